@@ -1,0 +1,37 @@
+"""Density-based clustering with constrained expansion, for satellite archives of any size."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a worker never pays for scikit-learn, nor the estimator for Dask.
+_HOMES = {
+    "AdmitConstraint": "core.constraints",
+    "AtLeast": "core.constraints",
+    "BacteriaFarm": "core.bacteria_farm",
+    "CoExDBSCAN": "core.estimator",
+    "CoExDBSCANError": "errors",
+    "CorePredicate": "core.constraints",
+    "Dim": "core.constraints",
+    "Dims": "core.constraints",
+    "ExpandConstraint": "core.constraints",
+    "LocalSlope": "core.builtin",
+    "MSEChange": "core.builtin",
+    "MaxDifference": "core.builtin",
+    "PairConstraint": "core.constraints",
+    "ResidualRatio": "core.builtin",
+    "open_result": "pipeline.result",
+    "run": "pipeline.runner",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Plots, choosing parameters, stability, tracks and export."""

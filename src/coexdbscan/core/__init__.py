@@ -1,0 +1,1 @@
+"""Clustering in memory: arrays in and arrays out."""

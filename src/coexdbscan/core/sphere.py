@@ -1,0 +1,66 @@
+"""Positions and distances on the sphere. Angles are in degrees and distances in kilometres."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from coexdbscan.core.jit import in_chunks, kernel, step
+
+EARTH_RADIUS_KM = 6371.0088
+KM_PER_DEGREE = math.radians(EARTH_RADIUS_KM)
+
+
+def chord(km: float) -> float:
+    """The straight distance between unit vectors that lie `km` apart on a great circle."""
+    return 2 * math.sin(min(km / EARTH_RADIUS_KM, math.pi) / 2)
+
+
+def arc_km(chords: ArrayLike) -> NDArray[np.float64]:
+    """The inverse of `chord`."""
+    return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(np.asarray(chords) / 2, 1))
+
+
+def wrap_longitude(lon: ArrayLike) -> NDArray[np.float64]:
+    """Longitudes in [-180, 180). Those already there keep every bit."""
+    lon = np.asarray(lon, dtype=np.float64)
+    wrapped = lon - 360 * np.rint(lon / 360)
+    return np.where(wrapped >= 180, wrapped - 360, wrapped)
+
+
+@step
+def unit_vector(lon: float, lat: float) -> tuple[float, float, float]:
+    lon = math.radians(lon - 360 if lon >= 180 else lon)
+    lat = math.radians(lat)
+    return math.cos(lat) * math.cos(lon), math.cos(lat) * math.sin(lon), math.sin(lat)
+
+
+@kernel
+def _fill_unit_vectors(lon: NDArray, lat: NDArray, out: NDArray, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        out[row, 0], out[row, 1], out[row, 2] = unit_vector(lon[row], lat[row])
+
+
+def unit_vectors(lon: ArrayLike, lat: ArrayLike, threads: int = 1) -> NDArray[np.float64]:
+    """Points of the unit sphere, shape (n, 3)."""
+    lon, lat = (np.require(angle, np.float64, "CW") for angle in (lon, lat))
+    out = np.empty((len(lon), 3))
+    in_chunks(lambda start, stop: _fill_unit_vectors(lon, lat, out, start, stop), len(out), threads)
+    return out
+
+
+def lon_lat(vectors: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The directions of vectors of any length, shape (..., 3)."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return wrap_longitude(np.degrees(np.arctan2(y, x))), np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def check_positions(lon: NDArray, lat: NDArray) -> None:
+    """Raise ValueError, naming the first row, unless these are longitudes and latitudes."""
+    for name, angles, limit, hint in (
+        ("latitude", lat, 90, "are longitude and latitude swapped?"),
+        ("longitude", lon, 360, "is it in degrees?"),
+    ):
+        if len(angles) and (angles.max() > limit or angles.min() < -limit):
+            row = np.argmax(np.abs(angles) > limit)
+            raise ValueError(f"row {row} has {name} {angles[row]:g}, beyond ±{limit}: {hint}")

@@ -1,0 +1,39 @@
+"""Errors that a user can mend. The command line prints them without a traceback."""
+
+
+class CoExDBSCANError(Exception):
+    """A failure whose message names the field or file, and the cause."""
+
+    exit_code = 1
+
+
+class JobError(CoExDBSCANError, ValueError):
+    """The job or an option is wrong, or does not fit the result that it would update."""
+
+    exit_code = 2
+
+
+class ConstraintError(JobError):
+    """A constraint has a bad parameter, cannot be compiled, or raised an exception."""
+
+
+class GranuleError(CoExDBSCANError):
+    """A granule cannot be read as the job describes it."""
+
+
+class ResultError(CoExDBSCANError):
+    """A folder is not a whole result that this version can open."""
+
+
+class TooLargeError(CoExDBSCANError):
+    """A tile, island or window cannot fit in a worker's memory."""
+
+
+class WorkerError(CoExDBSCANError):
+    """The Dask workers are missing, unfit for the run, or no longer making progress."""
+
+
+class LockedError(CoExDBSCANError):
+    """Another run is writing the same result."""
+
+    exit_code = 4

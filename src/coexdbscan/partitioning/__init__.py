@@ -1,0 +1,1 @@
+"""Tiles, halos and the merge across their edges. No files and no Dask."""

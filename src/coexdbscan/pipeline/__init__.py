@@ -1,0 +1,1 @@
+"""From a job and its granules to a stored result, on Dask."""
