@@ -1,0 +1,156 @@
+"""Opening and closing the cluster that a placement describes."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from coexdbscan.errors import WorkerError
+from coexdbscan.pipeline.workers.attempt import marked
+from coexdbscan.pipeline.workers.placement import Placement
+from coexdbscan.pipeline.workers.pool import Crew, Pool
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# For the clusters that a run starts. The configuration file overrides these.
+_TUNING = {
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.diagnostics.nvml": False,
+    # With this set, glibc maps and faults in every array afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.scheduler.work-stealing-interval": "100ms",
+    # Tasks hold memory that Dask can neither spill nor free by pausing.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.target": False,
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def connect(
+    placement: Placement, shared: Sequence[Path], meanwhile: Callable[[], None] | None = None
+) -> Iterator[Pool]:
+    """A pool of tasks on the placement's cluster. Leaving closes only what was opened here.
+
+    Args:
+        shared: Existing folders that every worker must see and be able to write, scratch first.
+        meanwhile: Called once, while the workers start.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(_unwinding_on_signals())
+        markers = stack.enter_context(marked(shared))
+        client, crew = _open(placement, shared, stack)
+        pool = Pool(client, markers, crew)
+        if crew is None:
+            stack.callback(pool.cancel)
+        if meanwhile is not None:
+            meanwhile()
+        pool.admit_workers()
+        yield pool
+
+
+def _open(
+    placement: Placement, shared: Sequence[Path], stack: ExitStack
+) -> tuple["Client", Crew | None]:
+    if placement.client is not None or placement.scheduler is not None:
+        _configure(placement, {}, stack)
+        return placement.client or stack.enter_context(_join(placement.scheduler)), None
+
+    if placement.queue is None:
+        from coexdbscan.pipeline.workers.local import LocalCrew
+
+        # First, so that the workers import their libraries while this process imports Dask.
+        local = stack.enter_context(LocalCrew(placement))
+        config = _configure(placement, {**_TUNING, "temporary-directory": local.folder}, stack)
+        client = _serve(placement, local.scheduler_options, stack)
+        local.start(client.scheduler.address, config)
+        stack.callback(local.stop)
+        return client, local
+
+    from coexdbscan.pipeline.workers.jobs import JobCrew
+
+    config = _configure(placement, _TUNING, stack)
+    jobs = stack.enter_context(JobCrew(placement, config, Path(shared[0])))
+    client = _serve(placement, jobs.scheduler_options, stack)
+    stack.callback(jobs.stop)
+    jobs.start(client)
+    return client, jobs
+
+
+def _configure(placement: Placement, tuning: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
+    """Lay the tuning and then the file over Dask's configuration, and return those settings."""
+    import dask.config
+    import distributed  # noqa: F401 (adds its defaults to the configuration)
+
+    settings: dict[str, Any] = {}
+    dask.config.set(tuning, config=settings)
+    dask.config.update(settings, placement.config)
+    current = {key: dask.config.get(key) for key in settings if key in dask.config.config}
+    stack.enter_context(dask.config.set(dask.config.merge(current, settings)))
+    return {key: value for key, value in settings.items() if key != "jobqueue"}
+
+
+def _join(address: str | None) -> "Client":
+    from distributed import Client
+
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise WorkerError(f"scheduler: cannot connect to {address}: {error}") from None
+
+
+def _serve(placement: Placement, options: dict[str, Any], stack: ExitStack) -> "Client":
+    """Start a scheduler in this process, and return a client of it."""
+    import dask.config
+    from distributed import Client, Scheduler, SpecCluster
+
+    if "logging" in placement.config:
+        from distributed.config import initialize_logging
+
+        initialize_logging(placement.config)
+    else:
+        # Lost workers are routine here, and whatever ends a run is raised with its own message.
+        logger = logging.getLogger("distributed")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL + 1)
+
+    # Dask serves HTTP even with no dashboard, and on every interface unless it is given a host.
+    host, _, port = str(options.get("dashboard_address") or 0).rpartition(":")
+    options = {
+        "port": 0,
+        "dashboard": bool(options.get("dashboard_address")),
+        **options,
+        "dashboard_address": f"{host or '127.0.0.1'}:{port}",
+    }
+    routes: dict[str, Any] = (
+        {} if options["dashboard"] else {"distributed.scheduler.http.routes": []}
+    )
+    try:
+        with dask.config.set(routes):
+            cluster = SpecCluster(
+                scheduler={"cls": Scheduler, "options": options}, security=options.get("security")
+            )
+    except RuntimeError as error:
+        raise WorkerError(f"cannot start the Dask scheduler: {error.__cause__ or error}") from None
+    stack.enter_context(cluster)
+    return stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP raise SystemExit where they would end the process on the spot."""
+
+    def unwind(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, unwind))
+        yield

@@ -1,0 +1,304 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import dask
+import psutil
+import pytest
+import yaml
+from distributed import Client, LocalCluster
+
+import coexdbscan
+from coexdbscan.errors import GranuleError, JobError, WorkerError
+from coexdbscan.pipeline.workers import Placement, connect
+from coexdbscan.pipeline.workers.scripts import JobTemplate
+from tests.pipeline.processes import alive, listening, until
+
+CONFIGS = Path(__file__).parents[2] / "cluster_configs"
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+ODD_NAME = """a b'c"d $(touch x) `e` $HOME"""
+
+
+def configured(folder, config, **options):
+    (folder / "dask.yaml").write_text(yaml.safe_dump(config))
+    return Placement(dask=folder / "dask.yaml", **options)
+
+
+def drain(pool):
+    return dict(pool.next() for _ in range(pool.pending))
+
+
+@pytest.fixture
+def client():
+    """A user's own cluster: one worker with two threads, in this process."""
+    with (
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            memory_limit="20GB",
+            processes=False,
+            protocol="tcp",
+            worker_dashboard_address="127.0.0.1:0",
+            **LOOPBACK,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": 0}, "workers: expected a whole number"),
+        ({"memory": "lots"}, "memory: expected a size"),
+        ({"memory": "4"}, "too little"),
+        ({"scheduler": "tcp://127.0.0.1:1", "workers": 2}, "workers cannot be combined"),
+        ({"client": "tcp://127.0.0.1:1"}, "client: expected"),
+        ({"dask": Path("absent.yaml")}, "absent.yaml: No such file"),
+        ({"dask": CONFIGS / "slurm.yaml", "scheduler": "tcp://127.0.0.1:1"}, "a running one"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(JobError, match=message):
+        Placement(**options)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: [", "not valid YAML"),
+        ("", "expected a mapping"),
+        ("output: clusters.zarr", "not a Dask configuration"),
+        ("jobqueue: {slurm: {}, pbs: {}}", "exactly one of"),
+        ("jobqueue: {slurm: }", "has no settings"),
+        ("jobqueue: {slurm: {cores: 1}}", "slurm.memory: expected a size"),
+        ("jobqueue: {slurm: {cores: 1, memory: 1GB, walltme: 1}}", "walltme: unknown key"),
+        ("jobqueue: {slurm: {cores: 1, memory: 1GB, walltime: 12:00:00}}", "in quotes"),
+        ('jobqueue: {slurm: {cores: 1, memory: 1GB, name: "a\\nrm b"}}', "cannot hold"),
+        ("jobqueue: {local: {scheduler-options: {host: 127.0.0.2}}}", "stays on loopback"),
+        ("coexdbscan: {timeout: 1h}", "timeout: unknown key"),
+        ("coexdbscan: {worker-timeout: soon}", "expected a duration"),
+        ("distributed: {adaptive: {maximum: 0}}", "maximum: expected a whole number"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, text, message):
+    (tmp_path / "dask.yaml").write_text(text)
+    with (
+        pytest.raises(JobError, match=message),
+        connect(Placement(dask=tmp_path / "dask.yaml"), [tmp_path]),
+    ):
+        pass
+
+
+def test_default_cluster_stays_on_loopback_and_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    driver = psutil.Process()
+    sockets_before, children_before = listening([driver]), set(driver.children(recursive=True))
+    config_before = dask.config.get("distributed.worker.memory.pause")
+    with connect(Placement(), [tmp_path]) as pool:
+        assert pool.slots == dask.system.CPU_COUNT
+        children = set(driver.children(recursive=True)) - children_before
+        # The scheduler and each worker have one port for Dask and one for HTTP.
+        until(lambda: len(listening(children)) == 2 * pool.slots)
+        sockets = listening([driver, *children]) - sockets_before
+        assert len(sockets) == 2 + 2 * pool.slots
+        assert {host for host, _ in sockets} == {"127.0.0.1"}
+    assert not alive(children)
+    assert listening([driver]) <= sockets_before
+    assert not list(tmp_path.iterdir())
+    assert dask.config.get("distributed.worker.memory.pause") == config_before
+
+
+def test_results_and_exceptions_come_back_quietly(tmp_path, capfd):
+    def fail():
+        raise GranuleError("a.nc: truncated")
+
+    calls = []
+    with connect(
+        Placement(dask=CONFIGS / "local.yaml"), [tmp_path], lambda: calls.append(1)
+    ) as pool:
+        assert (pool.slots, pool.task_memory, calls) == (2, 4_000_000_000, [1])
+        pool.submit(fail, tag=None)
+        with pytest.raises(GranuleError, match=r"^a\.nc: truncated$"):
+            pool.next()
+        for number in range(50):
+            pool.submit(pow, number, 2, tag=number)
+        pool.submit(len, (abs, -1), tag="not a Dask task")
+        assert drain(pool) == {"not a Dask task": 2} | {n: n * n for n in range(50)}
+    assert capfd.readouterr() == ("", "")
+
+
+def test_lost_tasks_are_resubmitted_a_bounded_number_of_times(tmp_path, capfd):
+    def die(times, log):
+        with log.open("a") as file:
+            file.write("x")
+        if log.stat().st_size <= times:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "survived"
+
+    config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
+    with connect(configured(tmp_path, config, workers=1), [tmp_path]) as pool:
+        pool.submit(die, 2, tmp_path / "twice", tag=1)
+        assert pool.next() == (1, "survived")
+        pool.submit(die, 99, tmp_path / "always", tag=2)
+        with pytest.raises(WorkerError, match=r"die task was lost.*--memory"):
+            pool.next()
+    assert (tmp_path / "always").read_text() == "xxx"
+    assert capfd.readouterr().err == ""
+
+
+def test_memory_limit_ends_a_worker_but_never_pauses_it(tmp_path):
+    def hold(share):
+        ballast = b"x" * int(share * 500e6 - psutil.Process().memory_info().rss)
+        time.sleep(0.5 if share < 1 else 60)
+        sys.ballast = ballast
+
+    config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
+    config["coexdbscan"] = {"resubmissions": 0, "progress-timeout": "30s"}
+    with connect(configured(tmp_path, config, workers=1, memory="500MB"), [tmp_path]) as pool:
+        pool.submit(hold, 0.87, tag="nearly full")
+        pool.next()
+        pool.submit(hold, 1.2, tag="too much")
+        with pytest.raises(WorkerError, match="more memory"):
+            pool.next()
+
+
+def test_a_killed_supervisor_is_replaced(tmp_path):
+    with connect(Placement(workers=1), [tmp_path]) as pool:
+        pool.submit(os.getpid, tag=None)
+        worker = psutil.Process(pool.next()[1])
+        worker.parent().kill()
+        worker.kill()
+        pool.submit(os.getpid, tag=None)
+        assert pool.next()[1] != worker.pid
+
+
+def test_a_stall_ends_the_run(tmp_path):
+    placement = configured(tmp_path, {"coexdbscan": {"progress-timeout": "1s"}}, workers=1)
+    with connect(placement, [tmp_path]) as pool:
+        pool.submit(time.sleep, 600, tag=None)
+        with pytest.raises(WorkerError, match=r"no task has finished.*progress-timeout"):
+            pool.next()
+
+
+UNGUARDED_SCRIPT = """
+import sys, time
+from pathlib import Path
+from coexdbscan.pipeline.workers import Placement, connect
+assert "distributed" not in sys.modules
+with connect(Placement(workers=2), [Path(sys.argv[1])]) as pool:
+    pool.submit(time.sleep, 600, tag=None)
+    print("working", flush=True)
+    pool.next()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_workers_end_with_their_driver(tmp_path, number):
+    (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, tmp_path / "script.py", tmp_path]
+    environment = {**os.environ, "TMPDIR": str(temporary)}
+    with psutil.Popen(command, stdout=subprocess.PIPE, env=environment) as driver:
+        assert driver.stdout.readline() == b"working\n"
+        children = driver.children(recursive=True)
+        driver.send_signal(number)
+    assert len(children) == 3
+    until(lambda: not alive(children), 10)
+    assert not list(temporary.iterdir())
+
+
+def test_a_users_client_stays_open_without_our_tasks(tmp_path, client):
+    theirs = client.submit(abs, -1)
+    with connect(Placement(client=client), [tmp_path]) as pool:
+        assert (pool.slots, pool.task_memory) == (2, 10_000_000_000)
+        for _ in range(200):
+            pool.submit(time.sleep, 0.5, tag=None)
+    until(lambda: set(client.cluster.scheduler.tasks) == {theirs.key}, 10)
+    assert theirs.result() == 1
+
+
+def test_scheduler_address(tmp_path, client):
+    with connect(Placement(scheduler=client.scheduler.address), [tmp_path]) as pool:
+        pool.submit(abs, -1, tag="a")
+        assert pool.next() == ("a", 1)
+        threading.Timer(0.2, client.cluster.close).start()
+        pool.submit(time.sleep, 1, tag="b")
+        with pytest.raises(WorkerError, match="lost the Dask scheduler"):
+            pool.next()
+
+
+def test_no_workers_ends_the_run(tmp_path, client):
+    client.cluster.scale(0)
+    until(lambda: not client.nthreads())
+    with (
+        dask.config.set({"coexdbscan.worker-timeout": "0.5s"}),
+        pytest.raises(WorkerError, match=r"no worker for.*worker-timeout"),
+        connect(Placement(client=client), [tmp_path]),
+    ):
+        pass
+
+
+def test_another_version_is_refused(tmp_path, client, monkeypatch):
+    monkeypatch.setattr(coexdbscan, "__version__", "0.0.0")
+    with (
+        pytest.raises(WorkerError, match=r"has coexdbscan 0\.0\.0"),
+        connect(Placement(client=client), [tmp_path]),
+    ):
+        pass
+
+
+def test_a_late_worker_must_see_the_same_folders(tmp_path):
+    with connect(Placement(workers=1), [tmp_path]) as pool:
+        # To the next worker, the folder now looks like another disk's folder of that name.
+        next(tmp_path.iterdir()).unlink()
+        pool.submit(os.getpid, tag=None)
+        psutil.Process(pool.next()[1]).kill()
+        pool.submit(os.getpid, tag=None)
+        with pytest.raises(WorkerError, match=re.escape(f"does not see {tmp_path}")):
+            pool.next()
+
+
+@pytest.mark.parametrize(
+    ("queue", "directive"),
+    [
+        ("slurm", "#SBATCH --cpus-per-task=8"),
+        ("pbs", "#PBS -l select=1:ncpus=8"),
+        ("sge", "#$ -pe smp 8"),
+        ("lsf", "#BSUB -n 8"),
+        ("htcondor", "MY.DaskWorkerCores = 8"),
+    ],
+)
+def test_shipped_configurations_render(tmp_path, monkeypatch, queue, directive):
+    monkeypatch.chdir(tmp_path)
+    placement = Placement(dask=CONFIGS / f"{queue}.yaml")
+    with dask.config.set(
+        {f"jobqueue.{queue}.{k}": v for k, v in placement.config["jobqueue"][queue].items()}
+    ):
+        script = JobTemplate(placement).job("tls://127.0.0.1:1", "job0", {}).job_script()
+    assert directive in script
+    assert "--nthreads 1 --memory-limit 3.73GiB --nworkers 8" in script
+    assert "--dashboard-address 127.0.0.1:0" in script
+    assert placement.worker_count() == 32
+
+
+def test_paths_in_a_job_script_stay_text(tmp_path):
+    python = tmp_path / ODD_NAME
+    python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    python.chmod(0o700)
+    settings = {"cores": 1, "memory": "1GB", "python": str(python)}
+    settings["local-directory"] = f"$NODE_DISK/{ODD_NAME}"
+    placement = configured(tmp_path, {"jobqueue": {"pbs": settings}})
+    with dask.config.set({f"jobqueue.pbs.{key}": value for key, value in settings.items()}):
+        script = JobTemplate(placement).job("tls://127.0.0.1:1", "job0", {}).job_script()
+    environment = {**os.environ, "NODE_DISK": "/node disk"}
+    words = subprocess.check_output(
+        ["bash", "-c", script], cwd=tmp_path, env=environment, text=True
+    )
+    assert f"/node disk/{ODD_NAME}" in words.splitlines()
+    assert not (tmp_path / "x").exists()
