@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite.binding
 import numba
 import platformdirs
+from numba.core.registry import CPUDispatcher
 
 _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from coexdbscan\.([\w.]+) import", re.MULTILINE)
@@ -30,22 +31,31 @@ def _source_digest(source: Path) -> str:
     return hashlib.sha256("".join([text, *map(_source_digest, files)]).encode()).hexdigest()[:16]
 
 
-def cache_folder(source: Path) -> Path:
-    """Where the compiled kernels of one module are kept.
+def cache_folder(*functions: Callable[..., Any]) -> Path:
+    """Where code that is compiled from these functions is kept.
 
     Numba notices edits to a kernel's own file only, so the name covers the files that it calls
     into. Each kind of processor has a folder, as nodes of several kinds may share one home.
     """
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
     processor = f"{platform.machine()}-{llvmlite.binding.get_host_cpu_name()}"
-    return Path(root, "coexdbscan", processor, _source_digest(source))
+    digests = (_source_digest(Path(function.__code__.co_filename)) for function in functions)
+    return Path(root, "coexdbscan", processor, "-".join(digests))
+
+
+def is_cacheable(*functions: Callable[..., Any]) -> bool:
+    """Numba raises if it cannot write its cache. Each process must then compile for itself."""
+    folder = cache_folder(*functions)
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
 @contextmanager
-def cached_with(function: Callable[..., Any]) -> Iterator[None]:
-    """Send whatever enables Numba's cache in this block to the folder of `function`'s module."""
+def cached_with(*functions: Callable[..., Any]) -> Iterator[None]:
+    """Send whatever enables Numba's cache in this block to the `cache_folder`."""
     previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder(Path(function.__code__.co_filename)))
+    numba.config.CACHE_DIR = str(cache_folder(*functions))
     try:
         yield
     finally:
@@ -59,29 +69,32 @@ def kernel(function: Callable[..., Any]) -> Any:
     counting, which otherwise dominates loops over tuples of arrays.
     """
     compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
-    # Numba raises when no folder is writable. Then each process compiles for itself.
-    with cached_with(function), suppress(RuntimeError):
-        compiled.enable_caching()
+    if is_cacheable(function):
+        with cached_with(function):
+            compiled.enable_caching()
     return compiled
+
+
+class _Step(CPUDispatcher):
+    """Takes every signed integer as int64. Numba would compile again for each width and literal."""
+
+    def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+        signed = [isinstance(arg, numba.types.Integer) and arg.signed for arg in args]
+        widened = [numba.int64 if wide else arg for arg, wide in zip(args, signed, strict=True)]
+        return super().get_call_template(tuple(widened), kws)
 
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a named step of a kernel. It is inlined, and Python cannot call it."""
-    return numba.njit(
-        error_model="numpy",
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        _nrt=False,
-    )(function)
+    options = dict.fromkeys(
+        ["nopython", "forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"], True
+    )
+    return _Step(function, targetoptions={**options, "error_model": "numpy", "_nrt": False})
 
 
 def in_chunks(work: Callable[[int, int], Any], count: int, threads: int) -> list[Any]:
-    """Call `work(start, stop)` on ranges that cover `count` items, and return the answers in order.
-
-    Ranges start at multiples of 64, so that no two share a word of a bit set.
-    """
-    size = -(-count // (64 * threads * _CHUNKS_PER_THREAD)) * 64
+    """Call `work(start, stop)` on ranges that cover `count` items, and return the answers in order."""
+    size = -(-count // (threads * _CHUNKS_PER_THREAD))
     if threads == 1 or size >= count:
         return [work(0, count)]
     with ThreadPoolExecutor(threads) as pool:

@@ -1,0 +1,131 @@
+"""Compiling a constraint's methods into C functions.
+
+Kernels call these by address. So kernels compile once and are cached, whatever the constraints,
+and a user's constraint costs the same to call as a built-in one.
+"""
+
+import hashlib
+import inspect
+import re
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numba
+import numpy as np
+from numba import carray, types
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+from coexdbscan.core.constraints import Constraint
+from coexdbscan.core.jit import cached_with, is_cacheable
+from coexdbscan.core.machine import floats_at
+from coexdbscan.core.summary import checked, summary_at
+from coexdbscan.errors import ConstraintError
+
+RAISED = -1
+_compiled: dict[tuple[Any, ...], Any] = {}
+_lock = threading.Lock()
+
+# An exception cannot cross a C call, so each adapter reports one as RAISED.
+
+
+def _adapt_pair(holds: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, p: int, q: int, unused: int, count: int) -> int:
+        try:
+            return 1 if holds(self, carray(floats_at(p), width), carray(floats_at(q), width)) else 0
+        except Exception:
+            return RAISED
+
+    return adapter
+
+
+def _adapt_gate(holds: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, before: int, after: int, p: int, count: int) -> int:
+        try:
+            without, with_point = summary_at(before, width), summary_at(after, width)
+            return 1 if holds(self, without, with_point, carray(floats_at(p), width)) else 0
+        except Exception:
+            return RAISED
+
+    return adapter
+
+
+def _adapt_measure(measure: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, ball: int, out: int, unused: int, count: int) -> int:
+        try:
+            measure(self, summary_at(ball, width), carray(floats_at(out), width))
+        except Exception:
+            return RAISED
+        return 1
+
+    return adapter
+
+
+def _adapt_core(holds: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, p: int, rows: int, ranks: int, count: int) -> int:
+        try:
+            ranked = carray(floats_at(rows), (count, width))[
+                np.argsort(carray(floats_at(ranks), count))
+            ]
+            return 1 if holds(self, carray(floats_at(p), width), ranked) else 0
+        except Exception:
+            return RAISED
+
+    return adapter
+
+
+_ADAPTERS = {
+    "pair": (_adapt_pair, "self, p, q"),
+    "admit": (_adapt_gate, "self, before, after, p"),
+    "expand": (_adapt_gate, "self, before, after, p"),
+    "core": (_adapt_core, "self, p, neighbours"),
+    "measure": (_adapt_measure, "self, ball, out"),
+}
+
+
+def address_of(constraint: Constraint, method: str = "holds") -> int:
+    """The address of a compiled method. It stays valid for the life of the process."""
+    layout = constraint.parameters(1).dtype
+    width = len(constraint.dims())
+    role = constraint.kind if method == "holds" else method
+    # Dask makes a new class each time it unpickles one from a notebook, so go by the code.
+    key = (type(constraint).__qualname__, role, constraint.code_digest(), str(layout), width)
+    with _lock:
+        if key not in _compiled:
+            function = getattr(type(constraint), method)
+            name = f"{key[0]}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+            _compiled[key] = _compile(function, role, layout, width, name, constraint.is_builtin())
+        return _compiled[key].address
+
+
+def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, ours: bool) -> Any:
+    adapt, parameters = _ADAPTERS[role]
+    if len(inspect.signature(function).parameters) != len(parameters.split()):
+        raise ConstraintError(f"{function.__qualname__} must take ({parameters})")
+    adapter = adapt(checked(function), width)
+    adapter.__qualname__ = name  # a cache index each, as Numba's cannot take concurrent writers
+    signature = types.int64(numba.from_dtype(layout), *[types.int64] * 4)
+    # Only our own code is cached on disk: nothing would notice an edit to a user's.
+    cache = ours and is_cacheable(function, adapter)
+    try:
+        with cached_with(function, adapter) if cache else nullcontext():
+            return numba.cfunc(signature, cache=cache, error_model="numpy")(adapter)
+    except (NumbaError, UnsupportedBytecodeError) as error:
+        raise ConstraintError(
+            f"{function.__qualname__} cannot be compiled: {_cause(error)}\n"
+            "It may use numbers, NumPy, math, the functions of coexdbscan.core.summary, "
+            "and your own functions if they are decorated with numba.njit."
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    """Numba's innermost complaint and the line that it is about, without the layers around it."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    complaint = re.split(r"Failed in nopython mode pipeline.*\n", text)[-1].strip()
+    complaint = re.split(r"\n\s*\n(?! *>>>)", complaint)[0]
+    places = re.findall(r'File "(.+)", line (\d+):\n.*\n(?:.*<source elided>\n)?(.*)', text)
+    for file, line, source in places:
+        if not file.endswith("compiler.py"):
+            return f"{' '.join(complaint.split())}\n  {file}, line {line}: {source.strip()}"
+    return " ".join(complaint.split())

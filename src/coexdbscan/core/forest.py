@@ -1,0 +1,152 @@
+"""A k-d tree in each crowded cell of the grid, which keeps hot spots and many dimensions cheap."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.grid import Grid
+from coexdbscan.core.jit import in_chunks, kernel, step
+from coexdbscan.core.space import HIGH, LOW, Space, is_tight
+
+NO_NODE = -1
+START, STOP, SKIP = range(3)
+_MAX_DEPTH = 256
+
+
+class Forest(NamedTuple):
+    """Nodes in preorder: a first child follows its parent, and SKIP leads past a whole subtree.
+
+    A clique is a largest node whose points are all within eps of each other.
+    """
+
+    root: NDArray[np.int32]  # (cells,), or NO_NODE where the cell is too small for a tree
+    clique_of: NDArray[np.int32]  # (n,), or NO_NODE
+    nodes: NDArray[np.int32]  # (m, 3): START and STOP among the points, and SKIP
+    boxes: NDArray[np.float64]  # (m, 2, d)
+    tight: NDArray[np.bool_]  # (m,), for cliques and the nodes below them
+
+
+class Leaves(NamedTuple):
+    """The most points in a leaf that is not tight, and in one that is."""
+
+    loose: int
+    tight: int
+
+
+@step
+def is_leaf(forest: Forest, node: int) -> bool:
+    return forest.nodes[np.uint64(node), SKIP] == node + 1
+
+
+@step
+def _fit_box(space: Space, boxes: NDArray, node: int, start: int, stop: int) -> int:
+    """Set a node's box, and return its widest dimension."""
+    widest, most = 0, -1.0
+    for dim in range(len(space.scale)):
+        low = high = space.coordinates[dim, start]
+        for point in range(np.uint64(start), np.uint64(stop)):
+            value = space.coordinates[dim, point]
+            low, high = min(low, value), max(high, value)
+        boxes[node, LOW, dim], boxes[node, HIGH, dim] = low, high
+        if (high - low) * space.scale[dim] > most:
+            widest, most = dim, (high - low) * space.scale[dim]
+    return widest
+
+
+@step
+def _partition(space: Space, rank: NDArray, start: int, stop: int, along: int, cut: float) -> int:
+    """Move the points below `cut` to the front, without a branch, and return where they end."""
+    coordinates = space.coordinates
+    front = np.uint64(start)
+    for point in range(np.uint64(start), np.uint64(stop)):
+        below = coordinates[np.uint64(along), point] < cut
+        for dim in range(len(coordinates)):
+            value = coordinates[dim, point]
+            coordinates[dim, point] = coordinates[dim, front]
+            coordinates[dim, front] = value
+        rank[point], rank[front] = rank[front], rank[point]
+        front += np.uint64(below)
+    return np.int64(front)
+
+
+@step
+def _plant(
+    space: Space, rank: NDArray, forest: Forest, leaves: Leaves, root: int, path: NDArray
+) -> int:
+    """Split `root`, whose range is set, at midpoints. Return the first node left unused."""
+    nodes = forest.nodes
+    node, depth = root, 0
+    start, stop = nodes[root, START], nodes[root, STOP]
+    while True:
+        nodes[node, START], nodes[node, STOP] = start, stop
+        along = _fit_box(space, forest.boxes, node, start, stop)
+        forest.tight[node] = tight = is_tight(space, forest.boxes, node)
+        if tight and forest.clique_of[start] == NO_NODE:
+            forest.clique_of[start:stop] = node
+        path[depth] = node
+        node += 1
+        if stop - start > (leaves.tight if tight else leaves.loose):
+            middle = start
+            if depth < _MAX_DEPTH - 32:  # beyond that, halving by count bounds the depth
+                box = forest.boxes[node - 1]
+                cut = box[LOW, along] / 2 + box[HIGH, along] / 2
+                middle = _partition(space, rank, start, stop, along, cut)
+            stop = middle if start < middle < stop else (start + stop) // 2
+            depth += 1
+            continue
+        while nodes[path[depth], STOP] == stop:  # this leaf closes these subtrees
+            nodes[path[depth], SKIP] = node
+            depth -= 1
+            if depth < 0:
+                return node
+        start, stop = stop, nodes[path[depth], STOP]
+        depth += 1
+
+
+@kernel
+def _plant_cells(
+    space: Space,
+    rank: NDArray,
+    grid: Grid,
+    forest: Forest,
+    leaves: Leaves,
+    path: NDArray,
+    first: int,
+    last: int,
+) -> None:
+    """Plant trees in the cells that start in [first, last)."""
+    node = 2 * first  # k points need fewer than 2k nodes, so threads never meet
+    for cell in range(grid.cell_of[first], grid.cell_of[last - 1] + 1):
+        start, stop = grid.cell_start[cell], grid.cell_start[cell + 1]
+        if start < first:
+            node = 2 * stop
+        elif stop - start <= leaves.loose:
+            forest.root[cell] = NO_NODE
+        else:
+            forest.root[cell] = node
+            forest.nodes[node, START], forest.nodes[node, STOP] = start, stop
+            node = _plant(space, rank, forest, leaves, node, path)
+
+
+def bare_forest(cells: int, count: int, dims: int) -> Forest:
+    """Room for any forest over `count` points. Pages that stay unused cost no memory."""
+    return Forest(
+        np.full(cells, NO_NODE, np.int32),
+        np.full(count, NO_NODE, np.int32),
+        np.empty((2 * count, 3), np.int32),
+        np.empty((2 * count, 2, dims)),
+        np.zeros(2 * count, np.bool_),
+    )
+
+
+def plant(space: Space, rank: NDArray, grid: Grid, leaves: Leaves, threads: int) -> Forest:
+    """Build the trees, which reorders `space` and `rank` within each cell."""
+    forest = bare_forest(len(grid.cell_runs), len(rank), len(space.scale))
+
+    def plant_cells(first: int, last: int) -> None:
+        path = np.empty(_MAX_DEPTH, np.int64)
+        _plant_cells(space, rank, grid, forest, leaves, path, first, last)
+
+    in_chunks(plant_cells, len(rank), threads)
+    return forest

@@ -1,0 +1,117 @@
+"""The few processor instructions that kernels need and Numba does not offer.
+
+LLVM lowers each to whatever the host has. None of them fuses or reorders arithmetic, so a lane
+gives exactly the bits that scalar float64 code would.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_WORD = ir.IntType(64)
+
+
+class _Lanes(types.Type):
+    """`LANES` float64 values in vector registers."""
+
+
+_lanes = _Lanes("Lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _instruction(result: Any, *parameters: Any) -> Any:
+    """Make an intrinsic of `emit(builder, *arguments)`, which takes and returns LLVM values."""
+
+    def declare(emit: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return emit(builder, *arguments)
+
+        typed = result(*parameters), lower
+        by_arity = {
+            1: lambda context, a: typed,
+            2: lambda context, a, b: typed,
+            3: lambda context, a, b, c: typed,
+            6: lambda context, a, b, c, d, e, f: typed,
+        }
+        return intrinsic(by_arity[len(parameters)])
+
+    return declare
+
+
+@_instruction(types.int64, types.int64)
+def lowest_bit(builder: Any, word: Any) -> Any:
+    """The position of the lowest set bit."""
+    return builder.cttz(word, cgutils.false_bit)
+
+
+@_instruction(types.int64, types.int64)
+def count_bits(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
+
+
+@_instruction(types.int64, types.int64)
+def load_word(builder: Any, address: Any) -> Any:
+    """The eight bytes at any address."""
+    return builder.load(builder.inttoptr(address, _WORD.as_pointer()), align=1)
+
+
+@_instruction(types.CPointer(types.float64), types.int64)
+def floats_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.DoubleType().as_pointer())
+
+
+@_instruction(types.boolean, types.int64, types.int32, types.int32)
+def compare_and_swap(builder: Any, address: Any, expected: Any, new: Any) -> Any:
+    """Atomically replace an int32 if it is `expected`, and say whether it was."""
+    pointer = builder.inttoptr(address, ir.IntType(32).as_pointer())
+    return builder.extract_value(builder.cmpxchg(pointer, expected, new, "seq_cst"), 1)
+
+
+@_instruction(types.int64, *[types.int64] * 6)
+def call(builder: Any, address: Any, *arguments: Any) -> Any:
+    """Call the C function at `address`, which takes five words and returns one."""
+    function = ir.FunctionType(_WORD, [_WORD] * 5)
+    return builder.call(builder.inttoptr(address, function.as_pointer()), arguments)
+
+
+@_instruction(_lanes, types.int64)
+def load_lanes(builder: Any, address: Any) -> Any:
+    return builder.load(builder.inttoptr(address, _VECTOR.as_pointer()), align=8)
+
+
+@_instruction(_lanes, types.float64)
+def repeat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+@_instruction(_lanes, _lanes, _lanes)
+def add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(a, b)
+
+
+@_instruction(_lanes, _lanes, _lanes)
+def subtract(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fsub(a, b)
+
+
+@_instruction(_lanes, _lanes, _lanes)
+def multiply(builder: Any, a: Any, b: Any) -> Any:
+    return builder.fmul(a, b)
+
+
+@_instruction(_lanes, _lanes, _lanes)
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_instruction(types.int64, _lanes, _lanes)
+def at_most(builder: Any, a: Any, b: Any) -> Any:
+    """One bit per lane, set where a <= b."""
+    bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(LANES))
+    return builder.zext(bits, _WORD)

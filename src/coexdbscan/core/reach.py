@@ -1,0 +1,54 @@
+"""Which points each of several groups reaches. The merge across tiles is built on this."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.bits import Bits, bits_of, insert, remove
+from coexdbscan.core.index import Index
+from coexdbscan.core.jit import kernel
+from coexdbscan.core.rules import Rules
+from coexdbscan.core.search import ALL, neighbours
+
+
+@kernel
+def _claim(
+    index: Index, pairs: Rules, sources: NDArray, targets: Bits, groups: NDArray, found: NDArray
+) -> tuple[int, int]:
+    """Fill `groups` and `found` with whole groups while there is room for any one more.
+
+    A target leaves the set while its group is at work, so each pair is found once. Return the
+    number of sources done and of pairs found.
+    """
+    done = total = 0
+    while done < len(sources) and total + len(index.rank) < len(found):
+        group, group_start = sources[done] >> 32, total
+        while done < len(sources) and sources[done] >> 32 == group:
+            point = sources[done] & 0xFFFFFFFF
+            for _ in range(neighbours(index, pairs, point, targets, found[total:], ALL)):
+                remove(targets, found[total])
+                groups[total] = group
+                total += 1
+            done += 1
+        for target in found[group_start:total]:
+            insert(targets, target)
+    return done, total
+
+
+def reach(
+    index: Index, pairs: Rules, group_of: NDArray[np.int32], is_target: NDArray[np.bool_]
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Each (group, target) in which the target is a neighbour of a member, once.
+
+    Arrays are in index order, and points of no group have a negative `group_of`.
+    """
+    members = np.flatnonzero(group_of >= 0)
+    sources = np.sort(group_of[members].astype(np.int64) << 32 | members)
+    targets = bits_of(is_target)
+    answers = [np.empty((2, 0), np.int32)]
+    while len(sources):
+        room = np.empty((2, 2 * len(group_of) + 1), np.int32)
+        done, total = _claim(index, pairs, sources, targets, room[0], room[1])
+        answers.append(room[:, :total].copy())
+        sources = sources[done:]
+    groups, found = np.concatenate(answers, axis=1)
+    return groups, found

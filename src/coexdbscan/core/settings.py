@@ -1,0 +1,84 @@
+"""What a clustering computes, apart from its data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.compiler import address_of
+from coexdbscan.core.constraints import Constraint, CorePredicate, check_constraints
+from coexdbscan.core.space import CHEBYSHEV, EUCLIDEAN, MANHATTAN
+from coexdbscan.core.sphere import chord
+from coexdbscan.errors import ConstraintError, JobError
+
+METRICS = {
+    "euclidean": EUCLIDEAN,
+    "manhattan": MANHATTAN,
+    "chebyshev": CHEBYSHEV,
+    "great_circle": EUCLIDEAN,
+    "precomputed": EUCLIDEAN,
+}
+# Unit vectors are rounded. Allowing for it (13 nm) keeps points exactly eps apart neighbours.
+_CHORD_ROUNDING = 2e-15
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With `great_circle`, eps is in km and points are unit vectors.
+
+    Their last `len(radii)` dimensions are features, in which a difference of one radius counts
+    as much as eps does.
+    """
+
+    eps: float
+    min_samples: int
+    metric: str = "euclidean"
+    constraints: Sequence[Constraint] = ()
+    core: CorePredicate | None = None
+    radii: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in [("eps", self.eps), *(("a subspace radius", r) for r in self.radii)]:
+            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+                raise JobError(f"{name} must be a finite number above 0, not {value!r}")
+        if not isinstance(self.min_samples, Integral) or self.min_samples < 1:
+            raise JobError(f"min_samples must be an integer, 1 or more, not {self.min_samples!r}")
+        if not isinstance(self.metric, str) or self.metric not in METRICS:
+            raise JobError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}")
+        if not isinstance(self.core, CorePredicate | None):
+            raise ConstraintError(f"core must be an instance of CorePredicate, not {self.core!r}")
+        check_constraints(self.constraints)
+
+    def of_kind(self, *kinds: str) -> list[Constraint]:
+        return [each for kind in kinds for each in self.constraints if each.kind == kind]
+
+    @property
+    def has_gates(self) -> bool:
+        return bool(self.of_kind("admit", "expand"))
+
+    @property
+    def measures(self) -> bool:
+        """Whether being neighbours depends on the points within eps of the two."""
+        pairs = (member for each in self.of_kind("pair") for member in each.members())
+        return any(hasattr(member, "measure") for member in pairs)
+
+    def geometry(self, dims: int) -> tuple[float, NDArray[np.float64]]:
+        """The radius of a neighbourhood in coordinates, and the scale of each of `dims`."""
+        on_sphere = self.metric == "great_circle"
+        radius = chord(self.eps) if on_sphere else float(self.eps)
+        scale = np.ones(dims)
+        scale[dims - len(self.radii) :] = radius / np.asarray(self.radii, np.float64)
+        if on_sphere:
+            return radius + _CHORD_ROUNDING, scale
+        return radius * (1 + 2.0**-50 if self.radii else 1), scale
+
+    def compile(self) -> None:
+        """Compile every constraint now, so that one that cannot be fails before any work."""
+        for each in [*self.constraints, *filter(None, [self.core])]:
+            for member in each.members():
+                address_of(member)
+                if member.kind == "pair" and hasattr(member, "measure"):
+                    address_of(member, "measure")

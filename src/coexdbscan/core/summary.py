@@ -1,0 +1,219 @@
+"""The fixed-size summary of a set of points, and least-squares fits from it.
+
+Constraints call `mse`, `slopes`, `residual` and `variance`. `x` is a `Dims` field, and `y` and
+`dim` are `Dim` fields. Fits have an intercept.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import carray
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from coexdbscan.core.jit import step
+from coexdbscan.core.machine import floats_at
+
+_ROUNDING = 2.0**-52
+_COLLINEAR = 1e-12  # an x is redundant if the others leave less than this share of its variance
+checked = register_jitable(error_model="numpy", boundscheck=True, forceinline=True)
+
+
+class Summary(NamedTuple):
+    """A set of points over one constraint's dimensions.
+
+    Sums are kept relative to one member, `origin`, so that a large offset costs no precision.
+    """
+
+    count: float  # type: ignore[assignment]
+    mean: NDArray[np.float64]  # (w,)
+    comoment: NDArray[np.float64]  # (w, w), sums of products of deviations from the mean
+    origin: NDArray[np.float64]  # (w,)
+    offset: NDArray[np.float64]  # (w,), mean - origin
+    work: NDArray[np.float64]  # (w + 2, w), for fits
+
+
+# In memory, a summary is its count and then these rows of w values.
+_MEAN, _ORIGIN, _OFFSET, _COMOMENT = range(4)
+
+
+def summary_size(width: int) -> int:
+    return 1 + (_COMOMENT + 2 * width + 2) * width
+
+
+@checked
+def summary_at(address: int, width: int) -> Summary:
+    rows, row = address + 8, 8 * width
+    return Summary(
+        floats_at(address)[0],
+        carray(floats_at(rows + _MEAN * row), width),
+        carray(floats_at(rows + _COMOMENT * row), (width, width)),
+        carray(floats_at(rows + _ORIGIN * row), width),
+        carray(floats_at(rows + _OFFSET * row), width),
+        carray(floats_at(rows + (_COMOMENT + width) * row), (width + 2, width)),
+    )
+
+
+@step
+def _cell(width: int, row: int, column: int) -> int:
+    return np.uint64(1 + row * width + column)
+
+
+@step
+def start_summary(state: NDArray, point: NDArray) -> None:
+    """Summarise a single point."""
+    width = len(point)
+    state[: 1 + (_COMOMENT + width) * width] = 0
+    state[0] = 1
+    for i in range(width):
+        state[_cell(width, _MEAN, i)] = state[_cell(width, _ORIGIN, i)] = point[i]
+
+
+@step
+def extend_summary(before: NDArray, after: NDArray, point: NDArray) -> None:
+    """Summarise one more point, by Welford's update."""
+    width = len(point)
+    after[0] = before[0] + 1
+    share = 1 / after[0]
+    for i in range(width):
+        origin, offset = before[_cell(width, _ORIGIN, i)], before[_cell(width, _OFFSET, i)]
+        deviation = point[i] - origin - offset
+        after[_cell(width, _ORIGIN, i)] = origin
+        after[_cell(width, _OFFSET, i)] = offset + deviation * share
+        after[_cell(width, _MEAN, i)] = origin + (offset + deviation * share)
+        for j in range(width):
+            other = point[j] - before[_cell(width, _ORIGIN, j)] - before[_cell(width, _OFFSET, j)]
+            cell = _cell(width, _COMOMENT + i, j)
+            after[cell] = before[cell] + deviation * other * (before[0] * share)
+
+
+@step
+def summarise(state: NDArray, values: NDArray, origin: int, rows: NDArray, work: NDArray) -> None:
+    """Summarise `values[rows]`, of which `origin` is one. `work` has shape (w + 1, len(rows)).
+
+    Each term is rounded to a grid on which sums are exact, so no bit depends on the order of
+    `rows`, and therefore none on the tiling.
+    """
+    width, count = values.shape[1], len(rows)
+    state[0] = count
+    largest = work[width]
+    for i in range(width):
+        most = 0.0
+        for k in range(count):
+            work[i, k] = values[np.uint64(rows[k]), i] - values[origin, i]
+            most = max(most, abs(work[i, k]))
+        grid, total = _grid_for(most * count), 0.0
+        for k in range(count):
+            total += (work[i, k] + grid) - grid
+        for k in range(count):
+            work[i, k] -= total / count
+        largest[i] = 2 * most
+        state[_cell(width, _ORIGIN, i)] = values[origin, i]
+        state[_cell(width, _OFFSET, i)] = total / count
+        state[_cell(width, _MEAN, i)] = values[origin, i] + total / count
+        for j in range(i + 1):
+            grid, total = _grid_for(largest[i] * largest[j] * count), 0.0
+            for k in range(count):
+                total += (work[i, k] * work[j, k] + grid) - grid
+            state[_cell(width, _COMOMENT + i, j)] = state[_cell(width, _COMOMENT + j, i)] = total
+
+
+@step
+def _grid_for(bound: float) -> float:
+    """A number that, added and taken away, rounds terms so that sums below `bound` are exact."""
+    return math.ldexp(3.0, math.frexp(bound)[1])
+
+
+@register_jitable(error_model="numpy", boundscheck=True)
+def _solve(summary: Summary, x: NDArray, y: int) -> None:
+    """Put the minimum-norm slopes in the last row of `work`.
+
+    This is Gauss-Jordan elimination that pivots on the x with the largest share of its own
+    variance left, so that the rank does not depend on units.
+    """
+    size, moments, table = len(x), summary.comoment, summary.work
+    solved, result = table[-2], table[-1]
+    for i in range(size):
+        solved[i] = 0
+        table[i, size] = moments[x[i], y]
+        for j in range(size):
+            table[i, j] = moments[x[i], x[j]]
+    for _ in range(min(size, int(summary.count) - 1)):
+        pivot, best = -1, _COLLINEAR
+        for i in range(size):
+            if not solved[i] and table[i, i] > best * moments[x[i], x[i]] > 0:
+                pivot, best = i, table[i, i] / moments[x[i], x[i]]
+        if pivot < 0:
+            break
+        solved[pivot], divisor = 1, table[pivot, pivot]
+        for j in range(size + 1):
+            table[pivot, j] /= divisor
+        for i in range(size):
+            factor = table[i, pivot] * (i != pivot)
+            for j in range(size + 1):
+                table[i, j] -= factor * table[pivot, j]
+    for i in range(size):
+        result[i] = table[i, size] * solved[i]
+    # Each unsolved x gives a direction in which the fit does not change. Remove them all.
+    for free in range(size):
+        if not solved[free]:
+            for i in range(size):
+                table[free, i] = table[i, free] if solved[i] else -1.0 * (i == free)
+            for earlier in range(free):
+                if not solved[earlier]:
+                    _remove_component(table[free], table[earlier], size)
+            _remove_component(result, table[free], size)
+
+
+@register_jitable(error_model="numpy")
+def _remove_component(vector: NDArray, direction: NDArray, size: int) -> None:
+    along = length = 0.0
+    for i in range(size):
+        along += vector[i] * direction[i]
+        length += direction[i] * direction[i]
+    for i in range(size):
+        vector[i] -= along / length * direction[i]
+
+
+@checked
+def slopes(summary: Summary, x: NDArray, y: int) -> NDArray:
+    """The slopes of y on each x, of minimum norm where they are not unique.
+
+    The array is valid until the next fit of this summary.
+    """
+    result = summary.work[-1, : len(x)]
+    if len(x) == 1:
+        spread = summary.comoment[x[0], x[0]]
+        result[0] = summary.comoment[x[0], y] / spread if spread > 0 else 0.0
+    else:
+        _solve(summary, x, y)
+    return result
+
+
+@checked
+def mse(summary: Summary, x: NDArray, y: int) -> float:
+    """The mean squared residual. It is exactly 0 where rounding alone could explain it."""
+    fitted = slopes(summary, x, y)
+    left = magnitude = summary.comoment[y, y]
+    for i in range(len(x)):
+        left -= fitted[i] * summary.comoment[x[i], y]
+        magnitude += fitted[i] * fitted[i] * summary.comoment[x[i], x[i]]
+    noise = magnitude * _ROUNDING * (8 + math.sqrt(summary.count))
+    return left / summary.count if left > noise else 0.0
+
+
+@checked
+def residual(summary: Summary, x: NDArray, y: int, point: NDArray) -> float:
+    """How far a point's y lies above the fit."""
+    fitted = slopes(summary, x, y)
+    left = point[y] - summary.origin[y] - summary.offset[y]
+    for i in range(len(x)):
+        left -= fitted[i] * (point[x[i]] - summary.origin[x[i]] - summary.offset[x[i]])
+    return left
+
+
+@checked
+def variance(summary: Summary, dim: int) -> float:
+    """The mean squared deviation from the mean."""
+    return summary.comoment[dim, dim] / summary.count
