@@ -1,0 +1,101 @@
+"""Writing a synthetic archive, and a job file that suits it."""
+
+import os
+import zlib
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from coexdbscan import __version__
+from coexdbscan.errors import JobError
+from coexdbscan.synthetic.recipe import Recipe
+
+_GRANULES = "granules/*/synthetic_*.nc"
+_SIGNATURE = "# A job for synthetic granules, written by coexdbscan"
+_PARALLEL_OBSERVATIONS = {"flat": 2_000_000, "musica": 200_000}
+
+
+def write_archive(
+    folder: str | os.PathLike,
+    granules: int = Recipe.granules,
+    observations: int = Recipe.observations,
+    *,
+    per_window: int = Recipe.per_window,
+    seed: int = Recipe.seed,
+    scene: bool = False,
+    layout: Literal["flat", "musica"] = "flat",
+    unused: float = 2,
+    job: dict[str, Any] | None = None,
+) -> Path:
+    """Write the granules of a `Recipe` below `folder`, and return the path of their `job.yaml`.
+
+    The same archive is left as it is if it is already there, and another synthetic one is replaced.
+    Large archives are written on all cores, with one granule in each one's memory.
+
+    Args:
+        layout: "flat" has one value for each observation, and "musica" has profiles.
+        unused: How many times more bytes a MUSICA granule holds than its job reads, uncompressed.
+        job: Sections of the job file that replace the suggested ones.
+    """
+    import yaml
+
+    if layout not in _PARALLEL_OBSERVATIONS:
+        raise JobError(f"layout: expected flat or musica, not {layout!r}")
+    recipe, path = Recipe(granules, observations, per_window, seed, scene), Path(folder, "job.yaml")
+    text = yaml.safe_dump(_suggested_job(recipe, layout) | (job or {}), sort_keys=False)
+    digest = zlib.crc32(repr((__version__, recipe, layout, unused, text)).encode())
+    heading = f"{_SIGNATURE} ({digest:08x})\n".encode()
+    try:
+        before = path.read_bytes() if path.exists() else heading[:-1]
+        if not before.startswith(_SIGNATURE.encode()):
+            raise JobError(f"{path} is not a synthetic archive's job; choose another folder")
+        present = list(path.parent.glob(_GRANULES))
+        if not before.startswith(heading) or len(present) != granules:
+            for stale in (path, *present):
+                stale.unlink(missing_ok=True)
+            _write_granules(path.parent, recipe, layout, unused)
+            path.write_bytes(heading + text.encode())  # Last, so that it marks a whole archive.
+    except OSError as error:
+        raise JobError(f"{error.filename or folder}: {error.strerror}") from None
+    return path
+
+
+def write_demo(folder: str | os.PathLike, seed: int = 0) -> Path:
+    """Write half a day of granules and a job that clusters them in several tiles."""
+    return write_archive(folder, seed=seed, job={"tiles": {"max_points": 30_000}})
+
+
+def _suggested_job(recipe: Recipe, layout: str) -> dict[str, Any]:
+    from coexdbscan.synthetic.layouts import JOB_FEATURES, JOB_INPUT
+
+    return {
+        "input": {"granules": _GRANULES, **JOB_INPUT[layout]},
+        "features": JOB_FEATURES[layout],
+        "window": "12h",
+        "clustering": recipe.clustering(),
+        "output": "clusters.zarr",
+    }
+
+
+def _write_granules(folder: Path, recipe: Recipe, layout: str, unused: float) -> None:
+    calls = ((folder.absolute(), recipe, n, layout, unused) for n in range(recipe.granules))
+    if recipe.granules * recipe.observations < _PARALLEL_OBSERVATIONS[layout]:
+        for call in calls:
+            _write_one(*call)
+        return
+    # Processes, as netCDF is not thread-safe; and joblib's, as they need no guard around __main__.
+    from joblib import Parallel, delayed, parallel_config
+
+    with parallel_config("loky", idle_worker_timeout=1):
+        Parallel(n_jobs=-1)(delayed(_write_one)(*call) for call in calls)
+
+
+def _write_one(folder: Path, recipe: Recipe, number: int, layout: str, unused: float) -> None:
+    from coexdbscan.synthetic.layouts import write_granule
+
+    start = recipe.window_start(number // recipe.per_window).item()
+    path = folder / f"granules/{start:%Y-%m}/synthetic_{start:%Y%m%dT%H}_{number:06d}.nc"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng([recipe.seed, 4, number])
+    write_granule(path, recipe.granule(number), layout, unused, random)

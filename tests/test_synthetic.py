@@ -1,0 +1,139 @@
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+from sklearn.metrics import adjusted_rand_score
+
+from coexdbscan import CoExDBSCAN, MSEChange
+from coexdbscan.core.sphere import arc_km, unit_vectors
+from coexdbscan.errors import JobError
+from coexdbscan.synthetic import Recipe, archive, paper_data, scene_events, write_archive
+
+
+def window(recipe, number):
+    first = number * recipe.per_window
+    granules = [recipe.granule(n) for n in range(first, first + recipe.per_window)]
+    return {name: np.concatenate([granule[name] for granule in granules]) for name in granules[0]}
+
+
+def cluster(recipe, observed, gated):
+    """The labels that the recipe's suggested settings give."""
+    settings = recipe.clustering()
+    features = [np.log(observed["h2o"]) / 0.2, observed["delta_d"] / 20]
+    return CoExDBSCAN(
+        eps=float(settings["eps"].removesuffix(" km")),
+        min_samples=settings["min_samples"],
+        metric="great_circle",
+        spatial_dims=[0, 1],
+        constraints=[MSEChange(2, 3, settings["constraints"][0]["delta"])] if gated else [],
+    ).fit_predict(np.column_stack([observed["lon"], observed["lat"], *features]))
+
+
+def files(folder):
+    return sorted(folder.glob("granules/*/*.nc"))
+
+
+def test_paper_data_is_table_1(data):
+    table = np.loadtxt(data / "synthetic.csv", delimiter=",", skiprows=1)
+    points, truth = paper_data(1234)
+    np.testing.assert_allclose(points, table[:, :3], rtol=1e-15)
+    np.testing.assert_array_equal(truth, table[:, 3])
+    model = CoExDBSCAN(eps=0.1, min_samples=20, constraints=[MSEChange(0, 2, 9e-6)])
+    np.testing.assert_array_equal(model.fit_predict(points), table[:, 4])
+
+
+@pytest.mark.parametrize("per_window", [1, 4, 14, 30])
+def test_each_window_covers_the_globe_with_exact_counts(per_window):
+    recipe = Recipe(2 * per_window, 12_000 // per_window, per_window)
+    for number in range(2):
+        observed = window(recipe, number)
+        assert len(observed["lon"]) == recipe.observations * per_window
+        assert recipe.window_start(number) <= observed["time"].min()
+        assert observed["time"].max() < recipe.window_start(number + 1)
+        boxes = np.histogram2d(observed["lon"], observed["lat"], (6, 3), [(-180, 180), (-90, 90)])
+        assert boxes[0].min() > 50
+
+
+def test_granules_are_sun_synchronous_swaths_in_scan_order():
+    recipe = Recipe(10_220, 5000)
+    for number in (0, 5, 17, 10_219):
+        granule = recipe.granule(number)
+        assert (np.diff(granule["time"]) >= np.timedelta64(0)).all()
+        steps = np.diff(unit_vectors(granule["lon"], granule["lat"]), axis=0)
+        assert np.median(arc_km(np.linalg.norm(steps, axis=1))) < 200
+        solar = granule["time"].astype(np.int64) / 3600 + granule["lon"] / 15
+        assert np.abs(solar[np.abs(granule["lat"]) < 10] % 12 - 9.5).max() < 0.9
+
+
+def test_the_gate_finds_air_masses_that_density_alone_joins():
+    recipe = Recipe(seed=11)
+    observed = window(recipe, 0)
+    assert adjusted_rand_score(observed["truth"], cluster(recipe, observed, gated=True)) > 0.8
+    assert adjusted_rand_score(observed["truth"], cluster(recipe, observed, gated=False)) < 0.5
+
+
+@pytest.mark.parametrize(("windows", "per_window"), [(6, 14), (60, 4)])
+def test_a_scene_follows_its_events(windows, per_window):
+    recipe = Recipe(windows * per_window, 4000 // per_window, per_window, scene=True)
+    present, sides = {0, 2, 3, 5, 8}, set()
+    for number in range(windows):
+        for event in scene_events(windows):
+            if event.window == number:
+                present = present - set(event.before) | set(event.after)
+        observed = window(recipe, number)
+        inside = observed["truth"] >= 0
+        assert set(observed["truth"][inside]) == present
+        labels = cluster(recipe, observed, gated=False)
+        assert labels.max() + 1 == len(present)
+        assert adjusted_rand_score(observed["truth"][inside], labels[inside]) > 0.99
+        sides.add(np.sign(np.median(observed["lon"][observed["truth"] == 0])))
+    assert sides == {-1, 1}
+
+
+def test_files_hold_the_recipes_arrays_however_they_were_written(tmp_path, monkeypatch):
+    write_archive(tmp_path / "serial", 3, 200, seed=4)
+    monkeypatch.setitem(archive._PARALLEL_OBSERVATIONS, "flat", 0)
+    write_archive(tmp_path / "parallel", 3, 200, seed=4)
+    for folder in tmp_path.iterdir():
+        assert len(files(folder)) == 3
+        for number, path in enumerate(files(folder)):
+            with xr.open_dataset(path) as dataset:
+                assert dataset["h2o"].dtype == np.float32 and dataset["h2o"].encoding["zlib"]
+                for name, values in Recipe(3, 200, seed=4).granule(number).items():
+                    np.testing.assert_array_equal(dataset[name], values)
+
+
+def test_musica_profiles_hold_the_values_at_the_jobs_level(tmp_path):
+    job = yaml.safe_load(write_archive(tmp_path, 1, 300, layout="musica", unused=50).read_text())
+    expected = Recipe(1, 300).granule(0)
+    with netCDF4.Dataset(files(tmp_path)[0]) as file:
+        vapour, altitude = file["musica_wv"][:], file["musica_altitude_levels"][:]
+        sizes = {name: variable[:].nbytes for name, variable in file.variables.items()}
+    assert vapour.shape == (300, 2, 29) and vapour.mask.any()
+    level = np.abs(altitude - job["input"]["level"]["nearest"]).argmin(axis=1)
+    assert len(set(level)) > 1
+    h2o, hdo = vapour[np.arange(300), :, level].T
+    np.testing.assert_array_equal(h2o, expected["h2o"])
+    np.testing.assert_allclose(1000 * (hdo / h2o - 1), expected["delta_d"], atol=1e-3)
+    unused = sum(size for name, size in sizes.items() if "avk" in name)
+    assert 49 < unused / (sum(sizes.values()) - unused) < 51
+
+
+def test_an_archive_is_reused_or_replaced_but_never_overwrites_a_users_job(tmp_path):
+    job = write_archive(tmp_path, 3, 10)
+    stamps = [path.stat().st_mtime_ns for path in files(tmp_path)]
+    write_archive(tmp_path, 3, 10)
+    assert [path.stat().st_mtime_ns for path in files(tmp_path)] == stamps
+    write_archive(tmp_path, 2, 10)
+    assert len(files(tmp_path)) == 2
+    job.write_text("output: mine.zarr")
+    with pytest.raises(JobError, match="choose another folder"):
+        write_archive(tmp_path, 2, 10)
+    assert job.read_text() == "output: mine.zarr"
+
+
+@pytest.mark.parametrize("options", [{"granules": 0}, {"layout": "round"}, {"scene": True}])
+def test_bad_recipes_are_refused(tmp_path, options):
+    with pytest.raises(JobError):
+        write_archive(tmp_path, **options)
