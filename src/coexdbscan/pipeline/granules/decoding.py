@@ -1,0 +1,236 @@
+"""The CF conventions for one variable: missing values, packing, flags and units."""
+
+import math
+import re
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.pipeline.expressions import as_bits
+from coexdbscan.pipeline.granules.formats.source import Array, text
+from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.job_input import Variable
+
+# What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
+DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+_UNIT_SPELLINGS = {
+    spelling: spellings.split()[0]
+    for spellings in (
+        "K kelvin kelvins Kelvin degK",
+        "degC celsius Celsius degree_Celsius degrees_Celsius degree_C degrees_C",
+        "m meter meters metre metres",
+        "km kilometer kilometers kilometre kilometres",
+        "s second seconds sec",
+        "degree degrees deg",
+        "hPa mbar millibar",
+        "% percent",
+    )
+    for spelling in spellings.split()
+}
+
+
+@lru_cache(maxsize=256)
+def canonical_units(units: str) -> str:
+    """One spelling for the likes of `m/s`, `m s^-1` and `meters second-1`."""
+    if units.lower() in ("1", "-", "none", "unitless", "dimensionless"):
+        return ""
+    terms = []
+    for divide, name, power in re.findall(
+        r"(/?)\s*([^\s/]+?)(?:(?<=[a-zA-Z])(-?\d+))?(?=[\s/]|$)", re.sub(r"\^|\*\*", "", units)
+    ):
+        exponent = int(power or 1) * (-1 if divide else 1)
+        terms.append(_UNIT_SPELLINGS.get(name, name) + ("" if exponent == 1 else str(exponent)))
+    return " ".join(terms)
+
+
+def numbers(value: Any) -> list[Any]:
+    """An attribute as Python numbers. Some files hold them as text, such as `1b, 2b`."""
+    if value is None:
+        return []
+    array = np.asarray(value)
+    if array.dtype.kind in "iufb":
+        return array.ravel().tolist()
+    found = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", text(value))
+    return [int(item) if item.lstrip("+-").isdigit() else float(item) for item in found]
+
+
+def _as_meant(number: float) -> Decimal:
+    """0.01 for the float32 nearest to 0.01, even if it has since been widened to float64."""
+    single = np.float32(number) if abs(number) < 1e38 else None
+    if single is not None and float(single) == number:
+        short = Decimal(str(single)).normalize()
+        if len(short.as_tuple().digits) <= 7 and math.frexp(number)[0] != 0.5:
+            return short
+    return Decimal(repr(number))
+
+
+@lru_cache(maxsize=256)
+def _packing(scale: float, offset: float) -> tuple[float, float, float]:
+    """(a, b, c) such that (stored × a + b) / c rounds once, to the decimal that was meant."""
+    factor, shift = _as_meant(scale), _as_meant(offset)
+    if not (factor.is_finite() and shift.is_finite() and factor):
+        raise ValueError(f"has scale_factor {scale} and add_offset {offset}")
+    digits = -min(0, *(int(part.normalize().as_tuple().exponent) for part in (factor, shift)))
+    if digits > 22:  # beyond this, float64 cannot hold the power of ten
+        return float(factor), float(shift), 1.0
+    return float(factor * 10**digits), float(shift * 10**digits), float(10**digits)
+
+
+class Decoder:
+    """Turns a variable's stored values into numbers. Fills and ranges are in stored units."""
+
+    def __init__(self, array: Array, spec: Variable, bit_field: bool = False) -> None:
+        if array.dtype.kind not in "iufb":
+            raise ValueError(f"{array.path} holds {array.dtype.name} values, not numbers")
+        self.array, self.spec = array, spec
+        self.unsigned = array.dtype.kind == "i" and self._text("_Unsigned").lower() == "true"
+        scale, offset = self._numbers("scale_factor"), self._numbers("add_offset")
+        self.packing = _packing(float(scale[0] if scale else 1), float(offset[0] if offset else 0))
+        self.is_packed = self.packing != (1, 0, 1)
+        bit_field = bit_field or "flag_masks" in array.attrs
+        self.fills = self._fills(bit_field)
+        self.low, self.high = (-math.inf, math.inf) if bit_field else self._valid_range()
+
+    def _text(self, name: str) -> str:
+        return text(self.array.attrs[name]) if name in self.array.attrs else ""
+
+    def _numbers(self, name: str) -> list[Any]:
+        return numbers(self.array.attrs[name]) if name in self.array.attrs else []
+
+    def _like_stored(self, number: Any) -> Any:
+        """An attribute's number, with the sign and the precision of the stored values."""
+        dtype = self.array.dtype
+        if self.unsigned and number < 0:
+            return number + 256**dtype.itemsize
+        if dtype.kind == "f" and dtype.itemsize == 4 and abs(number) < 3.4028235e38:
+            return float(np.float32(number))
+        return number
+
+    def _fills(self, bit_field: bool) -> set[Any]:
+        dtype = self.array.dtype
+        fills = self._numbers("_FillValue")
+        # Every pattern of a 16-bit field can be real, and an unsigned fill lies mid-range.
+        spare = not (self.unsigned or (bit_field and dtype.itemsize == 2))
+        if (dtype.kind == "f" or (spare and not fills)) and dtype.str[1:] in DEFAULT_FILLS:
+            fills.append(DEFAULT_FILLS[dtype.str[1:]])
+        fills += [*self._numbers("missing_value"), *self.spec.fill]
+        return {self._like_stored(fill) for fill in fills if math.isfinite(fill)}
+
+    def _valid_range(self) -> tuple[Any, Any]:
+        bounds = self._numbers("valid_range")
+        if len(bounds) != 2:
+            low, high = self._numbers("valid_min"), self._numbers("valid_max")
+            bounds = [low[0] if low else -math.inf, high[0] if high else math.inf]
+        given = [bound for bound in bounds if math.isfinite(bound)]
+        if given and self.is_packed and self.array.dtype.kind in "iu" and type(given[0]) is float:
+            # Float bounds on packed integers are in unpacked units, if they can be.
+            factor, shift, divisor = self.packing
+            packed = sorted((bound * divisor - shift) / factor for bound in bounds)
+            if all(abs(p) <= 256**self.array.dtype.itemsize for p in packed if math.isfinite(p)):
+                return packed[0] - 0.01, packed[1] + 0.01
+        low, high = (self._like_stored(b) if math.isfinite(b) else b for b in bounds)
+        return (low, high) if low <= high else (-math.inf, math.inf)
+
+    @cached_property
+    def units(self) -> str:
+        return self._text("units") if self.spec.units is None else self.spec.units
+
+    def native(self, stored: NDArray) -> NDArray:
+        """The stored values in this machine's byte order, with the sign that `_Unsigned` asks."""
+        stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
+        if stored.dtype.kind == "b" or (self.unsigned and stored.dtype.kind == "i"):
+            return stored.view(f"u{stored.itemsize}")
+        return stored
+
+    def missing(self, stored: NDArray) -> NDArray[np.bool_] | None:
+        """Which values are missing. None if the extremes show that none can be."""
+        if not stored.size:
+            return None
+        least, most = stored.min().item(), stored.max().item()
+        tests = []
+        if not (math.isfinite(least) and math.isfinite(most)):
+            tests.append(~np.isfinite(stored))
+            least, most = -math.inf, math.inf
+        if least < self.low:
+            tests.append(stored < self.low)
+        if most > self.high:
+            tests.append(stored > self.high)
+        least, most = max(least, self.low), min(most, self.high)
+        with np.errstate(over="ignore"):
+            tests += [stored == fill for fill in self.fills if least <= fill <= most]
+        for test in tests[1:]:
+            tests[0] |= test
+        return tests[0] if tests else None
+
+    def unpack(self, stored: NDArray) -> NDArray[np.float64]:
+        """The values in their units. Missing ones are not marked."""
+        if not self.is_packed:
+            return stored.astype(np.float64, copy=False)
+        factor, shift, divisor = self.packing
+        with np.errstate(over="ignore"):
+            values = np.multiply(stored, factor, dtype=np.float64)
+        if shift:
+            values += shift
+        values /= divisor
+        return values
+
+    def decode(self, stored: NDArray) -> NDArray[np.float64]:
+        """The values in their units, with NaN for missing ones."""
+        values, missing = self.unpack(stored), self.missing(stored)
+        return values if missing is None else np.where(missing, np.nan, values)
+
+    @property
+    def meanings(self) -> list[str]:
+        return self._text("flag_meanings").replace(",", " ").split()
+
+    def flag_test(self, meaning: str) -> tuple[int | None, int | None]:
+        """The entries of `flag_masks` and `flag_values` for a meaning."""
+        if meaning not in self.meanings:
+            hint = nearest_names(meaning, self.meanings)
+            raise ValueError(f"{self.array.path} has no {meaning!r} in its flag_meanings. {hint}")
+        position = self.meanings.index(meaning)
+        mask, value = (
+            int(entries[position]) if position < len(entries) else None
+            for entries in (self._numbers("flag_masks"), self._numbers("flag_values"))
+        )
+        if mask is None and value is None:
+            raise ValueError(f"{self.array.path} gives no mask or value for {meaning!r}: use bit()")
+        return mask, value
+
+
+class StoredValues(NamedTuple):
+    """Values as the granule holds them, for the expressions that need more than float64."""
+
+    decoder: Decoder
+    stored: NDArray
+
+    @property
+    def single_precision(self) -> bool:
+        return self.stored.dtype == np.float32 and not self.decoder.is_packed
+
+    def _pattern(self, number: int) -> np.uint64:
+        """Cut to the stored width, so that a negative number does not set the higher bits."""
+        dtype = self.decoder.array.dtype
+        return np.uint64(number % 256 ** (dtype.itemsize if dtype.kind in "iu" else 8))
+
+    def bits(self) -> NDArray[np.uint64]:
+        return as_bits(self.stored) & self._pattern(-1)
+
+    def flag(self, meaning: str) -> NDArray[np.bool_]:
+        mask, value = self.decoder.flag_test(meaning)
+        if not mask:
+            return self.bits() == self._pattern(value or 0)
+        masked = self.bits() & self._pattern(mask)
+        return masked != 0 if value is None else masked == self._pattern(value)

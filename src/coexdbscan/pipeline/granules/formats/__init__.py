@@ -1,0 +1,79 @@
+"""Open a granule with the library for its format."""
+
+import io
+import mmap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from coexdbscan.errors import GranuleError
+from coexdbscan.pipeline.granules.folders import filesystem
+from coexdbscan.pipeline.granules.formats.source import Source
+from coexdbscan.pipeline.granules.listing import Granule
+from coexdbscan.pipeline.job_input import is_url, without_secrets
+
+_HEAD_BYTES = 512
+_REMOTE_BLOCK_BYTES = 256 * 1024
+
+
+@contextmanager
+def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[Source]:
+    """Any failure, in the body too, becomes a GranuleError that names the granule."""
+    try:
+        with ExitStack() as stack:
+            yield _open(granule, options, stack)
+    except MemoryError:
+        raise
+    except Exception as error:  # damaged files make these libraries raise almost anything
+        shown = without_secrets(granule.location)
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if not isinstance(error, ValueError):
+            cause = f"cannot be read: {cause.replace(granule.location, shown)}"
+        raise GranuleError(f"{shown}: {cause}") from None
+
+
+def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> Source:
+    if granule.dataset is not None:
+        from coexdbscan.pipeline.granules.formats.dataset import DatasetSource
+
+        return DatasetSource(granule.dataset)
+    if granule.is_zarr:
+        from coexdbscan.pipeline.granules.formats.zarr_store import ZarrSource
+
+        return ZarrSource(granule.location, options)
+    remote = is_url(granule.location)
+    file = stack.enter_context(
+        _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
+    )
+    head = file.read(_HEAD_BYTES)
+    _refuse_other_formats(head)
+    if head.startswith(b"CDF"):
+        from coexdbscan.pipeline.granules.formats.netcdf3 import open_netcdf3
+
+        content = head + file.read() if remote else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        return stack.enter_context(open_netcdf3(content))
+    from coexdbscan.pipeline.granules.formats.hdf5 import open_hdf5
+
+    return stack.enter_context(open_hdf5(file if remote else granule.location))
+
+
+def _open_remote(granule: Granule, options: dict[str, Any]) -> Any:
+    fs, path = filesystem(granule.location, options)
+    if granule.size <= 2 * _REMOTE_BLOCK_BYTES:
+        return io.BytesIO(fs.cat_file(path))
+    # A web server that does not serve ranges answers with the whole file.
+    if "http" in fs.protocol and len(head := fs.cat_file(path, 0, _HEAD_BYTES)) > _HEAD_BYTES:
+        return io.BytesIO(head)
+    return fs.open(path, "rb", block_size=_REMOTE_BLOCK_BYTES, cache_type="blockcache")
+
+
+def _refuse_other_formats(head: bytes) -> None:
+    if not head:
+        raise ValueError("is an empty file. Download it again")
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html")):
+        raise ValueError("is a web page, probably a login or error page. Download it again")
+    if head.startswith(b"\x0e\x03\x13\x01"):
+        raise ValueError("is HDF4, which is not supported. Convert it with h4tonccf or h4toh5")
+    if head.startswith((b"\x1f\x8b", b"BZh", b"PK\x03\x04")):
+        raise ValueError("is a compressed archive. Unpack it first")

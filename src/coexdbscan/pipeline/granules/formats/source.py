@@ -1,0 +1,52 @@
+"""What every format offers: named arrays with attributes, read in parts and never decoded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
+
+
+class Array(Protocol):
+    """A stored array. `dims` has None for an axis with no name, and may be slow to find."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attrs: Mapping[str, Any]
+
+    @property
+    def dims(self) -> tuple[str | None, ...]: ...
+
+    def read(self, key: Key) -> NDArray: ...
+
+
+class Source(ABC):
+    """An open granule. Paths have no leading slash, and the root group is ""."""
+
+    @abstractmethod
+    def array(self, path: str) -> Array | None:
+        """None where there is no such array."""
+
+    @abstractmethod
+    def names(self, group: str) -> list[str]:
+        """The members of a group, found cheaply, so that some may not be arrays."""
+
+    @abstractmethod
+    def attributes(self, group: str) -> Mapping[str, Any]: ...
+
+    def paths(self) -> list[str]:
+        """Every array in the granule."""
+        return self.names("")
+
+
+def text(value: Any) -> str:
+    """An attribute as a string. None gives an empty one."""
+    if isinstance(value, np.ndarray | list):
+        return " ".join(map(text, np.ravel(value)))
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    return "" if value is None else str(value).strip(" \n\0")

@@ -1,0 +1,179 @@
+"""Resolve a job against one open granule: which arrays it reads, and how they fit together."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.pipeline.granules import detection
+from coexdbscan.pipeline.granules.decoding import Decoder, canonical_units, numbers
+from coexdbscan.pipeline.granules.formats.source import Array, Key, Source, text
+from coexdbscan.pipeline.granules.grid import Grid, View, mark_level_axis
+from coexdbscan.pipeline.granules.times import Clock, has_epoch
+from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.job import Job
+from coexdbscan.pipeline.job_input import TimePart, Variable
+
+_DETECTED = Variable.model_construct(path="")
+
+
+class Field(NamedTuple):
+    view: View
+    decoder: Decoder
+
+
+class TimeField(NamedTuple):
+    view: View
+    clock: Clock
+
+
+class _Attribute:
+    """An attribute in the guise of an array with one value."""
+
+    def __init__(self, path: str, value: Any, is_number: bool) -> None:
+        self.value = np.array(numbers(value)[0] if is_number and numbers(value) else text(value))
+        self.path = f"the attribute {path}"
+        self.shape: tuple[int, ...] = ()
+        self.dims: tuple[str | None, ...] = ()
+        self.dtype: np.dtype = self.value.dtype
+        self.attrs: Mapping[str, Any] = {}
+
+    def read(self, key: Key) -> NDArray:
+        return self.value
+
+
+class Layout:
+    """Reads only metadata. Raises ValueError where the granule does not fit the job.
+
+    `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
+    """
+
+    def __init__(self, job: Job, source: Source) -> None:
+        self.job, self.source = job, source
+        self.variables = {
+            name: self._field(f"input.variables.{name}", spec, name in job.bit_fields)
+            for name, spec in job.input.variables.items()
+        }
+        self.lon = self._position("lon", job.input.lon, self._arrays())
+        self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
+        self.heights = (
+            self._field("input.level.in", job.input.level.heights) if job.input.level else None
+        )
+        self.no_time = ""
+        self.times = self._given_times()
+        if self.times:
+            self.grid = self._grid()
+            return
+        try:
+            self._detect_time()
+        except ValueError as error:
+            self.times = []
+            self.grid = self._grid()
+            if job.needs_time:
+                raise ValueError(
+                    f"{job.needs_time} needs each observation's time, but {error}"
+                ) from None
+            self.no_time = str(error)
+
+    def _arrays(self) -> list[Array]:
+        return [field.view.array for field in self.variables.values()]
+
+    def _view(self, key: str, spec: Variable) -> View:
+        array = self.source.array(spec.name)
+        if array is None:
+            hint = nearest_names(spec.name, self.source.paths())
+            raise ValueError(f"has no variable {spec.name} ({key}). {hint}")
+        return View(array, spec)
+
+    def _field(self, key: str, spec: Variable, bit_field: bool = False) -> Field:
+        view = self._view(key, spec)
+        return Field(view, Decoder(view.array, spec, bit_field))
+
+    def _position(self, role: str, spec: Variable | None, near: list[Array]) -> Field:
+        if spec:
+            field = self._field(f"input.{role}", spec)
+            other = "lat" if role == "lon" else "lon"
+            if detection.is_units_of(other, field.decoder.units):
+                raise ValueError(
+                    f"input.{role} is {spec.name}, in {field.decoder.units}: "
+                    "are longitude and latitude swapped?"
+                )
+            return field
+        array = detection.detect(self.source, role, near)
+        if array is None:
+            name = detection.STANDARD_NAMES[role]
+            hint = nearest_names(name, self.source.paths())
+            raise ValueError(f"no variable is marked as {name}: set input.{role}. {hint}")
+        return Field(View(array, _DETECTED), Decoder(array, _DETECTED))
+
+    def _time_part(self, part: TimePart) -> TimeField:
+        if part.attribute is None:
+            view = self._view("input.time", part)
+        else:
+            group, _, name = part.attribute.lstrip("/").rpartition("/")
+            attributes = self.source.attributes(group)
+            if name not in attributes:
+                hint = nearest_names(name, attributes)
+                raise ValueError(f"has no attribute {part.attribute} (input.time). {hint}")
+            view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
+        return TimeField(view, Clock(view.array, part))
+
+    def _given_times(self) -> list[TimeField]:
+        parts = [self._time_part(part) for part in self.job.input.time]
+        # An offset may count from the reference time and say so in its units. So only the part
+        # with the earliest epoch is a date, and the others are durations.
+        parts.sort(key=lambda part: (part.clock.epoch_ns is None, part.clock.epoch_ns or 0))
+        if parts and parts[0].clock.epoch_ns is None:
+            raise ValueError(
+                f"input.time: {parts[0].clock.path} is a duration. Add the time that it counts "
+                "from, as in `time: [time, offset]`, or give units with `since`"
+            )
+        for part in parts[1:]:
+            if part.clock.is_written_date or (
+                part.clock.epoch_ns is not None and parts[0].clock.is_written_date
+            ):
+                raise ValueError(
+                    f"input.time: {parts[0].clock.path} and {part.clock.path} are both dates, "
+                    "which cannot be added. Give one the units of a duration, or leave it out"
+                )
+        return parts
+
+    def _detect_time(self) -> None:
+        near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
+        array = detection.detect(self.source, "time", near, bool(self.job.needs_time))
+        if array is None:
+            raise ValueError(
+                "no variable is marked as time. Set input.time to a variable, a list of parts, "
+                "or `{attribute: NAME}`"
+            )
+        view = View(array, _DETECTED)
+        self.times = [TimeField(view, Clock(array, _DETECTED))]
+        self.grid = self._grid()
+        if max(view.shape, default=1) > 1 or self.grid.size <= 1:
+            return
+        offset = detection.time_offset(self.source, array, near)
+        advice = f"Set `time: {array.path}` if it is right for all"
+        if offset:
+            found = self.source.array(offset)
+            parts = offset if found and has_epoch(found) else f"[{array.path}, {offset}]"
+            advice = f"{offset} looks like the offset: set `time: {parts}` under input"
+        if offset or set(self.lon.view.axes) & set(self.lat.view.axes):
+            raise ValueError(
+                f"{array.path} has one value for the whole swath, and may be only a reference "
+                f"time. {advice}"
+            )
+
+    def _grid(self) -> Grid:
+        times = [part.view for part in self.times]
+        others = [field.view for field in self.variables.values()]
+        if self.heights:
+            views = [*others, self.lon.view, self.lat.view, *times]
+            mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
+            others.append(self.heights.view)
+        return Grid(self.lon.view, self.lat.view, times, others)
+
+    def units(self) -> dict[str, str]:
+        """Each variable's units, in one spelling. The heights' are under `level`."""
+        fields = self.variables | ({"level": self.heights} if self.heights else {})
+        return {name: canonical_units(field.decoder.units) for name, field in fields.items()}

@@ -1,0 +1,201 @@
+"""Find a job's granules, and name and fingerprint them, without opening any."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from coexdbscan.errors import CoExDBSCANError, JobError
+from coexdbscan.pipeline.granules.folders import Entry, Folders, folders_of
+from coexdbscan.pipeline.job import Job
+from coexdbscan.pipeline.job_input import DATASET, without_secrets
+
+SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
+_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
+
+
+class Granule(NamedTuple):
+    """A file, a Zarr store or an open Dataset. `size` is in bytes."""
+
+    name: str
+    fingerprint: str
+    size: int
+    location: str
+    is_zarr: bool = False
+    dataset: Any = None
+
+
+def list_granules(job: Job) -> list[Granule]:
+    """The job's granules, sorted bytewise by name. Raises JobError if there are none."""
+    if job.input.granules == (DATASET,):
+        return [_dataset_granule(job)]
+    ours = {os.path.realpath(f"{job.output}{suffix}") for suffix in ("", ".work")}
+    by_location: dict[str, Granule] = {}
+    for pattern in job.input.granules:
+        for granule in find_granules(pattern, job.input.storage_options, ours):
+            by_location.setdefault(granule.location, granule)
+    if not by_location:
+        raise JobError(_nothing_matches(job.input.granules))
+    by_name: dict[str, Granule] = {}
+    for granule in by_location.values():
+        other = by_name.setdefault(granule.name, granule)
+        if other is not granule:
+            raise JobError(
+                f"input.granules: {without_secrets(other.location)} and "
+                f"{without_secrets(granule.location)} would both be named {granule.name}. "
+                "Match them with one glob, so that their folders become part of their names"
+            )
+    return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
+
+
+def find_granules(pattern: str, options: dict[str, Any], excluded: set[str]) -> list[Granule]:
+    """What one glob, folder or file holds, outside the `excluded` real paths.
+
+    A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
+    """
+    try:
+        folders, path = folders_of(pattern, options)
+        return _Search(folders, excluded).granules(path)
+    except CoExDBSCANError:
+        raise
+    except Exception as error:  # each remote file system has its own exceptions
+        shown = without_secrets(pattern)
+        cause = str(error).replace(pattern, shown) or type(error).__name__
+        raise JobError(f"input.granules: cannot list {shown}: {cause}") from None
+
+
+def _nothing_matches(patterns: tuple[str, ...]) -> str:
+    message = f"input.granules: no granule matches {', '.join(map(without_secrets, patterns))}"
+    if any("\\" in pattern for pattern in patterns):
+        return f"{message}. Separate folders with /"
+    if not any(map(_is_glob, patterns)):
+        return f"{message}. A folder is searched for Zarr stores and {', '.join(SUFFIXES)} files"
+    return message
+
+
+def _is_glob(text: str) -> bool:
+    # In a web address, ? starts the query.
+    return bool(re.search(r"[*?[]", without_secrets(text)))
+
+
+class _Search:
+    def __init__(self, folders: Folders, excluded: set[str]) -> None:
+        self.folders = folders
+        self.excluded = excluded
+
+    def granules(self, path: str) -> list[Granule]:
+        root, parts = self._fixed_part(path)
+        if parts:
+            entries = list(self._match(root, parts, ()))
+        elif not (entry := self._find_plain(root)):
+            raise JobError(_nothing_matches((self.folders.location(path),)))
+        elif entry.is_folder and not self._is_store(entry):
+            found = self._match(root, ["**", "*"], ())
+            entries = [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
+        else:
+            root, entries = without_secrets(root).rpartition("/")[0], [entry]
+        skipped = len(without_secrets(self.folders.location(root + "/x"))) - 1
+        granules = []
+        for entry in self._with_versions(entries):
+            if entry.is_folder and self.folders.resolve(entry.path) in self.excluded:
+                continue
+            size, version = self._store_version(entry) if entry.is_folder else entry[3:]
+            location = self.folders.location(entry.path)
+            name = without_secrets(location)[skipped:]
+            granules.append(Granule(name, f"{size}-{version}", size, location, entry.is_folder))
+        return granules
+
+    def _fixed_part(self, path: str) -> tuple[str, list[str]]:
+        """The leading folders with no wildcard, and the rest. `run [2]` may be a real name."""
+        parts = path.split("/")
+        for count in range(1, len(parts) + 1):
+            part, prefix = parts[count - 1], "/".join(parts[:count])
+            if _is_glob(part) and _is_glob(prefix) and ("*" in part or not self._exists(prefix)):
+                return "/".join(parts[: count - 1]), parts[count - 1 :]
+        return path, []
+
+    def _exists(self, path: str) -> bool:
+        return self.folders.find(path) is not None
+
+    def _find_plain(self, path: str) -> Entry | None:
+        # A web server need not answer for the folder of a Zarr store.
+        if path.endswith(".zarr") and self._markers(path):
+            return Entry(path.rpartition("/")[2], path, True)
+        return self.folders.find(path)
+
+    def _markers(self, folder: str) -> list[Entry]:
+        found = (self.folders.find(f"{folder}/{marker}") for marker in _ZARR_MARKERS)
+        return [entry for entry in found if entry]
+
+    def _is_store(self, folder: Entry) -> bool:
+        return bool(self._markers(folder.path))
+
+    def _match(self, folder: str, parts: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
+        """Files and Zarr stores below `folder`. `above` holds real paths, to stop link loops."""
+        real = self.folders.resolve(folder)
+        if real in self.excluded or real in above:
+            return
+        try:
+            entries = self.folders.entries(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        yield from self._match_entries(entries, parts, (*above, real))
+
+    def _match_entries(
+        self, entries: list[Entry], parts: list[str], above: tuple[str, ...]
+    ) -> Iterator[Entry]:
+        part, *rest = parts
+        if part == "**":
+            yield from self._match_entries(entries, rest or ["*"], above)
+            entries, rest = [entry for entry in entries if entry.is_folder], parts
+        for entry in entries:
+            hidden = entry.name.startswith(".") and not part.startswith(".")
+            if hidden or not fnmatchcase(entry.name, part):
+                continue
+            is_granule = not entry.is_folder or self._is_store(entry)
+            if is_granule and not rest:
+                yield entry
+            elif rest and not is_granule:
+                yield from self._match(entry.path, rest, above)
+
+    def _with_versions(self, entries: list[Entry]) -> list[Entry]:
+        """A file that cannot be found, such as a broken link, stays in: reading it will say so."""
+        unknown = [entry.path for entry in entries if entry.version is None and not entry.is_folder]
+        found = dict(zip(unknown, self.folders.find_all(unknown), strict=True))
+        return [found.get(entry.path) or entry for entry in entries]
+
+    def _store_version(self, store: Entry) -> tuple[int, str]:
+        files, pending = [], [store.path]
+        while pending:
+            entries = self.folders.entries(pending.pop())
+            files += [entry for entry in entries if not entry.is_folder]
+            pending += [entry.path for entry in entries if entry.is_folder]
+        files = self._with_versions(files or self._markers(store.path))
+        versions = sorted((file.path[len(store.path) :], file.size, file.version) for file in files)
+        digest = hashlib.sha256(repr(versions).encode()).hexdigest()[:32]
+        return sum(file.size for file in files), digest
+
+
+def _dataset_granule(job: Job) -> Granule:
+    from dask.base import tokenize
+
+    if job.dataset is None:
+        raise JobError("input.granules: this job read an xarray Dataset. Pass the Dataset again")
+    # Only what the job may read is hashed, and travels to a worker.
+    named = {spec.name for spec in job.input.arrays()}
+    dataset = job.dataset
+    if named <= set(dataset.variables):
+        unused = [
+            name
+            for name, variable in dataset.data_vars.items()
+            if name not in named and not _may_be_coordinate(name, variable)
+        ]
+        dataset = dataset.drop_vars(unused)
+    return Granule("dataset", tokenize(dataset), dataset.nbytes, DATASET, dataset=dataset)
+
+
+def _may_be_coordinate(name: object, variable: Any) -> bool:
+    words = f"{name} {variable.attrs.get('standard_name')} {variable.attrs.get('units')}"
+    return variable.dtype.kind in "mM" or bool(re.search(r"(?i)lon|lat|time|since|degree", words))

@@ -1,0 +1,243 @@
+"""Read a granule as slabs of observations: decoded, filtered, and with their features."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.sphere import check_positions, wrap_longitude
+from coexdbscan.pipeline import expressions
+from coexdbscan.pipeline.granules.decoding import StoredValues
+from coexdbscan.pipeline.granules.formats import open_granule
+from coexdbscan.pipeline.granules.grid import Block, View, flatten
+from coexdbscan.pipeline.granules.layout import Field, Layout
+from coexdbscan.pipeline.granules.listing import Granule
+from coexdbscan.pipeline.granules.times import NO_TIME, add_times, window_starts
+from coexdbscan.pipeline.job import Job
+from coexdbscan.pipeline.job_input import Period, Region
+from coexdbscan.pipeline.quantities import SECOND, instant_ns
+
+SLAB_OBSERVATIONS = 2**20
+
+
+class Slab(NamedTuple):
+    """The observations kept from part of a granule. All arrays have one length.
+
+    `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
+    unknown. `values` has the job's columns, all finite. `dropped` counts each of the other
+    observations once, under the first reason that applies.
+    """
+
+    index: NDArray[np.int64]
+    lon: NDArray[np.float64]
+    lat: NDArray[np.float64]
+    time: NDArray[np.int64]
+    window: NDArray[np.int64] | None
+    values: dict[str, NDArray[np.float64]]
+    dropped: dict[str, int]
+    units: dict[str, str]
+
+
+def read_granule(job: Job, granule: Granule) -> Iterator[Slab]:
+    """At least one slab, in order of index. Any failure is a GranuleError naming the granule."""
+    with open_granule(granule, job.input.storage_options) as source:
+        yield from read_slabs(Layout(job, source))
+
+
+def read_slabs(layout: Layout) -> Iterator[Slab]:
+    levels = (layout.heights and layout.heights.view.levels) or 1
+    for start, block in layout.grid.blocks(max(1, SLAB_OBSERVATIONS // -(-levels // 4))):
+        yield BlockReader(layout, block).slab(start)
+
+
+class BlockReader:
+    """Reads one block of the grid. Each step narrows `keep`, and arrays are cut once at the end."""
+
+    def __init__(self, layout: Layout, block: Block) -> None:
+        self.layout, self.job, self.block = layout, layout.job, block
+        self.keep = np.ones(math.prod(map(len, block)), bool)
+        self.kept = len(self.keep)
+        self.dropped: dict[str, int] = {}
+        self.level: NDArray[np.intp] | None = None
+        self.no_level: NDArray[np.bool_] | None = None
+
+    def slab(self, start: int) -> Slab:
+        if not self.kept:
+            return self._empty()
+        lon, lat = self.positions()
+        if self.job.input.region:
+            self._drop("outside region", ~_inside(self.job.input.region, lon, lat))
+        time, window = self._times(lon)
+        if not self.kept:
+            return self._empty()
+        stored = self._variables()
+        known = {"lon": lon, "lat": lat, "time": time}
+        if self.job.input.where:
+            self._apply_where(self.job.input.where, known, stored)
+        rows = self._rows()
+        known = {name: array[rows] for name, array in known.items()}
+        stored = {name: StoredValues(s.decoder, s.stored[rows]) for name, s in stored.items()}
+        index = np.arange(start, start + self.kept) if isinstance(rows, slice) else rows + start
+        self.keep = np.ones(self.kept, bool)
+        values = self._evaluate(self.job.columns, known, stored)
+        finite = self._rows()
+        return Slab(
+            index[finite],
+            known["lon"][finite],
+            known["lat"][finite],
+            known["time"][finite],
+            None if window is None else window[rows][finite],
+            {name: values[name][finite] for name in self.job.columns},
+            self.dropped,
+            self.layout.units(),
+        )
+
+    def _empty(self) -> Slab:
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        window = whole if self.job.window else None
+        values = dict.fromkeys(self.job.columns, real)
+        return Slab(whole, real, real, whole, window, values, self.dropped, self.layout.units())
+
+    def _rows(self) -> slice | NDArray[np.intp]:
+        return slice(None) if self.kept == len(self.keep) else np.flatnonzero(self.keep)
+
+    def _drop(self, reason: str, bad: NDArray[np.bool_] | None) -> None:
+        if bad is None:
+            return
+        self.keep &= ~bad
+        kept = int(np.count_nonzero(self.keep))
+        if kept < self.kept:
+            self.dropped[reason] = self.dropped.get(reason, 0) + self.kept - kept
+            self.kept = kept
+
+    def _read(self, view: View) -> NDArray:
+        """Stored values that broadcast to the block, at each observation's level."""
+        if view.levels is None:
+            return view.read(self.block)
+        level = self._choose_level()
+        first, last = int(level.min()), int(level.max())
+        profiles = view.read(self.block, slice(first, last + 1))
+        return np.take_along_axis(profiles, level - first, -1)[..., 0]
+
+    def _choose_level(self) -> NDArray[np.intp]:
+        """The position of the nearest level, on a last axis of length 1. The first wins a tie."""
+        if self.level is None:
+            heights, wanted = self.layout.heights, self.job.input.level
+            assert heights and wanted
+            stored = heights.decoder.native(heights.view.read(self.block))
+            distance = heights.decoder.unpack(stored) - wanted.nearest
+            np.abs(distance, out=distance)
+            if (missing := heights.decoder.missing(stored)) is not None:
+                np.putmask(distance, missing, np.inf)
+            self.level = distance.argmin(-1, keepdims=True)
+            least = np.take_along_axis(distance, self.level, -1)[..., 0]
+            self.no_level = flatten(least > (wanted.within or np.finfo(float).max), self.block)
+        assert self.level is not None
+        return self.level
+
+    def _stored(self, field: Field, reason: str) -> NDArray:
+        stored = field.decoder.native(self._read(field.view))
+        if (missing := field.decoder.missing(stored)) is not None:
+            self._drop(reason, flatten(missing, self.block))
+        return flatten(stored, self.block)
+
+    def angles(self, field: Field) -> NDArray[np.float64]:
+        """A longitude or latitude in degrees, NaN where missing, that broadcasts to the block."""
+        angles = field.decoder.decode(field.decoder.native(self._read(field.view)))
+        return np.degrees(angles) if field.decoder.units.lower().startswith("rad") else angles
+
+    def positions(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Longitudes in [-180, 180) and latitudes. Both are 0 where either is missing."""
+        lon, lat = (flatten(self.angles(f), self.block) for f in (self.layout.lon, self.layout.lat))
+        if lon.min() >= -180 and lon.max() < 180 and lat.min() >= -90 and lat.max() <= 90:
+            return lon, lat
+        missing = np.isnan(lon) | np.isnan(lat)
+        self._drop("missing position", missing)
+        lon, lat = np.where(missing, 0, lon), np.where(missing, 0, lat)
+        try:
+            check_positions(lon, lat)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} If that value marks a missing position, declare it, as in "
+                f"`lat: {{path: {self.layout.lat.view.array.path}, fill: -999}}`"
+            ) from None
+        return wrap_longitude(lon), lat
+
+    def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
+        """Each observation's time and the start of its window."""
+        if not self.layout.times:
+            return np.full(len(lon), NO_TIME), None
+        parts = [
+            part.clock.decode(self._read(part.view), from_epoch=position == 0)
+            for position, part in enumerate(self.layout.times)
+        ]
+        time = flatten(add_times(parts), self.block)
+        if self.job.needs_time:
+            self._drop("missing time", time == NO_TIME)
+        window = window_starts(time, lon, self.job.window) if self.job.window else None
+        if self.job.input.period:
+            outside = _outside(self.job.input.period, time if window is None else window)
+            self._drop("outside period", outside)
+        return time, window
+
+    def _variables(self) -> dict[str, StoredValues]:
+        if self.layout.heights:
+            self._choose_level()
+            self._drop("no level", self.no_level)
+        return {
+            name: StoredValues(field.decoder, self._stored(field, f"missing {name}"))
+            for name, field in self.layout.variables.items()
+        }
+
+    def _apply_where(
+        self, where: str, known: dict[str, NDArray], stored: dict[str, StoredValues]
+    ) -> None:
+        condition = expressions.parse(where)
+        values = self._evaluate(sorted(condition.names), known, stored)
+        result = condition(values, stored)
+        self._drop("where", ~result if result.dtype == bool else (result == 0) | np.isnan(result))
+
+    def _evaluate(
+        self, names: list[str], known: dict[str, NDArray], stored: dict[str, StoredValues]
+    ) -> dict[str, NDArray[np.float64]]:
+        """The named values and all that they are made of. Drops rows where a feature fails."""
+        values: dict[str, NDArray] = {}
+
+        def find(name: str) -> None:
+            if name in values:
+                return
+            if name in stored:
+                values[name] = stored[name].decoder.unpack(stored[name].stored)
+            elif name in known:
+                values[name] = known[name] / SECOND if name == "time" else known[name]
+            else:
+                feature = expressions.parse(self.job.features[name])
+                for part in sorted(feature.names):
+                    find(part)
+                result = feature(values, stored).astype(np.float64, copy=False)
+                values[name] = result if result.ndim else np.full(len(self.keep), result)
+                self._drop(f"missing {name}", ~np.isfinite(values[name]))
+
+        for name in names:
+            find(name)
+        return values
+
+
+def _inside(region: Region, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+    inside = (lat >= region.south) & (lat <= region.north)
+    if region.east - region.west >= 360:
+        return inside
+    west, east = wrap_longitude([region.west, region.east])
+    from_west, to_east = lon >= west, lon <= east
+    return inside & (from_west & to_east if west < east else from_west | to_east)
+
+
+def _outside(period: Period, time: NDArray[np.int64]) -> NDArray[np.bool_]:
+    outside = np.zeros(len(time), bool)
+    if period.start:
+        outside |= time < instant_ns(period.start)
+    if period.until:
+        outside |= time >= instant_ns(period.until)
+    return outside

@@ -1,0 +1,226 @@
+"""The `input` and `window` keys of a job: which observations to read, and when they belong."""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from coexdbscan.pipeline.job_schema import Formula, Number, Positive, Section, as_list
+from coexdbscan.pipeline.quantities import duration_ns, duration_text, instant
+
+# Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
+DATASET = "<xarray.Dataset>"
+LEVEL = "level"
+Subscript = int | slice | str  # the strings are LEVEL and "..."
+
+_SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*)?)?")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def without_secrets(location: str) -> str:
+    """A URL without its user, password and query, which may be a signature."""
+    if not is_url(location):
+        return location
+    location = re.sub(r"(?<=://)[^/]*@", "", location)
+    return location.partition("?")[0] if location.startswith("http") else location
+
+
+def absolute(path: str | os.PathLike, folder: Path) -> str:
+    """`path` as seen from `folder`. Links are kept, since granules are named by their paths."""
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
+
+
+@lru_cache(maxsize=1024)
+def _split_path(text: str) -> tuple[str, tuple[Subscript, ...]]:
+    match = re.fullmatch(r"(.*?)\s*\[([^\[\]]*)\]", text)
+    if not match:
+        return text, ()
+    subscripts: list[Subscript] = []
+    for item in match[2].replace(" ", "").split(","):
+        if item in (LEVEL, "...") and item not in subscripts:
+            subscripts.append(item)
+        elif re.fullmatch(r"-?\d+", item):
+            subscripts.append(int(item))
+        elif bounds := _SLICE.fullmatch(item):
+            subscripts.append(slice(*(bound and int(bound) for bound in bounds.groups())))
+        else:
+            raise ValueError(
+                f"cannot read the subscript {item!r} of {text}: use a whole number, "
+                "`:`, start:stop:step, or once each `...` and `level`"
+            )
+    return match[1], tuple(subscripts)
+
+
+class Variable(Section):
+    """An array in each granule. `units`, `fill` and `dims` supply what the file omits."""
+
+    path: str
+    units: str | None = None
+    fill: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = ()
+    dims: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @field_validator("path")
+    @classmethod
+    def _canonical(cls, text: str) -> str:
+        name, subscripts = _split_path(text.strip().lstrip("/"))
+        if not name:
+            raise ValueError("must name a variable")
+        items = [
+            f"{s.start or ''}:{'' if s.stop is None else s.stop}:{s.step or ''}".removesuffix(":")
+            if isinstance(s, slice)
+            else str(s)
+            for s in subscripts
+        ]
+        return f"{name}[{', '.join(items)}]" if items else name
+
+    @property
+    def name(self) -> str:
+        """The path without its subscripts."""
+        return _split_path(self.path)[0]
+
+    @property
+    def subscripts(self) -> tuple[Subscript, ...]:
+        return _split_path(self.path)[1]
+
+
+class TimePart(Variable):
+    """One term of the sum that gives the time: a variable, or an attribute of the granule."""
+
+    path: str = ""
+    attribute: str | None = None
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        value = super().expand(value)
+        if isinstance(value, Mapping) and value.get("path") == "":
+            return {**value, "path": None}
+        return value
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.path) == bool(self.attribute):
+            raise ValueError("give either path or attribute")
+        return self
+
+
+class Level(Section):
+    """Chooses, for each observation, the level whose height is nearest, in the file's units."""
+
+    nearest: Number
+    heights: Variable = Field(alias="in")
+    within: Positive | None = None
+
+
+class Region(Section):
+    """A box in degrees, edges included. It crosses the antimeridian if west > east."""
+
+    west: Annotated[Number, Field(ge=-180, le=360)] = -180.0
+    east: Annotated[Number, Field(ge=-180, le=360)] = 180.0
+    south: Annotated[Number, Field(ge=-90, le=90)] = -90.0
+    north: Annotated[Number, Field(ge=-90, le=90)] = 90.0
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.south >= self.north:
+            raise ValueError(f"south ({self.south:g}) must be below north ({self.north:g})")
+        if self.west == self.east:
+            raise ValueError("west and east must differ")
+        return self
+
+
+class Period(Section):
+    """A half-open span of time. With windows, it selects those that start within it."""
+
+    start: Annotated[datetime, BeforeValidator(instant)] | None = Field(None, alias="from")
+    until: Annotated[datetime, BeforeValidator(instant)] | None = None
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.start and self.until and self.start >= self.until:
+            raise ValueError("`from` must be before `until`, which is not included")
+        return self
+
+
+class Window(Section):
+    """Half-open spans aligned to 1970-01-01, in UTC or in mean solar time."""
+
+    length_ns: int
+    solar: bool
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        length, clock = re.findall(r"(?s)^(.*?)\s*(solar|utc)?$", str(value).strip().lower())[0]
+        return {"length_ns": duration_ns(length), "solar": clock == "solar"}
+
+    def __str__(self) -> str:
+        return duration_text(self.length_ns) + " solar" * self.solar
+
+
+class Input(Section):
+    granules: tuple[str, ...]
+    storage_options: dict[str, Any] = Field({}, repr=False)
+    lon: Variable | None = None
+    lat: Variable | None = None
+    time: Annotated[tuple[TimePart, ...], BeforeValidator(as_list)] = ()
+    level: Level | None = None
+    variables: dict[str, Variable] = Field({})
+    where: Formula | None = None
+    region: Region | None = None
+    period: Period | None = None
+    duplicates: Literal["error", "keep", "last"] = "error"
+
+    @field_validator("granules", mode="before")
+    @classmethod
+    def _locate(cls, value: Any, info: ValidationInfo) -> list[str]:
+        entries = as_list(value)
+        if not entries or not all(isinstance(e, str | os.PathLike) and e for e in entries):
+            raise ValueError("must be a glob, a folder, a URL or a list of them, or one Dataset")
+        folder = (info.context or {})["folder"]
+        entries = [os.fspath(entry) for entry in entries]
+        return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
+
+    @field_validator("variables", mode="before")
+    @classmethod
+    def _name_by_path(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: name if path is None else path for name, path in value.items()}
+        paths = as_list(value)
+        if not all(isinstance(path, str) for path in paths):
+            raise ValueError("must be a mapping of short name: path, or a list of paths")
+        named = {_split_path(path)[0].rpartition("/")[2]: path for path in paths}
+        if len(named) < len(paths):
+            raise ValueError("two paths end in one name: write a mapping of short name: path")
+        return named
+
+    @field_validator("variables")
+    @classmethod
+    def _sort(cls, variables: dict[str, Variable]) -> dict[str, Variable]:
+        return dict(sorted(variables.items()))
+
+    @model_validator(mode="after")
+    def _level_is_used(self) -> Self:
+        heights = self.level and self.level.heights
+        users = [a.path for a in self.arrays() if a is not heights and LEVEL in a.subscripts]
+        if users and not self.level:
+            raise ValueError(f"{users[0]} needs `level: {{nearest: HEIGHT, in: VARIABLE}}`")
+        if self.level and not users:
+            raise ValueError("`level` is set, but no variable has the subscript, as in x[:, level]")
+        return self
+
+    def arrays(self) -> list[Variable]:
+        """All the arrays that the job names."""
+        heights = self.level.heights if self.level else None
+        named = (self.lon, self.lat, *self.time, heights, *self.variables.values())
+        return [array for array in named if array and array.path]
