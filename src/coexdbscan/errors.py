@@ -25,6 +25,10 @@ class ResultError(CoExDBSCANError):
     """A folder is not a whole result that this version can open."""
 
 
+class ScratchError(CoExDBSCANError):
+    """The scratch folder or the output cannot be written, or does not hold what was put there."""
+
+
 class TooLargeError(CoExDBSCANError):
     """A tile, island or window cannot fit in a worker's memory."""
 

@@ -38,9 +38,9 @@ def _build_index(points: Any, settings: Settings, threads: int) -> Index:
     dims = points.shape[1]
     # Linking wants cliques and nothing finer. Other work is by the point, and wants full lanes.
     if settings.constraints or settings.core:
-        leaves = Leaves(loose=64, tight=64)
+        leaves = Leaves(loose=128, tight=128)
     else:
-        leaves = Leaves(loose=24 if dims <= 4 else 96, tight=512)
+        leaves = Leaves(loose=64 if dims <= 4 else 128, tight=2048)
     radius, scale = settings.geometry(dims)
     return index_points(points, radius, scale, METRICS[settings.metric], leaves, threads)
 
@@ -92,6 +92,12 @@ class Neighbourhoods:
             density.measure_balls(*shared, np.zeros(summary_size(width)), work, *chunk)
 
         self._for_all_points(measure)
+
+    def pair_values(self) -> NDArray[np.float64]:
+        """What the pair constraints compare, in row order."""
+        values = np.empty_like(self.pairs.values)
+        values[self.rank] = self.pairs.values
+        return values
 
     def find_core(self, weights: NDArray | None = None) -> NDArray[np.bool_]:
         """Which points are core. `weights` are in row order."""

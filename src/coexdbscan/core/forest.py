@@ -7,6 +7,15 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.grid import Grid
 from coexdbscan.core.jit import in_chunks, kernel, step
+from coexdbscan.core.machine import (
+    LANES,
+    larger,
+    largest_lane,
+    load_lanes,
+    repeat,
+    smaller,
+    subtract,
+)
 from coexdbscan.core.space import HIGH, LOW, Space, is_tight
 
 NO_NODE = -1
@@ -40,14 +49,25 @@ def is_leaf(forest: Forest, node: int) -> bool:
 
 
 @step
+def _range_of(values: NDArray) -> tuple[float, float]:
+    low = high = values[0]
+    if len(values) < LANES:
+        for value in values:
+            low, high = min(low, value), max(high, value)
+        return low, high
+    lows = highs = repeat(low)
+    for start in range(0, len(values), LANES):  # the last load overlaps the one before
+        lanes = load_lanes(np.int64(values.ctypes.data) + 8 * min(start, len(values) - LANES))
+        lows, highs = smaller(lows, lanes), larger(highs, lanes)
+    return -largest_lane(subtract(repeat(0.0), lows)), largest_lane(highs)
+
+
+@step
 def _fit_box(space: Space, boxes: NDArray, node: int, start: int, stop: int) -> int:
     """Set a node's box, and return its widest dimension."""
     widest, most = 0, -1.0
     for dim in range(len(space.scale)):
-        low = high = space.coordinates[dim, start]
-        for point in range(np.uint64(start), np.uint64(stop)):
-            value = space.coordinates[dim, point]
-            low, high = min(low, value), max(high, value)
+        low, high = _range_of(space.coordinates[dim, start:stop])
         boxes[node, LOW, dim], boxes[node, HIGH, dim] = low, high
         if (high - low) * space.scale[dim] > most:
             widest, most = dim, (high - low) * space.scale[dim]
@@ -55,19 +75,25 @@ def _fit_box(space: Space, boxes: NDArray, node: int, start: int, stop: int) -> 
 
 
 @step
-def _partition(space: Space, rank: NDArray, start: int, stop: int, along: int, cut: float) -> int:
-    """Move the points below `cut` to the front, without a branch, and return where they end."""
-    coordinates = space.coordinates
-    front = np.uint64(start)
-    for point in range(np.uint64(start), np.uint64(stop)):
-        below = coordinates[np.uint64(along), point] < cut
-        for dim in range(len(coordinates)):
-            value = coordinates[dim, point]
-            coordinates[dim, point] = coordinates[dim, front]
-            coordinates[dim, front] = value
-        rank[point], rank[front] = rank[front], rank[point]
+def _move_to_front(values: NDArray, keys: NDArray, cut: float) -> int:
+    """Move the values whose keys are below `cut` to the front, without a branch, and count them."""
+    front = np.uint64(0)
+    for k in range(len(values)):
+        below = keys[k] < cut
+        values[k], values[front] = values[front], values[k]
         front += np.uint64(below)
     return np.int64(front)
+
+
+@step
+def _partition(space: Space, rank: NDArray, start: int, stop: int, along: int, cut: float) -> int:
+    """Reorder points so that those below `cut` come first, and return where they end."""
+    keys = space.coordinates[along, start:stop]
+    _move_to_front(rank[start:stop], keys, cut)
+    for dim in range(len(space.scale)):
+        if dim != along:
+            _move_to_front(space.coordinates[dim, start:stop], keys, cut)
+    return start + _move_to_front(keys, keys, cut)
 
 
 @step

@@ -16,6 +16,7 @@ MAX_POINTS = 2**30
 # With at most 2^30 cells on an axis, rounding cannot put close points two cells apart.
 _MAX_CELLS = 2.0**30
 _SLACK = 1 + 1e-6
+_BLOCK = 512  # rows that stay in cache while a simple loop runs over each dimension
 
 
 class Grid(NamedTuple):
@@ -36,10 +37,10 @@ class _Axes(NamedTuple):
 
 @kernel
 def _extent(points: NDArray, start: int, stop: int, extent: NDArray) -> None:
-    for block in range(start, stop, 1024):
+    for block in range(start, stop, _BLOCK):
         for dim in range(points.shape[1]):
             low, high = extent[0, dim], extent[1, dim]
-            for row in range(np.uint64(block), np.uint64(min(block + 1024, stop))):
+            for row in range(np.uint64(block), np.uint64(min(block + _BLOCK, stop))):
                 low, high = min(low, points[row, dim]), max(high, points[row, dim])
             extent[0, dim], extent[1, dim] = low, high
 
@@ -85,11 +86,13 @@ def _gather(
     start: int,
     stop: int,
 ) -> None:
-    for point in range(np.uint64(start), np.uint64(stop)):
-        row = keys[point] & ((1 << row_bits) - 1)
-        rank[point] = row
+    for block in range(start, stop, _BLOCK):
+        members = range(np.uint64(block), np.uint64(min(block + _BLOCK, stop)))
+        for point in members:
+            rank[point] = keys[point] & ((1 << row_bits) - 1)
         for dim in range(points.shape[1]):
-            coordinates[dim, point] = points[np.uint64(row), dim]
+            for point in members:
+                coordinates[dim, point] = points[np.uint64(rank[point]), dim]
 
 
 @kernel

@@ -13,6 +13,7 @@ from coexdbscan.core.bits import Bits, bits_of, contains, first, insert, remove
 from coexdbscan.core.index import Index
 from coexdbscan.core.jit import kernel, step
 from coexdbscan.core.linking import NOISE
+from coexdbscan.core.machine import floats_at
 from coexdbscan.core.rules import COLUMN, FUNCTION, STATE, WIDTH, Rules, address, gates_open
 from coexdbscan.core.search import ALL, neighbours, room_for_neighbours
 from coexdbscan.core.summary import extend_summary, start_summary
@@ -41,13 +42,15 @@ def _summarise(gates: Gates, before: int, after: int, point: int) -> None:
     table = gates.rules.table
     for rule in range(len(table)):
         if table[rule, FUNCTION]:
-            column, state = table[rule, COLUMN], table[rule, STATE]
-            values = gates.rules.values[point, column : column + table[rule, WIDTH]]
-            summary = gates.summaries[after, state:]
+            values = floats_at(address(gates.rules.values, point) + 8 * table[rule, COLUMN])
+            old = floats_at(address(gates.summaries, before) + 8 * table[rule, STATE])
+            new = floats_at(address(gates.summaries, after) + 8 * table[rule, STATE])
             if before == after:
-                start_summary(summary, values)
+                start_summary(new, values, table[rule, WIDTH])
+            elif table[rule, WIDTH] == 2:  # the usual case, which the compiler unrolls
+                extend_summary(old, new, values, 2)
             else:
-                extend_summary(gates.summaries[before, state:], summary, values)
+                extend_summary(old, new, values, table[rule, WIDTH])
 
 
 @step

@@ -25,7 +25,7 @@ from coexdbscan.core.jit import step
 from coexdbscan.core.machine import LANES
 from coexdbscan.core.space import EUCLIDEAN, Space
 
-_SHORT_RUN = 4 * LANES  # scanning this many points is quicker than looking at their boxes
+_SHORT_RUN = 24 * LANES  # scanning this many points is quicker than looking at their boxes
 
 
 class Index(NamedTuple):
@@ -40,7 +40,8 @@ def index_points(
 ) -> Index:
     """Index float64 points of shape (n, d), in O(n log n) time and O(n) memory."""
     grid, rank, coordinates = sort_into_grid(points, eps / scale, threads)
-    space = Space(coordinates, scale, metric, eps * eps if metric == EUCLIDEAN else eps)
+    plain_dims = len(scale) if metric == EUCLIDEAN and (scale == 1).all() else 0
+    space = Space(coordinates, scale, metric, eps * eps if metric == EUCLIDEAN else eps, plain_dims)
     return Index(space, grid, plant(space, rank, grid, leaves, threads), rank)
 
 
@@ -50,7 +51,7 @@ def index_graph(starts: NDArray, targets: NDArray) -> Index:
     cells = np.arange(count + 1, dtype=np.int32)
     cell_runs = np.column_stack([starts[:-1], starts[1:]]).astype(np.int64)
     runs = np.column_stack([targets, targets + 1]).astype(np.int32)
-    space = Space(np.empty((0, count + LANES)), np.empty(0), EUCLIDEAN, 0.0)
+    space = Space(np.empty((0, count + LANES)), np.empty(0), EUCLIDEAN, 0.0, 0)
     grid = Grid(cells[:-1], cells, cell_runs, runs)
     return Index(space, grid, bare_forest(count, count, 0), cells[:-1])
 
@@ -58,7 +59,7 @@ def index_graph(starts: NDArray, targets: NDArray) -> Index:
 def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
     """Two steps that call `visit` on the ranges of points that `prune` cannot rule out.
 
-    `prune(index, query, node)` says whether to pass over a node. `visit(index, query, node, start,
+    `prune(index, query, node)` says whether to pass over a node. `visit(index, query, start,
     stop, total)` returns the new total, and a walk ends once that reaches `query.enough`.
     The first step walks one tree. The second walks all around `query.point`, below `query.stop`.
     """
@@ -74,7 +75,7 @@ def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
                 node = nodes[np.uint64(node), SKIP]
                 continue
             if is_leaf(index.forest, node):
-                total = visit(index, query, node, start, min(stop, query.stop), total)
+                total = visit(index, query, start, min(stop, query.stop), total)
             node += 1
         return total
 
@@ -90,7 +91,7 @@ def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
                     root = index.forest.root[cell]
                     end = min(grid.cell_start[cell + np.uint64(1)], stop)
                 if root == NO_NODE:
-                    total = visit(index, query, NO_NODE, start, end, total)
+                    total = visit(index, query, start, end, total)
                 else:
                     total = tree_step(index, query, root, total)
                 if total >= query.enough:

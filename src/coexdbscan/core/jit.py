@@ -26,8 +26,8 @@ _CHUNKS_PER_THREAD = 8
 def _source_digest(source: Path) -> str:
     """A digest of a module and of every module of ours that it imports from."""
     text = source.read_text(encoding="utf-8")
-    imported = (_PACKAGE / name.replace(".", "/") for name in _IMPORT.findall(text))
-    files = (path / "__init__.py" if path.is_dir() else Path(f"{path}.py") for path in imported)
+    imported = (_PACKAGE / f"{name.replace('.', '/')}.py" for name in _IMPORT.findall(text))
+    files = filter(Path.exists, imported)  # no kernel comes through a package's __init__
     return hashlib.sha256("".join([text, *map(_source_digest, files)]).encode()).hexdigest()[:16]
 
 
@@ -79,9 +79,11 @@ class _Step(CPUDispatcher):
     """Takes every signed integer as int64. Numba would compile again for each width and literal."""
 
     def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
-        signed = [isinstance(arg, numba.types.Integer) and arg.signed for arg in args]
-        widened = [numba.int64 if wide else arg for arg, wide in zip(args, signed, strict=True)]
-        return super().get_call_template(tuple(widened), kws)
+        plain = map(numba.types.unliteral, args)
+        narrow = numba.types.signed_domain
+        return super().get_call_template(
+            tuple(numba.int64 if a in narrow else a for a in plain), kws
+        )
 
 
 def step(function: Callable[..., Any]) -> Any:

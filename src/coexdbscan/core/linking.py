@@ -13,7 +13,7 @@ from coexdbscan.core.bits import Bits, contains, first, members
 from coexdbscan.core.forest import NO_NODE, SKIP, START, STOP, is_leaf
 from coexdbscan.core.index import Index, walks
 from coexdbscan.core.jit import in_chunks, kernel, step
-from coexdbscan.core.machine import LANES, lowest_bit
+from coexdbscan.core.machine import LANES, differing, lowest_bit
 from coexdbscan.core.rules import Rules, pair_holds
 from coexdbscan.core.search import ALL, Search, neighbours, room_for_neighbours, search_tree
 from coexdbscan.core.space import box_misses, point_misses, within
@@ -26,7 +26,7 @@ _SMALL_CLIQUE = 4  # up to this size, linking the points one by one is quicker
 class _Sets(NamedTuple):
     core: Bits
     pairs: Rules
-    parent: NDArray[np.int32]
+    parent: NDArray[np.int32]  # with room after it for lanes to overrun
     united: NDArray[np.bool_]  # per node: all its core points are known to be in one set
 
 
@@ -84,44 +84,36 @@ def _has_nothing_new(index: Index, linker: _Linker, node: int) -> bool:
 
 
 @step
-def _link_point(index: Index, linker: _Linker, start: int, stop: int) -> None:
-    sets, point = linker.sets, linker.point
-    root = find(sets.parent, point)
-    while start < stop:
-        close = members(sets.core, start, stop)
-        if close:
-            close &= within(index.space, point, start)
-        while close:
-            other = start + lowest_bit(close)
-            close &= close - 1
-            if (
-                sets.parent[np.uint64(other)] != root
-                and find(sets.parent, other) != root
-                and pair_holds(sets.pairs, index.rank, point, other)
-            ):
-                root = union(sets.parent, root, other)
-        start += LANES
-
-
-@step
-def _link_clique(index: Index, linker: _Linker, node: int, start: int, stop: int) -> None:
+def _reaches(index: Index, linker: _Linker, other: int, close: bool) -> bool:
+    """Whether `other`, which may be `close` to the linker's point, neighbours it or its clique."""
     sets = linker.sets
-    root = find(sets.parent, linker.point)
-    for other in range(start, stop):
-        if contains(sets.core, other) and find(sets.parent, other) != root:
-            search = Search(other, sets.core, sets.pairs, sets.parent[:0], np.int64(1), ALL)
-            if search_tree(index, search, linker.clique, 0):
-                root = union(sets.parent, root, other)
-                if node != NO_NODE and sets.united[node]:
-                    return
+    if close:
+        return pair_holds(sets.pairs, index.rank, linker.point, other)
+    search = Search(other, sets.core, sets.pairs, sets.parent[:0], np.int64(1), ALL)
+    return search_tree(index, search, linker.clique, 0) > 0
 
 
 @step
-def _link(index: Index, linker: _Linker, node: int, start: int, stop: int, total: int) -> int:
-    if linker.clique == NO_NODE:
-        _link_point(index, linker, start, stop)
-    else:
-        _link_clique(index, linker, node, start, stop)
+def _link(index: Index, linker: _Linker, start: int, stop: int, total: int) -> int:
+    parent = linker.sets.parent
+    root = find(parent, linker.point)
+    while start < stop:
+        parents = np.int64(parent.ctypes.data) + 4 * start
+        strangers = members(linker.sets.core, start, stop) & differing(parents, root)
+        if strangers:
+            close = within(index.space, linker.point, start)
+            strangers &= close if linker.clique == NO_NODE else -1
+            while strangers:
+                lane = lowest_bit(strangers & close if strangers & close else strangers)
+                other = start + lane
+                strangers ^= 1 << lane
+                if find(parent, other) == root:
+                    if other != root:
+                        parent[np.uint64(other)] = root
+                elif _reaches(index, linker, other, close >> lane & 1 != 0):
+                    root = union(parent, root, other)
+                    strangers &= differing(parents, root)
+        start += LANES
     return total
 
 
@@ -199,7 +191,7 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
     """Labels in index order: connected core points, numbered by lowest rank, and NOISE."""
     count, tight = len(index.rank), index.forest.tight
     united = np.zeros(len(tight), np.bool_) if len(pairs.table) else tight.copy()
-    sets = _Sets(core, pairs, np.empty(count, np.int32), united)
+    sets = _Sets(core, pairs, np.empty(count + LANES, np.int32)[:count], united)
     in_chunks(lambda *ends: _unite_cliques(index, sets, *ends), count, threads)
     in_chunks(lambda *ends: _link_points(index, sets, *ends), count, threads)
 

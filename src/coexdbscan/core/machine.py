@@ -43,6 +43,15 @@ def _instruction(result: Any, *parameters: Any) -> Any:
     return declare
 
 
+def _repeated(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _as_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), _WORD)
+
+
 @_instruction(types.int64, types.int64)
 def lowest_bit(builder: Any, word: Any) -> Any:
     """The position of the lowest set bit."""
@@ -86,8 +95,7 @@ def load_lanes(builder: Any, address: Any) -> Any:
 
 @_instruction(_lanes, types.float64)
 def repeat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    return _repeated(builder, value)
 
 
 @_instruction(_lanes, _lanes, _lanes)
@@ -110,8 +118,29 @@ def larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+@_instruction(_lanes, _lanes, _lanes)
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_instruction(types.float64, _lanes)
+def largest_lane(builder: Any, values: Any) -> Any:
+    for shift in (LANES >> k for k in range(1, LANES.bit_length())):
+        rotation = ir.VectorType(ir.IntType(32), LANES)([(k + shift) % LANES for k in range(LANES)])
+        rotated = builder.shuffle_vector(values, values, rotation)
+        values = builder.select(builder.fcmp_ordered(">", values, rotated), values, rotated)
+    return builder.extract_element(values, _WORD(0))
+
+
+@_instruction(types.int64, types.int64, types.int32)
+def differing(builder: Any, address: Any, value: Any) -> Any:
+    """One bit for each of the `LANES` int32 at `address`, set where it is not `value`."""
+    vector = ir.VectorType(ir.IntType(32), LANES)
+    stored = builder.load(builder.inttoptr(address, vector.as_pointer()), align=4)
+    return _as_bits(builder, builder.icmp_signed("!=", stored, _repeated(builder, value)))
+
+
 @_instruction(types.int64, _lanes, _lanes)
 def at_most(builder: Any, a: Any, b: Any) -> Any:
     """One bit per lane, set where a <= b."""
-    bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(LANES))
-    return builder.zext(bits, _WORD)
+    return _as_bits(builder, builder.fcmp_ordered("<=", a, b))

@@ -35,7 +35,7 @@ def _holds_none(index: Index, search: Search, node: int) -> bool:
 
 
 @step
-def _collect(index: Index, search: Search, node: int, start: int, stop: int, total: int) -> int:
+def _collect(index: Index, search: Search, start: int, stop: int, total: int) -> int:
     while start < stop and total < search.enough:
         close = members(search.among, start, stop)
         if close:

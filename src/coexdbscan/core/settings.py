@@ -75,10 +75,12 @@ class Settings:
             return radius + _CHORD_ROUNDING, scale
         return radius * (1 + 2.0**-50 if self.radii else 1), scale
 
-    def compile(self) -> None:
+    def compile(self, only_users: bool = False) -> None:
         """Compile every constraint now, so that one that cannot be fails before any work."""
         for each in [*self.constraints, *filter(None, [self.core])]:
             for member in each.members():
+                if only_users and member.is_builtin():
+                    continue
                 address_of(member)
                 if member.kind == "pair" and hasattr(member, "measure"):
                     address_of(member, "measure")

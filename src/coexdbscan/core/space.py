@@ -31,6 +31,7 @@ class Space(NamedTuple):
     scale: NDArray[np.float64]  # (d,), multiplies differences
     metric: int
     reach: float  # eps, in reduced form
+    plain_dims: int  # d if the metric is Euclidean and every scale is 1, and otherwise 0
 
 
 @step
@@ -47,14 +48,26 @@ def _extend(space: Space, distance: float, dim: int, difference: float) -> float
 @step
 def within(space: Space, point: int, start: int) -> int:
     """Which of the `LANES` points from `start` are within eps of `point`, as bits."""
+    if space.plain_dims == 3:  # with constant arguments, the compiler unrolls the loop
+        return _within(space, point, start, 3, True)
+    if space.plain_dims == 2:
+        return _within(space, point, start, 2, True)
+    if space.plain_dims:
+        return _within(space, point, start, space.plain_dims, True)
+    return _within(space, point, start, len(space.scale), False)
+
+
+@step
+def _within(space: Space, point: int, start: int, dims: int, plain: bool) -> int:
     coordinates = space.coordinates
     address = np.int64(coordinates.ctypes.data) + 8 * start
     distance = repeat(0.0)
-    for dim in range(len(coordinates)):
+    for dim in range(dims):
         others = load_lanes(address + dim * coordinates.strides[0])
         difference = subtract(others, repeat(coordinates[dim, np.uint64(point)]))
-        difference = multiply(difference, repeat(space.scale[dim]))
-        if space.metric == EUCLIDEAN:
+        if not plain:
+            difference = multiply(difference, repeat(space.scale[dim]))
+        if plain or space.metric == EUCLIDEAN:
             distance = add(distance, multiply(difference, difference))
         else:
             size = larger(difference, subtract(repeat(0.0), difference))

@@ -9,6 +9,9 @@ from coexdbscan.core.jit import in_chunks, kernel, step
 
 EARTH_RADIUS_KM = 6371.0088
 KM_PER_DEGREE = math.radians(EARTH_RADIUS_KM)
+_TAYLOR = np.array(
+    [[(-1) ** k / math.factorial(2 * k + odd) for odd in (0, 1)] for k in reversed(range(9))]
+)
 
 
 def chord(km: float) -> float:
@@ -29,24 +32,43 @@ def wrap_longitude(lon: ArrayLike) -> NDArray[np.float64]:
 
 
 @step
+def _sine_and_cosine(degrees: float) -> tuple[float, float]:
+    """By Taylor series within 45° of a right angle, which is accurate to rounding.
+
+    Unlike the C library's, this vectorises, is exact at the poles and the antimeridian, and gives
+    the same bits on every machine.
+    """
+    quarters = np.rint(degrees * (1 / 90))
+    angle = (degrees - 90 * quarters) * (math.pi / 180)
+    sine = cosine = 0.0
+    for term in range(len(_TAYLOR)):
+        sine = sine * (angle * angle) + _TAYLOR[term, 1]
+        cosine = cosine * (angle * angle) + _TAYLOR[term, 0]
+    sine *= angle
+    quadrant = np.int32(quarters)
+    sine, cosine = (cosine, -sine) if quadrant & 1 else (sine, cosine)
+    return (-sine, -cosine) if quadrant & 2 else (sine, cosine)
+
+
+@step
 def unit_vector(lon: float, lat: float) -> tuple[float, float, float]:
-    lon = math.radians(lon - 360 if lon >= 180 else lon)
-    lat = math.radians(lat)
-    return math.cos(lat) * math.cos(lon), math.cos(lat) * math.sin(lon), math.sin(lat)
+    (sin_lon, cos_lon), (sin_lat, cos_lat) = _sine_and_cosine(lon), _sine_and_cosine(lat)
+    return cos_lat * cos_lon, cos_lat * sin_lon, sin_lat
 
 
 @kernel
 def _fill_unit_vectors(lon: NDArray, lat: NDArray, out: NDArray, start: int, stop: int) -> None:
-    for row in range(start, stop):
-        out[row, 0], out[row, 1], out[row, 2] = unit_vector(lon[row], lat[row])
+    lon, lat, flat = lon[start:stop], lat[start:stop], out[3 * start :]
+    for row in range(len(lon)):
+        flat[3 * row], flat[3 * row + 1], flat[3 * row + 2] = unit_vector(lon[row], lat[row])
 
 
 def unit_vectors(lon: ArrayLike, lat: ArrayLike, threads: int = 1) -> NDArray[np.float64]:
     """Points of the unit sphere, shape (n, 3)."""
     lon, lat = (np.require(angle, np.float64, "CW") for angle in (lon, lat))
-    out = np.empty((len(lon), 3))
-    in_chunks(lambda start, stop: _fill_unit_vectors(lon, lat, out, start, stop), len(out), threads)
-    return out
+    out = np.empty(3 * len(lon))
+    in_chunks(lambda start, stop: _fill_unit_vectors(lon, lat, out, start, stop), len(lon), threads)
+    return out.reshape(-1, 3)
 
 
 def lon_lat(vectors: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

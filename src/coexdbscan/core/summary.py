@@ -5,7 +5,7 @@ Constraints call `mse`, `slopes`, `residual` and `variance`. `x` is a `Dims` fie
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import carray
@@ -42,6 +42,13 @@ def summary_size(width: int) -> int:
     return 1 + (_COMOMENT + 2 * width + 2) * width
 
 
+def summaries_from(count: NDArray, mean: NDArray, comoment: NDArray) -> NDArray[np.float64]:
+    """The memory of m summaries, from arrays of shapes (m,), (m, w) and (m, w, w)."""
+    rows, width = mean.shape
+    known = np.hstack([count[:, None], mean, mean, 0 * mean, comoment.reshape(rows, width**2)])
+    return np.pad(known, [(0, 0), (0, summary_size(width) - known.shape[1])])
+
+
 @checked
 def summary_at(address: int, width: int) -> Summary:
     rows, row = address + 8, 8 * width
@@ -61,19 +68,18 @@ def _cell(width: int, row: int, column: int) -> int:
 
 
 @step
-def start_summary(state: NDArray, point: NDArray) -> None:
-    """Summarise a single point."""
-    width = len(point)
-    state[: 1 + (_COMOMENT + width) * width] = 0
+def start_summary(state: Any, point: Any, width: int) -> None:
+    """Summarise a single point. Here and below, `state` and `point` are pointers to float64."""
+    for cell in range(1 + (_COMOMENT + width) * width):
+        state[cell] = 0
     state[0] = 1
     for i in range(width):
         state[_cell(width, _MEAN, i)] = state[_cell(width, _ORIGIN, i)] = point[i]
 
 
 @step
-def extend_summary(before: NDArray, after: NDArray, point: NDArray) -> None:
+def extend_summary(before: Any, after: Any, point: Any, width: int) -> None:
     """Summarise one more point, by Welford's update."""
-    width = len(point)
     after[0] = before[0] + 1
     share = 1 / after[0]
     for i in range(width):

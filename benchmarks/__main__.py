@@ -1,0 +1,35 @@
+"""Run benchmarks by name, or all of them, and print Markdown."""
+
+import os
+import platform
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from benchmarks.measure import Options
+
+HOMES = {
+    "paper": "paper",
+    **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(HOMES)))
+@click.option("--seed", default=0, help="Seed of all generated data.")
+@click.option("--smoke", is_flag=True, help="Use tiny inputs, to see that everything runs.")
+@click.option("--folder", type=click.Path(path_type=Path), help="Keep generated archives here.")
+def main(names, seed, smoke, folder):
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    with tempfile.TemporaryDirectory() as temporary:
+        options = Options((folder or Path(temporary)).resolve(), seed, smoke)
+        for name in names or HOMES:
+            benchmark = getattr(import_module(f"benchmarks.{HOMES[name]}"), name)
+            print(f"## {name}\n\n{benchmark.__doc__}\n", flush=True)
+            benchmark(options)
+
+
+if __name__ == "__main__":
+    main()

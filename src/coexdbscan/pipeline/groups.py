@@ -1,0 +1,127 @@
+"""The Zarr v3 groups of a result: writing them, and reading their chunks.
+
+The layout is fixed and simple, so this writes it directly. zarr-python takes longer to create a
+window's arrays than a typical window takes to cluster, does not sync files, and reads a missing
+chunk as fill values where we want an error.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numcodecs import Blosc
+from numpy.typing import NDArray
+
+from coexdbscan.errors import ResultError
+from coexdbscan.pipeline.files import replacing, sync_folder
+from coexdbscan.pipeline.manifest import METADATA
+
+CHUNK_ROWS = 2**20
+TABLE_CHUNK_ROWS = 2**17
+TABLE = "clusters/table"
+_CODEC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
+
+
+class Column(NamedTuple):
+    dtype: str
+    fill: Any  # what a chunk that was never written reads as in other Zarr readers
+    attributes: dict[str, Any]
+
+
+_TIME_UNITS = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+FIXED = {
+    "label": Column("int32", -2, {"long_name": "cluster within the window, or -1 for noise"}),
+    "is_core": Column("bool", False, {"long_name": "whether the observation is a core point"}),
+    "granule": Column("int32", -1, {"long_name": "position in the table of granules"}),
+    "index": Column("int64", -1, {"long_name": "C-order position in the granule's grid"}),
+    "lon": Column("float64", "NaN", {"standard_name": "longitude", "units": "degrees_east"}),
+    "lat": Column("float64", "NaN", {"standard_name": "latitude", "units": "degrees_north"}),
+    "time": Column("int64", -(2**63), {"standard_name": "time", **_TIME_UNITS}),
+}
+
+
+def columns_of(names: list[str], units: Mapping[str, str]) -> dict[str, Column]:
+    """The arrays of a window with these variables and features."""
+    described = {name: {"units": units[name]} if units.get(name) else {} for name in names}
+    return FIXED | {name: Column("float64", "NaN", described[name]) for name in names}
+
+
+def chunk_rows(count: int, most: int) -> int:
+    """The length of the fewest equal chunks that hold `count` rows."""
+    return -(-count // -(-count // most)) if count else 1
+
+
+def chunk_ranges(count: int, most: int) -> list[tuple[int, int]]:
+    rows = chunk_rows(count, most)
+    return [(start, min(start + rows, count)) for start in range(0, count, rows)]
+
+
+def _write_json(folder: Path, content: dict[str, Any]) -> None:
+    folder.mkdir(exist_ok=True)
+    with replacing(folder / METADATA, durable=True) as file:
+        file.write(json.dumps({"zarr_format": 3, **content}).encode())
+
+
+def write_group(folder: Path, attributes: dict[str, Any]) -> None:
+    _write_json(folder, {"node_type": "group", "attributes": attributes})
+    sync_folder(folder)
+
+
+def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_rows: int) -> None:
+    """Write an array's metadata. It is chunked along its first dimension only."""
+    rows, *others = shape.values()
+    blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
+    chunks = {"chunk_shape": [chunk_rows(rows, most_rows), *others]}
+    content = {
+        "node_type": "array",
+        "shape": [rows, *others],
+        "data_type": column.dtype,
+        "chunk_grid": {"name": "regular", "configuration": chunks},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": column.fill,
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            {
+                "name": "blosc",
+                "configuration": blosc | {"typesize": np.dtype(column.dtype).itemsize},
+            },
+        ],
+        "dimension_names": list(shape),
+        "attributes": column.attributes,
+    }
+    _write_json(folder, content)
+
+
+def _chunk_path(array: Path, chunk: int, dimensions: int) -> Path:
+    return array / f"c.{chunk}{'.0' * (dimensions - 1)}"
+
+
+def write_chunk(array: Path, chunk: int, rows: int, values: NDArray) -> None:
+    """Write one whole chunk of `rows` rows. The last chunk's values may be fewer."""
+    if len(values) < rows:
+        values = np.concatenate([values, np.zeros_like(values, shape=(rows, *values.shape[1:]))])
+    with replacing(_chunk_path(array, chunk, values.ndim), durable=True) as file:
+        file.write(_CODEC.encode(np.ascontiguousarray(values[:rows])))
+    sync_folder(array)
+
+
+def read_chunk(array: Path, chunk: int, dtype: str, shape: tuple[int, ...]) -> NDArray:
+    """The first `shape[0]` rows of a chunk."""
+    path = _chunk_path(array, chunk, len(shape))
+    try:
+        encoded = path.read_bytes()
+        # Blosc trusts the sizes in its header, so a truncated file must not reach it.
+        size, stored = np.frombuffer(encoded[:16], "<u4")[[1, 3]]
+        if stored != len(encoded):
+            raise ValueError(f"it has {len(encoded)} of {stored} bytes")
+        values = np.empty(size, np.uint8)
+        _CODEC.decode(encoded, values)
+        return values.view(dtype).reshape(-1, *shape[1:])[: shape[0]].reshape(shape)
+    except FileNotFoundError:
+        raise ResultError(
+            f"{path} is missing. If a later run has replaced this window, open the result again."
+        ) from None
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise ResultError(f"{path} is damaged: {error}") from None

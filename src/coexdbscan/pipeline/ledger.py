@@ -1,0 +1,105 @@
+"""What a run must read and recompute, from the granules present and those that the result knows.
+
+A window is up to date when the digest of its granules equals the one that it was made from. That
+needs no memory of earlier runs, so it holds after a kill at any moment.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from coexdbscan.errors import GranuleError
+from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord
+from coexdbscan.pipeline.store import digest
+
+if TYPE_CHECKING:
+    from coexdbscan.pipeline.granules import Granule
+
+
+class Ledger:
+    def __init__(
+        self,
+        present: Iterable["Granule"],
+        catalog: Mapping[str, GranuleRecord],
+        committed: Mapping[int, WindowRecord],
+        prune: bool,
+    ) -> None:
+        self.present = {granule.name: granule for granule in present}  # in order of rank
+        self.catalog, self._committed = dict(catalog), committed
+        self.skipped: dict[str, str] = {}
+        self.spilled: set[str] = set()
+        self._vanished = [name for name in catalog if name not in self.present]
+        if prune:
+            # They keep a row, with no fingerprint, until no committed window mentions them.
+            self.catalog |= {
+                name: GranuleRecord(name, "", [], 0, {}, {}) for name in self._vanished
+            }
+
+    def is_current(self, record: GranuleRecord) -> bool:
+        granule = self.present.get(record.name)
+        return granule is not None and granule.fingerprint == record.fingerprint
+
+    def may_adopt(self, record: GranuleRecord) -> bool:
+        return self.is_current(record) and record.name not in self.spilled
+
+    def note_spilled(self, records: Iterable[GranuleRecord]) -> None:
+        for record in records:
+            self.catalog[record.name] = record
+            self.spilled.add(record.name)
+
+    def vanished(self) -> list[str]:
+        """The granules that are gone from the input and still in the result."""
+        return [name for name in self._vanished if self.catalog[name].fingerprint]
+
+    def forget_pruned(self) -> None:
+        self.catalog = {name: each for name, each in self.catalog.items() if each.fingerprint}
+
+    def changed(self) -> list["Granule"]:
+        """The granules that are new or replaced, and not yet tried."""
+        known = {name for name, record in self.catalog.items() if self.is_current(record)}
+        return [
+            g for name, g in self.present.items() if name not in known and name not in self.skipped
+        ]
+
+    def outdated(self) -> dict[int, list[GranuleRecord]]:
+        """The windows to recompute, in order, with their granules. One with none is to be dropped."""
+        members: dict[int, list[GranuleRecord]] = defaultdict(list)
+        for name in [*self.present, *self._vanished]:
+            for start in self.catalog[name].windows if name in self.catalog else ():
+                members[start].append(self.catalog[name])
+        return {
+            start: members[start]
+            for start in sorted({*members, *self._committed})
+            if start not in self._committed
+            or self._committed[start].inputs != inputs(members[start])
+        }
+
+    def missing(self, members: Iterable[GranuleRecord]) -> list[str]:
+        """Those of a window's granules that cannot be read as they were. It must wait for them."""
+        return [
+            each.name for each in members if each.name in self.skipped or not self.is_current(each)
+        ]
+
+    def to_read(self) -> list["Granule"]:
+        """Changed granules come first, as only they can tell which others are needed."""
+        if changed := self.changed():
+            return changed
+        windows = (members for members in self.outdated().values() if not self.missing(members))
+        wanted = {record.name for members in windows for record in members} - self.spilled
+        return [granule for name, granule in self.present.items() if name in wanted]
+
+    def units(self) -> dict[str, str]:
+        """The variables' units, on which all granules must agree. Those from earlier runs lead."""
+        seen: dict[str, tuple[str, str]] = {}
+        for record in sorted(self.catalog.values(), key=lambda each: each.name in self.spilled):
+            for variable, units in record.units.items():
+                usual, example = seen.setdefault(variable, (units, record.name))
+                if units != usual:
+                    raise GranuleError(
+                        f"{record.name}: {variable} has units {units!r}, but {usual!r} in {example}"
+                    )
+        return {variable: units for variable, (units, _) in seen.items()}
+
+
+def inputs(members: Iterable[GranuleRecord]) -> str:
+    return digest(sorted((record.name, record.fingerprint) for record in members))

@@ -1,0 +1,80 @@
+"""One writer for each result. The kernel holds the lock, so it ends with its process."""
+
+import fcntl
+import getpass
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from coexdbscan.errors import JobError, LockedError
+from coexdbscan.pipeline.manifest import now
+
+LOCK = "coexdbscan.lock"
+
+
+def work_folder(output: Path) -> Path:
+    """Where a run keeps its lock and whatever it has not committed yet."""
+    return output.with_name(f"{output.name}.work")
+
+
+def _claim(work: Path) -> int | None:
+    """A descriptor that holds the lock, or None if its last holder was just clearing up."""
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        names = os.listdir(work)  # noqa: PTH208
+        if names and LOCK not in names:
+            raise JobError(f"output: {work} is needed for work files, but holds something else")
+        descriptor = os.open(work / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), (work / LOCK).stat()):
+                return descriptor
+    except BlockingIOError:
+        os.close(descriptor)
+        output = work.with_suffix("")
+        raise LockedError(
+            f"{output} is being written by {holder(output) or 'another run'}"
+        ) from None
+    os.close(descriptor)
+    return None
+
+
+@contextmanager
+def locked(output: Path) -> Iterator[Path]:
+    """Hold the lock and yield the work folder, which is removed afterwards if it is empty."""
+    work = work_folder(output)
+    while (descriptor := _claim(work)) is None:
+        pass
+    try:
+        who = f"process {os.getpid()} of {_user()} on {socket.gethostname()}, since {now()}"
+        os.pwrite(descriptor, who.encode().ljust(512), 0)
+        yield work
+    finally:
+        with suppress(OSError):
+            if [each.name for each in work.iterdir()] == [LOCK]:
+                (work / LOCK).unlink()
+                work.rmdir()
+            else:
+                os.ftruncate(descriptor, 0)
+        os.close(descriptor)
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return f"user {os.getuid()}"
+
+
+def holder(output: Path) -> str:
+    """Who last took the lock and has not given it back, because it is still running or was killed.
+
+    This does not try the lock, as that could turn away a run that is starting.
+    """
+    with suppress(FileNotFoundError):
+        return (work_folder(output) / LOCK).read_text(encoding="utf-8", errors="replace").strip()
+    return ""

@@ -1,0 +1,95 @@
+"""The read stage: sharing granules out in batches, and keeping track of their spills."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coexdbscan.pipeline.files import note_of
+from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.pipeline.manifest import GranuleRecord
+from coexdbscan.pipeline.progress import Progress
+from coexdbscan.pipeline.spill import Source, Spill, check_count, read_batch
+from coexdbscan.pipeline.workers import Pool
+
+if TYPE_CHECKING:
+    from coexdbscan.pipeline.granules import Granule
+    from coexdbscan.pipeline.job import Job
+
+_BATCH_GRANULES = 64
+_BATCH_BYTES = 32_000_000
+
+
+def _batches(granules: Sequence["Granule"], slots: int) -> Iterator[Sequence["Granule"]]:
+    """Runs of neighbouring granules: large enough to hide a task's cost, and a few per worker."""
+    most = min(_BATCH_GRANULES, -(-len(granules) // (4 * slots)))
+    start = size = 0
+    for stop, granule in enumerate(granules, start=1):
+        size += granule.size
+        if size >= _BATCH_BYTES or stop - start == most or stop == len(granules):
+            yield granules[start:stop]
+            start, size = stop, 0
+
+
+class Spills:
+    """The spill files in a scratch folder. Each is deleted once no window needs it."""
+
+    def __init__(self, folder: Path, ledger: Ledger) -> None:
+        """Adopt the spills of an interrupted run, if their granules have not changed since."""
+        self._folder, self._ledger = folder, ledger
+        self._by_window: dict[int, dict[str, Spill]] = defaultdict(dict)
+        self._needed_by: dict[str, set[int]] = {}
+        for path in sorted(folder.glob("*spill-*")):
+            note = note_of(path) if path.name.startswith("spill") else None
+            spill = Spill.from_note(path, note) if note else None
+            if spill and all(map(ledger.may_adopt, spill.granules)):
+                self._add(spill)
+            else:
+                path.unlink(missing_ok=True)
+
+    def _add(self, spill: Spill) -> None:
+        self._ledger.note_spilled(spill.granules)
+        self._needed_by[spill.path] = {window for window, _ in spill.segments}
+        for window in self._needed_by[spill.path]:
+            self._by_window[window][spill.path] = spill
+
+    def read(self, pool: Pool, job: "Job", skip_unreadable: bool, progress: Progress) -> None:
+        """Spill every granule that the ledger asks for."""
+        while granules := self._ledger.to_read():
+            progress.expect("read", len(granules))
+            batches = _batches(granules, pool.slots)
+            while True:
+                while pool.pending < 3 * pool.slots and (batch := next(batches, None)):
+                    path = self._folder / f"spill-{secrets.token_hex(6)}"
+                    pool.submit(read_batch, job, batch, path, skip_unreadable, tag=len(batch))
+                if not pool.pending:
+                    break
+                count, (spill, skipped) = pool.next()
+                self._add(spill)
+                self._ledger.skipped |= skipped
+                progress.advance("read", count)
+
+    def sources(self, start: int, members: Sequence[GranuleRecord]) -> tuple[list[Source], int]:
+        """Where a window's observations are, and how many."""
+        numbers = {record.name: number for number, record in enumerate(members)}
+        sources, count = [], 0
+        for spill in self._by_window[start].values():
+            segments = [k for k, (window, _) in enumerate(spill.segments) if window == start]
+            count += sum(spill.segments[k][1] for k in segments)
+            sources.append(
+                Source(spill.path, segments, [numbers.get(g.name, 0) for g in spill.granules])
+            )
+        if all(record.windows == [start] for record in members):
+            check_count("finding the spills", sum(record.kept for record in members), count)
+        return sources, count
+
+    def keep_only(self, starts: set[int]) -> None:
+        for start in self._by_window.keys() - starts:
+            self.release(start)
+
+    def release(self, start: int) -> None:
+        for path in self._by_window.pop(start, {}):
+            self._needed_by[path].discard(start)
+            if not self._needed_by[path]:
+                Path(path).unlink(missing_ok=True)

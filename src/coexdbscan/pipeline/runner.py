@@ -1,0 +1,251 @@
+"""A run: read and spill the granules, then plan, cluster, merge and write each window."""
+
+import json
+import secrets
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from coexdbscan import __version__
+from coexdbscan.errors import GranuleError, JobError, ScratchError
+from coexdbscan.pipeline.granules import Granule, list_granules
+from coexdbscan.pipeline.job import Job, load_job
+from coexdbscan.pipeline.ledger import Ledger, inputs
+from coexdbscan.pipeline.lock import locked
+from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, now, read_catalog, start_text
+from coexdbscan.pipeline.progress import Progress, say, show_progress
+from coexdbscan.pipeline.reading import Spills
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.result import Result
+from coexdbscan.pipeline.scratch import scratch_folder
+from coexdbscan.pipeline.stages import WindowRun, run_stages
+from coexdbscan.pipeline.store import Store, changed_job, differences, existing_manifest, remove
+from coexdbscan.pipeline.summary import RunSummary, advice_for, counted
+from coexdbscan.pipeline.tasks import WindowInput
+from coexdbscan.pipeline.warmup import warm_up
+from coexdbscan.pipeline.workers import Placement, Pool, connect
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_SECONDS_BETWEEN_COMMITS = 1.0  # a commit rewrites the manifest, so quick windows share one
+
+
+def run(
+    job: str | PathLike[str] | dict[str, Any] | Job,
+    client: "Client | None" = None,
+    *,
+    workers: int | None = None,
+    memory: str | None = None,
+    dask: str | PathLike[str] | None = None,
+    scheduler: str | None = None,
+    scratch: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    prune: bool = False,
+    skip_unreadable: bool = False,
+    progress: bool = True,
+) -> Result:
+    """Bring a job's result up to date, doing only what is needed, and return it.
+
+    Args:
+        job: The path of a job file, or the same content as a dict.
+        client: A Dask client to run on. Without one, a cluster is started and closed.
+        workers: How many workers to start. The default for a local cluster is one per core.
+        memory: Each of those workers' memory, such as "4GB".
+        dask: A Dask configuration file, such as one of `cluster_configs/`.
+        scheduler: The address of a running Dask scheduler.
+        scratch: A folder that every worker sees. The default is beside the output.
+        overwrite: Replace a result that a different job made.
+        prune: Remove from the result the granules that have vanished from the input.
+        skip_unreadable: Record unreadable granules and go on. The next run tries them again.
+        progress: Show progress and the closing summary, which is also `result.summary`.
+    """
+    started = time.monotonic()
+    job = load_job(job)
+    placement = Placement(client, workers, memory, Path(dask) if dask else None, scheduler)
+    recipe, output = Recipe.of(job), job.output.resolve()
+    if recipe.settings:
+        recipe.settings.compile(only_users=True)
+    try:
+        with locked(output) as work:
+            granules = list_granules(job)
+            with (
+                closing(_open_store(job, output, work, granules, overwrite, prune)) as store,
+                scratch_folder(
+                    work, Path(scratch) if scratch else None, store.manifest.identity
+                ) as folder,
+                show_progress(progress) as shown,
+            ):
+                ledger = Ledger(granules, store.catalog, store.manifest.windows, prune)
+                update = _Update(job, recipe, store, ledger, folder, shown, RunSummary(output))
+                summary = update.run(placement, skip_unreadable)
+    except OSError as error:
+        where = error.filename or output
+        raise ScratchError(f"{where}: {error.strerror or error}. Finished work is kept.") from error
+    summary.seconds = time.monotonic() - started
+    if progress:
+        say(str(summary))
+    return Result(output, summary=summary, job=job)
+
+
+def _open_store(
+    job: Job, output: Path, work: Path, granules: list[Granule], overwrite: bool, prune: bool
+) -> Store:
+    """The result to update, or a draft to replace it if the job has changed and may."""
+    old = existing_manifest(output)
+    if old is None:
+        return Store(job, output, work, None, replace=False)
+    changes = list(differences(old.identity, json.loads(json.dumps(job.identity()))))
+    sources = old.job["input"]["granules"], job.document()["input"]["granules"]
+    if not prune and (changes or sources[0] != sources[1]):
+        known = {name for name, record in read_catalog(output, old).items() if record.fingerprint}
+        if vanished := sorted(known - {granule.name for granule in granules}):
+            if sources[0] != sources[1]:
+                changes.append(f"input.granules: no longer includes {vanished[0]} (see --prune)")
+            elif overwrite:
+                raise JobError(
+                    f"{counted(len(vanished), 'granule')} of {output} vanished from the input, "
+                    f"such as {vanished[0]}. To overwrite it without them, add --prune."
+                )
+    if changes and not overwrite:
+        raise changed_job(output, changes)
+    return Store(job, output, work, old, replace=bool(changes))
+
+
+@dataclass
+class _Update:
+    job: Job
+    recipe: Recipe
+    store: Store
+    ledger: Ledger
+    scratch: Path
+    progress: Progress
+    summary: RunSummary
+
+    def run(self, placement: Placement, skip_unreadable: bool) -> RunSummary:
+        spills = Spills(self.scratch, self.ledger)
+        if self.ledger.to_read() or self._computable():
+            self.store.staging.mkdir()
+            shared = [self.scratch, self.store.staging]
+            with connect(placement, shared, lambda: warm_up(self.recipe, self.progress)) as pool:
+                spills.read(pool, self.job, skip_unreadable, self.progress)
+                self._require_observations()
+                self._compute(pool, spills)
+        self._conclude()
+        return self.summary
+
+    def _computable(self) -> dict[int, list[GranuleRecord]]:
+        outdated = self.ledger.outdated().items()
+        return {start: each for start, each in outdated if each and not self.ledger.missing(each)}
+
+    def _title(self, start: int) -> str:
+        return f"the window of {start_text(start)}" if self.job.window else "the input"
+
+    def _require_observations(self) -> None:
+        records = self.ledger.catalog.values()
+        if any(record.kept for record in records):
+            return
+        if not any(record.fingerprint for record in records):
+            raise GranuleError(
+                f"no granule is readable; {next(iter(self.ledger.skipped.values()))}"
+            )
+        dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
+        reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
+        cause = f"all were dropped ({reasons})" if dropped else "they are empty"
+        raise JobError(f"no observation is left from {counted(len(records), 'granule')}: {cause}")
+
+    def _compute(self, pool: Pool, spills: Spills) -> None:
+        windows, units = self._computable(), self.ledger.units()
+        runs = {s: self._window_run(s, each, spills, units, pool) for s, each in windows.items()}
+        for each in runs.values():
+            each.refuse_if_too_large()
+        spills.keep_only(set(runs))
+        self.store.manifest.pending = list(self.ledger.outdated())
+        self.progress.foresee("cluster", len(runs))
+        self.progress.foresee("commit", len(runs))
+
+        ready: list[int] = []
+        committed_at = time.monotonic()
+        try:
+            work = ((start, each.stages()) for start, each in runs.items())
+            for start, outcome in run_stages(pool, work, self.progress):
+                made = (
+                    runs[start].group.name,
+                    self.store.next_revision(start),
+                    inputs(windows[start]),
+                )
+                record = WindowRecord(start, *made, now(), __version__, *outcome)
+                self.store.add_window(record)
+                self.summary.windows.append(record)
+                ready.append(start)
+                if time.monotonic() - committed_at >= _SECONDS_BETWEEN_COMMITS:
+                    self._commit(ready, runs, spills)
+                    committed_at = time.monotonic()
+        finally:
+            if ready:
+                self._commit(ready, runs, spills)
+
+    def _window_run(
+        self, start: int, members: list[GranuleRecord], spills: Spills, units: Any, pool: Pool
+    ) -> WindowRun:
+        names = [record.name for record in members]
+        attributes = {
+            "window_start": start_text(start),
+            "granules": names,
+            "fingerprints": [record.fingerprint for record in members],
+            "halo_degrees": self.recipe.halo.width if self.recipe.settings else 0,
+        }
+        sources, count = spills.sources(start, members)
+        stem = start_text(start, "%Y%m%dT%H%M%S") if self.job.window else "all"
+        group = f"{stem}-r{self.store.next_revision(start)}-{secrets.token_hex(4)}"
+        return WindowRun(
+            self.recipe,
+            WindowInput(count, sources, names, attributes, units),
+            self._title(start),
+            self.scratch / f"{stem}-{inputs(members)}",
+            self.store.staging / group,
+            pool.task_memory,
+        )
+
+    def _commit(self, ready: list[int], runs: dict[int, WindowRun], spills: Spills) -> None:
+        manifest, done = self.store.manifest, set(ready)
+        manifest.pending = [start for start in manifest.pending if start not in done]
+        manifest.skipped = dict(self.ledger.skipped)
+        self.store.commit(self.ledger.catalog)
+        self.progress.advance("commit", len(ready))
+        while ready:
+            spills.release(start := ready.pop())
+            remove(runs[start].scratch)
+
+    def _conclude(self) -> None:
+        """Drop the windows that have no input left, record what is still missing, and sum up."""
+        ledger, store, summary = self.ledger, self.store, self.summary
+        self._require_observations()
+        outdated = ledger.outdated()
+        for start in [start for start, members in outdated.items() if not members]:
+            store.drop_window(start)
+            del outdated[start]
+            summary.windows_removed += 1
+        summary.vanished, summary.skipped = ledger.vanished(), ledger.skipped
+        summary.held = {self._title(start): ledger.missing(m) for start, m in outdated.items()}
+        if not outdated:
+            ledger.forget_pruned()
+        manifest, state = store.manifest, (list(outdated), ledger.skipped)
+        changed = state != (manifest.pending, manifest.skipped) or store.is_behind(ledger.catalog)
+        if changed or summary.windows_removed:
+            manifest.pending, manifest.skipped = state
+            store.commit(ledger.catalog)
+        store.finish()
+
+        summary.granules_read, summary.windows_in_result = (
+            len(ledger.spilled),
+            len(manifest.windows),
+        )
+        for name in ledger.spilled:
+            summary.dropped.update(ledger.catalog[name].dropped)
+        if self.recipe.settings:
+            summary.advice = advice_for(summary.windows, self.recipe.settings.has_gates)

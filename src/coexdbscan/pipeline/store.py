@@ -1,0 +1,199 @@
+"""Changing a result, so that a reader or a crash only ever sees whole windows.
+
+Tasks write groups in the work folder. A commit moves them into the store, then replaces the
+manifest. A new store is put together as a draft in the work folder. It moves into place with its
+first commit or, if it replaces another job's result, when it is complete.
+"""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from coexdbscan import __version__
+from coexdbscan.errors import JobError, ResultError
+from coexdbscan.pipeline.files import sync_folder
+from coexdbscan.pipeline.groups import write_group
+from coexdbscan.pipeline.manifest import (
+    METADATA,
+    GranuleRecord,
+    Manifest,
+    WindowRecord,
+    now,
+    read_catalog,
+    read_manifest,
+)
+
+if TYPE_CHECKING:
+    from coexdbscan.pipeline.job import Job
+
+READER_GRACE_SECONDS = 3600  # a replaced group stays this long, for readers that had it open
+_OUR_GROUP = re.compile(r"(granules|all|\d{8}T\d{6})-(r\d+-)?[0-9a-f]{8}|\.zarr\.json\.\w+\.part")
+
+
+def digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)  # a worker of a killed run may still be writing
+    else:
+        path.unlink(missing_ok=True)
+
+
+def differences(old: Any, new: Any, field: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key), new.get(key), f"{field}.{key}".lstrip("."))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for position, pair in enumerate(zip(old, new, strict=True)):
+            yield from differences(*pair, f"{field}[{position}]")
+    elif old != new:
+        yield f"{field}: was {json.dumps(old)}, is now {json.dumps(new)}"
+
+
+def changed_job(output: Path, changes: list[str]) -> JobError:
+    listed = "".join(f"\n  {change}" for change in changes)
+    return JobError(
+        f"{output} was made by a different job:{listed}\n"
+        "Choose another output, or replace this one with --overwrite."
+    )
+
+
+def existing_manifest(output: Path) -> Manifest | None:
+    """The manifest of the result at `output`, or None if there is room for a new one."""
+    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return None
+    try:
+        return read_manifest(output)
+    except ResultError as error:
+        raise JobError(f"output: {error}. It will not be overwritten: choose another.") from None
+
+
+class Store:
+    """The result that a run is updating. The caller holds the lock on `work`."""
+
+    def __init__(self, job: "Job", output: Path, work: Path, old: Manifest | None, replace: bool):
+        self.output, self._old = output, old if replace else None
+        self._draft, self.staging = work / "draft", work / f"staging-{secrets.token_hex(4)}"
+        identity = json.loads(json.dumps(job.identity()))
+        self.root = self._draft if old is None or replace else output
+        resumed = self._resumable(identity) if replace else None
+        for leftover in work.glob("staging-*"):
+            remove(leftover)
+        if resumed is None:
+            remove(self._draft)
+        self.manifest = resumed or (None if replace else old) or Manifest({}, identity, [], {})
+        self.catalog = read_catalog(self.root, self.manifest) if self.manifest.catalog else {}
+        self._job, self._saved_catalog = job, dict(self.catalog)
+        self._staged: list[str] = []
+        if old is not None:
+            self._sweep(old)
+
+    def _resumable(self, identity: dict[str, Any]) -> Manifest | None:
+        """The draft of an interrupted overwrite by the same job, with any moved groups put back."""
+        if not (self._draft / METADATA).exists():
+            return None
+        draft = read_manifest(self._draft)
+        assert self._old
+        if draft.identity != identity or draft.catalog == self._old.catalog:
+            return None
+        for group in _groups(draft):
+            if (self.output / group).exists():
+                (self.output / group).rename(self._draft / group)
+        return draft
+
+    def _sweep(self, manifest: Manifest) -> None:
+        """Delete the groups that no reader can still be using."""
+        expiry = time.time() - READER_GRACE_SECONDS
+        manifest.retired = {group: at for group, at in manifest.retired.items() if at > expiry}
+        wanted = {*_groups(manifest), *manifest.retired}
+        for name in os.listdir(self.output):  # noqa: PTH208
+            if name not in wanted and _OUR_GROUP.fullmatch(name):
+                remove(self.output / name)
+
+    def next_revision(self, start: int) -> int:
+        earlier = (each.windows.get(start) for each in (self.manifest, self._old) if each)
+        return 1 + max((record.revision for record in earlier if record), default=0)
+
+    def add_window(self, record: WindowRecord) -> None:
+        """Take a group from staging. Readers see it after the next commit."""
+        self.drop_window(record.start)
+        self.manifest.windows[record.start] = record
+        self._staged.append(record.group)
+
+    def drop_window(self, start: int) -> None:
+        if start in self.manifest.windows:
+            self._retire(self.manifest.windows.pop(start).group)
+
+    def _retire(self, group: str) -> None:
+        if group and self.root == self.output:
+            self.manifest.retired[group] = time.time()
+
+    def is_behind(self, catalog: Mapping[str, GranuleRecord]) -> bool:
+        """Whether the catalog has changed since the last commit, or the input has moved."""
+        granules = self._job.document()["input"]["granules"]
+        return catalog != self._saved_catalog or granules != self.manifest.job["input"]["granules"]
+
+    def commit(self, catalog: Mapping[str, GranuleRecord]) -> None:
+        manifest = self.manifest
+        self.root.mkdir(exist_ok=True)
+        if catalog != self._saved_catalog:
+            group = f"granules-{secrets.token_hex(4)}"
+            ranked = (catalog[name]._asdict() for name in sorted(catalog, key=os.fsencode))
+            write_group(self.root / group, {"granules": list(ranked)})
+            self._retire(manifest.catalog)
+            manifest.catalog, self._saved_catalog = group, dict(catalog)
+        self._describe()
+        while self._staged:
+            (self.staging / self._staged[-1]).rename(self.root / self._staged[-1])
+            self._staged.pop()
+        self._write_manifest(self.root)
+        if self.root != self.output and self._old is None:
+            self.root = self._draft.rename(self.output)
+            sync_folder(self.output.parent)
+
+    def _describe(self) -> None:
+        self.manifest.versions = _versions()
+        self.manifest.job, self.manifest.columns = self._job.document(), list(self._job.columns)
+
+    def _write_manifest(self, root: Path) -> None:
+        sync_folder(root)
+        self.manifest.updated = now()
+        write_group(root, self.manifest.attributes())
+
+    def finish(self) -> None:
+        """Put a committed draft in place of the result that it overwrites."""
+        if self._old is not None:
+            for group in _groups(self.manifest):
+                (self._draft / group).rename(self.output / group)
+            self.manifest.retired = self._old.retired | dict.fromkeys(
+                _groups(self._old), time.time()
+            )
+            self._write_manifest(self.output)
+            self.root, self._old = self.output, None
+        remove(self._draft)
+
+    def close(self) -> None:
+        remove(self.staging)
+        if self._old is None:
+            remove(self._draft)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("numpy", "numba", "dask", "h5py")}
+    return {"coexdbscan": __version__, **libraries}
+
+
+def _groups(manifest: Manifest) -> list[str]:
+    return [manifest.catalog, *(record.group for record in manifest.windows.values())]

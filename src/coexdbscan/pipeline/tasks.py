@@ -1,0 +1,69 @@
+"""Loading a window, and the task that clusters one that is a single tile."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.partitioning.cells import GLOBE
+from coexdbscan.pipeline.duplicates import find_duplicates
+from coexdbscan.pipeline.observations import INDEX_BITS, RANK, Observations, by_rank, from_records
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.spill import EVERY_CELL, Source, load_records
+from coexdbscan.pipeline.writing import Labelled, WindowWriter
+
+
+class WindowInput(NamedTuple):
+    """What a window is made from."""
+
+    observations: int
+    sources: list[Source]
+    granules: list[str]  # names, in order of rank
+    attributes: dict[str, Any]  # for its group
+    units: dict[str, str]
+
+
+class Outcome(NamedTuple):
+    observations: int
+    clusters: int
+    noise: int
+    tiles: int
+    joins: int
+    duplicates: dict[str, int]
+
+
+def without_duplicates(
+    recipe: Recipe, observations: Observations, granules: Sequence[str], owned: NDArray | None
+) -> tuple[Observations, NDArray, dict[str, int]]:
+    """Also the rows that were dropped, and how many that were owned came from each granule."""
+    dropped = find_duplicates(observations, recipe.duplicates, granules)
+    if not len(dropped):
+        return observations, dropped, {}
+    counted = observations["rank"][dropped if owned is None else dropped[owned[dropped]]]
+    counts = {granules[k]: int(n) for k, n in enumerate(np.bincount(counted >> INDEX_BITS)) if n}
+    return observations.take(np.delete(np.arange(len(observations)), dropped)), dropped, counts
+
+
+def load_window(recipe: Recipe, window: WindowInput) -> tuple[Observations, dict[str, int]]:
+    """A whole window in order of rank, and how many duplicates each granule lost."""
+    records = load_records(window.sources, EVERY_CELL, window.observations, len(recipe.names))
+    observations = from_records(recipe.names, records, by_rank(records[:, RANK]))
+    del records
+    observations, _, duplicates = without_duplicates(recipe, observations, window.granules, None)
+    return observations, duplicates
+
+
+def cluster_window(recipe: Recipe, window: WindowInput, group: Path) -> Outcome:
+    """Load, cluster and write a window that is one tile."""
+    observations, duplicates = load_window(recipe, window)
+    labels, core = recipe.cluster(observations)
+    writer = WindowWriter(recipe, group, len(observations), int(labels.max()) + 1)
+    writer.declare({**window.attributes, "tiles": [GLOBE]}, window.units)
+    parts = [
+        writer.write_observations(k, Labelled(observations.between(a, b), labels[a:b], core[a:b]))
+        for k, (a, b) in enumerate(writer.chunks())
+    ]
+    clustered = sum(writer.write_table(k, parts) for k in range(len(writer.table_chunks())))
+    return Outcome(len(labels), writer.clusters, len(labels) - clustered, 1, 0, duplicates)

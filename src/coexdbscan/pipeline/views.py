@@ -1,0 +1,150 @@
+"""A result's chunks as xarray and pandas objects."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from coexdbscan.errors import ResultError
+from coexdbscan.pipeline import groups
+from coexdbscan.pipeline.groups import TABLE, TABLE_CHUNK_ROWS
+from coexdbscan.pipeline.manifest import WindowRecord, read_attributes
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from coexdbscan.pipeline.result import Chunk, Result
+
+DROPPED = -2
+
+
+def _read_granule_numbers(chunk: "Chunk", numbers: dict[str, int]) -> NDArray[np.int32]:
+    return np.array([numbers[name] for name in chunk.granules()], np.int32)[chunk.read("granule")]
+
+
+def lazy_observations(result: "Result") -> "xr.Dataset":
+    import dask.array
+    import xarray as xr
+    from dask.base import tokenize
+
+    chunks = list(result.chunks())
+    token = tokenize(
+        os.fspath(result.path), result.manifest.catalog, [r.group for r in result.records]
+    )
+    numbers: dict[int, dict[str, int]] = {start: {} for start in result.manifest.windows}
+    everyone = {name: number for number, name in enumerate(result.catalog)}
+    for name, record in result.catalog.items():
+        for start in numbers.keys() & record.windows:
+            numbers[start][name] = everyone[name]
+    # An outdated window may have granules that the catalog no longer puts in it.
+    numbers |= dict.fromkeys(result.manifest.pending, everyone)
+
+    def array(name: str, dtype: str) -> Any:
+        if not chunks:
+            return np.empty(0, dtype)
+        tasks = {
+            (f"{name}-{token}", k): (
+                partial(_read_granule_numbers, chunk, numbers[chunk.window])
+                if name == "granule"
+                else partial(chunk.read, name),
+            )
+            for k, chunk in enumerate(chunks)
+        }
+        sizes = tuple(chunk.rows for chunk in chunks)
+        return dask.array.Array(tasks, f"{name}-{token}", (sizes,), meta=np.empty(0, dtype))
+
+    variables = {
+        name: ("observation", array(name, column.dtype), column.attributes)
+        for name, column in groups.columns_of(result.manifest.columns, result.units).items()
+    }
+    variables["time"] = "observation", array("time", "datetime64[ns]"), {"standard_name": "time"}
+    window = "observation", array("window", "datetime64[ns]"), {"long_name": "start of the window"}
+    attributes = result.manifest.attributes()
+    del attributes["coexdbscan"]
+    return xr.Dataset({"window": window, **variables}, attrs=attributes | {"featureType": "point"})
+
+
+def _statistics(result: "Result") -> list[str]:
+    if not result.records:
+        return []
+    return read_attributes(result.path / result.records[0].group / TABLE)["statistics"]
+
+
+def _table_chunks(
+    result: "Result", records: Sequence[WindowRecord], width: int
+) -> Iterator[tuple[int, NDArray, NDArray]]:
+    for record in records:
+        for chunk, (start, stop) in enumerate(
+            groups.chunk_ranges(record.clusters, TABLE_CHUNK_ROWS)
+        ):
+            array, shape = result.path / record.group / TABLE, (stop - start, width)
+            yield record.start, np.arange(start, stop), groups.read_chunk(array, chunk, "f8", shape)
+
+
+def _frame(names: list[str], chunks: Sequence[tuple[int, NDArray, NDArray]]) -> pd.DataFrame:
+    starts = np.array([start for start, _, _ in chunks], "datetime64[ns]")
+    values = np.concatenate([np.empty((0, len(names))), *(values for _, _, values in chunks)])
+    columns: dict[str, Any] = {
+        "window": np.repeat(starts, [len(labels) for _, labels, _ in chunks]),
+        "label": np.concatenate([np.empty(0, np.int64), *(labels for _, labels, _ in chunks)]),
+    }
+    for name, column in zip(names, values.T, strict=True):
+        if name in ("first_time", "last_time"):
+            microseconds = np.where(np.isnan(column), -(2.0**63), np.rint(column * 1e6))
+            column = microseconds.astype(np.int64).view("datetime64[us]").astype("datetime64[ns]")
+        columns[name] = column.astype(np.int64) if name == "size" else column
+    return pd.DataFrame(columns, copy=False)
+
+
+def cluster_table(result: "Result", records: Sequence[WindowRecord]) -> pd.DataFrame:
+    names = _statistics(result)
+    return _frame(names, list(_table_chunks(result, records, len(names))))
+
+
+def cluster_frames(result: "Result", records: Sequence[WindowRecord]) -> Iterator[pd.DataFrame]:
+    names = _statistics(result)
+    return (_frame(names, [chunk]) for chunk in _table_chunks(result, records, len(names)))
+
+
+def _granule_name(result: "Result", granule: str | int | PathLike[str]) -> str:
+    names = list(result.catalog)
+    if isinstance(granule, int | np.integer):
+        if 0 <= granule < len(names):
+            return names[granule]
+    else:
+        path = os.fspath(granule).rstrip("/")
+        if endings := [name for name in names if f"/{path}".endswith(f"/{name}")]:
+            return max(endings, key=len)
+    raise ResultError(f"{result.path} has no granule {granule}: see its `granules` table")
+
+
+def labels_on_grid(result: "Result", granule: str | int | PathLike[str]) -> "xr.Dataset":
+    from coexdbscan.pipeline.granules import list_granules, to_grid
+
+    name = _granule_name(result, granule)
+    record = result.catalog[name]
+    job = result.reading_job()
+    file = next((each for each in list_granules(job) if each.name == name), None)
+    if file is None or file.fingerprint != record.fingerprint:
+        raise ResultError(f"{name} has {'changed' if file else 'vanished'} since it was clustered")
+    if set(record.windows) & set(result.manifest.pending):
+        raise ResultError(f"{name} is in a window that is out of date: run the job again")
+
+    fills = {"label": np.int32(DROPPED), "is_core": np.False_, "window": np.datetime64("NaT", "ns")}
+    parts = {column: [np.empty(0, fill.dtype)] for column, fill in fills.items()}
+    parts["index"] = [np.empty(0, np.int64)]
+    for start in sorted(result.manifest.windows.keys() & record.windows):
+        chunks = list(result.window(start).chunks())
+        number = chunks[0].granules().index(name)
+        for chunk in chunks:
+            if len(rows := np.flatnonzero(chunk.read("granule") == number)):
+                for column, found in parts.items():
+                    found.append(chunk.read(column)[rows])
+    index = np.concatenate(parts.pop("index"))
+    columns = {column: (np.concatenate(parts[column]), fill) for column, fill in fills.items()}
+    return to_grid(job, file, index, columns)

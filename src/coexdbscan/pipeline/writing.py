@@ -1,0 +1,82 @@
+"""Writing a clustered window as a Zarr group, whole or a chunk at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.moments import Moments
+from coexdbscan.pipeline import groups
+from coexdbscan.pipeline.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, Column
+from coexdbscan.pipeline.observations import INDEX_BITS, Observations
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.table import Table
+
+
+class Labelled(NamedTuple):
+    observations: Observations
+    labels: NDArray
+    core: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class WindowWriter:
+    """Writes the group of a window with this many observations and clusters."""
+
+    recipe: Recipe
+    folder: Path
+    observations: int
+    clusters: int
+
+    def declare(self, attributes: dict[str, Any], units: dict[str, str]) -> None:
+        """Write all metadata. It comes first, as it makes the folders for the chunks."""
+        self.folder.mkdir(exist_ok=True)
+        for name, column in groups.columns_of(list(self.recipe.columns), units).items():
+            groups.declare_array(
+                self.folder / name, column, {"observation": self.observations}, CHUNK_ROWS
+            )
+        statistics, table = Table(self.recipe).names(), self.folder / TABLE
+        table.parent.mkdir(exist_ok=True)
+        shape = {"label": self.clusters, "statistic": len(statistics)}
+        column = Column("float64", "NaN", {"statistics": statistics})
+        groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS)
+        groups.write_group(table.parent, {})
+        groups.write_group(
+            self.folder, {"Conventions": "CF-1.11", "featureType": "point", **attributes}
+        )
+
+    def chunks(self) -> list[tuple[int, int]]:
+        return groups.chunk_ranges(self.observations, CHUNK_ROWS)
+
+    def table_chunks(self) -> list[tuple[int, int]]:
+        return groups.chunk_ranges(self.clusters, TABLE_CHUNK_ROWS)
+
+    def write_observations(self, chunk: int, rows: Labelled) -> tuple[NDArray, Moments]:
+        """Write one chunk of every array, and return its part of the cluster table."""
+        observations = rows.observations
+        arrays = {
+            "label": rows.labels.astype(np.int32, copy=False),
+            "is_core": rows.core,
+            "granule": (observations["rank"] >> INDEX_BITS).astype(np.int32),
+            "index": observations["rank"] & ((1 << INDEX_BITS) - 1),
+        } | {name: observations[name] for name in observations.names[1:]}
+        length = groups.chunk_rows(self.observations, CHUNK_ROWS)
+        for name, values in arrays.items():
+            groups.write_chunk(self.folder / name, chunk, length, values)
+        return Table(self.recipe).part(observations, rows.labels)
+
+    def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]]) -> int:
+        """Write one chunk of the table from all parts, and return how many observations it covers."""
+        start, stop = self.table_chunks()[chunk]
+
+        def within(labels: NDArray, moments: Moments) -> tuple[NDArray, Moments]:
+            rows = slice(*np.searchsorted(labels, [start, stop]))
+            return labels[rows] - start, Moments(*(array[rows] for array in moments))
+
+        table = Table(self.recipe).rows((within(*part) for part in parts), stop - start)
+        length = groups.chunk_rows(self.clusters, TABLE_CHUNK_ROWS)
+        groups.write_chunk(self.folder / TABLE, chunk, length, np.column_stack([*table.values()]))
+        return int(table["size"].sum())
