@@ -1,13 +1,30 @@
 """Which points each of several groups reaches. The merge across tiles is built on this."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.bits import Bits, bits_of, insert, remove
+from coexdbscan.core.bits import Bits, bits_of, first, insert, remove
+from coexdbscan.core.grid import Grid
 from coexdbscan.core.index import Index
 from coexdbscan.core.jit import kernel
 from coexdbscan.core.rules import Rules
 from coexdbscan.core.search import ALL, neighbours
+
+
+@kernel
+def _list_sources(grid: Grid, group_of: NDArray, targets: Bits, sources: NDArray) -> int:
+    """List as (group, point) the members in cells with a target around them, and count them."""
+    count = 0
+    for cell in range(len(grid.cell_runs)):
+        for run in range(grid.cell_runs[cell, 0], grid.cell_runs[cell, 1]):
+            if first(targets, grid.runs[run, 0], grid.runs[run, 1]) < grid.runs[run, 1]:
+                for point in range(grid.cell_start[cell], grid.cell_start[cell + 1]):
+                    sources[count] = np.int64(group_of[point]) << 32 | point
+                    count += group_of[point] >= 0
+                break
+    return count
 
 
 @kernel
@@ -34,6 +51,20 @@ def _claim(
     return done, total
 
 
+def reach_in_parts(
+    index: Index, pairs: Rules, group_of: NDArray[np.int32], is_target: NDArray[np.bool_]
+) -> Iterator[NDArray[np.int32]]:
+    """The answer of `reach` as arrays of shape (2, m) that hold whole groups, with m at most 2n."""
+    members = np.flatnonzero(group_of >= 0)
+    sources = np.sort(group_of[members].astype(np.int64) << 32 | members)
+    targets = bits_of(is_target)
+    while len(sources):
+        room = np.empty((2, 2 * len(group_of) + 1), np.int32)
+        done, total = _claim(index, pairs, sources, targets, room[0], room[1])
+        yield room[:, :total].copy()
+        sources = sources[done:]
+
+
 def reach(
     index: Index, pairs: Rules, group_of: NDArray[np.int32], is_target: NDArray[np.bool_]
 ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
@@ -41,14 +72,6 @@ def reach(
 
     Arrays are in index order, and points of no group have a negative `group_of`.
     """
-    members = np.flatnonzero(group_of >= 0)
-    sources = np.sort(group_of[members].astype(np.int64) << 32 | members)
-    targets = bits_of(is_target)
-    answers = [np.empty((2, 0), np.int32)]
-    while len(sources):
-        room = np.empty((2, 2 * len(group_of) + 1), np.int32)
-        done, total = _claim(index, pairs, sources, targets, room[0], room[1])
-        answers.append(room[:, :total].copy())
-        sources = sources[done:]
-    groups, found = np.concatenate(answers, axis=1)
+    parts = reach_in_parts(index, pairs, group_of, is_target)
+    groups, found = np.concatenate([np.empty((2, 0), np.int32), *parts], axis=1)
     return groups, found

@@ -1,0 +1,141 @@
+"""Tracks, against a scripted scene and against distances between all pairs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+
+from coexdbscan import run
+from coexdbscan.analysis import overlaps
+from coexdbscan.analysis.tracks import track
+from coexdbscan.core.sphere import KM_PER_DEGREE, chord, lon_lat, unit_vectors
+from coexdbscan.errors import JobError, TooLargeError
+from coexdbscan.synthetic import scene_events, write_archive
+from tests import archives
+
+WINDOWS = 12
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory, client):
+    job = write_archive(
+        tmp_path_factory.mktemp("scene"), 7 * WINDOWS, 600, per_window=7, scene=True
+    )
+    return run(job, client, progress=False)
+
+
+@pytest.fixture
+def clustered(tmp_path, client):
+    """Clusters the (lon, lat) given for each day."""
+
+    def cluster(days, eps_km=50, min_samples=1, **changes):
+        time = np.concatenate([np.full(len(each), day * 86400.0) for day, each in days.items()])
+        positions = np.concatenate(list(days.values()))
+        job = {
+            "input": archives.write_archive(tmp_path / "in", positions, {"time": time}, 1),
+            "window": "1d",
+            "clustering": {"eps": f"{eps_km} km", "min_samples": min_samples},
+            "output": str(tmp_path / "out.zarr"),
+        }
+        return run(job | changes, client, progress=False)
+
+    return cluster
+
+
+def test_the_scene_is_recovered(scene):
+    found, starts = track(scene), list(scene.windows.index)
+    masses = archives.ranked(scene).groupby(["window", "label"]).truth.agg(lambda t: t.mode()[0])
+    paths = found.paths.join(masses.astype(int), on=["window", "label"])
+    mass = paths.set_index(["track", "window"]).truth
+
+    def masses_at(tracks, window):
+        return tuple(sorted(mass[t, starts[window]] for t in tracks if (t, starts[window]) in mass))
+
+    events = []
+    for event in found.events.itertuples():
+        window, tracks = starts.index(event.window), pd.Series([event.track, event.other]).dropna()
+        events.append((event.kind, window, *(masses_at(tracks, w) for w in (window - 1, window))))
+    assert events == scene_events(WINDOWS)
+    assert len(found.tracks) == 7
+
+    crossing = paths[paths.truth == 0]
+    assert crossing.lon.iloc[0] > 150 and crossing.lon.iloc[-1] < -150
+    [row] = found.tracks.loc[crossing.track.unique()].itertuples()
+    assert (row.began, row.ended, row.lifetime.days) == ("first window", "last window", 6)
+    drift = 3 * (WINDOWS - 1) * KM_PER_DEGREE * np.cos(np.radians(48))
+    assert row.distance_km == pytest.approx(drift, rel=0.2)
+
+
+def test_tiles_change_nothing(scene, monkeypatch, tmp_path):
+    whole = track(scene)
+    monkeypatch.setattr(overlaps, "TILE_POINTS", 500)
+    monkeypatch.setattr("coexdbscan.analysis.tracks._BATCH_OBSERVATIONS", 10_000)
+    tiled = track(scene.path, scratch=tmp_path)
+    for name in ("tracks", "paths", "events"):
+        pd.testing.assert_frame_equal(getattr(tiled, name), getattr(whole, name))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("centre", [(0, 90), (180, 0), (180, -88)])
+def test_overlaps_equal_those_of_all_pairs(clustered, monkeypatch, centre):
+    monkeypatch.setattr(overlaps, "TILE_POINTS", 200)
+    random, middle = np.random.default_rng(0), unit_vectors(*np.transpose([centre]))
+    days = {d: np.transpose(lon_lat(middle + random.normal(0, 0.06, (900, 3)))) for d in (0, 1)}
+    result = clustered(days, eps_km=40, min_samples=3)
+    before, after = (each for _, each in archives.ranked(result).groupby("window"))
+    close = cdist(*(unit_vectors(each.lon, each.lat) for each in (before, after))) <= chord(60)
+
+    paths = track(result, 60, min_overlap=0).paths
+    steps = paths.assign(earlier=paths.label.shift()).dropna()
+    assert len(steps) > 15
+    for step in steps.itertuples():
+        pairs = close[before.label == step.earlier][:, after.label == step.label]
+        assert step.overlap == (pairs.any(0).sum() + pairs.any(1).sum()) / sum(pairs.shape)
+
+
+def test_a_step_over_the_pole(clustered):
+    result = clustered({0: [(0, 89.9)], 1: [(180, 89.9)]})
+    assert track(result, 22.3).tracks.distance_km.tolist() == [pytest.approx(0.2 * KM_PER_DEGREE)]
+    assert track(result, 22.2).events.kind.tolist() == ["birth", "end"]
+
+
+def test_a_gap_links_only_when_asked(clustered):
+    result = clustered({day: [(0, 0)] for day in (0, 1, 4)})
+    cut = track(result, max_gap=1)
+    assert cut.tracks.ended.tolist() == ["gap", "last window"]
+    assert cut.tracks.began.tolist() == ["first window", "gap"]
+    assert cut.events.empty
+    assert track(result, max_gap=2).tracks.lifetime.tolist() == [pd.Timedelta("5D")]
+
+
+def test_a_window_of_noise_ends_tracks(clustered):
+    pair = [(0, 0), (0.1, 0)]
+    result = clustered({0: pair, 1: [(0, 0)], 2: pair}, min_samples=2)
+    assert track(result).events.kind.tolist() == ["end", "birth"]
+    for empty in (result.window("2020-01-02"), result.period("2030")):
+        assert repr(track(empty)).startswith("<0 tracks")
+
+
+def test_lasting_neighbours_neither_merge_nor_split(clustered):
+    day = [(0.1 * k, 0) for k in range(30)] + [(0, 0.6)]
+    found = track(clustered({0: day, 1: day[::-1]}), 100)
+    assert found.paths["size"].tolist() == [30, 30, 1, 1]
+    assert found.events.empty
+
+
+def test_a_graze_is_no_link(clustered):
+    line = np.array([(0.1 * k, 0) for k in range(100)])
+    result = clustered({0: line, 1: line + np.array([10, 0])})
+    assert len(track(result).tracks) == 2
+    assert len(track(result, min_overlap=0.01).tracks) == 1
+
+
+def test_bad_arguments(clustered, scene, monkeypatch):
+    for name, value in [("distance_km", 0), ("min_overlap", 2), ("max_gap", -1)]:
+        with pytest.raises(JobError, match=name):
+            track(scene, **{name: value})
+    with pytest.raises(JobError, match="`window`"):
+        track(clustered({0: [(0, 0)]}, window=None))
+    monkeypatch.setattr(overlaps, "_MOST_PAIRS", 30)
+    with pytest.raises(TooLargeError, match="lower the distance"):
+        track(scene, 20_000)
