@@ -22,12 +22,11 @@ PRODUCTS = [
 ]
 
 
-@pytest.fixture
-def entry(data):
+def index_entry(data, product):
     index = json.loads((data / "granules/index.json").read_text())["granules"]
     entries = {item["path"].partition("/")[0]: item for item in index}
     assert sorted(entries) == PRODUCTS
-    return lambda name: entries[name] | {"path": data / "granules" / entries[name]["path"]}
+    return entries[product] | {"path": data / "granules" / entries[product]["path"]}
 
 
 def inputs_for(entry):
@@ -51,30 +50,32 @@ def assert_statistics(stats, lon, lat, x, time):
 
 
 @pytest.mark.parametrize("product", PRODUCTS)
-def test_what_is_read_matches_the_statistics(entry, product):
-    item = entry(product)
+def test_what_is_read_matches_the_statistics(data, product):
+    item = index_entry(data, product)
     got = read(make_job(item["path"], window="1d", **inputs_for(item)))
     assert_statistics(item["stats"], got.lon, got.lat, got.values["x"], got.time)
     assert len(got.index) + sum(got.dropped.values()) == item["stats"]["n_total"]
 
 
-def test_a_packed_quality_of_forty_hundredths_passes(entry):
+def test_a_packed_quality_of_forty_hundredths_passes(data):
     variables = ["PRODUCT/methane_mixing_ratio", "PRODUCT/qa_value"]
-    job = make_job(entry("s5p_ch4_qa")["path"], variables=variables, where="qa_value >= 0.4")
+    job = make_job(
+        index_entry(data, "s5p_ch4_qa")["path"], variables=variables, where="qa_value >= 0.4"
+    )
     assert len(read(job).index) == 3
 
 
 @pytest.mark.parametrize(
     "where", ["quality_level == 5", "flag(quality_level, '5_best_quality_data')"]
 )
-def test_best_quality_sea_surface_temperatures(entry, where):
+def test_best_quality_sea_surface_temperatures(data, where):
     variables = ["sea_surface_temperature", "quality_level"]
-    job = make_job(entry("ghrsst_amsr2")["path"], variables=variables, where=where)
+    job = make_job(index_entry(data, "ghrsst_amsr2")["path"], variables=variables, where=where)
     assert len(read(job).index) == 28_739
 
 
-def test_bit_fields_keep_values_outside_their_declared_range(entry):
-    got = read(make_job(entry("ghrsst_amsr2")["path"], variables=["l2p_flags"]))
+def test_bit_fields_keep_values_outside_their_declared_range(data):
+    got = read(make_job(index_entry(data, "ghrsst_amsr2")["path"], variables=["l2p_flags"]))
     assert "missing l2p_flags" not in got.dropped
     assert got.values["l2p_flags"].max() > 2047
 
@@ -87,7 +88,7 @@ def test_bit_fields_keep_values_outside_their_declared_range(entry):
         ("ghrsst_modis", r"\[time, sst_dtime\]"),
     ],
 )
-def test_a_reference_time_is_refused_for_windows(entry, product, advice):
-    item = entry(product)
+def test_a_reference_time_is_refused_for_windows(data, product, advice):
+    item = index_entry(data, product)
     with pytest.raises(GranuleError, match=f"window needs .* {advice}"):
         read(make_job(item["path"], window="12h", variables=item["science"][:1]))

@@ -101,7 +101,7 @@ class Decoder:
         self.is_packed = self.packing != (1, 0, 1)
         bit_field = bit_field or "flag_masks" in array.attrs
         self.fills = self._fills(bit_field)
-        self.low, self.high = (-math.inf, math.inf) if bit_field else self._valid_range()
+        self.range: tuple[Any, Any] = (-math.inf, math.inf) if bit_field else self._valid_range()
 
     def _text(self, name: str) -> str:
         return text(self.array.attrs[name]) if name in self.array.attrs else ""
@@ -159,15 +159,16 @@ class Decoder:
         if not stored.size:
             return None
         least, most = stored.min().item(), stored.max().item()
+        low, high = self.range
         tests = []
         if not (math.isfinite(least) and math.isfinite(most)):
             tests.append(~np.isfinite(stored))
             least, most = -math.inf, math.inf
-        if least < self.low:
-            tests.append(stored < self.low)
-        if most > self.high:
-            tests.append(stored > self.high)
-        least, most = max(least, self.low), min(most, self.high)
+        if least < low:
+            tests.append(stored < low)
+        if most > high:
+            tests.append(stored > high)
+        least, most = max(least, low), min(most, high)
         with np.errstate(over="ignore"):
             tests += [stored == fill for fill in self.fills if least <= fill <= most]
         for test in tests[1:]:

@@ -4,6 +4,7 @@ The cheap places come first: what the variables name as their coordinates, then 
 in their groups and those above. Only then is the whole granule searched.
 """
 
+import math
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -92,17 +93,20 @@ def detect(source: Source, role: str, near: Sequence[Array], needed: bool = True
     return best[0]
 
 
-def time_offset(source: Source, time: Array, near: Sequence[Array]) -> str | None:
+def time_offset(source: Source, time: Array, near: Sequence[Array]) -> Array | None:
     """The variable that most likely holds each observation's offset from a reference time."""
     lengths = {length for array in near for length in array.shape} | {1}
     offsets = [
         array
         for array in map(source.array, _timely_names(source, [time, *near]))
         if array
+        and array.path != time.path
         and max(array.shape, default=1) > 1
         and lengths >= set(array.shape)
         and (is_duration(array) or has_epoch(array))
         and not re.search(r"bnds|bounds", array.path)
     ]
-    offsets.sort(key=lambda array: not re.search(r"dtime|delta|offset", array.path.lower()))
-    return offsets[0].path if offsets else None
+    named = [array for array in offsets if re.search(r"dtime|delta|offset", array.path.lower())]
+    if math.prod(time.shape) > 1:  # swaths may be stacked, each with its own reference time
+        return next((array for array in named if len(array.shape) > len(time.shape)), None)
+    return next(iter(named + offsets), None)

@@ -1,5 +1,6 @@
 """Resolve a job against one open granule: which arrays it reads, and how they fit together."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -46,7 +47,8 @@ class _Attribute:
 class Layout:
     """Reads only metadata. Raises ValueError where the granule does not fit the job.
 
-    `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
+    `times` starts with the part that gives the epoch. If it is empty, `no_time` says why, and
+    `likely_time` may have the paths that the job should give.
     """
 
     def __init__(self, job: Job, source: Source) -> None:
@@ -61,6 +63,7 @@ class Layout:
             self._field("input.level.in", job.input.level.heights) if job.input.level else None
         )
         self.no_time = ""
+        self.likely_time: list[str] = []
         self.times = self._given_times()
         if self.times:
             self.grid = self._grid()
@@ -150,19 +153,20 @@ class Layout:
         view = View(array, _DETECTED)
         self.times = [TimeField(view, Clock(array, _DETECTED))]
         self.grid = self._grid()
-        if max(view.shape, default=1) > 1 or self.grid.size <= 1:
-            return
-        offset = detection.time_offset(self.source, array, near)
-        advice = f"Set `time: {array.path}` if it is right for all"
-        if offset:
-            found = self.source.array(offset)
-            parts = offset if found and has_epoch(found) else f"[{array.path}, {offset}]"
-            advice = f"{offset} looks like the offset: set `time: {parts}` under input"
-        if offset or set(self.lon.view.axes) & set(self.lat.view.axes):
+        if math.prod(view.shape) < self.grid.size:
+            self._refuse_reference_time(array, near)
+
+    def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
+        problem = f"{time.path} has one value for the whole swath, and may be only a reference time"
+        if offset := detection.time_offset(self.source, time, near):
+            self.likely_time = [offset.path] if has_epoch(offset) else [time.path, offset.path]
             raise ValueError(
-                f"{array.path} has one value for the whole swath, and may be only a reference "
-                f"time. {advice}"
+                f"{problem}. {offset.path} looks like the offset: "
+                f"set `time: [{', '.join(self.likely_time)}]` under input"
             )
+        is_swath = set(self.lon.view.axes) & set(self.lat.view.axes)
+        if is_swath and math.prod(time.shape) == 1:
+            raise ValueError(f"{problem}. Set `time: {time.path}` if it is right for all")
 
     def _grid(self) -> Grid:
         times = [part.view for part in self.times]

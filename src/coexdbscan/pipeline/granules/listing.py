@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.pipeline.granules.folders import Entry, Folders, folders_of
@@ -104,6 +105,7 @@ class _Search:
             size, version = self._store_version(entry) if entry.is_folder else entry[3:]
             location = self.folders.location(entry.path)
             name = without_secrets(location)[skipped:]
+            name = unquote(name) if location.startswith("http") else name
             granules.append(Granule(name, f"{size}-{version}", size, location, entry.is_folder))
         return granules
 

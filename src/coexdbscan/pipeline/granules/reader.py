@@ -30,7 +30,7 @@ class Slab(NamedTuple):
     observations once, under the first reason that applies.
     """
 
-    index: NDArray[np.int64]
+    index: NDArray[np.int64]  # type: ignore[assignment]
     lon: NDArray[np.float64]
     lat: NDArray[np.float64]
     time: NDArray[np.int64]
@@ -43,13 +43,15 @@ class Slab(NamedTuple):
 def read_granule(job: Job, granule: Granule) -> Iterator[Slab]:
     """At least one slab, in order of index. Any failure is a GranuleError naming the granule."""
     with open_granule(granule, job.input.storage_options) as source:
-        yield from read_slabs(Layout(job, source))
+        layout = Layout(job, source)
+        for start, block in slab_blocks(layout):
+            yield BlockReader(layout, block).slab(start)
 
 
-def read_slabs(layout: Layout) -> Iterator[Slab]:
+def slab_blocks(layout: Layout) -> Iterator[tuple[int, Block]]:
+    # Choosing a level holds whole profiles in memory, so their slabs are smaller.
     levels = (layout.heights and layout.heights.view.levels) or 1
-    for start, block in layout.grid.blocks(max(1, SLAB_OBSERVATIONS // -(-levels // 4))):
-        yield BlockReader(layout, block).slab(start)
+    return layout.grid.blocks(max(1, SLAB_OBSERVATIONS // math.ceil(levels / 4)))
 
 
 class BlockReader:
@@ -73,7 +75,7 @@ class BlockReader:
         if not self.kept:
             return self._empty()
         stored = self._variables()
-        known = {"lon": lon, "lat": lat, "time": time}
+        known: dict[str, NDArray] = {"lon": lon, "lat": lat, "time": time}
         if self.job.input.where:
             self._apply_where(self.job.input.where, known, stored)
         rows = self._rows()

@@ -19,7 +19,7 @@ class _Array:
         encoding = variable.encoding
         stored = np.dtype(encoding.get("dtype", self.dtype))
         restored = ["coordinates"]
-        if self.dtype.kind == "f" and stored.kind in "iu":
+        if (self.dtype.kind == "f" or "_Unsigned" in encoding) and stored.kind in "iu":
             self.dtype = stored
             restored += ["scale_factor", "add_offset", "_FillValue", "_Unsigned"]
         self.attrs: Mapping[str, Any] = {

@@ -10,11 +10,12 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5o, h5p, h5r, h5s
+from h5py import h5a, h5d, h5o, h5p, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.formats.source import Key, Source, text
 
+_CACHED_FROM = 2**20  # values; a smaller array is read in one slab
 _MAX_CACHE_BYTES = 256 * 2**20
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # netCDF gives this prefix to a variable that has a dimension's name without being its coordinate.
@@ -44,6 +45,7 @@ class _Attributes(Mapping[str, Any]):
     def __init__(self, owner: Any) -> None:
         self.owner = owner
         self.stored: list[bytes] = []
+        self.known: dict[str, Any] = {}
         h5a.iterate(owner, self.stored.append)
 
     def __iter__(self) -> Iterator[str]:
@@ -56,13 +58,23 @@ class _Attributes(Mapping[str, Any]):
         return str(name).encode() in self.stored
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            raise KeyError(name)
-        attribute = h5a.open(self.owner, name.encode())
-        shape = attribute.shape
+        if name not in self.known:
+            if name not in self:
+                raise KeyError(name)
+            self.known[name] = self._read(h5a.open(self.owner, name.encode()))
+        return self.known[name]
+
+    @staticmethod
+    def _read(attribute: Any) -> Any:
+        shape, kind = attribute.shape, attribute.get_type()
         if shape is None:
             return None
-        value = np.empty(shape, attribute.dtype)
+        # Reading fixed-length text as it is stored saves building a type to convert it to.
+        if isinstance(kind, h5t.TypeStringID) and not shape and not kind.is_variable_str():
+            value = np.empty((), f"S{kind.get_size()}")
+            attribute.read(value, kind)
+            return value.item().partition(b"\0")[0]
+        value = np.empty(shape, kind.dtype)
         attribute.read(value)
         return value
 
@@ -93,17 +105,16 @@ class _Array:
             self.dataset.read(h5s.ALL, h5s.ALL, out)
         elif out.size:
             starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
-            # Leading axes that are cut mean slabs, which may each need part of one chunk.
-            if cut := [a for a, s in enumerate(spans) if counts[a] < self.shape[a]]:
-                self._cache_chunks(cut[0], spans[cut[0]])
+            # The first axis that is cut is the one along which slabs advance.
+            self._cache_chunks(next(a for a, n in enumerate(counts) if n < self.shape[a]))
             space = self.dataset.get_space()
             space.select_hyperslab(starts, counts, steps)
             self.dataset.read(h5s.create_simple(counts), space, out)
         return out.reshape([len(span) for span in spans if isinstance(span, range)])
 
-    def _cache_chunks(self, axis: int, span: range | int) -> None:
+    def _cache_chunks(self, axis: int) -> None:
         """Make room for one row of chunks, so that the next slab need not inflate them again."""
-        if self.has_cache or not isinstance(span, range) or math.prod(self.shape) < 2**20:
+        if self.has_cache or math.prod(self.shape) < _CACHED_FROM:
             return
         self.has_cache = True
         creation = self.dataset.get_create_plist()

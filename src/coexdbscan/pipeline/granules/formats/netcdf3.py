@@ -1,5 +1,6 @@
 """netCDF-3, through the netCDF library."""
 
+import io
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,12 +23,34 @@ def open_netcdf3(content: Any) -> Iterator["NetCDF3Source"]:
         try:
             dataset = netCDF4.Dataset("granule", memory=content)
         except OSError:
-            raise ValueError("is truncated or damaged. Download it again") from None
+            dataset = _open_padded(bytes(content))
     try:
+        with _LOCK:
+            _read_last_values(dataset)
         yield NetCDF3Source(dataset)
     finally:
         with _LOCK:
             dataset.close()
+
+
+def _open_padded(content: bytes) -> Any:
+    """The library reads a header in blocks, which overrun a sound file that has little data."""
+    from scipy.io import netcdf_file
+
+    try:
+        netcdf_file(io.BytesIO(content)).close()  # padding would hide a truncation
+        return netCDF4.Dataset("granule", memory=content + bytes(len(content) + 8192))
+    except (OSError, ValueError, TypeError, LookupError):
+        raise ValueError("is truncated or damaged. Download it again") from None
+
+
+def _read_last_values(dataset: Any) -> None:
+    """Fail on a truncated file. It ends with its last variable, or with the last of its records."""
+    growing = {name for name, dim in dataset.dimensions.items() if dim.isunlimited()}
+    last = {bool(growing & set(v.dimensions)): v for v in dataset.variables.values()}
+    for array in map(_Array, last.values()):
+        if all(array.shape):
+            array.read(tuple(length - 1 for length in array.shape))
 
 
 class _Array:
