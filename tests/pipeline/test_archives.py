@@ -49,7 +49,11 @@ def test_the_job_from_init_finds_clusters(data, tmp_path, client, product):
 
 @pytest.mark.parametrize(
     ("example", "product", "kept"),
-    [("tropomi", "s5p_ch4_qa", 3), ("ghrsst", "ghrsst_amsr2", 28_739), ("ascat", "ascat_wind", 0)],
+    [
+        ("tropomi", "s5p_ch4_qa", 3),
+        ("ghrsst", "ghrsst_amsr2", 28_739),
+        ("ascat", "ascat_wind", 38_568),
+    ],
 )
 def test_examples_on_real_granules(data, tmp_path, client, example, product, kept):
     (tmp_path / example).symlink_to(index_entry(data, product)["path"].parent)
@@ -64,6 +68,8 @@ def test_the_musica_example_and_its_forecast(tmp_path, client):
     job.write_text(text + "tiles: {size: 60}\n")
     forecast, result = check(job).forecast, run(job, client=client)
     largest = max(result.records, key=lambda record: record.observations)
+    # A plan counts by cells, so it may keep a tile that turns out to own nothing.
+    assert 1 < largest.tiles <= forecast.tiles <= largest.tiles + 2
     assert forecast.observations == result.observations.sizes["observation"] > 8000
     assert (forecast.windows, forecast.largest_window) == (
         len(result.records),
@@ -85,7 +91,7 @@ def test_labels_go_back_on_the_swath(data, tmp_path, client):
         assert np.array_equal(grid.lon, granule.lon, equal_nan=True)
 
 
-@pytest.mark.parametrize("chunks", [None, 500])
+@pytest.mark.parametrize("chunks", [None, "auto"])
 def test_a_dataset_gives_the_labels_of_its_file(tmp_path, client, chunks):
     write_archive(tmp_path, 1, 2000)
     [path] = tmp_path.rglob("*.nc")

@@ -94,6 +94,7 @@ def test_a_job_survives_its_document_sorted_keys_and_pickling(load):
         ("output: clusters.zarr", "output: b.zarr\ntiles: {max_points: 2_000_000, exact: false}"),
         ("{log_h2o: 50, time: 3 h}", "{time: 180 min, log_h2o: 50.0}"),
         ("\n", "\r\n"),
+        (":, 0, level", ":,\xa00,\xa0level"),
     ],
 )
 def test_spelling_leaves_the_identity_alone(load, old, new):
@@ -162,6 +163,8 @@ def test_byte_order_marks(load, encoding):
         ("quality: flag", "quality: flag\n    label: x", "label is reserved"),
         ("quality: flag", "quality: flag\n    a b: x", "'a b' cannot be a name"),
         ("quality: flag", "quality: flag\n    log_h2o: x", "a variable already has this name"),
+        ("quality: flag", "quality:", "input.variables.quality: must be a path"),
+        ("0, level]", "1 0, level]", "subscript '1 0'"),
         ("0, level]", "0, lvl]", "input.variables.h2o.*subscript 'lvl'"),
         ("  level: {nearest: 4200, in: altitude, within: 500}\n", "", "needs `level"),
         ("south: -25", "south: 60", "input.region: south"),

@@ -1,5 +1,6 @@
 """Arrays of any shape on one grid: order, broadcasting, subscripts, levels and slabs."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
@@ -252,3 +253,17 @@ def test_a_netcdf3_file_that_is_nearly_all_header(tmp_path):
     path.write_bytes(path.read_bytes()[:-4])
     with pytest.raises(GranuleError, match="truncated"):
         read(make_job(path))
+
+
+def test_memory_does_not_grow_with_the_number_of_slabs(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "SLAB_OBSERVATIONS", 10_000)
+    path = soundings(tmp_path / "a.nc", x=np.ones(1_000_000))
+    job = make_job(path, variables=["x"], features={"y": "x + 1"}, where="y > 0")
+    [granule] = list_granules(job)
+    next(read_granule(job, granule))
+    tracemalloc.start()
+    try:
+        assert sum(len(slab.index) for slab in read_granule(job, granule)) == 1_000_000
+        assert tracemalloc.get_traced_memory()[1] < 200 * 10_000
+    finally:
+        tracemalloc.stop()

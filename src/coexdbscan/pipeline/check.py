@@ -82,7 +82,7 @@ class Report:
             f"(80% have {low:,} to {high:,}), against min_samples {method.min_samples:,}."
         ]
         if not self.complete:
-            lines.append("  Granules that were not read may add to these.")
+            lines.append("  What was not read may add to these.")
         if high < method.min_samples and not (method.weight or method.core):
             lines.append("  Nearly all would be noise: raise eps or lower min_samples.")
         return lines

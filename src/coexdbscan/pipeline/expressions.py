@@ -95,8 +95,11 @@ class Expression:
 
     def __call__(self, values: Mapping[str, NDArray], stored: Mapping[str, Stored]) -> NDArray:
         """Evaluate on arrays that broadcast together. An undefined result is NaN or infinite."""
+        evaluator = _Evaluator(values, stored)
         with np.errstate(all="ignore"):
-            return np.asarray(_Evaluator(values, stored).eval(self.text, self._tree))
+            result = evaluator.eval(self.text, self._tree)
+        evaluator.nodes = None  # a cycle, which would hold the arrays until the next collection
+        return np.asarray(result)
 
 
 @lru_cache(maxsize=256)
@@ -111,9 +114,11 @@ def _syntax_tree(source: str) -> ast.expr:
     source = " ".join(source.split())
     try:
         tree = ast.parse(source, mode="eval").body
-    except (SyntaxError, MemoryError, RecursionError):
+    except (SyntaxError, MemoryError, RecursionError) as error:
+        cause = getattr(error, "msg", "it nests too deeply")
         raise ValueError(
-            f"cannot read the expression {source!r}. Compare with ==, and join with and, or, not"
+            f"cannot read the expression {source!r}: {cause}."
+            " Compare with ==, and join with and, or, not"
         ) from None
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):

@@ -228,6 +228,7 @@ def _read_yaml(path: Path) -> Any:
             raise JobError(f"{path}: is not YAML in UTF-8: {cause}") from None
         problem = str(getattr(error, "problem", "")).partition(" with value")[0]
         raise JobError(
-            f"{path}, line {mark.line + 1}: {problem}. Indent with spaces, give each key once, "
+            f"{path}, line {mark.line + 1}: {problem}. Use plain spaces, not tabs or no-break "
+            "spaces, give each key once, "
             "and quote a value that starts with * or has [ ] inside { }"
         ) from None

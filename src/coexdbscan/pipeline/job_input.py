@@ -44,7 +44,7 @@ def _split_path(text: str) -> tuple[str, tuple[Subscript, ...]]:
     if not match:
         return text, ()
     subscripts: list[Subscript] = []
-    for item in match[2].replace(" ", "").split(","):
+    for item in (re.sub(r"\s*:\s*", ":", item).strip() for item in match[2].split(",")):
         if item in (LEVEL, "...") and item not in subscripts:
             subscripts.append(item)
         elif re.fullmatch(r"-?\d+", item):
@@ -69,6 +69,8 @@ class Variable(Section):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        if not isinstance(value, str | Mapping):
+            raise ValueError("must be a path in the granule, or a mapping such as {path: ...}")
         return {"path": value} if isinstance(value, str) else value
 
     @field_validator("path")
@@ -100,13 +102,6 @@ class TimePart(Variable):
 
     path: str = ""
     attribute: str | None = None
-
-    @classmethod
-    def expand(cls, value: Any) -> Any:
-        value = super().expand(value)
-        if isinstance(value, Mapping) and value.get("path") == "":
-            return {**value, "path": None}
-        return value
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -195,7 +190,7 @@ class Input(Section):
     @classmethod
     def _name_by_path(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {name: name if path is None else path for name, path in value.items()}
+            return value
         paths = as_list(value)
         if not all(isinstance(path, str) for path in paths):
             raise ValueError("must be a mapping of short name: path, or a list of paths")

@@ -198,7 +198,7 @@ def _try(granule: str | os.PathLike, source: Source, variables: dict[str, str]) 
         timed = _job(granule, "1d", variables=variables, time=layout.likely_time)
         layouts.insert(0, Layout(timed, source))
     for layout in layouts:
-        if windows := by_window(sample_slabs(layout, 4)):
+        if windows := by_window([max(sample_slabs(layout, 4), key=lambda slab: len(slab.index))]):
             return _Trial(layout, max(windows.values(), key=lambda columns: len(columns["lon"])))
     raise ValueError("has no observation with a position. Try another granule")
 
@@ -252,10 +252,11 @@ def _clustering_fields(columns: dict[str, NDArray]) -> dict[str, Any]:
     """An eps that holds twice `min_samples` around three quarters of the distinct positions."""
     from scipy.spatial import KDTree
 
-    places = np.unique(columns["lon"] + 1j * columns["lat"])
-    points = unit_vectors(places.real, places.imag)
+    points = unit_vectors(columns["lon"], columns["lat"])
+    # One oblique coordinate tells places apart well enough, and sorts far faster than three.
+    points = points[np.sort(np.unique(points @ np.sqrt([2, 3, 5]), return_index=True)[1])]
     reach = min(2 * _MIN_SAMPLES, len(points))
-    tree = KDTree(points, balanced_tree=False)
+    tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
     chords, _ = tree.query(points[:: len(points) // 2000 + 1], [reach])
     km = float(np.quantile(arc_km(chords), 0.75)) or 50
     step = 10.0 ** (math.floor(math.log10(km)) - 1)

@@ -178,6 +178,6 @@ class Layout:
         return Grid(self.lon.view, self.lat.view, times, others)
 
     def units(self) -> dict[str, str]:
-        """Each variable's units, in one spelling. The heights' are under `level`."""
-        fields = self.variables | ({"level": self.heights} if self.heights else {})
+        """Each variable's units, in one spelling. The heights' are under their field."""
+        fields = self.variables | ({"input.level.in": self.heights} if self.heights else {})
         return {name: canonical_units(field.decoder.units) for name, field in fields.items()}

@@ -1,7 +1,7 @@
 """Read a granule as slabs of observations: decoded, filtered, and with their features."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +83,7 @@ class BlockReader:
         stored = {name: StoredValues(s.decoder, s.stored[rows]) for name, s in stored.items()}
         index = np.arange(start, start + self.kept) if isinstance(rows, slice) else rows + start
         self.keep = np.ones(self.kept, bool)
-        values = self._evaluate(self.job.columns, known, stored)
+        values = self._evaluate(self.job.columns, known, stored, {})
         finite = self._rows()
         return Slab(
             index[finite],
@@ -197,33 +197,31 @@ class BlockReader:
         self, where: str, known: dict[str, NDArray], stored: dict[str, StoredValues]
     ) -> None:
         condition = expressions.parse(where)
-        values = self._evaluate(sorted(condition.names), known, stored)
+        values = self._evaluate(sorted(condition.names), known, stored, {})
         result = condition(values, stored)
         self._drop("where", ~result if result.dtype == bool else (result == 0) | np.isnan(result))
 
     def _evaluate(
-        self, names: list[str], known: dict[str, NDArray], stored: dict[str, StoredValues]
+        self,
+        names: Iterable[str],
+        known: dict[str, NDArray],
+        stored: dict[str, StoredValues],
+        values: dict[str, NDArray],
     ) -> dict[str, NDArray[np.float64]]:
-        """The named values and all that they are made of. Drops rows where a feature fails."""
-        values: dict[str, NDArray] = {}
-
-        def find(name: str) -> None:
+        """Add to `values` the named ones and their parts. Drops rows where a feature fails."""
+        for name in names:
             if name in values:
-                return
+                continue
             if name in stored:
                 values[name] = stored[name].decoder.unpack(stored[name].stored)
             elif name in known:
                 values[name] = known[name] / SECOND if name == "time" else known[name]
             else:
                 feature = expressions.parse(self.job.features[name])
-                for part in sorted(feature.names):
-                    find(part)
+                self._evaluate(sorted(feature.names), known, stored, values)
                 result = feature(values, stored).astype(np.float64, copy=False)
                 values[name] = result if result.ndim else np.full(len(self.keep), result)
                 self._drop(f"missing {name}", ~np.isfinite(values[name]))
-
-        for name in names:
-            find(name)
         return values
 
 
