@@ -145,11 +145,11 @@ def _candidates(source: Source) -> dict[str, Array]:
     arrays = [a for a in _arrays(source) if a.dtype.kind in "iuf" and a.shape]
     arrays = [a for a in arrays if not _POSITION.search(a.path) and a.dims != (_leaf(a),)]
     about = source.attributes("")
-    subject = f"{text(about.get('title'))} {text(about.get('summary'))}".lower()
+    subject = _words(text(about.get("title")) or text(about.get("summary")))
     arrays.sort(
         key=lambda array: (
             bool(_ANCILLARY.search(array.path)) or "flag_meanings" in array.attrs,
-            _leaf(array).lower().replace("_", " ") not in subject,
+            -len(subject & _words(_leaf(array))),
             "standard_name" not in array.attrs,
             array.path.count("/"),
         )
@@ -167,6 +167,10 @@ def _candidates(source: Source) -> dict[str, Array]:
             name += "_"
         named[name] = array
     return named
+
+
+def _words(phrase: str) -> set[str]:
+    return set(re.findall(r"[a-z][a-z0-9]{2,}", phrase.lower()))
 
 
 def _leaf(array: Array) -> str:
