@@ -13,6 +13,9 @@ from benchmarks.measure import Options
 HOMES = {
     "paper": "paper",
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
+    **dict.fromkeys(["window", "year", "startup"], "pipeline"),
+    **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
+    "farm": "bacteria_farm",
 }
 
 

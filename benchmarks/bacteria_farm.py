@@ -1,12 +1,6 @@
-"""Bacteria-Farm's speed targets, and its quality beside DBSCAN and k-means, as Markdown.
+"""Bacteria-Farm's speed, and its quality beside DBSCAN and k-means."""
 
-Run `python benchmarks/bacteria_farm.py`. Set COEXDBSCAN_DATA to include the paper's example.
-"""
-
-import os
-import time
 from functools import partial
-from pathlib import Path
 
 import dbscan
 import numpy as np
@@ -15,6 +9,7 @@ from sklearn import datasets, metrics
 from sklearn.cluster import DBSCAN, KMeans
 from sklearn.neighbors import NearestNeighbors
 
+from benchmarks.measure import best_seconds, data_folder, print_table
 from coexdbscan import BacteriaFarm
 from coexdbscan.core.farm import default_base, plan_colonies, sample_rows
 from coexdbscan.core.front_runners import grow
@@ -22,23 +17,6 @@ from coexdbscan.core.sphere import unit_vectors
 
 NOISE = 0.05
 MIN_SAMPLES = 10
-SEEDS = range(10)
-
-
-def best_seconds(*calls, repeats=5):
-    """The best wall time of each call. They take turns, so that a busy spell slows them alike."""
-    times = np.empty((repeats, len(calls)))
-    for repeat, index in np.ndindex(times.shape):
-        start = time.perf_counter()
-        calls[index]()
-        times[repeat, index] = time.perf_counter() - start
-    return times.min(axis=0)
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(row), "|", flush=True)
-    print()
 
 
 def eps_for(points, noise):
@@ -61,10 +39,10 @@ def speed_scenes(count):
     }
 
 
-def speed_rows():
+def speed_rows(options):
     fit = BacteriaFarm(NOISE, random_state=0).fit
-    small = speed_scenes(100_000)
-    for name, points in speed_scenes(1_000_000).items():
+    small = speed_scenes(options.size(100_000, 2000))
+    for name, points in speed_scenes(options.size(1_000_000, 3000)).items():
         sample = points[sample_rows(len(points), 0.2, 0)]
         colonies = plan_colonies(sample, default_base(sample), len(points), NOISE, on_sphere=False)
         fit_small, fit_large, growth, rival = best_seconds(
@@ -101,8 +79,8 @@ def quality_scenes():
         "Rings": datasets.make_circles(1900, noise=0.04, factor=0.5, random_state=0),
     }.items():
         yield name, *with_noise(*scene), NOISE, len(set(scene[1]))
-    if "COEXDBSCAN_DATA" in os.environ:
-        table = pd.read_csv(Path(os.environ["COEXDBSCAN_DATA"], "alcohol.csv"))
+    if data_folder():
+        table = pd.read_csv(data_folder() / "alcohol.csv")
         yield "Alcohol", table[["year", "alcohol"]].to_numpy(), None, 0.0124, 3
 
 
@@ -123,15 +101,16 @@ def scores(model, points, truth):
     )
 
 
-def quality_rows():
+def quality_rows(options):
+    seeds = range(options.size(10, 1))
     for scene, points, truth, noise, clusters in quality_scenes():
         farm, k_means = partial(BacteriaFarm, noise), partial(KMeans, clusters)
         methods = {
-            "Bacteria-Farm": [farm(random_state=seed) for seed in SEEDS],
-            "… 100 front-runners": [farm(100, random_state=seed) for seed in SEEDS],
-            "… k-means base": [farm(5, k_means(), random_state=seed) for seed in SEEDS],
+            "Bacteria-Farm": [farm(random_state=seed) for seed in seeds],
+            "… 100 front-runners": [farm(100, random_state=seed) for seed in seeds],
+            "… k-means base": [farm(5, k_means(), random_state=seed) for seed in seeds],
             "DBSCAN": [DBSCAN(eps_for(points, noise), min_samples=MIN_SAMPLES)],
-            "k-means": [k_means(random_state=seed) for seed in SEEDS],
+            "k-means": [k_means(random_state=seed) for seed in seeds],
         }
         for method, models in methods.items():
             runs = pd.DataFrame([scores(model, points, truth) for model in models])
@@ -143,7 +122,8 @@ def quality_rows():
             yield [scene, method, *("–" if "nan" in cell else cell for cell in cells)]
 
 
-def main():
+def farm(options):
+    """Bacteria-Farm: growth with the number of points, then quality."""
     print_table(
         [
             "Points",
@@ -154,7 +134,7 @@ def main():
             "PyPI `dbscan`",
             "Ratio (target ≤ 1)",
         ],
-        speed_rows(),
+        speed_rows(options),
     )
     print_table(
         [
@@ -168,9 +148,5 @@ def main():
             "ARI",
             "ms",
         ],
-        quality_rows(),
+        quality_rows(options),
     )
-
-
-if __name__ == "__main__":
-    main()

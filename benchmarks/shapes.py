@@ -49,7 +49,7 @@ def globe_blobs(rng, count):
 
 
 def eps_for(points, neighbours):
-    """The median distance to that many neighbours. Many neighbours are found in a thinned sample."""
+    """The median distance to that many neighbours. Large counts use a thinned sample."""
     thinning = max(1, neighbours // 30)
     sample = points[np.random.default_rng(0).random(len(points)) * thinning < 1]
     tree = KDTree(sample, balanced_tree=False, compact_nodes=False)

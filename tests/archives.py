@@ -22,7 +22,7 @@ def write_granule(path, lon, lat, **variables):
         for name, values in {"lon": lon, "lat": lat, **variables}.items():
             variable = file.createVariable(name, "f8", ("observation",))
             variable[:] = values
-            variable.units = units.get(name, "1")
+            variable.units = units.get(name, "K")
     os.utime(path, ns=(0, next(_CLOCK)))
 
 

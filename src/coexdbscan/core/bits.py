@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.jit import step
-from coexdbscan.core.machine import LANES, load_word, lowest_bit
+from coexdbscan.core.machine import LANES, lowest_bit, straddle
 
 
 class Bits(NamedTuple):
@@ -63,7 +63,8 @@ def remove(bits: Bits, item: int) -> None:
 @step
 def members(bits: Bits, start: int, stop: int) -> int:
     """The first `LANES` items of [start, stop) as a word: bit k says if start + k is a member."""
-    word = load_word(np.int64(bits.words.ctypes.data) + (start >> 3)) >> (start & 7)
+    at = np.uint64(start >> 6)
+    word = straddle(bits.words[at + np.uint64(1)], bits.words[at], start)
     return word & ((1 << min(stop - start, LANES)) - 1)
 
 

@@ -111,6 +111,11 @@ def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, 
     try:
         with cached_with(function, adapter) if cache else nullcontext():
             return numba.cfunc(signature, cache=cache, error_model="numpy")(adapter)
+    except KeyError as error:  # how Numba reports an attribute that a record lacks
+        raise ConstraintError(
+            f"{function.__qualname__} cannot be compiled: self has no field {error}. "
+            f"It has {', '.join(layout.names or ())}, and no methods."
+        ) from None
     except (NumbaError, UnsupportedBytecodeError) as error:
         raise ConstraintError(
             f"{function.__qualname__} cannot be compiled: {_cause(error)}\n"

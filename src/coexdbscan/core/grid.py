@@ -20,7 +20,7 @@ _BLOCK = 512  # rows that stay in cache while a simple loop runs over each dimen
 
 
 class Grid(NamedTuple):
-    """Occupied cells in row-major order. A run is a range of points in adjacent cells of one row."""
+    """Occupied cells in row-major order. A run is the points of adjacent cells in a row."""
 
     cell_of: NDArray[np.int32]  # (n,)
     cell_start: NDArray[np.int32]  # (cells + 1,), each cell's first point

@@ -95,7 +95,7 @@ def step(function: Callable[..., Any]) -> Any:
 
 
 def in_chunks(work: Callable[[int, int], Any], count: int, threads: int) -> list[Any]:
-    """Call `work(start, stop)` on ranges that cover `count` items, and return the answers in order."""
+    """Call `work(start, stop)` on ranges that cover `count` items, and list the answers."""
     size = -(-count // (threads * _CHUNKS_PER_THREAD))
     if threads == 1 or size >= count:
         return [work(0, count)]

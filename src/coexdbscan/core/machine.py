@@ -29,7 +29,7 @@ def _instruction(result: Any, *parameters: Any) -> Any:
 
     def declare(emit: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return emit(builder, *arguments)
+            return emit(builder, *arguments) or context.get_dummy_value()
 
         typed = result(*parameters), lower
         by_arity = {
@@ -63,10 +63,21 @@ def count_bits(builder: Any, word: Any) -> Any:
     return builder.ctpop(word)
 
 
-@_instruction(types.int64, types.int64)
-def load_word(builder: Any, address: Any) -> Any:
-    """The eight bytes at any address."""
-    return builder.load(builder.inttoptr(address, _WORD.as_pointer()), align=1)
+@_instruction(types.int64, *[types.int64] * 3)
+def straddle(builder: Any, *high_low_shift: Any) -> Any:
+    """The 64 bits of two words that start at bit `shift` modulo 64 of the low one."""
+    kind = ir.FunctionType(_WORD, [_WORD] * 3)
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.fshr.i64")
+    return builder.call(function, high_low_shift)
+
+
+@_instruction(types.void, types.int64)
+def prefetch(builder: Any, address: Any) -> None:
+    """Start loading an address, valid or not, into the cache."""
+    pointer, flag = builder.inttoptr(address, cgutils.voidptr_t), cgutils.int32_t
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, flag(0), flag(3), flag(1)])
 
 
 @_instruction(types.CPointer(types.float64), types.int64)

@@ -33,30 +33,42 @@ def _empty(clusters: int, width: int, pairs: int) -> Moments:
 def _accumulate(
     cluster: NDArray, values: NDArray, pairs: NDArray, origin: NDArray, sums: Moments
 ) -> None:
-    """Sum deviations from each cluster's first point, which keeps large offsets harmless."""
-    for row in range(len(cluster)):
-        at = np.uint64(cluster[row])
-        if sums.count[at] == 0:
-            for i in range(len(values)):
-                origin[at, i] = values[i, row]
-        sums.count[at] += 1
+    """Sum deviations from each cluster's first point, which keeps large offsets harmless.
+
+    Neighbouring rows are mostly of one cluster, so it sums a stretch of them in registers.
+    """
+    stop = 0
+    while stop < len(cluster):
+        start, at = stop, cluster[stop]
+        while stop < len(cluster) and cluster[stop] == at:
+            stop += 1
+        rows = range(np.uint64(start), np.uint64(stop))
         for i in range(len(values)):
-            value = values[i, row]
-            sums.low[at, i] = min(sums.low[at, i], value)
-            sums.high[at, i] = max(sums.high[at, i], value)
-            sums.mean[at, i] += value - origin[at, i]
+            if sums.count[at] == 0:
+                origin[at, i] = values[i, start]
+            low, high, zero, total = sums.low[at, i], sums.high[at, i], origin[at, i], 0.0
+            for row in rows:
+                low, high = min(low, values[i, row]), max(high, values[i, row])
+                values[i, row] -= zero
+                total += values[i, row]
+            sums.low[at, i], sums.high[at, i] = low, high
+            sums.mean[at, i] += total
         for k in range(len(pairs)):
-            a, b = np.uint64(pairs[k, 0]), np.uint64(pairs[k, 1])
-            sums.comoment[at, k] += (values[a, row] - origin[at, a]) * (
-                values[b, row] - origin[at, b]
-            )
+            a, b, total = np.uint64(pairs[k, 0]), np.uint64(pairs[k, 1]), 0.0
+            for row in rows:
+                total += values[a, row] * values[b, row]
+            sums.comoment[at, k] += total
+        sums.count[at] += stop - start
 
 
-def moments_of(cluster: NDArray[np.int32], count: int, values: NDArray, pairs: NDArray) -> Moments:
-    """Summarise `values`, shape (w, n), by `cluster`, in which each of `count` numbers occurs."""
-    sums = _empty(count, len(values), len(pairs))
+def moments_of(
+    blocks: Iterable[tuple[NDArray, NDArray]], count: int, width: int, pairs: NDArray
+) -> Moments:
+    """Summarise blocks of (each row's cluster, values of shape (width, rows)), which it spoils."""
+    sums = _empty(count, width, len(pairs))
     origin = np.zeros_like(sums.mean)
-    _accumulate(cluster, values, pairs, origin, sums)
+    for cluster, values in blocks:
+        _accumulate(cluster, values, pairs, origin, sums)
     offset = sums.mean / np.maximum(sums.count, 1)[:, None]
     comoment = sums.comoment - offset[:, pairs[:, 0]] * sums.mean[:, pairs[:, 1]]
     return sums._replace(mean=origin + offset, comoment=comoment)

@@ -46,7 +46,9 @@ def summaries_from(count: NDArray, mean: NDArray, comoment: NDArray) -> NDArray[
     """The memory of m summaries, from arrays of shapes (m,), (m, w) and (m, w, w)."""
     rows, width = mean.shape
     known = np.hstack([count[:, None], mean, mean, 0 * mean, comoment.reshape(rows, width**2)])
-    return np.pad(known, [(0, 0), (0, summary_size(width) - known.shape[1])])
+    summaries = np.zeros((rows, summary_size(width)))
+    summaries[:, : known.shape[1]] = known
+    return summaries
 
 
 @checked

@@ -24,7 +24,7 @@ class Archipelago(NamedTuple):
 
 
 def pack_islands(parts: Sequence[tuple[NDArray, NDArray]], max_points: int) -> list[Archipelago]:
-    """Group shared islands, given each tile's keys and sizes. Only a lone island exceeds the limit."""
+    """Group shared islands, given each tile's keys and sizes. Only one alone may be too large."""
     tile = np.repeat(np.arange(len(parts)), [len(keys) for keys, _ in parts])
     part_keys, part_sizes = (np.concatenate(column) for column in zip(*parts, strict=True))
     keys, first_part, island = np.unique(part_keys, return_index=True, return_inverse=True)

@@ -4,7 +4,8 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from coexdbscan.errors import ScratchError
 
 _END = b"coexdb\x00\x01"
+_BLOCK_ROWS = 2**15
+_SYNC_THREADS = 8
 
 
 @contextmanager
@@ -38,13 +41,26 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
         raise
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the names in a folder survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """Make a file, or the names in a folder, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def syncing() -> Iterator[Callable[[Path], None]]:
+    """Yield a function that starts to sync a new file and its name. The block waits for all.
+
+    Syncs that run together share the disk's delay, and work goes on meanwhile.
+    """
+    started: list[Future[None]] = []
+    with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+        yield lambda path: started.extend(pool.submit(sync, each) for each in (path, path.parent))
+    for each in started:
+        each.result()
 
 
 class ArrayWriter:
@@ -56,9 +72,19 @@ class ArrayWriter:
 
     def add(self, **arrays: NDArray) -> None:
         for name, array in arrays.items():
-            self._file.write(bytes(-self._file.tell() % 8))
-            self._contents[name] = self._file.tell(), array.dtype.str, array.shape
-            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            self._add(name, array, len(array), [np.ascontiguousarray(array)])
+
+    def add_rows(self, name: str, array: NDArray, rows: NDArray) -> None:
+        """Add `array[rows]` without holding all of it, which also keeps the copy in cache."""
+        starts = range(0, len(rows), _BLOCK_ROWS)
+        blocks = (array.take(rows[start : start + _BLOCK_ROWS], axis=0) for start in starts)
+        self._add(name, array, len(rows), blocks)
+
+    def _add(self, name: str, like: NDArray, rows: int, blocks: Iterable[NDArray]) -> None:
+        self._file.write(bytes(-self._file.tell() % 8))
+        self._contents[name] = self._file.tell(), like.dtype.str, (rows, *like.shape[1:])
+        for block in blocks:
+            self._file.write(block.reshape(-1).view(np.uint8).data)
 
     def finish(self, note: Any = None) -> None:
         """`note` is any JSON data."""

@@ -15,7 +15,7 @@ from numcodecs import Blosc
 from numpy.typing import NDArray
 
 from coexdbscan.errors import ResultError
-from coexdbscan.pipeline.files import replacing, sync_folder
+from coexdbscan.pipeline.files import replacing, sync
 from coexdbscan.pipeline.manifest import METADATA
 
 CHUNK_ROWS = 2**20
@@ -58,19 +58,21 @@ def chunk_ranges(count: int, most: int) -> list[tuple[int, int]]:
     return [(start, min(start + rows, count)) for start in range(0, count, rows)]
 
 
-def _write_json(folder: Path, content: dict[str, Any]) -> None:
+def _write_json(folder: Path, content: dict[str, Any], durable: bool = False) -> Path:
     folder.mkdir(exist_ok=True)
-    with replacing(folder / METADATA, durable=True) as file:
+    with replacing(folder / METADATA, durable) as file:
         file.write(json.dumps({"zarr_format": 3, **content}).encode())
+    return folder / METADATA
 
 
 def write_group(folder: Path, attributes: dict[str, Any]) -> None:
-    _write_json(folder, {"node_type": "group", "attributes": attributes})
-    sync_folder(folder)
+    """Write or replace a group's metadata, durably."""
+    _write_json(folder, {"node_type": "group", "attributes": attributes}, durable=True)
+    sync(folder)
 
 
-def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_rows: int) -> None:
-    """Write an array's metadata. It is chunked along its first dimension only."""
+def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_rows: int) -> Path:
+    """Write the metadata of an array that is chunked by rows, and return the file to sync."""
     rows, *others = shape.values()
     blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
     chunks = {"chunk_shape": [chunk_rows(rows, most_rows), *others]}
@@ -91,20 +93,20 @@ def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_r
         "dimension_names": list(shape),
         "attributes": column.attributes,
     }
-    _write_json(folder, content)
+    return _write_json(folder, content)
 
 
 def _chunk_path(array: Path, chunk: int, dimensions: int) -> Path:
     return array / f"c.{chunk}{'.0' * (dimensions - 1)}"
 
 
-def write_chunk(array: Path, chunk: int, rows: int, values: NDArray) -> None:
-    """Write one whole chunk of `rows` rows. The last chunk's values may be fewer."""
+def write_chunk(array: Path, chunk: int, rows: int, values: NDArray) -> Path:
+    """Write a chunk of `rows` rows, padding the last one, and return the file to sync."""
     if len(values) < rows:
         values = np.concatenate([values, np.zeros_like(values, shape=(rows, *values.shape[1:]))])
-    with replacing(_chunk_path(array, chunk, values.ndim), durable=True) as file:
+    with replacing(path := _chunk_path(array, chunk, values.ndim)) as file:
         file.write(_CODEC.encode(np.ascontiguousarray(values[:rows])))
-    sync_folder(array)
+    return path
 
 
 def read_chunk(array: Path, chunk: int, dtype: str, shape: tuple[int, ...]) -> NDArray:

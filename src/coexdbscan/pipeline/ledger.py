@@ -62,7 +62,7 @@ class Ledger:
         ]
 
     def outdated(self) -> dict[int, list[GranuleRecord]]:
-        """The windows to recompute, in order, with their granules. One with none is to be dropped."""
+        """The windows to recompute, in order, with their granules. One with none is to go."""
         members: dict[int, list[GranuleRecord]] = defaultdict(list)
         for name in [*self.present, *self._vanished]:
             for start in self.catalog[name].windows if name in self.catalog else ():

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.jit import kernel
+from coexdbscan.core.machine import prefetch
 
 FIXED_COLUMNS = ("rank", "time", "lon", "lat")
 RANK, TIME, LON, LAT = range(4)
 NO_TIME = np.iinfo(np.int64).min
 INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
+INDEX_MASK = (1 << INDEX_BITS) - 1
+_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,25 @@ class Observations:
 
 @kernel
 def _transpose(records: NDArray, order: NDArray, columns: NDArray) -> None:
-    for row in range(len(order)):
+    """Work in blocks whose records stay in cache while each column is copied."""
+    for start in range(0, len(order), _BLOCK):
+        for row in order[start + _BLOCK : start + 2 * _BLOCK]:
+            record = np.int64(records.ctypes.data) + row * records.strides[0]
+            prefetch(record)
+            prefetch(record + records.strides[0] - 1)
+        rows = order[start : start + _BLOCK]
         for column in range(len(columns)):
-            columns[column, row] = records[np.uint64(order[row]), column]
+            out = columns[column, start:]
+            for k in range(len(rows)):
+                out[k] = records[np.uint64(rows[k]), column]
+
+
+def fill_records(records: NDArray, columns: Sequence[Any]) -> None:
+    """Copy eight-byte columns into an (n, len(columns)) array, in blocks that stay in cache."""
+    for start in range(0, len(records), 8192):
+        rows = slice(start, start + 8192)
+        for field, column in zip(records[rows].T, columns, strict=True):
+            field[:] = column[rows].view(np.int64)
 
 
 def from_records(names: Sequence[str], records: NDArray, order: NDArray) -> Observations:
@@ -56,23 +76,44 @@ def from_records(names: Sequence[str], records: NDArray, order: NDArray) -> Obse
     return Observations(tuple(names), columns)
 
 
+@kernel
+def _pack_with_rows(keys: NDArray, row_bits: int, words: NDArray) -> None:
+    for row in range(len(keys)):
+        words[row] = np.int64(keys[row]) << row_bits | row
+
+
 def ascending(keys: NDArray, bits: int) -> NDArray[np.int64]:
     """A stable argsort of non-negative keys below 2^bits.
 
-    Where each key and its position fit in one word, a plain sort of those words is much quicker.
+    Where each key and its row fit in one word, a plain sort of those words is much quicker.
     """
-    position_bits = len(keys).bit_length()
-    if bits + position_bits > 63:
+    row_bits = len(keys).bit_length()
+    if bits + row_bits > 63:
         return np.argsort(keys, kind="stable")
-    words = np.left_shift(keys, position_bits, dtype=np.int64)
-    words |= np.arange(len(keys))
+    words = np.empty(len(keys), np.int64)
+    _pack_with_rows(keys, row_bits, words)
     words.sort()
-    words &= (1 << position_bits) - 1
+    words &= (1 << row_bits) - 1
     return words
 
 
-def by_rank(rank: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The order that sorts ranks."""
-    index = rank & ((1 << INDEX_BITS) - 1)
-    dense = (rank >> INDEX_BITS) * (index.max(initial=0) + 1) + index
-    return ascending(dense, int(dense.max(initial=0)).bit_length())
+@kernel
+def _close_gaps(records: NDArray, rows: NDArray, keys: NDArray) -> int:
+    """Fill `keys` with the ranks of `rows`, less the bits that no index uses. Return their union."""
+    used = 0
+    for k in range(len(rows)):
+        keys[k] = records[np.uint64(rows[k]), RANK]
+        used |= keys[k]
+    index_bits = 0
+    while (used & INDEX_MASK) >> index_bits:
+        index_bits += 1
+    for k in range(len(rows)):
+        keys[k] = keys[k] >> INDEX_BITS << index_bits | keys[k] & INDEX_MASK
+    return used >> INDEX_BITS << index_bits | used & INDEX_MASK
+
+
+def by_rank(records: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Some rows of an (n, columns) array, in order of rank."""
+    keys = np.empty(len(rows), np.int64)
+    bits = _close_gaps(records, rows, keys).bit_length()
+    return rows.take(ascending(keys, bits), out=keys, mode="clip")

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class Chunk(NamedTuple):
-    """Up to about a million observations of one window. It is small, and any process can read it."""
+    """Up to about a million observations of one window. Any process can read it."""
 
     group: Path
     window: int  # its start, in ns since 1970
@@ -218,6 +218,11 @@ class Result:
         from coexdbscan.pipeline.views import labels_on_grid
 
         return labels_on_grid(self, granule)
+
+    def _repr_html_(self) -> str:
+        from coexdbscan.pipeline.html import result_html
+
+        return result_html(self)
 
     def __repr__(self) -> str:
         counts = [counted(len(self.records), "window")] + [

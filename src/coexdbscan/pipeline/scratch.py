@@ -14,7 +14,7 @@ _PREFIX = "coexdbscan-scratch-"
 
 @contextmanager
 def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) -> Iterator[Path]:
-    """A folder in `parent`, or else in `work`, that is this result's, this job's and this version's.
+    """A folder in `parent`, or else in `work`, for this result, job and version alone.
 
     A link in `work` leads to it, so that a later run can clear it whatever its own options are.
     """

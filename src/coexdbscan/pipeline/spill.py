@@ -4,22 +4,26 @@ A spill is a series of segments. Each holds one window's observations from up to
 `SEGMENT_ROWS` read together, as records sorted by cell, and their cell keys.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.jit import kernel
 from coexdbscan.errors import GranuleError, ScratchError
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, replacing
 from coexdbscan.pipeline.granules import read_granule
 from coexdbscan.pipeline.manifest import GranuleRecord
-from coexdbscan.pipeline.observations import FIXED_COLUMNS, INDEX_BITS, LAT, LON, RANK, ascending
+from coexdbscan.pipeline.observations import (
+    FIXED_COLUMNS,
+    INDEX_BITS,
+    RANK,
+    ascending,
+    fill_records,
+)
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.granules import Granule, Slab
@@ -53,68 +57,65 @@ def bytes_per_observation(columns: int) -> int:
     return 8 * (len(FIXED_COLUMNS) + columns) + 4
 
 
-@kernel
-def _place_records(columns: NDArray, order: NDArray, records: NDArray) -> None:
-    for row in range(len(order)):
-        for column in range(len(columns)):
-            records[row, column] = columns[column, np.uint64(order[row])]
-
-
 class Spiller:
     """Gathers slabs, and writes them out as segments whenever there are enough."""
 
     def __init__(self, writer: ArrayWriter, names: Sequence[str]) -> None:
         self._writer, self._names = writer, names
         self._slabs: list[tuple[int, Slab]] = []
+        self._members: dict[int, list[NDArray]] = defaultdict(list)  # rows, by window
         self._held = self.taken = 0
         self.segments: list[tuple[int, int]] = []
 
-    def add(self, number: int, slab: "Slab") -> None:
+    def add(self, number: int, slab: "Slab") -> list[int]:
+        """Take a slab of the granule with this number, and return the windows that it is in."""
+        windows = dict(_by_window(slab))
+        for window, rows in windows.items():
+            self._members[window].append(rows + self._held)
         self._slabs.append((number, slab))
         self._held += len(slab.index)
         self.taken += len(slab.index)
         if self._held >= SEGMENT_ROWS:
             self.flush()
+        return list(windows)
 
     def flush(self) -> None:
-        columns = np.empty((len(FIXED_COLUMNS) + len(self._names), self._held), np.int64)
-        windows, filled = np.zeros(self._held, np.int64), 0
+        records = np.empty((self._held, len(FIXED_COLUMNS) + len(self._names)), np.int64)
+        keys, filled = np.empty(self._held, np.uint32), 0
         for number, slab in self._slabs:
-            rows = slice(filled, filled := filled + len(slab.index))
-            values = slab.time, slab.lon, slab.lat, *(slab.values[name] for name in self._names)
-            columns[RANK, rows] = slab.index | number << INDEX_BITS
-            for column, value in zip(columns[RANK + 1 :], values, strict=True):
-                column[rows] = value.view(np.int64)
-            if slab.window is not None:
-                windows[rows] = slab.window
+            rank = slab.index | number << INDEX_BITS
+            columns = rank, slab.time, slab.lon, slab.lat, *map(slab.values.get, self._names)
+            fill_records(records[filled : filled + len(rank)], columns)
+            keys[filled : filled + len(rank)] = cell_keys(slab.lon, slab.lat)
+            filled += len(rank)
         self._slabs, self._held = [], 0
-        keys = cell_keys(*columns[LON : LAT + 1].view(np.float64))
-        for window, members in _by_window(windows):
-            order = members[ascending(keys[members], 32)]
-            records = np.empty((len(order), len(columns)), np.int64)
-            _place_records(columns, order, records)
-            segment = len(self.segments)
-            self._writer.add(**{f"records{segment}": records, f"keys{segment}": keys[order]})
+        for window in list(self._members):
+            rows = np.concatenate(self._members.pop(window))
+            order, segment = rows[ascending(keys[rows], 32)], len(self.segments)
+            self._writer.add_rows(f"records{segment}", records, order)
+            self._writer.add_rows(f"keys{segment}", keys, order)
             self.segments.append((window, len(order)))
 
 
-def _by_window(windows: NDArray) -> Iterator[tuple[int, NDArray]]:
-    order = np.argsort(windows, kind="stable")
-    changes = np.flatnonzero(np.diff(windows[order])) + 1
-    for start, stop in pairwise([0, *changes, len(order)] if len(order) else []):
-        yield int(windows[order[start]]), order[start:stop]
+def _by_window(slab: "Slab") -> Iterator[tuple[int, NDArray]]:
+    """Each window that a slab has rows in, and those rows."""
+    if not len(slab.index):
+        return
+    if slab.window is None or slab.window.min() == slab.window.max():
+        yield 0 if slab.window is None else int(slab.window[0]), np.arange(len(slab.index))
+        return
+    order = np.argsort(slab.window, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(slab.window[order])) + 1):
+        yield int(slab.window[rows[0]]), rows
 
 
 def _spill_granule(job: "Job", granule: "Granule", number: int, spiller: Spiller) -> GranuleRecord:
     kept, dropped, windows, units = 0, Counter[str](), set[int](), {}
     for slab in read_granule(job, granule):
-        spiller.add(number, slab)
+        windows.update(spiller.add(number, slab))
         kept += len(slab.index)
         dropped.update({reason: int(count) for reason, count in slab.dropped.items() if count})
         units = slab.units
-        if len(slab.index):
-            starts = np.zeros(1, np.int64) if slab.window is None else slab.window
-            windows.update([int(starts[0]), *starts[1:][starts[1:] != starts[:-1]].tolist()])
     return GranuleRecord(
         granule.name, granule.fingerprint, sorted(windows), kept, dict(dropped), units
     )

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, ResultError
-from coexdbscan.pipeline.files import sync_folder
+from coexdbscan.pipeline.files import sync
 from coexdbscan.pipeline.groups import write_group
 from coexdbscan.pipeline.manifest import (
     METADATA,
@@ -160,14 +160,14 @@ class Store:
         self._write_manifest(self.root)
         if self.root != self.output and self._old is None:
             self.root = self._draft.rename(self.output)
-            sync_folder(self.output.parent)
+            sync(self.output.parent)
 
     def _describe(self) -> None:
         self.manifest.versions = _versions()
         self.manifest.job, self.manifest.columns = self._job.document(), list(self._job.columns)
 
     def _write_manifest(self, root: Path) -> None:
-        sync_folder(root)
+        sync(root)
         self.manifest.updated = now()
         write_group(root, self.manifest.attributes())
 

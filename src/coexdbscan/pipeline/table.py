@@ -13,6 +13,7 @@ from coexdbscan.pipeline.recipe import Recipe
 
 # The values that are summed start with the unit vector and with longitude in [0, 360).
 _VECTOR, _LON_FROM_0, _COLUMNS = slice(0, 3), 3, 4
+_BLOCK = 8000  # rows whose values stay in cache
 
 
 class Table:
@@ -21,6 +22,7 @@ class Table:
     def __init__(self, recipe: Recipe) -> None:
         self._features = recipe.columns
         self._inputs = recipe.names[1:]
+        self._width = _COLUMNS + len(self._inputs)
         self._fits = list(dict.fromkeys(_regressions(recipe)))
         groups = [[name] for name in recipe.columns] + [[*x, y] for x, y in self._fits]
         pairs = (combinations_with_replacement(sorted(map(self._at, g)), 2) for g in groups)
@@ -30,27 +32,32 @@ class Table:
     def _at(self, name: str) -> int:
         return _COLUMNS + self._inputs.index(name)
 
+    def _values(self, observations: Observations) -> NDArray[np.float64]:
+        lon, values = observations["lon"], np.empty((self._width, len(observations)))
+        values[_VECTOR] = unit_vectors(lon, observations["lat"]).T
+        values[_LON_FROM_0] = lon + 360.0 * (lon < 0)
+        for name in self._inputs:
+            values[self._at(name)] = observations.numbers(name)
+        return values
+
     def part(self, observations: Observations, labels: NDArray) -> tuple[NDArray, Moments]:
         """The labels that occur among some observations, ascending, and their moments."""
         shifted = labels + 1
         occurs = np.zeros(shifted.max() + 1, np.bool_)
         occurs[shifted] = True
         present = np.flatnonzero(occurs)
-        position = (np.cumsum(occurs, dtype=np.int32) - 1)[shifted]
-
-        lon = observations["lon"]
-        values = np.empty((_COLUMNS + len(self._inputs), len(labels)))
-        values[_VECTOR] = unit_vectors(lon, observations["lat"]).T
-        values[_LON_FROM_0] = lon + 360 * (lon < 0)
-        for name in self._inputs:
-            values[self._at(name)] = observations.numbers(name)
-        moments = moments_of(position, len(present), values, self._pair_array)
+        position = np.cumsum(occurs, dtype=np.int32) - 1
+        ends = ((start, start + _BLOCK) for start in range(0, len(labels), _BLOCK))
+        blocks = (
+            (position[shifted[a:b]], self._values(observations.between(a, b))) for a, b in ends
+        )
+        moments = moments_of(blocks, len(present), self._width, self._pair_array)
         clusters = slice(int(occurs[0]), None)
         return present[clusters] - 1, Moments(*(array[clusters] for array in moments))
 
     def rows(self, parts: Iterable[tuple[NDArray, Moments]], count: int) -> dict[str, NDArray]:
         """The table's columns for clusters 0 to `count`. Times are in seconds since 1970."""
-        total = merge_moments(parts, count, _COLUMNS + len(self._inputs), self._pair_array)
+        total = merge_moments(parts, count, self._width, self._pair_array)
         lon, lat, time = self._at("lon"), self._at("lat"), self._at("time")
         span = total.high - total.low
         across = span[:, _LON_FROM_0] < span[:, lon] - 1e-9  # narrower over the antimeridian

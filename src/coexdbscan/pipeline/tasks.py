@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.pipeline.duplicates import find_duplicates
-from coexdbscan.pipeline.observations import INDEX_BITS, RANK, Observations, by_rank, from_records
+from coexdbscan.pipeline.observations import INDEX_BITS, Observations, by_rank, from_records
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import EVERY_CELL, Source, load_records
 from coexdbscan.pipeline.writing import Labelled, WindowWriter
@@ -49,7 +49,7 @@ def without_duplicates(
 def load_window(recipe: Recipe, window: WindowInput) -> tuple[Observations, dict[str, int]]:
     """A whole window in order of rank, and how many duplicates each granule lost."""
     records = load_records(window.sources, EVERY_CELL, window.observations, len(recipe.names))
-    observations = from_records(recipe.names, records, by_rank(records[:, RANK]))
+    observations = from_records(recipe.names, records, by_rank(records, np.arange(len(records))))
     del records
     observations, _, duplicates = without_duplicates(recipe, observations, window.granules, None)
     return observations, duplicates

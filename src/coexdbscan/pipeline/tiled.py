@@ -75,9 +75,8 @@ class TiledWindow:
         (window, plan), names, halo = self._planned, self.recipe.names, self.recipe.halo
         box = Rectangle(*plan.boxes[tile].tolist())
         records = load_records(window.sources, cover(box, halo.width), plan.loads[tile], len(names))
-        zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T.copy())
-        rows = np.flatnonzero(zone != OUTSIDE)
-        rows = rows[by_rank(records[:, RANK][rows])]
+        zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T)
+        rows = by_rank(records, np.flatnonzero(zone != OUTSIDE))
         observations, zone = from_records(names, records, rows), zone[rows]
         del records
         observations, dropped, duplicates = without_duplicates(
@@ -111,9 +110,9 @@ class TiledWindow:
             writer.add(**pieces._asdict())
             writer.add(**{f"contact_{name}": v[order] for name, v in contacts._asdict().items()})
             for position, column in enumerate(observations.columns[RANK + 1 :], start=RANK + 1):
-                writer.add(**{_column(position): column[owned]})
+                writer.add_rows(_column(position), column, owned)
             if recipe.exact:  # they may depend on points outside the island
-                writer.add(pair_values=around.pair_values()[owned])
+                writer.add_rows("pair_values", around.pair_values(), owned)
             writer.finish(note)
         return note
 
@@ -154,7 +153,7 @@ class TiledWindow:
                 core.append(file["core"][rows])
                 pair_values.append(file["pair_values"][rows])
                 columns.append([file[_column(k)][rows] for k in range(len(self.recipe.names))])
-        order = by_rank(np.concatenate([each[RANK] for each in columns]))
+        order = np.argsort(np.concatenate([each[RANK] for each in columns]), kind="stable")
         observations = Observations(self.recipe.names, np.hstack(columns)).take(order)
         del columns
         seeds = np.empty(len(order), np.int64)

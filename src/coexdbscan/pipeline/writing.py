@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.moments import Moments
 from coexdbscan.pipeline import groups
+from coexdbscan.pipeline.files import syncing
 from coexdbscan.pipeline.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, Column
-from coexdbscan.pipeline.observations import INDEX_BITS, Observations
+from coexdbscan.pipeline.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.table import Table
 
@@ -33,20 +34,19 @@ class WindowWriter:
 
     def declare(self, attributes: dict[str, Any], units: dict[str, str]) -> None:
         """Write all metadata. It comes first, as it makes the folders for the chunks."""
-        self.folder.mkdir(exist_ok=True)
-        for name, column in groups.columns_of(list(self.recipe.columns), units).items():
-            groups.declare_array(
-                self.folder / name, column, {"observation": self.observations}, CHUNK_ROWS
-            )
         statistics, table = Table(self.recipe).names(), self.folder / TABLE
-        table.parent.mkdir(exist_ok=True)
-        shape = {"label": self.clusters, "statistic": len(statistics)}
-        column = Column("float64", "NaN", {"statistics": statistics})
-        groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS)
-        groups.write_group(table.parent, {})
-        groups.write_group(
-            self.folder, {"Conventions": "CF-1.11", "featureType": "point", **attributes}
-        )
+        for folder in (self.folder, table.parent):
+            folder.mkdir(exist_ok=True)
+        with syncing() as sync:
+            shape = {"observation": self.observations}
+            for name, column in groups.columns_of(list(self.recipe.columns), units).items():
+                sync(groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS))
+            shape = {"label": self.clusters, "statistic": len(statistics)}
+            column = Column("float64", "NaN", {"statistics": statistics})
+            sync(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS))
+            groups.write_group(table.parent, {})
+            conventions = {"Conventions": "CF-1.11", "featureType": "point"}
+            groups.write_group(self.folder, conventions | attributes)
 
     def chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.observations, CHUNK_ROWS)
@@ -61,15 +61,16 @@ class WindowWriter:
             "label": rows.labels.astype(np.int32, copy=False),
             "is_core": rows.core,
             "granule": (observations["rank"] >> INDEX_BITS).astype(np.int32),
-            "index": observations["rank"] & ((1 << INDEX_BITS) - 1),
+            "index": observations["rank"] & INDEX_MASK,
         } | {name: observations[name] for name in observations.names[1:]}
         length = groups.chunk_rows(self.observations, CHUNK_ROWS)
-        for name, values in arrays.items():
-            groups.write_chunk(self.folder / name, chunk, length, values)
-        return Table(self.recipe).part(observations, rows.labels)
+        with syncing() as sync:
+            for name, values in arrays.items():
+                sync(groups.write_chunk(self.folder / name, chunk, length, values))
+            return Table(self.recipe).part(observations, rows.labels)
 
     def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]]) -> int:
-        """Write one chunk of the table from all parts, and return how many observations it covers."""
+        """Write one chunk of the table from all parts, and count its clusters' observations."""
         start, stop = self.table_chunks()[chunk]
 
         def within(labels: NDArray, moments: Moments) -> tuple[NDArray, Moments]:
@@ -78,5 +79,7 @@ class WindowWriter:
 
         table = Table(self.recipe).rows((within(*part) for part in parts), stop - start)
         length = groups.chunk_rows(self.clusters, TABLE_CHUNK_ROWS)
-        groups.write_chunk(self.folder / TABLE, chunk, length, np.column_stack([*table.values()]))
+        with syncing() as sync:
+            rows = np.column_stack([*table.values()])
+            sync(groups.write_chunk(self.folder / TABLE, chunk, length, rows))
         return int(table["size"].sum())

@@ -1,0 +1,59 @@
+"""What the pipeline is timed against. Each runs in a process of its own, by name."""
+
+import sys
+from pathlib import Path
+
+VARIABLES = ["lon", "lat", "time", "h2o", "delta_d"]
+
+
+def script(folder, eps_km, min_samples):
+    """What a scientist would write: read with xarray, cluster with `dbscan`, write Zarr."""
+    import dbscan
+    import numpy as np
+    import xarray as xr
+
+    parts = []
+    for path in sorted(Path(folder).rglob("*.nc")):
+        with xr.open_dataset(path) as granule:
+            parts.append(granule.reset_coords()[VARIABLES].load())
+    data = xr.concat(parts, *parts[0].dims).drop_encoding()
+    del parts
+    lon, lat = (np.radians(data[name].values, dtype=float) for name in ("lon", "lat"))
+    vectors = np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+    del lon, lat
+    chord = 2 * np.sin(float(eps_km) / 6371.0088 / 2)
+    labels, core = dbscan.DBSCAN(vectors, eps=chord, min_samples=int(min_samples))
+    data["label"], data["is_core"] = (data.lon.dims, labels), (data.lon.dims, core)
+    data.to_zarr(Path(folder, "script.zarr"), mode="w", consolidated=False)
+
+
+def _read_files(library, paths):
+    opener = {"h5py": "File", "netCDF4": "Dataset"}[library]
+    count = 0
+    for path in paths:
+        with getattr(__import__(library), opener)(path) as file:
+            count += sum(file[name][:].size for name in VARIABLES)
+    return count
+
+
+def read(folder, library):
+    """Read the variables and drop them, on the workers that a run would have."""
+    from coexdbscan.pipeline.workers import Placement, connect
+
+    paths = sorted(map(str, Path(folder).rglob("*.nc")))
+    with connect(Placement(workers=2), [Path(folder)]) as pool:
+        for start in range(0, len(paths), 64):
+            pool.submit(_read_files, library, paths[start : start + 64], tag=None)
+        print(sum(pool.next()[1] for _ in range(pool.pending)))
+
+
+def bare_cluster():
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
+        pass
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

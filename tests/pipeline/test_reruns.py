@@ -1,0 +1,257 @@
+"""Reprocessing: a rerun does only what is needed, and never loses what is there."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from coexdbscan import CoExDBSCANError, open_result, run
+from coexdbscan.errors import GranuleError, JobError, LockedError
+from coexdbscan.pipeline import runner, store
+from coexdbscan.pipeline.lock import locked
+from coexdbscan.pipeline.status import status
+from tests.archives import command, ranked, write_granule
+
+DAY = 86400
+
+
+class Archive:
+    def __init__(self, folder, client):
+        self.folder, self.client, self.output = folder, client, folder / "out.zarr"
+        self.rng = np.random.default_rng(0)
+        gate = {"type": "mse_change", "x": "a", "y": "b", "delta": 0.01}
+        self.job = {
+            "input": {"granules": str(folder / "in"), "variables": {"a": "a", "b": "b"}},
+            "window": "1d",
+            "clustering": {"eps": "300 km", "min_samples": 4, "constraints": [gate]},
+            "tiles": {"max_points": 300},
+            "output": str(self.output),
+        }
+
+    def put(self, name, *days):
+        lon, lat, a, b = self.rng.normal(size=(4, 200))
+        time = (self.rng.choice(days, 200) + self.rng.random(200)) * DAY
+        write_granule(self.path(name), 15 * lon, 10 * lat, a=a, b=a + b / 3, time=time)
+
+    def path(self, name):
+        return self.folder / "in" / f"{name}.nc"
+
+    def run(self, changes=None, **options):
+        return run(self.job | (changes or {}), self.client, progress=False, **options)
+
+    def command(self, *flags):
+        (self.folder / "job.yaml").write_text(json.dumps(self.job))
+        return command("run", self.folder / "job.yaml", "--workers", 1, *flags)
+
+    def assert_fresh(self, result, name="fresh", changes=None):
+        fresh = self.run({"output": str(self.folder / name), **(changes or {})})
+        pd.testing.assert_frame_equal(ranked(result), ranked(fresh), check_exact=True)
+        pd.testing.assert_frame_equal(result.clusters(), fresh.clusters(), check_exact=True)
+        pd.testing.assert_frame_equal(result.granules, fresh.granules)
+
+
+@pytest.fixture
+def archive(tmp_path, client):
+    archive = Archive(tmp_path, client)
+    for name, days in {"b": [0], "d": [0, 1], "f": [1], "h": [2]}.items():
+        archive.put(name, *days)
+    return archive
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def days_written(result):
+    return sorted(window.start // (DAY * 10**9) - 18262 for window in result.summary.windows)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_incremental_result_equals_a_fresh_one(tmp_path, client, seed):
+    archive, rng = Archive(tmp_path, client), np.random.default_rng(seed)
+    days, before = {"always": {5}}, {}
+    archive.put("always", 5)
+    for step in range(8):
+        touched = set() if step else {5}
+        for name in rng.choice(list("abcdefg"), rng.integers(1, 4), replace=False):
+            touched |= (old := days.pop(name, set()))
+            if old and rng.random() < 0.5:
+                archive.path(name).unlink()
+            else:
+                days[name] = set(rng.integers(0, 5, 2).tolist())
+                archive.put(name, *days[name])
+                touched |= days[name]
+        result = archive.run(prune=True)
+        archive.assert_fresh(result, f"fresh{step}")
+        assert days_written(result) == sorted(touched & set().union(*days.values()))
+        after = {r.start: contents(result.path / r.group) for r in result.records}
+        rewritten = {window.start for window in result.summary.windows}
+        assert all(after[start] == before[start] for start in after.keys() - rewritten)
+        assert not (tmp_path / "out.zarr.work").exists()
+        before = after
+
+
+def test_a_late_granule_reads_only_its_window(archive):
+    archive.run()
+    archive.put("a", 2)
+    result = archive.run()
+    assert (days_written(result), result.summary.granules_read) == ([2], 2)
+    assert result.windows.revision.tolist() == [1, 1, 2]
+
+
+def test_with_nothing_new_no_cluster_starts_and_nothing_is_written(archive, monkeypatch):
+    archive.run()
+    before = contents(archive.output)
+    monkeypatch.setattr(runner, "connect", None)  # only workers open granules
+    assert archive.run().summary.granules_read == 0
+    assert contents(archive.output) == before
+
+
+def test_vanished_input_is_kept_until_pruned(archive):
+    before = ranked(archive.run())
+    archive.path("b").unlink()
+    archive.path("h").unlink()
+    assert archive.run().summary.complete
+    archive.put("c", 0)  # its window cannot be recomputed without losing b
+    held = archive.run()
+    assert list(held.summary.held.values()) == [["b.nc"]]
+    kept = ranked(held).drop(columns="granule")
+    pd.testing.assert_frame_equal(kept, before.drop(columns="granule"))
+    with pytest.warns(UserWarning, match="incomplete"):
+        open_result(archive.output)
+    assert status(archive.output)["pending"] == ["2020-01-01T00:00:00"]
+    with pytest.raises(JobError, match="--prune"):
+        archive.run({"window": "2d"}, overwrite=True)
+    archive.assert_fresh(archive.run(prune=True))
+
+
+def test_pruning_everything_is_refused(archive):
+    before = ranked(archive.run())
+    for name in "bdfh":
+        archive.path(name).unlink()
+    with pytest.raises(JobError, match="match"):
+        archive.run(prune=True)
+    pd.testing.assert_frame_equal(ranked(open_result(archive.output)), before)
+
+
+def test_a_changed_job_needs_overwrite(archive):
+    old = archive.run()
+    change = {"clustering": archive.job["clustering"] | {"min_samples": 9}}
+    with pytest.raises(JobError, match=r"clustering\.min_samples: was 4, is now 9"):
+        archive.run(change)
+    before = ranked(old)
+    archive.assert_fresh(archive.run(change, overwrite=True), changes=change)
+    pd.testing.assert_frame_equal(ranked(old), before)  # a reader from before can finish
+
+
+def test_a_failed_overwrite_leaves_the_old_result_and_resumes(archive, monkeypatch):
+    before = ranked(archive.run())
+    change = {"tiles": {"max_points": 1000}}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store.Store, "finish", lambda self: 1 / 0)
+        archive.run(change, overwrite=True)
+    pd.testing.assert_frame_equal(ranked(open_result(archive.output)), before)
+    result = archive.run(change, overwrite=True)
+    assert result.summary.granules_read == 0
+    archive.assert_fresh(result, changes=change)
+
+
+def test_replaced_groups_are_deleted_once_readers_have_had_time(archive, monkeypatch):
+    old = archive.run()
+    archive.put("h", 2)
+    new = archive.run()
+    assert len(ranked(old)) == 800
+    monkeypatch.setattr(store, "READER_GRACE_SECONDS", 0)
+    archive.run()
+    wanted = {"zarr.json", new.manifest.catalog, *new.windows.group}
+    assert {path.name for path in archive.output.iterdir()} == wanted
+    with pytest.raises(CoExDBSCANError, match="open the result again"):
+        ranked(old)
+
+
+def test_a_moved_archive_is_recognised_and_another_is_not(archive):
+    archive.run()
+    moved = (archive.folder / "in").rename(archive.folder / "moved")
+    assert not archive.run(
+        {"input": archive.job["input"] | {"granules": str(moved)}}
+    ).summary.windows
+    archive.put("other", 7)
+    with pytest.raises(JobError, match=r"input\.granules"):
+        archive.run()
+
+
+@pytest.mark.parametrize(
+    "name", ["out.zarr/thesis.tex", "out.zarr/zarr.json", "out.zarr", "out.zarr.work/x"]
+)
+def test_what_is_not_ours_is_never_overwritten(archive, name):
+    (archive.folder / name).parent.mkdir(exist_ok=True)
+    (archive.folder / name).write_text('{"attributes": {}}')
+    before = contents(archive.folder)
+    with pytest.raises(JobError, match="output"):
+        archive.run(overwrite=True)
+    assert contents(archive.folder) == before
+
+
+def test_an_unreadable_granule_fails_the_run_and_finished_work_is_kept(archive):
+    archive.path("z").write_text("<html>404</html>")
+    with pytest.raises(GranuleError, match=r"z\.nc"):
+        archive.run()
+    assert not archive.output.exists()
+    spills = list(archive.folder.glob("out.zarr.work/coexdbscan-scratch-*/spill-*"))
+    assert spills
+    spills[0].write_bytes(spills[0].read_bytes()[:100])  # as after a power cut
+    archive.put("z", 3)
+    archive.assert_fresh(archive.run())
+
+
+def test_skipped_granules_are_recorded_and_retried(archive):
+    archive.path("c").write_text("<html>404</html>")
+    done = archive.command("--skip-unreadable")
+    assert (done.returncode, "Traceback" in done.stderr) == (3, False)
+    report = json.loads(command("status", archive.output, "--json").stdout)
+    assert (report["state"], list(report["skipped"]), len(report["done"])) == (
+        "incomplete",
+        ["c.nc"],
+        3,
+    )
+    assert "c.nc" in command("status", archive.output).stdout
+
+    archive.put("c", 1)
+    archive.path("h").write_text("")  # what it gave before must stay
+    result = archive.run(skip_unreadable=True)
+    assert (list(result.summary.skipped), len(ranked(result))) == (["h.nc"], 1000)
+    archive.put("h", 2)
+    archive.assert_fresh(archive.run())
+    assert status(archive.output)["state"] == "complete"
+
+
+def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
+    hold = "import sys, pathlib, coexdbscan.pipeline.lock as l\n"
+    hold += "with l.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, archive.output], **pipes) as first:
+        first.stdout.readline()
+        second = archive.command()
+        first.kill()
+    assert second.returncode == LockedError.exit_code
+    assert f"process {first.pid} of" in second.stderr
+    assert archive.run().summary.complete
+
+
+def test_the_lock_also_keeps_out_the_same_process(archive):
+    with locked(archive.output), pytest.raises(LockedError):
+        archive.run()
+
+
+def test_scratch_elsewhere_is_cleared_even_by_a_run_without_it(archive):
+    archive.path("z").write_text("")
+    with pytest.raises(GranuleError):
+        archive.run(scratch=archive.folder / "scratch")
+    assert any((archive.folder / "scratch").iterdir())
+    archive.path("z").unlink()
+    archive.run()
+    assert not any((archive.folder / "scratch").iterdir())
