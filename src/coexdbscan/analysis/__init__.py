@@ -1,1 +1,28 @@
 """Plots, choosing parameters, stability, tracks and export."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that only plots need matplotlib.
+_HOMES = {
+    "export_clusters": "export",
+    "export_observations": "export",
+    "export_tracks": "export",
+    "plot_map": "plots.figures",
+    "plot_panels": "plots.figures",
+    "plot_values": "plots.figures",
+    "plot_windows": "plots.figures",
+    "track": "tracks",
+    "write_report": "report",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

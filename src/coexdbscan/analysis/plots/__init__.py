@@ -1,0 +1,5 @@
+"""Maps and value spaces of a result, or of an estimator's labels."""
+
+from coexdbscan.analysis.extra import require
+
+require("matplotlib")

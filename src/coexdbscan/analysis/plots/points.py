@@ -1,0 +1,206 @@
+"""Labelled points in batches, whether they come from a result or from arrays in memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from coexdbscan.analysis.plots.colours import MOST_PLACED, colour_clusters
+from coexdbscan.core.sphere import check_positions, unit_vectors
+from coexdbscan.errors import JobError, ResultError
+from coexdbscan.pipeline.expressions import parse
+from coexdbscan.pipeline.groups import CHUNK_ROWS
+from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.html import largest_clusters, window_name
+from coexdbscan.pipeline.result import Result
+from coexdbscan.pipeline.summary import counted
+
+Axis = str | int
+"""A column, or an expression of columns such as `h2o * delta_d`."""
+
+
+class Batch(NamedTuple):
+    read: Callable[[Any], NDArray]  # a column, by name
+    window: int
+    labels: NDArray
+    colours: NDArray[np.uint8]
+
+
+class Points(ABC):
+    names: list[Any]
+    title: str
+    position: tuple[Any, Any] = "lon", "lat"
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def largest(self, count: int) -> pd.DataFrame:
+        """`window` (in ns), `label` and `colour` of the largest clusters, largest first."""
+
+    @abstractmethod
+    def pairs(self) -> list[tuple[Axis, Axis]]:
+        """The value spaces to show if the user names none."""
+
+    def positions(self) -> Iterator[tuple[NDArray, NDArray]]:
+        lon, lat = self.position
+        return ((batch.read(lon), batch.read(lat)) for batch in self.batches())
+
+    def caption(self, axis: Axis) -> str:
+        return f"column {axis}" if isinstance(axis, int) else axis.replace(" * ", " · ")
+
+    def reader(self, axis: Axis) -> Callable[[Batch], NDArray]:
+        """A function that gives an axis' values. Raises JobError if there is no such axis."""
+        if axis in self.names:
+            return lambda batch: batch.read(axis)
+        try:
+            expression = parse(str(axis))
+        except ValueError as error:
+            raise JobError(f"cannot plot {axis!r}: {error}") from None
+        if not expression.names or expression.flagged or expression.bit_fields:
+            choices = ", ".join(map(str, self.names))
+            raise JobError(f"cannot plot {axis!r}: expected a column or arithmetic on {choices}")
+        for name in expression.names - set(self.names):
+            hint = nearest_names(name, map(str, self.names))
+            raise JobError(f"cannot plot {axis!r}: there is no {name}. {hint}")
+        return lambda batch: expression({name: batch.read(name) for name in expression.names}, {})
+
+
+def _tally(noun: str, points: int, clusters: int, noise: int) -> str:
+    return f"{counted(points, noun)}, {counted(clusters, 'cluster')}, {noise / points:.1%} noise"
+
+
+class ResultPoints(Points):
+    """The window that starts at `window`; or "all"; or by default the fullest."""
+
+    def __init__(self, result: Result, window: Any = None) -> None:
+        if not result.records:
+            raise ResultError(f"{result.path} has no window to plot")
+        windows = len(result.records)
+        if window is None:
+            result = result.window(max(result.records, key=lambda r: r.observations).start)
+        elif not (isinstance(window, str) and window == "all"):
+            try:
+                result = result.window(window)
+            except ValueError:
+                raise JobError(f"window: expected a date and time, or all: {window!r}") from None
+        self.result, self.names = result, ["lon", "lat", *result.manifest.columns]
+        self._job, records = result.manifest.job, result.records
+        self._colours = cache(partial(_window_colours, result))
+        totals = np.sum([(r.observations, r.clusters, r.noise) for r in records], axis=0).tolist()
+        self.title = _tally("observation", *totals)
+        if len(records) > 1:
+            self.title = f"{len(records):,} windows overlaid: {self.title}"
+        elif self._job["window"]:
+            which = f" (fullest of {windows:,} windows)" if window is None and windows > 1 else ""
+            self.title = f"{window_name(result, records[0].start)}{which}: {self.title}"
+
+    def batches(self) -> Iterator[Batch]:
+        for chunk in self.result.chunks():
+            labels = chunk.read("label")
+            yield Batch(chunk.read, chunk.window, labels, self._colours(chunk.window)[labels])
+
+    def largest(self, count: int) -> pd.DataFrame:
+        table = largest_clusters(self.result, count).astype({"window": "int64"})
+        pairs = zip(table["window"], table["label"], strict=True)
+        return table.assign(colour=[self._colours(window)[label] for window, label in pairs])
+
+    def pairs(self) -> list[tuple[Axis, Axis]]:
+        """A constraint's x and y. If x is log(q), also the paper's {q, q·y} for mixing lines."""
+        features = self._job["features"]
+        fits = [
+            (np.ravel(each["x"]).tolist()[0], each["y"])
+            for each in self._job["clustering"].get("constraints", [])
+            if {"x", "y"} <= set(each)
+        ]
+        fits = [(x, y) for x, y in fits if x in self.names and y in self.names]
+        others = list(dict.fromkeys([*features, *self.result.manifest.columns]))
+        if not fits:
+            axes = others if len(others) > 1 else ["lat", *others]
+            return [(axes[0], axes[1])] if others else []
+        x, y = fits[0]
+        under_x, under_y = (parse(features.get(name, name)).names for name in (x, y))
+        if "log" not in features.get(x, "") or len(under_x) != 1 or under_x == under_y:
+            return [(x, y)]
+        amount, ratio = min(under_x), min(under_y) if len(under_y) == 1 else y
+        return [(x, y), (amount, f"{amount} * {ratio}")]
+
+    def caption(self, axis: Axis) -> str:
+        if formula := self._job["features"].get(axis):
+            return super().caption(f"{axis} = {formula}")
+        units = self.result.units.get(str(axis), "1").replace("1e-3", "‰")
+        return super().caption(axis) + (f" ({units})" if units != "1" else "")
+
+
+def _window_colours(result: Result, start: int) -> NDArray:
+    """They depend on the window alone, so a cluster has one colour in every plot."""
+    table = largest_clusters(result.window(start), MOST_PLACED)
+    width = (table["east"] - table["west"]) % 360 * np.cos(np.radians(table["lat"]))
+    radii = np.radians(np.hypot(width, table["north"] - table["south"]).to_numpy() / 2)
+    centres, count = (
+        unit_vectors(table["lon"], table["lat"]),
+        result.manifest.windows[start].clusters,
+    )
+    return colour_clusters(count, table["label"].to_numpy(), centres, radii)
+
+
+class ArrayPoints(Points):
+    """An array, DataFrame or dict of columns, with labels or the estimator that has them."""
+
+    def __init__(self, data: Any, labels: Any) -> None:
+        self._table = pd.DataFrame(data).select_dtypes(["number", "bool"])
+        labels = np.asarray(getattr(labels, "labels_", labels))
+        if labels.shape != (len(self._table),) or labels.dtype.kind not in "iu":
+            rows = counted(len(self._table), "row")
+            raise JobError(f"labels: expected a fitted estimator, or an integer for each of {rows}")
+        self.names = list(self._table.columns)
+        if len(self.names) < 2 or not len(labels):
+            raise JobError("data: expected at least one row, and two columns of numbers")
+        for named in (("lon", "lat"), ("longitude", "latitude"), (self.names[0], self.names[1])):
+            if set(named) <= set(self.names):
+                self.position = named
+                break
+        self._labels = np.full(len(labels), -1)
+        self._labels[labels >= 0] = np.unique(labels[labels >= 0], return_inverse=True)[1]
+        sizes = np.bincount(self._labels + 1)
+        self._by_size = np.argsort(-sizes[1:], kind="stable")
+        self.title = _tally("point", len(labels), len(self._by_size), sizes[0])
+
+        placed = self._by_size[:MOST_PLACED]
+        clusters = self._table[list(self.position)].astype(float).groupby(self._labels)
+        centres, spreads = (
+            each.loc[placed].fillna(0) for each in (clusters.mean(), clusters.std())
+        )
+        radii = 2 * np.hypot(*spreads.to_numpy().T)
+        self._colours = colour_clusters(len(self._by_size), placed, centres.to_numpy(), radii)
+
+    def batches(self) -> Iterator[Batch]:
+        def read(rows: slice, name: Any) -> NDArray:
+            return self._table[name].iloc[rows].to_numpy(float)
+
+        for start in range(0, len(self._labels), CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            yield Batch(
+                partial(read, rows), 0, self._labels[rows], self._colours[self._labels[rows]]
+            )
+
+    def check_positions(self) -> None:
+        lon, lat = (self._table[name].to_numpy(float) for name in self.position)
+        try:
+            check_positions(lon, lat)
+            if not np.isfinite(lon + lat).all():
+                raise ValueError(f"row {np.argmin(np.isfinite(lon + lat))} has no position")
+        except ValueError as error:
+            raise JobError(f"columns {self.position} are not lon and lat: {error}") from None
+
+    def largest(self, count: int) -> pd.DataFrame:
+        labels = self._by_size[:count]
+        return pd.DataFrame({"window": 0, "label": labels, "colour": self._colours[labels]})
+
+    def pairs(self) -> list[tuple[Axis, Axis]]:
+        others = [name for name in self.names if name not in self.position]
+        return [(others[0], others[1]) if len(others) > 1 else (self.names[0], self.names[-1])]

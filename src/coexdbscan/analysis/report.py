@@ -1,0 +1,74 @@
+"""One self-contained HTML page about a result."""
+
+import base64
+import io
+from collections.abc import Sequence
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from coexdbscan.analysis.extra import require
+from coexdbscan.errors import JobError
+from coexdbscan.pipeline import html
+from coexdbscan.pipeline.files import replacing
+from coexdbscan.pipeline.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_CLUSTERS = 20
+_MOST_GRANULES = 10
+
+
+def write_report(
+    result: Result,
+    path: str | PathLike[str],
+    *,
+    values: Sequence[tuple[str, str]] | None = None,
+    window: Any = None,
+    view: str | Sequence[float] = "auto",
+    tiles: bool = False,
+) -> None:
+    """Write the map, value spaces, largest clusters, drops and provenance as one page.
+
+    The options are those of `plot_panels`. The tables always cover the whole result.
+    """
+    require("jinja2")
+    from jinja2 import Environment, StrictUndefined
+
+    from coexdbscan.analysis.plots.figures import plot_map, plot_values, plot_windows
+    from coexdbscan.analysis.plots.points import ResultPoints
+
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise JobError(f"{path}: the name of a report must end in .html")
+    pairs = ResultPoints(result, window).pairs() if values is None else values
+    several, granules = len(result.records) > 1, result.granules
+    source = (files(__package__) / "report.html.jinja").read_text(encoding="utf-8")
+    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
+    with replacing(Path(path)) as file:
+        page = template.render(
+            result=result,
+            facts=html.facts(result),
+            values={
+                f"{y} against {x}": _embedded(plot_values(result, x=x, y=y, window=window))
+                for x, y in pairs
+            },
+            map=_embedded(plot_map(result, window=window, view=view, tiles=tiles)),
+            maps=several and _embedded(plot_windows(result, view=view)),
+            windows=several and html.windows_html(result),
+            clusters=html.clusters_html(result, _MOST_CLUSTERS),
+            drops=html.drops(result),
+            read=int(granules[["kept", "dropped"]].to_numpy().sum()),
+            granules=granules[granules["dropped"] > 0].nlargest(_MOST_GRANULES, "dropped"),
+            job=yaml.safe_dump(result.manifest.job, sort_keys=False, allow_unicode=True),
+        )
+        file.write(page.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
+
+
+def _embedded(figure: "Figure") -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
