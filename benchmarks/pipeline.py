@@ -67,7 +67,7 @@ def compare_labels(result, script):
 
 
 def window(options):
-    """30M observations in one window, against a script. Target: 3 times as fast, in 1/4 the memory."""
+    """30M observations in one window. Target: 3 times a script's speed, in 1/4 its memory."""
     source = archive(options, *options.size((300, 100_000), (4, 2000)))
     tiles = {"max_points": options.size(2_000_000, 3000)}
     job = variant(source, "plain", gate=False, features={}, tiles=tiles)

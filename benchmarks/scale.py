@@ -166,7 +166,7 @@ def _timed(call):
 
 
 def driver(options):
-    """The serial parts of a run, with as many tiles as 10 billion observations in one window need."""
+    """The serial parts of a run, with the tiles of 10 billion observations in one window."""
 
     rng, total = np.random.default_rng(options.seed), options.size(10**10, 10**8)
     sample = options.size(20_000_000, 100_000)

@@ -189,14 +189,15 @@ def test_a_constraint_beside_the_job_file(tmp_path):
         "input: {granules: in, variables: {a: a}}\noutput: out.zarr\n"
         "clustering: {eps: 5 km, min_samples: 2, constraints: [{type: 'mine:Equal', dim: a}]}"
     )
-    code = "from coexdbscan import *\nclass Equal(PairConstraint):\n  dim: Dim\n  def holds(self, p, q): "
+    code = "from coexdbscan import Dim, PairConstraint\n"
+    code += "class Equal(PairConstraint):\n  dim: Dim\n  def holds(self, p, q): "
     for body, status, text in [
         ("return p.nonsense", 2, "cannot be compiled"),
         ("return p[self.dim] == q[self.dim]", 0, "1 (33.3%)"),
         ("return p[self.dim] == q[self.dim]  # a comment", 0, "No window needed"),
         ("return p[self.dim] != q[self.dim] + 1", 2, "constraints[0].code"),
     ]:
-        (tmp_path / "mine.py").write_text(code.replace("*", "Dim, PairConstraint") + body)
+        (tmp_path / "mine.py").write_text(code + body)
         done = command("run", tmp_path / "job.yaml", "--workers", 1)
         assert (done.returncode, text in done.stderr, "Traceback" in done.stderr) == (
             status,

@@ -26,6 +26,15 @@ Columns = Callable[[Any], NDArray]
 _THREADED_FROM = 20_000  # points; below this, starting threads costs more than it saves
 
 
+class Problem(NamedTuple):
+    """The arguments of `cluster`."""
+
+    points: Any
+    settings: Settings
+    columns: Columns
+    weights: NDArray | None
+
+
 class Clustering(NamedTuple):
     labels: NDArray[np.int64]
     core: NDArray[np.bool_]

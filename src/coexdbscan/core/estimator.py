@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, validate_data
 
 from coexdbscan.core.constraints import Constraint, CorePredicate
-from coexdbscan.core.dbscan import cluster
+from coexdbscan.core.dbscan import Problem, cluster
 from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import check_positions, unit_vectors
 
@@ -87,6 +87,15 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         `features` is the array or DataFrame whose columns the constraints name, if that is not X.
         It is how a precomputed graph gets constraints.
         """
+        problem = self.prepare(X, sample_weight, features)
+        self.labels_, core = cluster(*problem, effective_n_jobs(self.n_jobs))
+        self.core_sample_indices_ = np.flatnonzero(core)
+        return self
+
+    def prepare(
+        self, X: Any, sample_weight: ArrayLike | None = None, features: Any = None
+    ) -> Problem:
+        """Check the parameters and the arguments of `fit`, and return what it would cluster."""
         radii = tuple((self.subspace or {}).values())
         constraints = () if self.constraints is None else self.constraints
         settings = Settings(self.eps, self.min_samples, self.metric, constraints, self.core, radii)
@@ -111,9 +120,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         weights = None if sample_weight is None else _weights(sample_weight, points.shape[0])
         if weights is not None and self.core:
             raise ValueError("a core predicate replaces weights: give them to it as a dimension")
-        self.labels_, core = cluster(points, settings, lambda d: table.column(d), weights, threads)
-        self.core_sample_indices_ = np.flatnonzero(core)
-        return self
+        return Problem(points, settings, lambda dim: table.column(dim), weights)
 
     def _points(self, table: "_Table", threads: int) -> NDArray[np.float64]:
         extra = [table.position(dim) for dim in self.subspace or {}]

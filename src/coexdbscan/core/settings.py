@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +65,16 @@ class Settings:
         """Whether being neighbours depends on the points within eps of the two."""
         pairs = (member for each in self.of_kind("pair") for member in each.members())
         return any(hasattr(member, "measure") for member in pairs)
+
+    def regressions(self) -> list[tuple[tuple[Any, ...], Any]]:
+        """The distinct (x, y) of the constraints that have dimensions of those names."""
+        found = []
+        for member in (member for each in self.constraints for member in each.members()):
+            x, y = (member.fields().get(field) for field in "xy")
+            dims = (*x, y) if isinstance(x, list | tuple) else (x, y)
+            if all(isinstance(dim, str | Integral) and dim in member.dims() for dim in dims):
+                found.append((dims[:-1], y))
+        return list(dict.fromkeys(found))
 
     def geometry(self, dims: int) -> tuple[float, NDArray[np.float64]]:
         """The radius of a neighbourhood in coordinates, and the scale of each of `dims`."""

@@ -35,7 +35,7 @@ from coexdbscan.pipeline.job_schema import Formula, Section, explain
 COORDINATES = ("lon", "lat", "time")
 RESERVED = (
     *COORDINATES,
-    *("window", "label", "is_core", "granule", "index", "observation", "clusters"),
+    *("window", "label", "is_core", "granule", "index", "rank", "observation", "clusters"),
     *expressions.CONSTANTS,
 )
 # Storage options that are known to hold no secret, and may be recorded in a result.

@@ -99,7 +99,7 @@ def ascending(keys: NDArray, bits: int) -> NDArray[np.int64]:
 
 @kernel
 def _close_gaps(records: NDArray, rows: NDArray, keys: NDArray) -> int:
-    """Fill `keys` with the ranks of `rows`, less the bits that no index uses. Return their union."""
+    """Fill `keys` with the ranks of `rows`, less the bits that no index uses. Return a bound."""
     used = 0
     for k in range(len(rows)):
         keys[k] = records[np.uint64(rows[k]), RANK]

@@ -92,11 +92,13 @@ class Result:
         self._job = self._job or load_job(self.manifest.job)
         return self._job
 
-    def reading_job(self) -> "Job":
+    def reading_job(self, source: Any = None) -> "Job":
         """The job, if only for finding and reading granules. This imports no user's code."""
         from coexdbscan.pipeline.job import load_reading_job
 
-        return self._job or load_reading_job(self.manifest.job)
+        if self._job and source is None:
+            return self._job
+        return load_reading_job(self.manifest.job, source)
 
     @property
     def records(self) -> list[WindowRecord]:
@@ -210,14 +212,15 @@ class Result:
 
         return cluster_frames(self, self.records)
 
-    def to_grid(self, granule: str | int | PathLike[str]) -> "xr.Dataset":
+    def to_grid(self, granule: str | int | PathLike[str], source: Any = None) -> "xr.Dataset":
         """`label`, `is_core` and `window` on a granule's own grid. Dropped cells have label -2.
 
-        `granule` is a name, a number from `granules`, or a path. The file must still be there.
+        `granule` is a name, a number from `granules`, or a path. The file must be unchanged.
+        `source` stands in for `input.granules`, if the archive has moved or was a Dataset.
         """
         from coexdbscan.pipeline.views import labels_on_grid
 
-        return labels_on_grid(self, granule)
+        return labels_on_grid(self, granule, source)
 
     def _repr_html_(self) -> str:
         from coexdbscan.pipeline.html import result_html

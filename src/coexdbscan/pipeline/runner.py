@@ -116,6 +116,19 @@ def _open_store(
     return Store(job, output, work, old, replace=bool(changes))
 
 
+def require_observations(ledger: Ledger) -> None:
+    """Say why, if the granules that were read gave none."""
+    records = ledger.catalog.values()
+    if any(record.kept for record in records):
+        return
+    if not any(record.fingerprint for record in records):
+        raise GranuleError(f"no granule is readable; {next(iter(ledger.skipped.values()))}")
+    dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
+    reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
+    cause = f"all were dropped ({reasons})" if dropped else "they are empty"
+    raise JobError(f"no observation is left from {counted(len(records), 'granule')}: {cause}")
+
+
 @dataclass
 class _Update:
     job: Job
@@ -133,7 +146,7 @@ class _Update:
             shared = [self.scratch, self.store.staging]
             with connect(placement, shared, lambda: warm_up(self.recipe, self.progress)) as pool:
                 spills.read(pool, self.job, skip_unreadable, self.progress)
-                self._require_observations()
+                require_observations(self.ledger)
                 self._compute(pool, spills)
         self._conclude()
         return self.summary
@@ -144,19 +157,6 @@ class _Update:
 
     def _title(self, start: int) -> str:
         return f"the window of {start_text(start)}" if self.job.window else "the input"
-
-    def _require_observations(self) -> None:
-        records = self.ledger.catalog.values()
-        if any(record.kept for record in records):
-            return
-        if not any(record.fingerprint for record in records):
-            raise GranuleError(
-                f"no granule is readable; {next(iter(self.ledger.skipped.values()))}"
-            )
-        dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
-        reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
-        cause = f"all were dropped ({reasons})" if dropped else "they are empty"
-        raise JobError(f"no observation is left from {counted(len(records), 'granule')}: {cause}")
 
     def _compute(self, pool: Pool, spills: Spills) -> None:
         windows, units = self._computable(), self.ledger.units()
@@ -224,7 +224,7 @@ class _Update:
     def _conclude(self) -> None:
         """Drop the windows that have no input left, record what is still missing, and sum up."""
         ledger, store, summary = self.ledger, self.store, self.summary
-        self._require_observations()
+        require_observations(self.ledger)
         outdated = ledger.outdated()
         for start in [start for start, members in outdated.items() if not members]:
             store.drop_window(start)

@@ -1,6 +1,6 @@
 """The cluster table: what it holds, and how it is summed up from any split of a window."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -23,7 +23,7 @@ class Table:
         self._features = recipe.columns
         self._inputs = recipe.names[1:]
         self._width = _COLUMNS + len(self._inputs)
-        self._fits = list(dict.fromkeys(_regressions(recipe)))
+        self._fits = recipe.settings.regressions() if recipe.settings else []
         groups = [[name] for name in recipe.columns] + [[*x, y] for x, y in self._fits]
         pairs = (combinations_with_replacement(sorted(map(self._at, g)), 2) for g in groups)
         self._pairs = list(dict.fromkeys(pair for each in pairs for pair in each))
@@ -91,13 +91,3 @@ class Table:
 
     def names(self) -> list[str]:
         return list(self.rows([], 0))
-
-
-def _regressions(recipe: Recipe) -> Iterator[tuple[tuple[str, ...], str]]:
-    """The (x, y) of each constraint that has fields of those names."""
-    for constraint in recipe.settings.constraints if recipe.settings else ():
-        for member in constraint.members():
-            x, y = (member.fields().get(field) for field in "xy")
-            names = (x,) if isinstance(x, str) else tuple(x) if isinstance(x, list | tuple) else ()
-            if names and isinstance(y, str) and {*names, y} <= set(member.dims()):
-                yield names, y

@@ -18,7 +18,7 @@ from coexdbscan.core.linking import NOISE
 from coexdbscan.core.moments import Moments
 from coexdbscan.partitioning import merge
 from coexdbscan.partitioning.cells import Rectangle, cover
-from coexdbscan.partitioning.halos import OUTSIDE, OWNED, owners, zones
+from coexdbscan.partitioning.halos import OUTSIDE, OWNED, Halo, owners, zones
 from coexdbscan.partitioning.islands import seed_ranks
 from coexdbscan.partitioning.merge import Edge, Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, as_islands, find_pieces
@@ -46,6 +46,22 @@ def _load(file: ArrayFile, kind: type[_Arrays]) -> _Arrays:
     return kind(*(file[name] for name in kind._fields))
 
 
+def load_tile(
+    recipe: Recipe, window: WindowInput, box: Rectangle, halo: Halo, load: int
+) -> tuple[Observations, NDArray, dict[str, int]]:
+    """A tile and its halo in order of rank, their zones, and the duplicates dropped."""
+    names = recipe.names
+    records = load_records(window.sources, cover(box, halo.width), load, len(names))
+    zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T)
+    rows = by_rank(records, np.flatnonzero(zone != OUTSIDE))
+    observations, zone = from_records(names, records, rows), zone[rows]
+    del records
+    observations, dropped, duplicates = without_duplicates(
+        recipe, observations, window.granules, zone == OWNED
+    )
+    return observations, np.delete(zone, dropped), duplicates
+
+
 @dataclass(frozen=True)
 class TiledWindow:
     recipe: Recipe
@@ -70,26 +86,14 @@ class TiledWindow:
             window, plan = WindowInput(*file.note), Plan(file["boxes"], file["loads"])
         return window._replace(sources=[Source(*each) for each in window.sources]), plan
 
-    def _load_tile(self, tile: int) -> tuple[Observations, NDArray, dict[str, int]]:
-        """A tile and its halo in order of rank, their zones, and the duplicates dropped."""
-        (window, plan), names, halo = self._planned, self.recipe.names, self.recipe.halo
-        box = Rectangle(*plan.boxes[tile].tolist())
-        records = load_records(window.sources, cover(box, halo.width), plan.loads[tile], len(names))
-        zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T)
-        rows = by_rank(records, np.flatnonzero(zone != OUTSIDE))
-        observations, zone = from_records(names, records, rows), zone[rows]
-        del records
-        observations, dropped, duplicates = without_duplicates(
-            self.recipe, observations, window.granules, zone == OWNED
-        )
-        return observations, np.delete(zone, dropped), duplicates
-
     def cluster(self, tile: int) -> TileNote:
         """Find a tile's pieces, unless an interrupted run already has."""
         path, recipe = self._path("tile", tile), self.recipe
         if note := note_of(path):
             return TileNote(*note)
-        observations, zone, duplicates = self._load_tile(tile)
+        window, plan = self._planned
+        box, load = Rectangle(*plan.boxes[tile].tolist()), plan.loads[tile]
+        observations, zone, duplicates = load_tile(recipe, window, box, recipe.halo, load)
         owned = np.flatnonzero(zone == OWNED)
         if not len(owned):
             return TileNote(0, {}, [])
@@ -99,7 +103,7 @@ class TiledWindow:
         if recipe.exact:
             pieces, contacts = as_islands(pieces, contacts)
         rows = np.searchsorted(rank, contacts.rank)
-        owner = owners(self._planned[1].boxes, observations["lon"][rows], observations["lat"][rows])
+        owner = owners(plan.boxes, observations["lon"][rows], observations["lat"][rows])
         order = np.argsort(owner, kind="stable")
         tiles, starts = np.unique(owner[order], return_index=True)
         spans = zip(tiles.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True)

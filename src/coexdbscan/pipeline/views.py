@@ -123,12 +123,14 @@ def _granule_name(result: "Result", granule: str | int | PathLike[str]) -> str:
     raise ResultError(f"{result.path} has no granule {granule}: see its `granules` table")
 
 
-def labels_on_grid(result: "Result", granule: str | int | PathLike[str]) -> "xr.Dataset":
+def labels_on_grid(
+    result: "Result", granule: str | int | PathLike[str], source: Any
+) -> "xr.Dataset":
     from coexdbscan.pipeline.granules import list_granules, to_grid
 
     name = _granule_name(result, granule)
     record = result.catalog[name]
-    job = result.reading_job()
+    job = result.reading_job(source)
     file = next((each for each in list_granules(job) if each.name == name), None)
     if file is None or file.fingerprint != record.fingerprint:
         raise ResultError(f"{name} has {'changed' if file else 'vanished'} since it was clustered")

@@ -1,5 +1,6 @@
 """Compiling a job's kernels once, in the driver, before every worker would for itself."""
 
+import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
@@ -24,7 +25,8 @@ _POINTS = 100
 
 def warm_up(recipe: Recipe, progress: Progress) -> None:
     """Run a tiny window, whole and in tiles, unless a job of this shape already has."""
-    marker = cache_folder(warm_up) / digest([numba.__version__, _shape(recipe)])
+    installation = __file__, Path(__file__).stat().st_mtime, sys.version, numba.__version__
+    marker = cache_folder(warm_up) / digest([installation, _shape(recipe)])
     if marker.exists() or not is_cacheable(warm_up):
         return
     progress.note("Compiling kernels. They are cached, so this happens once.")
