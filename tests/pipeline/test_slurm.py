@@ -1,15 +1,18 @@
 """Runs through a real SLURM. Start them with `.ci/slurm run pytest`."""
 
 import os
+import signal
 import subprocess
 
 import psutil
 import pytest
 import yaml
 
+from coexdbscan import run
 from coexdbscan.errors import WorkerError
 from coexdbscan.pipeline.workers import Placement, connect
 from tests.pipeline.processes import listening, until
+from tests.pipeline.runs import Run, tiled_job, windows_of
 
 pytestmark = pytest.mark.skipif(
     "COEXDBSCAN_TEST_SLURM" not in os.environ, reason="no test SLURM; see .ci/slurm"
@@ -97,3 +100,54 @@ def test_jobs_that_cannot_work_end_the_run(queue, tmp_path, settings, message):
     ):
         pass
     assert not queue.jobs()
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return tiled_job(tmp_path_factory.mktemp("archive"))
+
+
+def test_a_run_that_loses_its_job_midway_gives_the_local_labels(queue, tmp_path, job):
+    run({**job, "output": str(tmp_path / "local.zarr")}, workers=2, progress=False)
+    process = Run(tmp_path, job, tmp_path / "slurm.zarr", "--dask", queue.config(cores=2))
+    process.reach("cluster")
+    process.suspend()  # so that the run cannot finish before SLURM acts
+    (first,) = queue.jobs()
+    subprocess.run(["scancel", first], check=True)
+    until(lambda: not queue.jobs("PENDING,RUNNING,COMPLETING"))
+    process.resume()
+    process.finish()
+    assert windows_of(tmp_path / "slurm.zarr") == windows_of(tmp_path / "local.zarr")
+    assert len(list(tmp_path.glob("logs/*.err"))) == 2
+    assert not queue.jobs()
+    assert not (tmp_path / "slurm.zarr.work").exists()
+
+
+@pytest.mark.parametrize(
+    ("number", "partition"),
+    [(signal.SIGTERM, "test"), (signal.SIGINT, "closed"), (signal.SIGHUP, "closed")],
+)
+def test_a_signal_leaves_no_job_and_no_key(queue, tmp_path, job, number, partition):
+    """The node has room for four of the jobs, and the closed partition for none."""
+    options = "--dask", queue.config(jobs=6, queue=partition)
+
+    def as_from_a_terminal():
+        signal.signal(number, signal.SIG_DFL)
+
+    process = Run(tmp_path, job, tmp_path / "out.zarr", *options, preexec_fn=as_from_a_terminal)
+    if partition == "test":
+        process.reach("read")
+    until(lambda: queue.jobs("PENDING"))
+    process.send_signal(number)
+    process.finish(128 + number)
+    assert not queue.jobs()
+    assert not list(tmp_path.rglob("*.pem"))
+
+
+def test_jobs_end_when_the_driver_is_killed(queue, tmp_path, job):
+    process = Run(tmp_path, job, tmp_path / "out.zarr", "--dask", queue.config())
+    process.reach("read")
+    assert queue.jobs()
+    process.kill()
+    process.finish(-signal.SIGKILL)
+    until(lambda: not queue.jobs(), 90)

@@ -213,6 +213,19 @@ def test_workers_end_with_their_driver(tmp_path, number):
     assert not list(temporary.iterdir())
 
 
+def test_a_signal_inside_a_finalizer_still_ends_the_run(tmp_path, capfd):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"), connect(Placement(workers=1), [tmp_path]) as pool:
+        pool.submit(time.sleep, 600, tag=None)
+        Garbage()
+        pool.next()
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert capfd.readouterr().err == ""
+
+
 def test_a_users_client_stays_open_without_our_tasks(tmp_path, client):
     theirs = client.submit(abs, -1)
     with connect(Placement(client=client), [tmp_path]) as pool:

@@ -1,8 +1,6 @@
 """Opening and closing the cluster that a placement describes."""
 
 import logging
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +10,7 @@ from coexdbscan.errors import WorkerError
 from coexdbscan.pipeline.workers.attempt import marked
 from coexdbscan.pipeline.workers.placement import Placement
 from coexdbscan.pipeline.workers.pool import Crew, Pool
+from coexdbscan.pipeline.workers.signals import Interruptions
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,10 +41,10 @@ def connect(
         meanwhile: Called once, while the workers start.
     """
     with ExitStack() as stack:
-        stack.enter_context(_unwinding_on_signals())
+        interruptions = stack.enter_context(Interruptions())
         markers = stack.enter_context(marked(shared))
         client, crew = _open(placement, shared, stack)
-        pool = Pool(client, markers, crew)
+        pool = Pool(client, markers, crew, interruptions)
         if crew is None:
             stack.callback(pool.cancel)
         if meanwhile is not None:
@@ -139,18 +138,3 @@ def _serve(placement: Placement, options: dict[str, Any], stack: ExitStack) -> "
         raise WorkerError(f"cannot start the Dask scheduler: {error.__cause__ or error}") from None
     stack.enter_context(cluster)
     return stack.enter_context(Client(cluster, set_as_default=False))
-
-
-@contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """Make SIGTERM and SIGHUP raise SystemExit where they would end the process on the spot."""
-
-    def unwind(number: int, frame: object) -> None:
-        raise SystemExit(128 + number)
-
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) == signal.SIG_DFL:
-                    stack.callback(signal.signal, number, signal.signal(number, unwind))
-        yield

@@ -15,6 +15,7 @@ from coexdbscan import __version__
 from coexdbscan.errors import WorkerError
 from coexdbscan.pipeline.workers.attempt import attempt, check
 from coexdbscan.pipeline.workers.placement import Patience
+from coexdbscan.pipeline.workers.signals import Interruptions
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -50,7 +51,14 @@ class _Task:
 class Pool:
     """Runs pure, idempotent tasks and hands back their results as they finish. For one thread."""
 
-    def __init__(self, client: "Client", markers: tuple[str, ...], crew: Crew | None) -> None:
+    def __init__(
+        self,
+        client: "Client",
+        markers: tuple[str, ...],
+        crew: Crew | None,
+        interruptions: Interruptions,
+    ) -> None:
+        self._interruptions = interruptions
         self._client, self._markers, self._crew = client, markers, crew
         self._patience = Patience.configured()
         self._tasks: dict[Future, _Task] = {}
@@ -144,6 +152,7 @@ class Pool:
         """The next future to finish, with its outcome, for as long as patience lasts."""
         staffed = unstaffed = time.monotonic()
         while True:
+            self._interruptions.check()
             if (now := time.monotonic()) - self._surveyed >= _SURVEY_SECONDS:
                 self._survey()
                 if self._threads:

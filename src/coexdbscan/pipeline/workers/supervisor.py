@@ -94,7 +94,10 @@ def main(folder: str) -> None:
     gc.disable()  # Imports make no garbage, and frozen objects stay shared between the forks.
     import_module("distributed")
     with suppress(ImportError):  # A task that needs the module reports what is wrong with it.
-        import_module("coexdbscan.pipeline.tasks")
+        for module in ("warmup", "job", "granules.formats.hdf5"):
+            import_module(f"coexdbscan.pipeline.{module}")
+        # Numba sets itself up at the first call of a kernel, so let the forks share that too.
+        import_module("coexdbscan.core.sphere").unit_vectors([], [])
     gc.freeze()
     gc.enable()
     status = 0
