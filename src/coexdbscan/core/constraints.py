@@ -13,10 +13,10 @@ import numpy as np
 
 from coexdbscan.errors import ConstraintError
 
-Dim = Annotated[int | str, "one dimension"]
+Dim = Annotated[Any, "one dimension"]
 """A field that names a dimension: a column's number or name, or a job's feature."""
 
-Dims = Annotated[int | str | Sequence[int | str], "one dimension or several"]
+Dims = Annotated[Any, "one dimension or several"]
 """A field that names one dimension or several."""
 
 _MAX_MEMBERS = 62  # verdicts wait for their AtLeast in the bits of one word
@@ -54,9 +54,8 @@ class Constraint:
                     raise ConstraintError(f"{name}: {field} must be a number, not {value!r}")
                 continue
             if not valid:
-                raise ConstraintError(
-                    f"{name}: {field} must name {expected.__metadata__[0]}, not {value!r}"
-                )
+                wanted = "one dimension" + " or several" * (expected is Dims)
+                raise ConstraintError(f"{name}: {field} must name {wanted}, not {value!r}")
         if not self.dims():
             raise ConstraintError(f"{name} needs a field of type Dim or Dims, to say what it reads")
         self.validate()

@@ -43,7 +43,7 @@ class Clustering(NamedTuple):
 def _build_index(points: Any, settings: Settings, threads: int) -> Index:
     if settings.metric == "precomputed":
         return index_graph(points.indptr, points.indices)
-    points = np.require(points, np.float64, "CW")
+    points = np.require(points, np.float64, ["C", "W"])
     dims = points.shape[1]
     # Linking wants cliques and nothing finer. Other work is by the point, and wants full lanes.
     if settings.constraints or settings.core:

@@ -75,7 +75,7 @@ def _fit_box(space: Space, boxes: NDArray, node: int, start: int, stop: int) -> 
 
 
 @step
-def _move_to_front(values: NDArray, keys: NDArray, cut: float) -> int:
+def _move_to_front(values: NDArray, keys: NDArray, cut: float) -> np.int64:
     """Move the values whose keys are below `cut` to the front, without a branch, and count them."""
     front = np.uint64(0)
     for k in range(len(values)):

@@ -20,6 +20,7 @@ from numba.core.registry import CPUDispatcher
 _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from coexdbscan\.([\w.]+) import", re.MULTILINE)
 _CHUNKS_PER_THREAD = 8
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 
 @cache
@@ -54,12 +55,13 @@ def is_cacheable(*functions: Callable[..., Any]) -> bool:
 @contextmanager
 def cached_with(*functions: Callable[..., Any]) -> Iterator[None]:
     """Send whatever enables Numba's cache in this block to the `cache_folder`."""
-    previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder(*functions))
+    config: Any = numba.config
+    previous = config.CACHE_DIR
+    config.CACHE_DIR = str(cache_folder(*functions))
     try:
         yield
     finally:
-        numba.config.CACHE_DIR = previous
+        config.CACHE_DIR = previous
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -68,7 +70,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     Kernels cannot allocate, so callers pass outputs and work space. That removes reference
     counting, which otherwise dominates loops over tuples of arrays.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     if is_cacheable(function):
         with cached_with(function):
             compiled.enable_caching()
@@ -78,7 +80,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 class _Step(CPUDispatcher):
     """Takes every signed integer as int64. Numba would compile again for each width and literal."""
 
-    def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+    def get_call_template(self, args: Any, kws: Any) -> Any:
         plain = map(numba.types.unliteral, args)
         narrow = numba.types.signed_domain
         return super().get_call_template(
@@ -91,7 +93,7 @@ def step(function: Callable[..., Any]) -> Any:
     options = dict.fromkeys(
         ["nopython", "forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"], True
     )
-    return _Step(function, targetoptions={**options, "error_model": "numpy", "_nrt": False})
+    return _Step(function, targetoptions={**options, **_OPTIONS})
 
 
 def in_chunks(work: Callable[[int, int], Any], count: int, threads: int) -> list[Any]:

@@ -89,7 +89,7 @@ def _reaches(index: Index, linker: _Linker, other: int, close: bool) -> bool:
     sets = linker.sets
     if close:
         return pair_holds(sets.pairs, index.rank, linker.point, other)
-    search = Search(other, sets.core, sets.pairs, sets.parent[:0], np.int64(1), ALL)
+    search = Search(other, sets.core, sets.pairs, sets.parent[:0], 1, ALL)
     return search_tree(index, search, linker.clique, 0) > 0
 
 
@@ -137,7 +137,7 @@ def _link_points(index: Index, sets: _Sets, start: int, stop: int) -> None:
     nodes = index.forest.nodes
     point = first(sets.core, start, stop)
     while point < stop:
-        clique = np.int64(index.forest.clique_of[point]) if len(sets.pairs.table) == 0 else NO_NODE
+        clique = index.forest.clique_of[point] if len(sets.pairs.table) == 0 else NO_NODE
         below, after = point, point + 1
         if clique != NO_NODE:
             below, end = nodes[clique, START], nodes[clique, STOP]

@@ -66,7 +66,7 @@ class RuleSet:
 
 
 @step
-def address(values: NDArray, row: int) -> int:
+def address(values: NDArray, row: int) -> np.int64:
     return np.int64(values.ctypes.data) + row * values.strides[0]
 
 

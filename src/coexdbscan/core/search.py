@@ -60,9 +60,7 @@ def neighbours(
     index: Index, pairs: Rules, point: int, among: Bits, found: NDArray, enough: int
 ) -> int:
     """Put a point's neighbours in `found`, in no order, and count them. Stop at `enough`."""
-    return _search_around(
-        index, Search(np.int64(point), among, pairs, found, np.int64(enough), ALL)
-    )
+    return _search_around(index, Search(point, among, pairs, found, enough, ALL))
 
 
 def room_for_neighbours(index: Index) -> NDArray[np.int32]:

@@ -65,7 +65,7 @@ def _fill_unit_vectors(lon: NDArray, lat: NDArray, out: NDArray, start: int, sto
 
 def unit_vectors(lon: ArrayLike, lat: ArrayLike, threads: int = 1) -> NDArray[np.float64]:
     """Points of the unit sphere, shape (n, 3)."""
-    lon, lat = (np.require(angle, np.float64, "CW") for angle in (lon, lat))
+    lon, lat = (np.require(angle, np.float64, ["C", "W"]) for angle in (lon, lat))
     out = np.empty(3 * len(lon))
     in_chunks(lambda start, stop: _fill_unit_vectors(lon, lat, out, start, stop), len(lon), threads)
     return out.reshape(-1, 3)

@@ -65,7 +65,7 @@ def summary_at(address: int, width: int) -> Summary:
 
 
 @step
-def _cell(width: int, row: int, column: int) -> int:
+def _cell(width: int, row: int, column: int) -> np.uint64:
     return np.uint64(1 + row * width + column)
 
 

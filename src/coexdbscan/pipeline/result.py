@@ -82,7 +82,7 @@ class Result:
     ) -> None:
         self.path, self.summary, self._job = path, summary, job
         self.manifest = manifest or read_manifest(path)
-        self._whole = manifest is None
+        self._all_windows = list(self.manifest.windows.values())
 
     @property
     def job(self) -> "Job":
@@ -134,6 +134,7 @@ class Result:
     def _only(self, records: Sequence[WindowRecord]) -> "Result":
         windows = {record.start: record for record in records}
         part = Result(self.path, replace(self.manifest, windows=windows), job=self._job)
+        part._all_windows = self._all_windows
         if "catalog" in vars(self):
             part.catalog = self.catalog
         return part
@@ -161,11 +162,11 @@ class Result:
         import pandas as pd
 
         duplicates: Counter[str] = Counter()
-        for record in (self if self._whole else Result(self.path)).records:
-            duplicates.update(record.duplicates)
-        rows = {}
+        for window in self._all_windows:
+            duplicates.update(window.duplicates)
+        rows, whole = {}, len(self.manifest.windows) == len(self._all_windows)
         for number, (name, record) in enumerate(self.catalog.items()):
-            if self._whole or not self.manifest.windows.keys().isdisjoint(record.windows):
+            if whole or not self.manifest.windows.keys().isdisjoint(record.windows):
                 dropped = record.dropped | (
                     {"duplicate": duplicates[name]} if duplicates[name] else {}
                 )

@@ -144,7 +144,7 @@ class _Update:
         if self.ledger.to_read() or self._computable():
             self.store.staging.mkdir()
             shared = [self.scratch, self.store.staging]
-            with connect(placement, shared, lambda: warm_up(self.recipe, self.progress)) as pool:
+            with connect(placement, shared) as pool:
                 spills.read(pool, self.job, skip_unreadable, self.progress)
                 require_observations(self.ledger)
                 self._compute(pool, spills)
@@ -164,6 +164,8 @@ class _Update:
         for each in runs.values():
             each.refuse_if_too_large()
         spills.keep_only(set(runs))
+        tiled = not all(self.recipe.is_one_tile(each.window.observations) for each in runs.values())
+        warm_up(pool, self.recipe, tiled, self.progress)
         self.store.manifest.pending = list(self.ledger.outdated())
         self.progress.foresee("cluster", len(runs))
         self.progress.foresee("commit", len(runs))

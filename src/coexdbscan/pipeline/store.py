@@ -83,7 +83,7 @@ class Store:
     """The result that a run is updating. The caller holds the lock on `work`."""
 
     def __init__(self, job: "Job", output: Path, work: Path, old: Manifest | None, replace: bool):
-        self.output, self._old = output, old if replace else None
+        self._job, self.output, self._old = job, output, old if replace else None
         self._draft, self.staging = work / "draft", work / f"staging-{secrets.token_hex(4)}"
         identity = json.loads(json.dumps(job.identity()))
         self.root = self._draft if old is None or replace else output
@@ -94,7 +94,7 @@ class Store:
             remove(self._draft)
         self.manifest = resumed or (None if replace else old) or Manifest({}, identity, [], {})
         self.catalog = read_catalog(self.root, self.manifest) if self.manifest.catalog else {}
-        self._job, self._saved_catalog = job, dict(self.catalog)
+        self._saved_catalog = dict(self.catalog)
         self._staged: list[str] = []
         if old is not None:
             self._sweep(old)
@@ -105,7 +105,8 @@ class Store:
             return None
         draft = read_manifest(self._draft)
         assert self._old
-        if draft.identity != identity or draft.catalog == self._old.catalog:
+        same_input = draft.job["input"] == self._job.document()["input"]
+        if draft.identity != identity or not same_input or draft.catalog == self._old.catalog:
             return None
         for group in _groups(draft):
             if (self.output / group).exists():

@@ -1,15 +1,22 @@
-"""Compiling a job's kernels once, in the driver, before every worker would for itself."""
+"""Compiling a job's kernels once, before every worker would for itself.
+
+Workers do it, as their processors may differ from the driver's. Two share the work.
+"""
 
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numba
 import numpy as np
 
+from coexdbscan.core.dbscan import Neighbourhoods, cluster
 from coexdbscan.core.jit import cache_folder, is_cacheable
+from coexdbscan.core.settings import Settings
 from coexdbscan.errors import ConstraintError
 from coexdbscan.pipeline.files import ArrayWriter
 from coexdbscan.pipeline.granules import Slab
@@ -18,26 +25,61 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import Source, Spiller
 from coexdbscan.pipeline.stages import Stages, WindowRun
 from coexdbscan.pipeline.store import digest
-from coexdbscan.pipeline.tasks import WindowInput
+from coexdbscan.pipeline.table import Table
+from coexdbscan.pipeline.tasks import WindowInput, load_window
+from coexdbscan.pipeline.workers import Pool
 
 _POINTS = 100
 
 
-def warm_up(recipe: Recipe, progress: Progress) -> None:
-    """Run a tiny window, whole and in tiles, unless a job of this shape already has."""
-    installation = __file__, Path(__file__).stat().st_mtime, sys.version, numba.__version__
-    marker = cache_folder(warm_up) / digest([installation, _shape(recipe)])
-    if marker.exists() or not is_cacheable(warm_up):
+def warm_up(pool: Pool, recipe: Recipe, tiled: bool, progress: Progress) -> None:
+    """Fill the workers' cache of kernels, unless a job of this shape already has."""
+    pool.submit(_is_warm, recipe, tiled, tag=None)
+    if pool.next()[1]:
         return
     progress.note("Compiling kernels. They are cached, so this happens once.")
-    with tempfile.TemporaryDirectory() as name, suppress(ConstraintError):  # made-up values
-        folder = Path(name)
-        window = _tiny_window(recipe, folder / "spill")
-        for size in (None, 180):
-            tiled = replace(recipe, tile_size=size, max_points=_POINTS)
-            run = WindowRun(tiled, window, "", folder / "tiles", folder / f"group{size}", None)
-            _run_here(run.stages())
-    marker.touch()
+    for rehearsals in ([_rehearse_clustering, _rehearse_the_rest], [_rehearse_a_window]):
+        for rehearsal in rehearsals:
+            pool.submit(_rehearse, rehearsal, recipe, tiled, tag=None)
+        while pool.pending:
+            pool.next()
+
+
+def _marker(recipe: Recipe, tiled: bool) -> Path:
+    installation = __file__, Path(__file__).stat().st_mtime, sys.version, numba.__version__
+    return cache_folder(warm_up) / digest([installation, _shape(recipe), tiled])
+
+
+def _is_warm(recipe: Recipe, tiled: bool) -> bool:
+    return _marker(recipe, tiled).exists() or not is_cacheable(warm_up)
+
+
+def _rehearse(rehearsal: Callable[..., None], recipe: Recipe, tiled: bool) -> None:
+    # A user's constraint may reject the made-up values, which says nothing about the real ones.
+    with tempfile.TemporaryDirectory() as folder, suppress(ConstraintError):
+        rehearsal(recipe, tiled, _tiny_window(recipe, Path(folder, "spill")), Path(folder))
+
+
+def _rehearse_clustering(recipe: Recipe, tiled: bool, window: WindowInput, folder: Path) -> None:
+    """A graph of one point needs no index, which leaves that to the other worker."""
+    if recipe.settings:
+        graph = SimpleNamespace(shape=(1, 1), indptr=np.arange(2), indices=np.arange(1))
+        settings, ones = replace(recipe.settings, metric="precomputed"), np.ones(1)
+        cluster(graph, settings, lambda dim: ones, ones if recipe.weight else None)
+
+
+def _rehearse_the_rest(recipe: Recipe, tiled: bool, window: WindowInput, folder: Path) -> None:
+    observations, _ = load_window(recipe, window)
+    Neighbourhoods(recipe.points(observations), Settings(1, 1), observations.numbers)
+    table = Table(recipe)
+    table.rows([table.part(observations, np.zeros(len(observations), np.int32))], 1)
+
+
+def _rehearse_a_window(recipe: Recipe, tiled: bool, window: WindowInput, folder: Path) -> None:
+    if is_cacheable(warm_up):
+        _marker(recipe, tiled).touch()
+    small = replace(recipe, tile_size=180 if tiled else None, max_points=_POINTS)
+    _run_here(WindowRun(small, window, "", folder / "tiles", folder / "group", None).stages())
 
 
 def _shape(recipe: Recipe) -> list[object]:

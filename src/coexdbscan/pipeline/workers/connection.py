@@ -1,7 +1,7 @@
 """Opening and closing the cluster that a placement describes."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,14 +31,11 @@ _TUNING = {
 
 
 @contextmanager
-def connect(
-    placement: Placement, shared: Sequence[Path], meanwhile: Callable[[], None] | None = None
-) -> Iterator[Pool]:
+def connect(placement: Placement, shared: Sequence[Path]) -> Iterator[Pool]:
     """A pool of tasks on the placement's cluster. Leaving closes only what was opened here.
 
     Args:
         shared: Existing folders that every worker must see and be able to write, scratch first.
-        meanwhile: Called once, while the workers start.
     """
     with ExitStack() as stack:
         interruptions = stack.enter_context(Interruptions())
@@ -47,8 +44,6 @@ def connect(
         pool = Pool(client, markers, crew, interruptions)
         if crew is None:
             stack.callback(pool.cancel)
-        if meanwhile is not None:
-            meanwhile()
         pool.admit_workers()
         yield pool
 
