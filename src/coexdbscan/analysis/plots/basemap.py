@@ -48,9 +48,12 @@ class Basemap:
         """Outline the rows of `Result.tiles()`, and how far each one's halo reaches."""
         rows = tiles[["west", "east", "south", "north", "halo"]].drop_duplicates().to_numpy()
         boxes = [Rectangle(*row[:4]) for row in rows.tolist()]
-        halos = [halo_outline(box, width) for box, width in zip(boxes, rows[:, 4], strict=True)]
-        edges = [rectangle(w + 1e-9, e - 1e-9, s, n) for w, e, s, n, _ in rows]
-        weight = 1 if len(rows) <= 50 else 0.5
+        steps = max(5, min(_STEPS, 10_000 // len(rows)))  # many tiles are small ones
+        halos = [
+            halo_outline(box, width, steps) for box, width in zip(boxes, rows[:, 4], strict=True)
+        ]
+        edges = [rectangle(w + 1e-9, e - 1e-9, s, n, steps) for w, e, s, n, _ in rows]
+        weight = min(1, (50 / len(rows)) ** 0.4)
         self.draw(edges, color="black", lw=1.3 * weight, zorder=5, label="tile")
         self.draw(halos, color="black", lw=0.8 * weight, ls=(0, (3, 2)), zorder=4, label="halo")
         self.ax.legend(loc="lower right", fontsize="small", framealpha=0.9).set_zorder(7)
@@ -106,16 +109,16 @@ def _degrees(angle: float, sides: str) -> str:
     return f"{abs(angle):g}°{sides[int(angle < 0)] if angle % 180 else ''}"
 
 
-def halo_outline(box: Rectangle, width: float) -> NDArray:
+def halo_outline(box: Rectangle, width: float, steps: int = _STEPS) -> NDArray:
     """The (lon, lat) that are `width` degrees of arc from a tile, with NaN where the line breaks.
 
     It steps outwards from each side and fans round each corner. Steps that pass a pole or go round
     the globe can land nearer to another part of the tile, and are left out.
     """
-    sides = rectangle(box.west, box.east, box.south, box.north, _STEPS).reshape(4, _STEPS, 2)
-    corners = np.repeat(sides[:, -1:], _STEPS, axis=1)
+    sides = rectangle(box.west, box.east, box.south, box.north, steps).reshape(4, steps, 2)
+    corners = np.repeat(sides[:, -1:], steps, axis=1)
     lon, lat = np.concatenate([sides, corners], axis=1).reshape(-1, 2).T
-    turn = np.concatenate([np.zeros(_STEPS), np.linspace(0, 1, _STEPS)])
+    turn = np.concatenate([np.zeros(steps), np.linspace(0, 1, steps)])
     bearing = np.pi / 2 * (np.arange(4)[:, None] + turn).reshape(-1, 1)
     north, east = unit_vectors(lon, lat + 90), unit_vectors(lon + 90, np.zeros(len(lon)))
     outwards, arc = north * np.cos(bearing) + east * np.sin(bearing), np.radians(width)
