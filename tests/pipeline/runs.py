@@ -54,7 +54,7 @@ class Run(psutil.Popen):
             except BaseException:  # such as the test's timeout
                 self.kill()
                 raise
-        assert self.wait() == status, self.log
+        assert self.wait() == status, f"exit status {self.wait()}\n{self.log}"
         assert "Traceback" not in self.log, self.log
 
 

@@ -300,6 +300,17 @@ def test_shipped_configurations_render(tmp_path, monkeypatch, queue, directive):
     assert placement.worker_count() == 32
 
 
+def test_queue_support_loads_in_any_thread_and_leaves_ctrl_c_alone():
+    code = """
+import importlib, signal
+from concurrent.futures import ThreadPoolExecutor
+before = signal.getsignal(signal.SIGINT)
+ThreadPoolExecutor().submit(importlib.import_module, "coexdbscan.pipeline.workers.jobs").result()
+assert signal.getsignal(signal.SIGINT) == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_paths_in_a_job_script_stay_text(tmp_path):
     python = tmp_path / ODD_NAME
     python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')

@@ -7,9 +7,9 @@ import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dask.config
-import dask_jobqueue
 
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.workers.placement import (
@@ -19,6 +19,10 @@ from coexdbscan.pipeline.workers.placement import (
     whole_number,
     worker_bytes,
 )
+
+# On import it makes Ctrl-C exit with status 0, and fails to do so outside the main thread.
+with patch("signal.signal"):
+    import dask_jobqueue
 
 _COMMAND_SECONDS = 120
 _DIRECTIVES = ("name", "queue", "account", "project", "walltime", "log-directory")
