@@ -63,7 +63,11 @@ def write_archive(
 
 def write_demo(folder: str | os.PathLike, seed: int = 0) -> Path:
     """Write half a day of granules and a job that clusters them in several tiles."""
-    return write_archive(folder, seed=seed, job={"tiles": {"max_points": 30_000}})
+    # A little under the suggested eps, which keeps more air masses apart at the tiles' edges.
+    clustering = Recipe().clustering() | {"eps": "230 km"}
+    return write_archive(
+        folder, seed=seed, job={"clustering": clustering, "tiles": {"max_points": 30_000}}
+    )
 
 
 def _suggested_job(recipe: Recipe, layout: str) -> dict[str, Any]:
