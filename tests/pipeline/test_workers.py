@@ -118,11 +118,8 @@ def test_results_and_exceptions_come_back_quietly(tmp_path, capfd):
     def fail():
         raise GranuleError("a.nc: truncated")
 
-    calls = []
-    with connect(
-        Placement(dask=CONFIGS / "local.yaml"), [tmp_path], lambda: calls.append(1)
-    ) as pool:
-        assert (pool.slots, pool.task_memory, calls) == (2, 4_000_000_000, [1])
+    with connect(Placement(dask=CONFIGS / "local.yaml"), [tmp_path]) as pool:
+        assert (pool.slots, pool.task_memory) == (2, 4_000_000_000)
         pool.submit(fail, tag=None)
         with pytest.raises(GranuleError, match=r"^a\.nc: truncated$"):
             pool.next()
