@@ -15,6 +15,8 @@ HOMES = {
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
     **dict.fromkeys(["window", "year", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
+    "analysis": "analysis",
+    "sweep": "parameters",
     "farm": "bacteria_farm",
 }
 

@@ -13,7 +13,7 @@ from coexdbscan.core.bits import Bits, bits_of, contains, first, insert, remove
 from coexdbscan.core.index import Index
 from coexdbscan.core.jit import kernel, step
 from coexdbscan.core.linking import NOISE
-from coexdbscan.core.machine import floats_at
+from coexdbscan.core.machine import floats_at, prefetch
 from coexdbscan.core.rules import COLUMN, FUNCTION, STATE, WIDTH, Rules, address, gates_open
 from coexdbscan.core.search import ALL, neighbours, room_for_neighbours
 from coexdbscan.core.summary import extend_summary, start_summary
@@ -54,13 +54,25 @@ def _summarise(gates: Gates, before: int, after: int, point: int) -> None:
 
 
 @step
-def _expand(index: Index, pairs: Rules, growth: _Growth, point: int) -> int:
+def _prepare_for(index: Index, gates: Gates, growth: _Growth, point: int) -> None:
+    """Start fetching what a waiting point will need, since rank order jumps about in memory."""
+    cell = np.uint64(index.grid.cell_of[np.uint64(point)])
+    prefetch(address(index.grid.runs, index.grid.cell_runs[cell, 0]))
+    prefetch(address(gates.rules.values, point))
+    prefetch(address(growth.labels, point))
+    prefetch(address(growth.point_of, index.rank[np.uint64(point)]))
+
+
+@step
+def _expand(index: Index, pairs: Rules, gates: Gates, growth: _Growth, point: int) -> int:
     """Set the point's untried neighbours waiting, and count them."""
     growth.expanded[point] = True
     count = neighbours(index, pairs, point, growth.untried, growth.found, ALL)
     for k in range(count):
-        remove(growth.untried, growth.found[k])
-        insert(growth.waiting, index.rank[np.uint64(growth.found[k])])
+        other = growth.found[k]
+        remove(growth.untried, other)
+        insert(growth.waiting, index.rank[np.uint64(other)])
+        _prepare_for(index, gates, growth, other)
     return count
 
 
@@ -86,7 +98,7 @@ def _grow_cluster(
     current = waiting = refused = 0
     while True:
         if expands:
-            waiting += _expand(index, pairs, growth, point)
+            waiting += _expand(index, pairs, gates, growth, point)
         if waiting == 0:
             break
         rank = _take_next(growth, rank)

@@ -25,7 +25,7 @@ from coexdbscan.core.jit import step
 from coexdbscan.core.machine import LANES
 from coexdbscan.core.space import EUCLIDEAN, Space
 
-_SHORT_RUN = 24 * LANES  # scanning this many points is quicker than looking at their boxes
+_SHORT_RUN = 12 * LANES  # scanning this many points is quicker than looking at their boxes
 
 
 class Index(NamedTuple):

@@ -37,6 +37,6 @@ def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) ->
 
 def _clear(link: Path) -> None:
     for folder in (link.readlink(), link.with_name(link.readlink().name)):  # it may have moved
-        if folder.name.startswith(_PREFIX):
+        if folder.name.startswith(_PREFIX) and folder.is_dir():
             remove(folder)
     link.unlink()
