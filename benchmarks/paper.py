@@ -2,12 +2,11 @@
 
 import netCDF4
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
-from sklearn.metrics.cluster import contingency_matrix
 
 from benchmarks.measure import data_folder, print_table
 from coexdbscan import CoExDBSCAN, LocalSlope, MSEChange
+from coexdbscan.analysis.scores import accuracy
 from coexdbscan.synthetic import paper_data
 
 MODELS = {
@@ -15,11 +14,6 @@ MODELS = {
     "DBSCAN": CoExDBSCAN(0.17, 98),
     "LocalSlope": CoExDBSCAN(0.05, 5, constraints=[LocalSlope([0, 1], 2, 0.1)]),
 }
-
-
-def accuracy(truth, labels):
-    table = contingency_matrix(truth, labels)
-    return table[linear_sum_assignment(table, maximize=True)].sum() / len(truth)
 
 
 def scores(name, seed=1234):

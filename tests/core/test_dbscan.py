@@ -4,7 +4,7 @@ import pytest
 from sklearn.cluster import DBSCAN
 from sklearn.neighbors import radius_neighbors_graph
 
-from coexdbscan import CoExDBSCAN, MaxDifference, MSEChange
+from coexdbscan import CoExDBSCAN, LocalSlope, MaxDifference, MSEChange
 from tests.reference import (
     CONSTRAINTS,
     RADIUS_KM,
@@ -127,6 +127,12 @@ def test_precomputed_distances(name, form):
 def test_a_million_points_within_one_eps(spread, constraints):
     points = np.random.default_rng(0).uniform(0, spread, (1_000_000, 2))
     assert not CoExDBSCAN(1, 5, constraints=constraints).fit_predict(points).any()
+
+
+def test_local_slopes_of_a_million_points_in_one_place():
+    data = np.random.default_rng(0).normal(size=(1_000_000, 3)) * [0, 1, 1]
+    model = CoExDBSCAN(1, 5, spatial_dims=[0], constraints=[LocalSlope(1, 2, 0)])
+    assert not model.fit_predict(data).any()
 
 
 @pytest.mark.parametrize("gap", [2.0**32, 1e300])

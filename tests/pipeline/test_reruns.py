@@ -255,3 +255,18 @@ def test_scratch_elsewhere_is_cleared_even_by_a_run_without_it(archive):
     archive.path("z").unlink()
     archive.run()
     assert not any((archive.folder / "scratch").iterdir())
+
+
+def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
+    archive, commit, spills = Archive(tmp_path, client), store.Store.commit, []
+    for day in range(8):
+        archive.put(str(day), day)
+
+    def counting(self, catalog):
+        spills.append(len(list(tmp_path.glob("out.zarr.work/coexdbscan-scratch-*/spill-*"))))
+        commit(self, catalog)
+
+    monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(store.Store, "commit", counting)
+    archive.run()
+    assert spills == [8, 7, 6, 5, 4, 3, 2, 1]

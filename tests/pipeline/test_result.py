@@ -232,3 +232,12 @@ def test_what_cannot_fit_is_refused(tmp_path, sections, message):
     with pytest.raises(TooLargeError, match=message):
         run(job | sections, workers=1, memory="500MB", progress=False)
     assert not (tmp_path / "out").exists()
+
+
+def test_tiles_shrink_to_fit_where_labels_cannot_change(tmp_path, client):
+    source = write_archive(tmp_path / "in", np.random.default_rng(0).uniform(0, 40, (1_500_000, 2)))
+    whole = run_job(client, tmp_path / "whole", source, 4, 4)
+    job = whole.job.document() | {"output": str(tmp_path / "small")}
+    small = run(job, workers=1, memory="500MB", progress=False)
+    assert small.records[0].tiles > whole.records[0].tiles == 1
+    np.testing.assert_array_equal(ranked(small).label, ranked(whole).label)

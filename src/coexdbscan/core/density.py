@@ -9,6 +9,7 @@ from coexdbscan.core.index import Index
 from coexdbscan.core.jit import kernel, step
 from coexdbscan.core.rules import COLUMN, FUNCTION, WIDTH, Rules, address, run
 from coexdbscan.core.search import ALL, neighbours
+from coexdbscan.core.space import coincide
 from coexdbscan.core.summary import summarise
 
 
@@ -124,8 +125,9 @@ def measure_balls(
     """Replace a pair rule's columns by what `function` makes of each point's ball of `values`."""
     column, width = pairs.table[rule, COLUMN], pairs.table[rule, WIDTH]
     for point in range(start, stop):
-        count = neighbours(index, no_pairs, point, everyone, found, ALL)
-        summarise(state, values, point, found[:count], work)
+        if point == start or not coincide(index.space, point, point - 1):
+            count = neighbours(index, no_pairs, point, everyone, found, ALL)
+            summarise(state, values, found[:count], work)
         pairs.values[point, column : column + width] = np.float64(0)
         out = address(pairs.values, point) + 8 * column
         run(pairs, rule, function, address(state, 0), out, 0, 0)

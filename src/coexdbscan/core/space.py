@@ -76,6 +76,15 @@ def _within(space: Space, point: int, start: int, dims: int, plain: bool) -> int
 
 
 @step
+def coincide(space: Space, point: int, other: int) -> bool:
+    """Whether two points have coordinates, and the same ones."""
+    for dim in range(len(space.scale)):
+        if space.coordinates[dim, point] != space.coordinates[dim, other]:
+            return False
+    return len(space.scale) > 0
+
+
+@step
 def point_misses(space: Space, point: int, boxes: NDArray, box: int) -> bool:
     """Whether all of a box is beyond eps of a point. `boxes` has shape (m, 2, d)."""
     distance = 0.0

@@ -23,7 +23,7 @@ checked = register_jitable(error_model="numpy", boundscheck=True, forceinline=Tr
 class Summary(NamedTuple):
     """A set of points over one constraint's dimensions.
 
-    Sums are kept relative to one member, `origin`, so that a large offset costs no precision.
+    Sums are kept relative to `origin`, a value of the set, so that offsets cost no precision.
     """
 
     count: float  # type: ignore[assignment]
@@ -97,8 +97,8 @@ def extend_summary(before: Any, after: Any, point: Any, width: int) -> None:
 
 
 @step
-def summarise(state: NDArray, values: NDArray, origin: int, rows: NDArray, work: NDArray) -> None:
-    """Summarise `values[rows]`, of which `origin` is one. `work` has shape (w + 1, len(rows)).
+def summarise(state: NDArray, values: NDArray, rows: NDArray, work: NDArray) -> None:
+    """Summarise `values[rows]`. `work` has shape (w + 1, len(rows)).
 
     Each term is rounded to a grid on which sums are exact, so no bit depends on the order of
     `rows`, and therefore none on the tiling.
@@ -107,19 +107,20 @@ def summarise(state: NDArray, values: NDArray, origin: int, rows: NDArray, work:
     state[0] = count
     largest = work[width]
     for i in range(width):
-        most = 0.0
+        origin = highest = values[rows[0], i]
         for k in range(count):
-            work[i, k] = values[np.uint64(rows[k]), i] - values[origin, i]
-            most = max(most, abs(work[i, k]))
-        grid, total = _grid_for(most * count), 0.0
+            work[i, k] = values[np.uint64(rows[k]), i]
+            origin, highest = min(origin, work[i, k]), max(highest, work[i, k])
+        largest[i] = highest - origin
+        grid, total = _grid_for(largest[i] * count), 0.0
         for k in range(count):
+            work[i, k] -= origin
             total += (work[i, k] + grid) - grid
         for k in range(count):
             work[i, k] -= total / count
-        largest[i] = 2 * most
-        state[_cell(width, _ORIGIN, i)] = values[origin, i]
+        state[_cell(width, _ORIGIN, i)] = origin
         state[_cell(width, _OFFSET, i)] = total / count
-        state[_cell(width, _MEAN, i)] = values[origin, i] + total / count
+        state[_cell(width, _MEAN, i)] = origin + total / count
         for j in range(i + 1):
             grid, total = _grid_for(largest[i] * largest[j] * count), 0.0
             for k in range(count):

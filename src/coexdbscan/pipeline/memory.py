@@ -1,5 +1,7 @@
 """How much memory a task needs, and the refusal of those that cannot fit."""
 
+from dataclasses import replace
+
 from coexdbscan.errors import TooLargeError
 from coexdbscan.pipeline.recipe import Recipe
 
@@ -22,6 +24,13 @@ def most_points(recipe: Recipe, task_memory: int | None) -> float:
     if task_memory is None:
         return float("inf")
     return max(task_memory - IDLE_WORKER_BYTES, task_memory // 5) // bytes_per_point(recipe)
+
+
+def fitted(recipe: Recipe, task_memory: int | None) -> Recipe:
+    """The recipe with tiles that fit a task, unless its tiling is part of the result."""
+    if recipe.grows_in_tiles:
+        return recipe
+    return replace(recipe, max_points=int(min(recipe.max_points, most_points(recipe, task_memory))))
 
 
 def require_room(recipe: Recipe, task_memory: int | None, count: int, what: str, ways: str) -> None:

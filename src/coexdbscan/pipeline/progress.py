@@ -12,13 +12,18 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 def is_interactive() -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+    return sys.stderr.isatty() or _in_notebook()
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules
 
 
 def say(text: str) -> None:
-    """Tell the user something, on standard error."""
+    """Tell the user something, on standard error except in a notebook, which paints that red."""
+    stream = sys.stdout if _in_notebook() else sys.stderr
     for line in text.splitlines():
-        print(line if is_interactive() else f"{now()} {line}", file=sys.stderr, flush=True)
+        print(line if is_interactive() else f"{now()} {line}", file=stream, flush=True)
 
 
 class Progress:

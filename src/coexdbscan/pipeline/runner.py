@@ -17,6 +17,7 @@ from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.ledger import Ledger, inputs
 from coexdbscan.pipeline.lock import locked
 from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, now, read_catalog, start_text
+from coexdbscan.pipeline.memory import fitted
 from coexdbscan.pipeline.progress import Progress, say, show_progress
 from coexdbscan.pipeline.reading import Spills
 from coexdbscan.pipeline.recipe import Recipe
@@ -159,6 +160,7 @@ class _Update:
         return f"the window of {start_text(start)}" if self.job.window else "the input"
 
     def _compute(self, pool: Pool, spills: Spills) -> None:
+        self.recipe = fitted(self.recipe, pool.task_memory)
         windows, units = self._computable(), self.ledger.units()
         runs = {s: self._window_run(s, each, spills, units, pool) for s, each in windows.items()}
         for each in runs.values():
@@ -208,7 +210,7 @@ class _Update:
             self.recipe,
             WindowInput(count, sources, names, attributes, units),
             self._title(start),
-            self.scratch / f"{stem}-{inputs(members)}",
+            self.scratch / f"{stem}-{inputs(members)}-{self.recipe.max_points}",
             self.store.staging / group,
             pool.task_memory,
         )

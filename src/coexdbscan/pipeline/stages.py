@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from coexdbscan.partitioning.islands import pack_islands
 from coexdbscan.partitioning.merge import join
-from coexdbscan.pipeline.memory import most_points, require_room
+from coexdbscan.pipeline.memory import require_room
 from coexdbscan.pipeline.progress import Progress
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import check_count
@@ -113,10 +113,9 @@ class WindowRun:
     def _grow_islands(
         self, tasks: TiledWindow, tiles: list[int], loads: list[int], shared: list[Any]
     ) -> Stages:
-        room = min(self.recipe.max_points, most_points(self.recipe, self.task_memory))
         calls: list[tuple[Any, ...]] = []
         sizes, visitors = [], defaultdict(list)
-        for number, group in enumerate(pack_islands(shared, int(room))):
+        for number, group in enumerate(pack_islands(shared, self.recipe.max_points)):
             what = f"an island of {self.title}, which tiles.exact and admit gates need whole,"
             ways = "break it up with a lower eps or higher min_samples, or use only expand gates"
             self._require_room(group.size, what, f"{ways} without tiles.exact")
