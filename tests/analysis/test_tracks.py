@@ -139,3 +139,10 @@ def test_bad_arguments(clustered, scene, monkeypatch):
     monkeypatch.setattr(overlaps, "_MOST_PAIRS", 30)
     with pytest.raises(TooLargeError, match="lower the distance"):
         track(scene, 20_000)
+
+
+def test_from_the_command_line(scene, tmp_path):
+    done = archives.command("track", scene.path, "--events", tmp_path / "events.csv")
+    assert done.returncode == 0, done.stderr
+    assert "1 birth, 1 split, 1 end, 1 merge" in done.stdout
+    assert pd.read_csv(tmp_path / "events.csv").kind.tolist() == ["birth", "merge", "split", "end"]

@@ -198,7 +198,8 @@ def _tables(
     vectors, step = unit_vectors(path["lon"], path["lat"]), np.zeros(len(order))
     step[1:] = arc_km(np.linalg.norm(vectors[1:] - vectors[:-1], axis=1))
     step[first] = 0
-    travelled, start, latest = np.add.reduceat(step, first), *path["window"][[first, last]]
+    travelled = np.add.reduceat(step, first)
+    start, latest = path["window"][first], path["window"][last]
     hours = np.where(windows > 1, (latest - start) / np.timedelta64(1, "h"), np.nan)
     table = {
         "track": np.arange(lineage.tracks),

@@ -70,7 +70,7 @@ class BlockReader:
             return self._empty()
         lon, lat = self.positions()
         if self.job.input.region:
-            self._drop("outside region", ~_inside(self.job.input.region, lon, lat))
+            self._drop("outside region", ~inside(self.job.input.region, lon, lat))
         time, window = self._times(lon)
         if not self.kept:
             return self._empty()
@@ -225,13 +225,13 @@ class BlockReader:
         return values
 
 
-def _inside(region: Region, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
-    inside = (lat >= region.south) & (lat <= region.north)
+def inside(region: Region, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+    in_band = (lat >= region.south) & (lat <= region.north)
     if region.east - region.west >= 360:
-        return inside
+        return in_band
     west, east = wrap_longitude([region.west, region.east])
     from_west, to_east = lon >= west, lon <= east
-    return inside & (from_west & to_east if west < east else from_west | to_east)
+    return in_band & (from_west & to_east if west < east else from_west | to_east)
 
 
 def _outside(period: Period, time: NDArray[np.int64]) -> NDArray[np.bool_]:
