@@ -113,6 +113,20 @@ def test_a_killed_run_gives_the_undisturbed_result(jobs, tmp_path, seed):
     assert_nothing_left(tmp_path, output)
 
 
+def test_a_killed_workers_half_written_chunk_is_not_committed(jobs, tmp_path):
+    output = tmp_path / "results" / "clusters.zarr"
+    process = Run(tmp_path, jobs["tiled"][0], output, *WORKERS)
+    process.reach("write")
+    process.suspend()
+    arrays = list(output.parent.glob("*.work/staging-*/*/lat"))
+    for array in arrays:
+        (array / ".c.0.01234567.part").touch()
+    process.resume()
+    process.finish()
+    assert arrays
+    assert_nothing_left(tmp_path, output)
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()

@@ -156,7 +156,10 @@ class Store:
             manifest.catalog, self._saved_catalog = group, dict(catalog)
         self._describe()
         while self._staged:
-            (self.staging / self._staged[-1]).rename(self.root / self._staged[-1])
+            staged = self.staging / self._staged[-1]
+            for unfinished in list(staged.rglob("*.part")):  # left by a worker that was killed
+                unfinished.unlink(missing_ok=True)
+            staged.rename(self.root / staged.name)
             self._staged.pop()
         self._write_manifest(self.root)
         if self.root != self.output and self._old is None:
