@@ -21,6 +21,7 @@ from coexdbscan.core.dbscan import cluster
 from coexdbscan.core.settings import Settings
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.memory import fitted
 from coexdbscan.pipeline.quantities import distance_km
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages import Stage, Stages, WindowRun, run_stages
@@ -187,6 +188,7 @@ def _work(
 ) -> Iterator[tuple[slice, Stages]]:
     """Stages that return the tallies of one window for some rows of the grid."""
     folder, memory = data.folder, data.pool.task_memory
+    recipe = fitted(recipe, memory)
     runs = [
         WindowRun(recipe, w, title, folder, folder, memory) for title, w in data.windows.items()
     ]
