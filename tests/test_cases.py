@@ -95,7 +95,7 @@ def test_nothing_to_cluster(tmp_path, client):
     source = write_archive(tmp_path / "in", [(0, 0), (0, 0.01)], granules=1)
     with pytest.raises(CoExDBSCANError, match="2 by where"):
         run_job(client, tmp_path / "out", source | {"where": "lat > 5"}, 5, 2)
-    assert not (tmp_path / "out").exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
     write_granule(tmp_path / "in" / "empty.nc", [], [])
     assert run_job(client, tmp_path / "out", source, 5, 2).granules.kept.tolist() == [2, 0]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]

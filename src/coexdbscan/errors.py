@@ -17,6 +17,10 @@ class ConstraintError(JobError):
     """A constraint has a bad parameter, cannot be compiled, or raised an exception."""
 
 
+class NothingKeptError(JobError):
+    """The granules are empty, or the job drops all their observations."""
+
+
 class GranuleError(CoExDBSCANError):
     """A granule cannot be read as the job describes it."""
 

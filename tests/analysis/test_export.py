@@ -112,6 +112,14 @@ def test_tracks(tracks, tmp_path):
         assert uncut == path[["lon", "lat"]].to_numpy().tolist()
 
 
+def test_observations_as_a_table(result, tmp_path):
+    expected = result.observations.to_dataframe().reset_index(drop=True)
+    export_observations(result, tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "a.parquet"), expected)
+    export_observations(result, tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a.csv").label.tolist() == expected.label.tolist()
+
+
 def test_observations(result, tmp_path):
     export_observations(result, tmp_path / "a.nc")
     found, expected = xr.load_dataset(tmp_path / "a.nc"), result.observations.compute()
@@ -170,7 +178,7 @@ def test_an_earlier_file_survives(result, tmp_path, export, name):
     [
         ("paths a.csv --distance 300km --from 2017-06-02 --until 2017-06-03", 0, "Wrote a.csv"),
         ("clusters a.xlsx", 2, "must end in .csv or"),
-        ("observations a.csv", 2, "must end in .nc"),
+        ("observations a.xlsx", 2, "must end in .nc"),
         ("clusters missing/a.csv", 2, "no folder missing"),
         ("clusters a.csv --distance 5km", 2, "--distance applies only to tracks"),
         ("tracks a.csv --distance 5", 2, "--distance: "),

@@ -210,7 +210,7 @@ def test_the_command(result, tmp_path, options):
         ("--values log(-h2o) lat", "no point has a finite value"),
         ("--values open(h2o) lat", "cannot plot 'open(h2o)'"),
         ("--window soon", "window: expected a date"),
-        ("--window 2020-01-01", "no window starts at"),
+        ("--window 2020-01-01", "no window holds"),
         ("--view mars", "view: expected"),
         ("--view 0,10,50,40", "south must be below north"),
         ("--kind values --tiles", "--tiles does not apply"),

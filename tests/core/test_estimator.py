@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.paper import scores
-from coexdbscan import CoExDBSCAN, LocalSlope, MSEChange
+from coexdbscan import BacteriaFarm, CoExDBSCAN, LocalSlope, MSEChange
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.synthetic import paper_data
 
@@ -82,6 +82,14 @@ def test_input_is_left_alone(frame, writeable):
 def test_bad_options(frame, options, message):
     with pytest.raises(ValueError, match=message):
         CoExDBSCAN(**options).fit(frame)
+
+
+@pytest.mark.parametrize("estimator", [CoExDBSCAN, BacteriaFarm])
+def test_what_scientists_pass_by_mistake(estimator):
+    with pytest.raises(ValueError, match="longitude first"):
+        estimator(metric="great_circle").fit(pd.DataFrame({"Latitude": [1, 2], "lon": [3, 4]}))
+    with pytest.raises(ValueError, match="NaN"):
+        estimator().fit(np.ma.masked_equal([[1, 2], [-9999, 3]], -9999))
 
 
 def test_the_papers_table():

@@ -75,6 +75,7 @@ def test_windows_and_periods(result):
     everything = ranked(result)
     later = everything[everything.time >= "2020-01-02"].reset_index(drop=True)
     pd.testing.assert_frame_equal(ranked(second), later)
+    assert result.window("2020-01-02T23:59").records == second.records
     for period in (("2020-01-02", None), {"from": "2020-01-01T12", "until": "2021"}):
         pd.testing.assert_frame_equal(result.clusters(period), second.clusters())
     assert list(result.clusters(("2021", "2022"))) == list(result.clusters())

@@ -1,4 +1,4 @@
-"""Clusters and tracks as CSV, Parquet or GeoJSON, and observations as CF netCDF.
+"""Clusters, tracks and observations as CSV, Parquet or GeoJSON, and observations as CF netCDF.
 
 Each is written a chunk at a time under another name, and moved into place when it is whole.
 """
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from coexdbscan.analysis import geojson
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.files import replacing
+from coexdbscan.pipeline.groups import FIXED
 from coexdbscan.pipeline.hints import nearest_names
 from coexdbscan.pipeline.result import Result
 
@@ -67,15 +68,27 @@ def export_tracks(
 def export_observations(
     result: Result, path: str | PathLike[str], *, overwrite: bool = False
 ) -> None:
-    """Write every observation, with its label and stored columns, as CF point data in a .nc."""
+    """Write every observation, with its label and stored columns, as CF netCDF or as a table."""
     from coexdbscan.analysis.netcdf import write_observations
 
-    path = destination(path, (".nc",), overwrite)
+    path = destination(path, (".nc", *TABLE_SUFFIXES), overwrite)
+    if path.suffix.lower() != ".nc":
+        _write_table(path, _observation_frames(result), lambda r: geojson.point(r["lon"], r["lat"]))
+        return
     with replacing(path) as file:
         try:
             write_observations(result, file.name)
         except RuntimeError as error:  # how netCDF4 reports a full disk
             raise OSError(None, f"cannot be written ({error})", str(path)) from error
+
+
+def _observation_frames(result: Result) -> Iterator[pd.DataFrame]:
+    if not result.records:
+        yield result.observations.to_dataframe()
+    for chunk in result.chunks():
+        columns = {name: chunk.read(name) for name in ["window", *FIXED, *result.manifest.columns]}
+        frame = pd.DataFrame(columns | {"granule": chunk.read_granules(result.granule_numbers)})
+        yield from (frame.iloc[start : start + _ROWS] for start in range(0, len(frame), _ROWS))
 
 
 def destination(path: str | PathLike[str], suffixes: Iterable[str], overwrite: bool) -> Path:

@@ -25,7 +25,6 @@ def write_observations(result: Result, path: str) -> None:
     if all(np.isnat(chunk.read("time")).all() for chunk in chunks):
         del columns["time"]
     located = [name for name in ("time", "lat", "lon") if name in columns]
-    numbers = {name: number for number, name in enumerate(result.catalog)}
     with netCDF4.Dataset(path, "w") as file:
         file.set_fill_off()
         # CF's point features need a time.
@@ -41,7 +40,7 @@ def write_observations(result: Result, path: str) -> None:
                 variable.coordinates = " ".join(located)
             start = 0
             for chunk in chunks:
-                variable[start : start + chunk.rows] = _values(chunk, name, numbers)
+                variable[start : start + chunk.rows] = _values(chunk, name, result.granule_numbers)
                 start += chunk.rows
 
 
@@ -89,7 +88,5 @@ def _declare(file: netCDF4.Dataset, name: str, column: Column, count: int) -> An
 
 
 def _values(chunk: Chunk, name: str, numbers: dict[str, int]) -> NDArray:
-    values = chunk.read(name)
-    if name == "granule":
-        return np.array([numbers[granule] for granule in chunk.granules()], np.int32)[values]
+    values = chunk.read_granules(numbers) if name == "granule" else chunk.read(name)
     return values.astype("datetime64[us]").view(np.int64) if values.dtype.kind == "M" else values

@@ -122,7 +122,7 @@ def export(
     WHAT          FILE ends in
     clusters      .csv, .parquet or .geojson
     tracks        the same; also their `paths` and `events`
-    observations  .nc
+    observations  the same, or .nc
     """
     from coexdbscan.analysis import export
     from coexdbscan.pipeline.quantities import distance_km, instant

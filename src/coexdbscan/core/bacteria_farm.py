@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from coexdbscan.core.farm import default_base, plan_colonies, sample_rows
 from coexdbscan.core.front_runners import grow
+from coexdbscan.core.masks import unmasked
 from coexdbscan.core.sphere import check_positions, lon_lat, unit_vectors
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-100, 1e100  # Squared distances must fit in a float.
@@ -87,9 +88,9 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Cluster the rows of `X`, shape (n_samples, n_features). `y` is ignored."""
         self._validate_params()
-        table = validate_data(self, X, dtype=np.float64)
+        table = validate_data(self, unmasked(X), dtype=np.float64)
         on_sphere = self.metric == "great_circle"
-        points = _on_sphere(table) if on_sphere else _in_range(table)
+        points = _on_sphere(table, getattr(X, "columns", ())) if on_sphere else _in_range(table)
         seed = self._seed()
         rows = sample_rows(len(points), self.sample_fraction, seed)
         sample = points[rows]
@@ -122,13 +123,13 @@ def _seeded_clone(estimator: Any, seed: int) -> Any:
     return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
 
 
-def _on_sphere(table: NDArray[np.float64]) -> NDArray[np.float64]:
+def _on_sphere(table: NDArray[np.float64], names: Any) -> NDArray[np.float64]:
     if table.shape[1] != 2:
         raise ValueError(
             f"metric='great_circle' needs two columns, longitude and latitude: "
             f"X has {table.shape[1]}"
         )
-    check_positions(*table.T)
+    check_positions(table[:, 0], table[:, 1], names)
     return unit_vectors(*table.T)
 
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from coexdbscan.core.constraints import Constraint, CorePredicate
 from coexdbscan.core.dbscan import Problem, cluster
+from coexdbscan.core.masks import unmasked
 from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import check_positions, unit_vectors
 
@@ -139,7 +140,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
                 f"great_circle needs two spatial_dims, longitude and latitude, not {len(spatial)}"
             )
         lon, lat = (table.column(position) for position in spatial)
-        check_positions(lon, lat)
+        check_positions(lon, lat, [table.names[k] for k in spatial if table.names])
         vectors = unit_vectors(lon, lat, threads)
         return np.hstack([vectors, table.select(extra)]) if extra else vectors
 
@@ -156,7 +157,7 @@ class _Table:
         self.name = name
         self.names = list(getattr(data, "columns", []))
         if not hasattr(data, "iloc") or not self.names or not len(data):
-            data = check_array(data, ensure_all_finite=False, input_name=name)
+            data = check_array(unmasked(data), ensure_all_finite=False, input_name=name)
         self.data = data
 
     def position(self, dim: Any) -> int:
@@ -195,7 +196,7 @@ class _Table:
 
 
 def _weights(sample_weight: ArrayLike, count: int) -> NDArray[np.float64]:
-    weights = np.asarray(sample_weight, np.float64)
+    weights = np.asarray(unmasked(sample_weight), np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {count} rows")
     weights = np.broadcast_to(weights, count)

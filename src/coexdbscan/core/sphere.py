@@ -1,6 +1,7 @@
 """Positions and distances on the sphere. Angles are in degrees and distances in kilometres."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -77,8 +78,10 @@ def lon_lat(vectors: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]
     return wrap_longitude(np.degrees(np.arctan2(y, x))), np.degrees(np.arctan2(z, np.hypot(x, y)))
 
 
-def check_positions(lon: NDArray, lat: NDArray) -> None:
-    """Raise ValueError, naming the first row, unless these are longitudes and latitudes."""
+def check_positions(lon: NDArray, lat: NDArray, names: Sequence[object] = ()) -> None:
+    """Raise ValueError unless these are longitudes and latitudes, by values and by any `names`."""
+    if [str(name).lower()[:3] for name in names] == ["lat", "lon"]:
+        raise ValueError(f"columns {list(names)} are swapped: give longitude first, then latitude")
     for name, angles, limit, hint in (
         ("latitude", lat, 90, "are longitude and latitude swapped?"),
         ("longitude", lon, 360, "is it in degrees?"),

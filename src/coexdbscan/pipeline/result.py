@@ -2,7 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.errors import ResultError
+from coexdbscan.errors import JobError, ResultError
 from coexdbscan.pipeline import groups
 from coexdbscan.pipeline.manifest import (
     GranuleRecord,
@@ -50,6 +51,10 @@ class Chunk(NamedTuple):
 
     def granules(self) -> list[str]:
         return read_attributes(self.group)["granules"]
+
+    def read_granules(self, numbers: Mapping[str, int]) -> NDArray[np.int32]:
+        """The column `granule`, in the numbering of `Result.granule_numbers`."""
+        return np.array([numbers[name] for name in self.granules()], np.int32)[self.read("granule")]
 
 
 def open_result(path: str | PathLike[str]) -> "Result":
@@ -108,6 +113,11 @@ class Result:
     def catalog(self) -> dict[str, GranuleRecord]:
         return read_catalog(self.path, self.manifest)
 
+    @cached_property
+    def granule_numbers(self) -> dict[str, int]:
+        """Each granule's row in `granules`, by name."""
+        return {name: number for number, name in enumerate(self.catalog)}
+
     @property
     def units(self) -> dict[str, str]:
         """The units of the stored variables that have any."""
@@ -115,14 +125,18 @@ class Result:
         return {name: units for each in records for name, units in each.units.items() if units}
 
     def window(self, start: Any = None) -> "Result":
-        """The same views for the window with this start, which may be left out if there is one."""
+        """The same views for one window, given its start or a time in it, unless it is alone."""
         records = self.records
         if start is None and len(records) == 1:
             return self._only(records)
-        if start is not None and (record := self.manifest.windows.get(_nanoseconds(start))):
-            return self._only([record])
+        if start is not None:
+            moment = _nanoseconds(start)
+            if moment not in self.manifest.windows and (windows := self.reading_job().window):
+                moment -= moment % windows.length_ns
+            if moment in self.manifest.windows:
+                return self._only([self.manifest.windows[moment]])
         first, last = (start_text(records[k].start) if records else "nowhere" for k in (0, -1))
-        asked = "name a window by its start" if start is None else f"no window starts at {start}"
+        asked = "name a window by its start" if start is None else f"no window holds {start}"
         raise ResultError(f"{asked}: {self.path} has {len(records):,}, from {first} to {last}")
 
     def period(self, since: Any = None, until: Any = None) -> "Result":
@@ -239,4 +253,7 @@ class Result:
 def _nanoseconds(moment: Any) -> int:
     import pandas as pd
 
-    return pd.Timestamp(moment).value
+    with suppress(OverflowError, TypeError, ValueError):
+        if (parsed := pd.Timestamp(moment)) is not pd.NaT:
+            return parsed.value
+    raise JobError(f"expected a date and time, such as 2017-06-01T12:00, not {moment!r}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coexdbscan import __version__
-from coexdbscan.errors import GranuleError, JobError, ScratchError
+from coexdbscan.errors import GranuleError, JobError, NothingKeptError, ScratchError
 from coexdbscan.pipeline.granules import Granule, list_granules
 from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.ledger import Ledger, inputs
@@ -127,7 +127,9 @@ def require_observations(ledger: Ledger) -> None:
     dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
     reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
     cause = f"all were dropped ({reasons})" if dropped else "they are empty"
-    raise JobError(f"no observation is left from {counted(len(records), 'granule')}: {cause}")
+    raise NothingKeptError(
+        f"no observation is left from {counted(len(records), 'granule')}: {cause}"
+    )
 
 
 @dataclass

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coexdbscan import __version__
+from coexdbscan.errors import NothingKeptError
 from coexdbscan.pipeline.store import digest, remove
 
 _PREFIX = "coexdbscan-scratch-"
@@ -27,9 +28,9 @@ def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) ->
     try:
         folder.mkdir(parents=True, exist_ok=True)
         yield folder
-    except BaseException:
-        with suppress(OSError):
-            if not any(folder.glob("spill-*")):
+    except BaseException as error:
+        with suppress(OSError):  # spills are of no use to a job that has to change
+            if isinstance(error, NothingKeptError) or not any(folder.glob("spill-*")):
                 _clear(link)
         raise
     _clear(link)

@@ -56,7 +56,9 @@ def status_text(report: dict[str, Any]) -> str:
     if report["writer"]:
         lines.append(f"writer    {report['writer']} (running, or killed)")
     if report["state"] == "uncommitted":
-        return "\n".join([*lines, "A run has started, and has not yet committed a window."])
+        return "\n".join(
+            [*lines, "No window is committed yet. If no run is at work, run the job again."]
+        )
     done = report["done"]
     totals = (
         counted(sum(w[f"{noun}s"] for w in done), noun) for noun in ("observation", "cluster")

@@ -18,13 +18,9 @@ from coexdbscan.pipeline.manifest import WindowRecord, read_attributes
 if TYPE_CHECKING:
     import xarray as xr
 
-    from coexdbscan.pipeline.result import Chunk, Result
+    from coexdbscan.pipeline.result import Result
 
 DROPPED = -2
-
-
-def _read_granule_numbers(chunk: "Chunk", numbers: dict[str, int]) -> NDArray[np.int32]:
-    return np.array([numbers[name] for name in chunk.granules()], np.int32)[chunk.read("granule")]
 
 
 def lazy_observations(result: "Result") -> "xr.Dataset":
@@ -37,7 +33,7 @@ def lazy_observations(result: "Result") -> "xr.Dataset":
         os.fspath(result.path), result.manifest.catalog, [r.group for r in result.records]
     )
     numbers: dict[int, dict[str, int]] = {start: {} for start in result.manifest.windows}
-    everyone = {name: number for number, name in enumerate(result.catalog)}
+    everyone = result.granule_numbers
     for name, record in result.catalog.items():
         for start in numbers.keys() & record.windows:
             numbers[start][name] = everyone[name]
@@ -49,7 +45,7 @@ def lazy_observations(result: "Result") -> "xr.Dataset":
             return np.empty(0, dtype)
         tasks = {
             (f"{name}-{token}", k): (
-                partial(_read_granule_numbers, chunk, numbers[chunk.window])
+                partial(chunk.read_granules, numbers[chunk.window])
                 if name == "granule"
                 else partial(chunk.read, name),
             )

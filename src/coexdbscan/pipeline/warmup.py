@@ -37,7 +37,7 @@ def warm_up(pool: Pool, recipe: Recipe, tiled: bool, progress: Progress) -> None
     pool.submit(_is_warm, recipe, tiled, tag=None)
     if pool.next()[1]:
         return
-    progress.note("Compiling kernels. They are cached, so this happens once.")
+    progress.note("Compiling kernels, which happens once for each kind of job.")
     for rehearsals in ([_rehearse_clustering, _rehearse_the_rest], [_rehearse_a_window]):
         for rehearsal in rehearsals:
             pool.submit(_rehearse, rehearsal, recipe, tiled, tag=None)
