@@ -13,7 +13,7 @@ from benchmarks.measure import Options
 HOMES = {
     "paper": "paper",
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
-    **dict.fromkeys(["window", "year", "startup"], "pipeline"),
+    **dict.fromkeys(["window", "year", "musica", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
     "analysis": "analysis",
     "sweep": "parameters",

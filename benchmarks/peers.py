@@ -3,19 +3,30 @@
 import sys
 from pathlib import Path
 
-VARIABLES = ["lon", "lat", "time", "h2o", "delta_d"]
+import numpy as np
+
+VARIABLES = {
+    "flat": ["lon", "lat", "time", "h2o", "delta_d"],
+    "musica": [
+        "lon",
+        "lat",
+        "time",
+        "musica_wv",
+        "musica_altitude_levels",
+        "musica_fit_quality_flag",
+    ],
+}
 
 
 def script(folder, eps_km, min_samples):
     """What a scientist would write: read with xarray, cluster with `dbscan`, write Zarr."""
     import dbscan
-    import numpy as np
     import xarray as xr
 
     parts = []
     for path in sorted(Path(folder).rglob("*.nc")):
         with xr.open_dataset(path) as granule:
-            parts.append(granule.reset_coords()[VARIABLES].load())
+            parts.append(granule.reset_coords()[VARIABLES["flat"]].load())
     data = xr.concat(parts, *parts[0].dims).drop_encoding()
     del parts
     lon, lat = (np.radians(data[name].values, dtype=float) for name in ("lon", "lat"))
@@ -27,23 +38,23 @@ def script(folder, eps_km, min_samples):
     data.to_zarr(Path(folder, "script.zarr"), mode="w", consolidated=False)
 
 
-def _read_files(library, paths):
-    opener = {"h5py": "File", "netCDF4": "Dataset"}[library]
+def _read_files(layout, library, paths):
+    opener = {"h5py": "File", "netCDF4": "Dataset", "xarray": "open_dataset"}[library]
     count = 0
     for path in paths:
         with getattr(__import__(library), opener)(path) as file:
-            count += sum(file[name][:].size for name in VARIABLES)
+            count += sum(np.asarray(file[name][:]).size for name in VARIABLES[layout])
     return count
 
 
-def read(folder, library):
+def read(folder, layout, library):
     """Read the variables and drop them, on the workers that a run would have."""
     from coexdbscan.pipeline.workers import Placement, connect
 
     paths = sorted(map(str, Path(folder).rglob("*.nc")))
     with connect(Placement(workers=2), [Path(folder)]) as pool:
-        for start in range(0, len(paths), 64):
-            pool.submit(_read_files, library, paths[start : start + 64], tag=None)
+        for start in range(0, len(paths), 16):
+            pool.submit(_read_files, layout, library, paths[start : start + 16], tag=None)
         print(sum(pool.next()[1] for _ in range(pool.pending)))
 
 

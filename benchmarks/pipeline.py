@@ -38,6 +38,7 @@ def variant(job, name, gate=True, **sections):
     document = load_job(job).document() | {"output": f"{name}.zarr", **sections}
     if not gate:
         document["clustering"]["constraints"] = []
+    del document["input"]["variables"]["truth"]  # the peers do not read it
     path = job.with_name(f"{name}.yaml")
     path.write_text(json.dumps(document))
     return path
@@ -89,19 +90,33 @@ def window(options):
     )
 
 
-def year(options):
-    """730 windows with `MSEChange`, against only reading. Target: at most 3 times that time."""
-    job = archive(options, *options.size((10_220, 24_500), (28, 500)), per_window=14)
+def _against_reading(job, layout, libraries):
+    watch(*PEERS, "read", job.parent, layout, "h5py")  # fills the page cache
     rows = [
-        ("Read with netCDF4", watch(*PEERS, "read", job.parent, "netCDF4")),
-        ("Read raw values with h5py", watch(*PEERS, "read", job.parent, "h5py")),
-        ("`coexdbscan run`", fresh_run(job)),
+        (f"Read with {name}", watch(*PEERS, "read", job.parent, layout, name)) for name in libraries
     ]
-    ratio = rows[-1][1].seconds
+    ours = fresh_run(job)
+    rows.append(("`coexdbscan run`", ours))
     print_table(
         ["", *USAGE, "Run ÷ this"],
-        ((name, *figures(usage), f"{ratio / usage.seconds:.2f}") for name, usage in rows),
+        ((name, *figures(usage), f"{ours.seconds / usage.seconds:.2f}") for name, usage in rows),
     )
+
+
+def musica(options):
+    """A tenth of the year in MUSICA's layout of profiles, against only reading."""
+    shape = options.size((1022, 24_500), (4, 500))
+    folder = options.folder / f"musica-{shape[0]}-{options.seed}"
+    job = write_archive(folder, *shape, seed=options.seed, layout="musica", unused=0)
+    _against_reading(variant(job, "musica"), "musica", ["netCDF4", "h5py"])
+
+
+def year(options):
+    """730 windows with `MSEChange`, against only reading. Target: at most 3 times that time."""
+    job = variant(
+        archive(options, *options.size((10_220, 24_500), (28, 500)), per_window=14), "year"
+    )
+    _against_reading(job, "flat", ["xarray", "netCDF4", "h5py"])
     output = load_job(job).output
     granule = next(iter(open_result(output).catalog))
     calls = {

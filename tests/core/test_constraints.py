@@ -1,3 +1,5 @@
+import types
+
 import numba
 import numpy as np
 import pytest
@@ -94,6 +96,26 @@ def test_local_slopes_do_not_depend_on_the_order_of_points():
     assert model.fit_predict(data).tolist() == np.repeat(np.arange(20), 500).tolist()
 
 
+class Counts(PairConstraint):
+    dim: Dim
+    limit: int
+
+    @numba.njit
+    def holds(self, p, q):
+        return limits.scaled(abs(p[self.dim] - q[self.dim])) <= self.limit + limits.EXTRA
+
+
+limits = types.ModuleType("limits")
+
+
+def test_edits_to_what_a_constraint_uses_take_effect():
+    found = []
+    for extra, factor in [(0, 1), (5, 1), (5, 100)]:
+        limits.EXTRA, limits.scaled = extra, numba.njit(lambda value, by=factor: value * by)
+        found.append(CoExDBSCAN(9, 2, constraints=[Counts(0, 1)]).fit_predict([[0], [3]])[0])
+    assert found == [-1, 0, -1]
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -102,6 +124,8 @@ def test_local_slopes_do_not_depend_on_the_order_of_points():
         (lambda: MSEChange([], 1, 1), "x must name"),
         (lambda: MaxDifference([0, 1], 1), "dim must name one"),
         (lambda: MaxDifference(0, "1"), "limit must be a number"),
+        (lambda: type("A", (PairConstraint,), {"__annotations__": {"dims": Dim}}), "called dims"),
+        (lambda: Counts(0, 0.9), "limit must be a whole number"),
         (lambda: AtLeast(2, [MaxDifference(0, 1)]), "k must be"),
         (lambda: AtLeast(1, [MaxDifference(0, 1), MSEChange(0, 1, 1)]), "one kind"),
         (lambda: CoExDBSCAN(constraints=[MSEChange]).fit([[0]]), "not an instance"),
@@ -140,9 +164,27 @@ class OutOfRange(PairConstraint):
         return p[1] > 0
 
 
+class ChangesThePoint(PairConstraint):
+    dim: Dim
+
+    def holds(self, p, q):
+        p[self.dim] -= q[self.dim]
+        return p[self.dim] < 1
+
+
+class ForgetsToReturn(PairConstraint):
+    dim: Dim
+
+    def holds(self, p, q):
+        if p[self.dim] > 1:
+            return True
+
+
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
+        (ChangesThePoint, "read-only"),
+        (ForgetsToReturn, "True or False on every path"),
         (Misspelt, "Misspelt.holds cannot be compiled: self has no field 'dimm'"),
         (CallsPython, r"(?s)blobs.*line \d+: return blobs\(p\).*numba\.njit"),
         (WrongArguments, r"must take \(self, p, q\)"),

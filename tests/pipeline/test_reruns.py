@@ -1,6 +1,7 @@
 """Reprocessing: a rerun does only what is needed, and never loses what is there."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -270,3 +271,41 @@ def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
     monkeypatch.setattr(store.Store, "commit", counting)
     archive.run()
     assert spills == [8, 7, 6, 5, 4, 3, 2, 1]
+
+
+def test_a_granule_that_was_never_committed_may_simply_be_removed(archive, monkeypatch):
+    monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COMMITS", 0)
+    archive.put("y", 9)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(runner.Spills, "release", lambda *_: 1 / 0)  # stop after the first commit
+        archive.run()
+    assert "2020-01-10T00:00:00" in status(archive.output)["pending"]
+    archive.path("y").unlink()
+    archive.put("z", 9)
+    result = archive.run()
+    assert result.summary.complete
+    archive.assert_fresh(result)
+
+
+def test_an_overwrite_that_would_lose_a_granule_waits(archive):
+    before, change = ranked(archive.run()), {"window": "2d"}
+    archive.path("h").write_text("")
+    waiting = archive.run(change, overwrite=True, skip_unreadable=True)
+    assert "is unchanged" in str(waiting.summary)
+    pd.testing.assert_frame_equal(ranked(open_result(archive.output)), before)
+    assert len(ranked(archive.run(change, overwrite=True, skip_unreadable=True, prune=True))) == 600
+
+
+def test_a_lost_window_is_recomputed_and_overwrite_recomputes_all(archive):
+    shutil.rmtree(archive.output / archive.run().records[1].group)
+    assert status(archive.output)["pending"] == ["2020-01-02T00:00:00"]
+    assert days_written(archive.run()) == [1]
+    result = archive.run(overwrite=True)
+    assert result.windows.revision.tolist() == [2, 3, 2]
+    archive.assert_fresh(result)
+
+
+def test_tiled_windows_shorter_than_a_second(tmp_path, client):
+    archive = Archive(tmp_path, client)
+    write_granule(archive.path("a"), [0, 1], [0, 0], a=[1, 2], b=[1, 2], time=[0.1, 0.6])
+    assert ranked(archive.run({"window": "0.5s", "tiles": {"size": 90}})).a.tolist() == [1, 2]

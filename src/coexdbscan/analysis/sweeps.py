@@ -25,7 +25,7 @@ from coexdbscan.pipeline.memory import fitted
 from coexdbscan.pipeline.quantities import distance_km
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages import Stage, Stages, WindowRun, run_stages
-from coexdbscan.pipeline.store import remove
+from coexdbscan.pipeline.files import remove
 
 MOST_COMBINATIONS = 100_000
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this

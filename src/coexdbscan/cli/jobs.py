@@ -15,7 +15,7 @@ INCOMPLETE = 3
 @main.command()
 @click.argument("job", type=PATH)
 @placement_options
-@click.option("--overwrite", is_flag=True, help="Replace a result that a different job made.")
+@click.option("--overwrite", is_flag=True, help="Build the result anew, even if the job changed.")
 @click.option("--prune", is_flag=True, help="Remove granules that have vanished from the input.")
 @click.option("--skip-unreadable", is_flag=True, help="Record unreadable granules and go on.")
 def run(job: Path, **options: Any) -> None:

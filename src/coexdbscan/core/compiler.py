@@ -10,22 +10,41 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
 from numba import carray, types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.extending import overload
 
 from coexdbscan.core.constraints import Constraint
 from coexdbscan.core.jit import cached_with, is_cacheable
 from coexdbscan.core.machine import floats_at
-from coexdbscan.core.summary import checked, summary_at
+from coexdbscan.core.summary import checked, summary_at, values_at
 from coexdbscan.errors import ConstraintError
 
 RAISED = -1
 _compiled: dict[tuple[Any, ...], Any] = {}
 _lock = threading.Lock()
+
+
+def _verdict(answer: Any) -> int:
+    return int(answer)
+
+
+@overload(_verdict)
+def _typed_verdict(answer: Any) -> Any:
+    """A forgotten `return` would otherwise count as False, and make everything noise."""
+    if not isinstance(answer, types.Boolean):
+        raise ConstraintError(f"it must return True or False on every path, not {answer}")
+
+    def verdict(answer: Any) -> int:
+        return 1 if answer else 0
+
+    return verdict
+
 
 # An exception cannot cross a C call, so each adapter reports one as RAISED.
 
@@ -33,7 +52,7 @@ _lock = threading.Lock()
 def _adapt_pair(holds: Any, width: int) -> Callable[..., int]:
     def adapter(self: Any, p: int, q: int, unused: int, count: int) -> int:
         try:
-            return 1 if holds(self, carray(floats_at(p), width), carray(floats_at(q), width)) else 0
+            return _verdict(holds(self, values_at(p, width), values_at(q, width)))
         except Exception:
             return RAISED
 
@@ -44,7 +63,7 @@ def _adapt_gate(holds: Any, width: int) -> Callable[..., int]:
     def adapter(self: Any, before: int, after: int, p: int, count: int) -> int:
         try:
             without, with_point = summary_at(before, width), summary_at(after, width)
-            return 1 if holds(self, without, with_point, carray(floats_at(p), width)) else 0
+            return _verdict(holds(self, without, with_point, values_at(p, width)))
         except Exception:
             return RAISED
 
@@ -65,10 +84,8 @@ def _adapt_measure(measure: Any, width: int) -> Callable[..., int]:
 def _adapt_core(holds: Any, width: int) -> Callable[..., int]:
     def adapter(self: Any, p: int, rows: int, ranks: int, count: int) -> int:
         try:
-            ranked = carray(floats_at(rows), (count, width))[
-                np.argsort(carray(floats_at(ranks), count))
-            ]
-            return 1 if holds(self, carray(floats_at(p), width), ranked) else 0
+            ranked = values_at(rows, (count, width))[np.argsort(values_at(ranks, count))]
+            return _verdict(holds(self, values_at(p, width), ranked))
         except Exception:
             return RAISED
 
@@ -94,6 +111,7 @@ def address_of(constraint: Constraint, method: str = "holds") -> int:
     with _lock:
         if key not in _compiled:
             function = getattr(type(constraint), method)
+            function = getattr(function, "py_func", function)  # in case it has numba.njit
             name = f"{key[0]}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
             _compiled[key] = _compile(function, role, layout, width, name, constraint.is_builtin())
         return _compiled[key].address
@@ -103,6 +121,14 @@ def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, 
     adapt, parameters = _ADAPTERS[role]
     if len(inspect.signature(function).parameters) != len(parameters.split()):
         raise ConstraintError(f"{function.__qualname__} must take ({parameters})")
+    if not ours:  # Numba remembers a function with the globals that it had, so give it a new one
+        function = FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
     adapter = adapt(checked(function), width)
     adapter.__qualname__ = name  # a cache index each, as Numba's cannot take concurrent writers
     signature = types.int64(numba.from_dtype(layout), *[types.int64] * 4)
@@ -116,11 +142,12 @@ def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, 
             f"{function.__qualname__} cannot be compiled: self has no field {error}. "
             f"It has {', '.join(layout.names or ())}, and no methods."
         ) from None
-    except (NumbaError, UnsupportedBytecodeError) as error:
+    except (ConstraintError, NumbaError, UnsupportedBytecodeError) as error:
         raise ConstraintError(
             f"{function.__qualname__} cannot be compiled: {_cause(error)}\n"
             "It may use numbers, NumPy, math, the functions of coexdbscan.core.summary, "
-            "and your own functions if they are decorated with numba.njit."
+            "and your own functions if they are decorated with numba.njit. Points are read-only, "
+            "and the x of a fit must be a field of type Dims."
         ) from None
 
 
@@ -131,6 +158,6 @@ def _cause(error: Exception) -> str:
     complaint = re.split(r"\n\s*\n(?! *>>>)", complaint)[0]
     places = re.findall(r'File "(.+)", line (\d+):\n.*\n(?:.*<source elided>\n)?(.*)', text)
     for file, line, source in places:
-        if not file.endswith("compiler.py"):
+        if not any(f"{name}/" in file for name in ("coexdbscan/core", "numba")):
             return f"{' '.join(complaint.split())}\n  {file}, line {line}: {source.strip()}"
     return " ".join(complaint.split())

@@ -1,16 +1,16 @@
 """The kinds of constraint. Built-in constraints and users' own are subclasses of these."""
 
 import dataclasses
-import hashlib
 import inspect
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral, Real
-from types import CodeType, FunctionType
 from typing import Annotated, Any, ClassVar, dataclass_transform
 
 import numpy as np
 
+from coexdbscan.core.meaning import code_digest
 from coexdbscan.errors import ConstraintError
 
 Dim = Annotated[Any, "one dimension"]
@@ -35,27 +35,21 @@ class Constraint:
     _types: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
-        cls._types = {**cls._types, **inspect.get_annotations(cls, eval_str=True)}
+        declared = inspect.get_annotations(cls, eval_str=True)
+        if taken := [field for field in declared if field in _RESERVED]:
+            raise ConstraintError(f"{cls.__name__}: a field cannot be called {taken[0]}")
+        cls._types = {**cls._types, **declared}
         dataclasses.dataclass(cls)
 
     def __post_init__(self) -> None:
         name = type(self).__name__
         if not callable(getattr(self, "holds", None)):
             raise ConstraintError(f"{name} needs a method `holds`")
+        if hasattr(self, "measure") and not isinstance(self, PairConstraint):
+            raise ConstraintError(f"{name}: only a PairConstraint can have a method `measure`")
         for field, value in self.fields().items():
-            expected = self._types[field]
-            if expected is Dims and isinstance(value, Sequence | np.ndarray):
-                valid = len(value) > 0 and all(map(_is_dim, _listed(value)))
-            elif expected is Dim or expected is Dims:
-                valid = _is_dim(value)
-            else:
-                numbers = np.asarray(value)
-                if numbers.dtype.kind not in "biuf" or np.isnan(numbers).any():
-                    raise ConstraintError(f"{name}: {field} must be a number, not {value!r}")
-                continue
-            if not valid:
-                wanted = "one dimension" + " or several" * (expected is Dims)
-                raise ConstraintError(f"{name}: {field} must name {wanted}, not {value!r}")
+            if wanted := _unmet(self._types[field], value):
+                raise ConstraintError(f"{name}: {field} must {wanted}, not {value!r}")
         if not self.dims():
             raise ConstraintError(f"{name} needs a field of type Dim or Dims, to say what it reads")
         self.validate()
@@ -73,22 +67,29 @@ class Constraint:
         declared = dataclasses.fields(self)  # type: ignore[arg-type]
         return {field.name: getattr(self, field.name) for field in declared}
 
+    def named_dims(self) -> dict[str, list[int | str]]:
+        """The dimensions that each `Dim` or `Dims` field names."""
+        fields = self.fields().items()
+        return {field: _listed(v) for field, v in fields if self._types[field] in (Dim, Dims)}
+
     def dims(self) -> list[int | str]:
         """The dimensions that a point holds, in order."""
-        named = (v for f, v in self.fields().items() if self._types[f] in (Dim, Dims))
-        return [dim for value in named for dim in _listed(value)]
+        return [dim for dims in self.named_dims().values() for dim in dims]
+
+    def _replacing_dims(self, replace: Callable[[int | str], Any]) -> dict[str, Any]:
+        """The fields, with each dimension replaced, in order."""
+        fields = self.fields()
+        for field, dims in self.named_dims().items():
+            replaced = list(map(replace, dims))
+            fields[field] = replaced if self._types[field] is Dims else replaced[0]
+        return fields
 
     def parameters(self, min_samples: int) -> np.ndarray:
         """The record that compiled code sees as `self`."""
-        values, position = {"min_samples": np.asarray(min_samples, np.int64)}, 0
-        for field, value in self.fields().items():
-            expected = self._types[field]
-            if expected is Dim or expected is Dims:
-                positions = position + np.arange(len(_listed(value)))
-                values[field] = positions if expected is Dims else positions[0]
-                position += len(positions)
-            else:
-                values[field] = np.asarray(value, np.int64 if expected is int else np.float64)
+        values, positions = {"min_samples": np.asarray(min_samples, np.int64)}, itertools.count()
+        for field, value in self._replacing_dims(lambda dim: next(positions)).items():
+            whole = self._types[field] in (int, bool, Dim, Dims)
+            values[field] = np.asarray(value, np.int64 if whole else np.float64)
         layout = [(field, value.dtype, value.shape) for field, value in values.items()]
         return np.array(tuple(values.values()), np.dtype(layout, align=True))
 
@@ -101,22 +102,15 @@ class Constraint:
 
     def describe(self) -> dict[str, Any]:
         """JSON data that changes whenever this constraint's meaning does."""
-        fields = {}
-        for field, value in self.fields().items():
-            expected = self._types[field]
-            if expected is Dim or expected is Dims:
-                names = [dim if isinstance(dim, str) else int(dim) for dim in _listed(value)]
-                fields[field] = names if expected is Dims else names[0]
-            else:
-                fields[field] = np.asarray(value, np.float64).tolist()
+        fields = self._replacing_dims(lambda dim: dim if isinstance(dim, str) else int(dim))
+        for field in fields.keys() - self.named_dims().keys():
+            fields[field] = np.asarray(fields[field], np.float64).tolist()
         code = {} if self.is_builtin() else {"code": self.code_digest()}
         return {"type": type(self).__name__, **fields, **code}
 
     def code_digest(self) -> str:
         """A digest of the compiled methods, and of the functions and constants that they use."""
-        methods = (getattr(type(self), name, None) for name in ("holds", "measure"))
-        parts = [part for method in methods if method for part in _meaning(method, set())]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+        return code_digest([getattr(type(self), name, None) for name in ("holds", "measure")])
 
 
 def _is_dim(value: Any) -> bool:
@@ -124,24 +118,24 @@ def _is_dim(value: Any) -> bool:
 
 
 def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | Integral) else list(value)
+    return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
 
 
-def _meaning(value: Any, seen: set[int]) -> Iterator[Any]:
-    """What determines a function's behaviour, leaving out comments, layout and file names."""
-    value = getattr(value, "py_func", value)
-    if isinstance(value, CodeType):
-        yield value.co_code, value.co_names
-        for constant in value.co_consts:
-            yield from _meaning(constant, seen)
-    elif isinstance(value, FunctionType):
-        if id(value) not in seen and not value.__module__.startswith(("coexdbscan.", "numpy")):
-            seen.add(id(value))
-            outer = inspect.getclosurevars(value)
-            for used in (value.__code__, *outer.nonlocals.values(), *outer.globals.values()):
-                yield from _meaning(used, seen)
-    elif isinstance(value, Real | tuple | np.ndarray):
-        yield value.tolist() if isinstance(value, np.ndarray) else value
+def _unmet(expected: Any, value: Any) -> str | None:
+    """What a field of this type must do, if its value does not."""
+    if expected is Dim:
+        return None if _is_dim(value) else "name one dimension"
+    if expected is Dims:
+        dims = _listed(value)
+        return None if dims and all(map(_is_dim, dims)) else "name one dimension or several"
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "biuf" or np.isnan(numbers).any():
+        return "be a number"
+    whole = np.isfinite(numbers).all() and (np.rint(numbers) == numbers).all()
+    return "be a whole number" if expected in (int, bool) and not whole else None
+
+
+_RESERVED = {"kind", "type", "code", "holds", "measure", *vars(Constraint)}
 
 
 class PairConstraint(Constraint):

@@ -119,10 +119,10 @@ class Neighbourhoods:
             self._for_all_points(lambda *chunk: density.core_by_count(*counting, *chunk))
         else:
             weights = np.asarray(weights, np.float64)[self.rank]
-            first_try = ALL if weights.min() < 0 else least
+            negative = weights[weights < 0].sum() * (1 + 1e-9)
             weighing = self.index, self.pairs, bits_of(weights != 0), weights, float(least)
             self._for_all_points(
-                lambda *chunk: density.core_by_weight(*weighing, first_try, core, *chunk)
+                lambda *chunk: density.core_by_weight(*weighing, negative, core, *chunk)
             )
         return core
 

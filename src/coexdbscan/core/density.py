@@ -62,7 +62,7 @@ def core_by_weight(
     weighted: Bits,
     weights: NDArray,
     min_weight: float,
-    first_try: int,
+    negative: float,
     core: NDArray,
     found: NDArray,
     start: int,
@@ -70,14 +70,16 @@ def core_by_weight(
 ) -> None:
     """Mark the points whose neighbours weigh at least `min_weight`.
 
-    It looks at `first_try` neighbours, and then at more. If any weight is negative, pass ALL.
+    It looks at a few neighbours, and then at more, until not even all the `negative` weight that
+    there is could change the answer.
     """
     for point in range(start, stop):
-        wanted = first_try
+        wanted = int(min(min_weight, len(found)))
         while True:
             count = neighbours(index, pairs, point, weighted, found, wanted)
-            core[point] = _total(weights, found[:count]) >= min_weight
-            if core[point] or count < wanted:
+            total = _total(weights, found[:count])
+            core[point] = total >= min_weight
+            if total + negative >= min_weight or count < wanted:
                 break
             wanted *= 4
 

@@ -97,6 +97,8 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         self, X: Any, sample_weight: ArrayLike | None = None, features: Any = None
     ) -> Problem:
         """Check the parameters and the arguments of `fit`, and return what it would cluster."""
+        if not isinstance(self.subspace, Mapping | None):
+            raise ValueError(f"subspace must map columns to radii, not be {self.subspace!r}")
         radii = tuple((self.subspace or {}).values())
         constraints = () if self.constraints is None else self.constraints
         settings = Settings(self.eps, self.min_samples, self.metric, constraints, self.core, radii)
@@ -162,11 +164,11 @@ class _Table:
 
     def position(self, dim: Any) -> int:
         width = self.data.shape[1]
-        if isinstance(dim, Integral) and -width <= int(dim) < width:
+        if isinstance(dim, Integral) and not isinstance(dim, bool) and -width <= int(dim) < width:
             return int(dim) % width
         if isinstance(dim, str) and self.names.count(dim) == 1:
             return self.names.index(dim)
-        if dim in self.names:
+        if isinstance(dim, str) and dim in self.names:
             raise ValueError(f"{self.name} has more than one column {dim!r}")
         nearest = difflib.get_close_matches(str(dim), list(map(str, self.names)))
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {self.names or width}"

@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic, models, register_model
 
 LANES = 32
@@ -83,6 +84,16 @@ def prefetch(builder: Any, address: Any) -> None:
 @_instruction(types.CPointer(types.float64), types.int64)
 def floats_at(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, ir.DoubleType().as_pointer())
+
+
+@intrinsic
+def read_only(context: Any, array: Any) -> Any:
+    """The same array, of a type that compiled code cannot write to."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return impl_ret_borrowed(context, builder, signature.return_type, arguments[0])
+
+    return array.copy(readonly=True)(array), lower
 
 
 @_instruction(types.boolean, types.int64, types.int32, types.int32)

@@ -7,4 +7,4 @@ import numpy as np
 
 def unmasked(data: Any) -> Any:
     """`data`, with NaN in place of any masked values, so that they are refused and not used."""
-    return data.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(data) else data
+    return np.ma.filled(data.astype(np.float64), np.nan) if np.ma.isMaskedArray(data) else data

@@ -55,9 +55,9 @@ def reach_in_parts(
     index: Index, pairs: Rules, group_of: NDArray[np.int32], is_target: NDArray[np.bool_]
 ) -> Iterator[NDArray[np.int32]]:
     """The answer of `reach` as arrays of shape (2, m) that hold whole groups, with m at most 2n."""
-    members = np.flatnonzero(group_of >= 0)
-    sources = np.sort(group_of[members].astype(np.int64) << 32 | members)
-    targets = bits_of(is_target)
+    targets, sources = bits_of(is_target), np.empty(len(group_of), np.int64)
+    sources = sources[: _list_sources(index.grid, group_of, targets, sources)]
+    sources.sort()
     while len(sources):
         room = np.empty((2, 2 * len(group_of) + 1), np.int32)
         done, total = _claim(index, pairs, sources, targets, room[0], room[1])

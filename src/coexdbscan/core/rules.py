@@ -60,8 +60,9 @@ class RuleSet:
         for row in np.flatnonzero(rules.raised):
             constraint = self.constraints[row]
             raise ConstraintError(
-                f"{constraint!r} raised an exception. Is an index out of range? A point holds "
-                f"only this constraint's {len(constraint.dims())} dimension(s): write p[self.dim]."
+                f"{constraint!r} raised an exception: its own, or an index was out of range. A "
+                f"point holds only the constraint's {len(constraint.dims())} dimension(s), "
+                "as in p[self.dim]."
             )
 
 

@@ -63,18 +63,13 @@ class Settings:
     @property
     def measures(self) -> bool:
         """Whether being neighbours depends on the points within eps of the two."""
-        pairs = (member for each in self.of_kind("pair") for member in each.members())
-        return any(hasattr(member, "measure") for member in pairs)
+        return any(hasattr(member, "measure") for member in self.members())
 
     def regressions(self) -> list[tuple[tuple[Any, ...], Any]]:
         """The distinct (x, y) of the constraints that have dimensions of those names."""
-        found = []
-        for member in (member for each in self.constraints for member in each.members()):
-            x, y = (member.fields().get(field) for field in "xy")
-            dims = (*x, y) if isinstance(x, list | tuple) else (x, y)
-            if all(isinstance(dim, str | Integral) and dim in member.dims() for dim in dims):
-                found.append((dims[:-1], y))
-        return list(dict.fromkeys(found))
+        named = (member.named_dims() for member in self.members())
+        fits = (each for each in named if "x" in each and len(each.get("y", ())) == 1)
+        return list(dict.fromkeys((tuple(each["x"]), each["y"][0]) for each in fits))
 
     def geometry(self, dims: int) -> tuple[float, NDArray[np.float64]]:
         """The radius of a neighbourhood in coordinates, and the scale of each of `dims`."""
@@ -86,12 +81,15 @@ class Settings:
             return radius + _CHORD_ROUNDING, scale
         return radius * (1 + 2.0**-50 if self.radii else 1), scale
 
+    def members(self) -> list[Constraint]:
+        """Every constraint that has code of its own, and the core predicate."""
+        given = [*self.constraints, *filter(None, [self.core])]
+        return [member for each in given for member in each.members()]
+
     def compile(self, only_users: bool = False) -> None:
         """Compile every constraint now, so that one that cannot be fails before any work."""
-        for each in [*self.constraints, *filter(None, [self.core])]:
-            for member in each.members():
-                if only_users and member.is_builtin():
-                    continue
+        for member in self.members():
+            if not (only_users and member.is_builtin()):
                 address_of(member)
-                if member.kind == "pair" and hasattr(member, "measure"):
+                if hasattr(member, "measure"):
                     address_of(member, "measure")

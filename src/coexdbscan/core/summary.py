@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from coexdbscan.core.jit import step
-from coexdbscan.core.machine import floats_at
+from coexdbscan.core.machine import floats_at, read_only
 
 _ROUNDING = 2.0**-52
 _COLLINEAR = 1e-12  # an x is redundant if the others leave less than this share of its variance
@@ -52,14 +52,20 @@ def summaries_from(count: NDArray, mean: NDArray, comoment: NDArray) -> NDArray[
 
 
 @checked
+def values_at(address: int, shape: Any) -> NDArray:
+    """Memory that a constraint may read, and that other points share."""
+    return read_only(carray(floats_at(address), shape))  # type: ignore[call-arg]
+
+
+@checked
 def summary_at(address: int, width: int) -> Summary:
     rows, row = address + 8, 8 * width
     return Summary(
         floats_at(address)[0],
-        carray(floats_at(rows + _MEAN * row), width),
-        carray(floats_at(rows + _COMOMENT * row), (width, width)),
-        carray(floats_at(rows + _ORIGIN * row), width),
-        carray(floats_at(rows + _OFFSET * row), width),
+        values_at(rows + _MEAN * row, width),
+        values_at(rows + _COMOMENT * row, (width, width)),
+        values_at(rows + _ORIGIN * row, width),
+        values_at(rows + _OFFSET * row, width),
         carray(floats_at(rows + (_COMOMENT + width) * row), (width + 2, width)),
     )
 

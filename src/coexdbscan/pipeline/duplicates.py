@@ -11,6 +11,7 @@ from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
     LAT,
+    LON,
     NO_TIME,
     RANK,
     TIME,
@@ -65,7 +66,8 @@ def find_duplicates(observations: Observations, policy: str, names: Sequence[str
     rows = _suspects(observations) if several else np.empty(0, np.int64)
     if not len(rows):
         return rows
-    columns = observations.columns[:, rows]
+    columns = observations.take(rows).columns
+    columns[LON:] = (columns[LON:].view(np.float64) + 0.0).view(np.int64)  # -0.0 equals 0.0
     granule, timed = columns[RANK] >> INDEX_BITS, columns[TIME] != NO_TIME
     first_here, last_here = _first_and_last_alike(columns[TIME : LAT + 1])
     copied = granule[_first_and_last_alike(columns[TIME:])[0]] != granule

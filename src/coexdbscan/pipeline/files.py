@@ -4,9 +4,11 @@ import json
 import math
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -39,6 +41,13 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.filename in (None, str(draft)):
             error.filename = str(path)
         raise
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)  # a worker of a killed run may still be writing
+    else:
+        path.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:
@@ -99,6 +108,12 @@ def save_arrays(path: Path, note: Any = None, /, **arrays: NDArray) -> None:
         writer.finish(note)
 
 
+@lru_cache(maxsize=32)
+def _parsed(text: bytes) -> Any:
+    """A spill with thousands of windows is opened once for each. Callers must not alter this."""
+    return json.loads(text)
+
+
 class ArrayFile:
     """Reads whole arrays, or ranges along their first axis."""
 
@@ -108,10 +123,10 @@ class ArrayFile:
         try:
             size = self._file.seek(-16, os.SEEK_END)
             trailer = self._file.read(16)
-            if trailer[8:] != _END:
-                raise ValueError("no table of contents")
             length = int.from_bytes(trailer[:8], "little")
-            self._contents, self.note = json.loads(
+            if trailer[8:] != _END or length > size:
+                raise ValueError("no table of contents")
+            self._contents, self.note = _parsed(
                 os.pread(self._file.fileno(), length, size - length)
             )
         except (OSError, ValueError) as error:

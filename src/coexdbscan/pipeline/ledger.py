@@ -6,34 +6,48 @@ needs no memory of earlier runs, so it holds after a kill at any moment.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord
-from coexdbscan.pipeline.store import digest
+from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, digest, read_attributes
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.granules import Granule
 
 
 class Ledger:
+    """`root` is the store that has the `committed` windows."""
+
     def __init__(
         self,
         present: Iterable["Granule"],
         catalog: Mapping[str, GranuleRecord],
         committed: Mapping[int, WindowRecord],
         prune: bool,
+        root: Path = Path(),
     ) -> None:
         self.present = {granule.name: granule for granule in present}  # in order of rank
         self.catalog, self._committed = dict(catalog), committed
         self.skipped: dict[str, str] = {}
         self.spilled: set[str] = set()
         self._vanished = [name for name in catalog if name not in self.present]
+        self._never_joined: set[tuple[str, int]] = set()
         if prune:
-            # They keep a row, with no fingerprint, until no committed window mentions them.
-            self.catalog |= {
-                name: GranuleRecord(name, "", [], 0, {}, {}) for name in self._vanished
-            }
+            self.catalog |= {name: GranuleRecord.pruned(name) for name in self._vanished}
+        elif self._vanished:
+            self._let_go(root)
+
+    def _let_go(self, root: Path) -> None:
+        """A window need not wait for a vanished granule that was read but never committed in it."""
+        for start, members in self.outdated().items():
+            gone = {each.name for each in members} - self.present.keys()
+            if gone and (record := self._committed.get(start)) and (root / record.group).exists():
+                gone -= set(read_attributes(root / record.group)["granules"])
+            self._never_joined |= {(name, start) for name in gone}
+        for name in {name for name, _ in self._never_joined}:
+            if all((name, start) in self._never_joined for start in self.catalog[name].windows):
+                self.catalog[name] = GranuleRecord.pruned(name)
 
     def is_current(self, record: GranuleRecord) -> bool:
         granule = self.present.get(record.name)
@@ -49,10 +63,10 @@ class Ledger:
 
     def vanished(self) -> list[str]:
         """The granules that are gone from the input and still in the result."""
-        return [name for name in self._vanished if self.catalog[name].fingerprint]
+        return [name for name in self._vanished if not self.catalog[name].is_pruned]
 
     def forget_pruned(self) -> None:
-        self.catalog = {name: each for name, each in self.catalog.items() if each.fingerprint}
+        self.catalog = {name: each for name, each in self.catalog.items() if not each.is_pruned}
 
     def changed(self) -> list["Granule"]:
         """The granules that are new or replaced, and not yet tried."""
@@ -66,7 +80,8 @@ class Ledger:
         members: dict[int, list[GranuleRecord]] = defaultdict(list)
         for name in [*self.present, *self._vanished]:
             for start in self.catalog[name].windows if name in self.catalog else ():
-                members[start].append(self.catalog[name])
+                if (name, start) not in self._never_joined:
+                    members[start].append(self.catalog[name])
         return {
             start: members[start]
             for start in sorted({*members, *self._committed})

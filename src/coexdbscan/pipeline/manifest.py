@@ -3,6 +3,7 @@
 It lives in the attributes of the Zarr root, so replacing that file commits a change.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -24,6 +25,15 @@ class GranuleRecord(NamedTuple):
     kept: int  # duplicates included, as only a window knows of those
     dropped: dict[str, int]
     units: dict[str, str]
+
+    @classmethod
+    def pruned(cls, name: str) -> "GranuleRecord":
+        """The row that a pruned granule keeps until no committed window mentions it."""
+        return cls(name, "", [], 0, {}, {})
+
+    @property
+    def is_pruned(self) -> bool:
+        return not self.fingerprint
 
 
 class WindowRecord(NamedTuple):
@@ -64,6 +74,10 @@ class Manifest:
             "source": f"coexdbscan {self.versions['coexdbscan']}",
             "coexdbscan": {"format": FORMAT, **vars(self), "windows": windows},
         }
+
+
+def digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def now() -> str:

@@ -38,7 +38,8 @@ class Spills:
     def __init__(self, folder: Path, ledger: Ledger) -> None:
         """Adopt the spills of an interrupted run, if their granules have not changed since."""
         self._folder, self._ledger = folder, ledger
-        self._by_window: dict[int, dict[str, Spill]] = defaultdict(dict)
+        self._by_window: dict[int, dict[str, list[int]]] = defaultdict(dict)  # segments, by path
+        self._spills: dict[str, Spill] = {}
         self._needed_by: dict[str, set[int]] = {}
         for path in sorted(folder.glob("*spill-*")):
             note = note_of(path) if path.name.startswith("spill") else None
@@ -51,8 +52,9 @@ class Spills:
     def _add(self, spill: Spill) -> None:
         self._ledger.note_spilled(spill.granules)
         self._needed_by[spill.path] = {window for window, _ in spill.segments}
-        for window in self._needed_by[spill.path]:
-            self._by_window[window][spill.path] = spill
+        self._spills[spill.path] = spill
+        for segment, (window, _) in enumerate(spill.segments):
+            self._by_window[window].setdefault(spill.path, []).append(segment)
 
     def read(self, pool: Pool, job: "Job", skip_unreadable: bool, progress: Progress) -> None:
         """Spill every granule that the ledger asks for."""
@@ -74,8 +76,8 @@ class Spills:
         """Where a window's observations are, and how many."""
         numbers = {record.name: number for number, record in enumerate(members)}
         sources, count = [], 0
-        for spill in self._by_window[start].values():
-            segments = [k for k, (window, _) in enumerate(spill.segments) if window == start]
+        for path, segments in self._by_window[start].items():
+            spill = self._spills[path]
             count += sum(spill.segments[k][1] for k in segments)
             sources.append(
                 Source(spill.path, segments, [numbers.get(g.name, 0) for g in spill.granules])

@@ -75,6 +75,7 @@ class Result:
     Attributes:
         path: The store.
         manifest: Its provenance, and a record of each window.
+        records: The records of these windows, in order. `all_records` has the whole result's.
         summary: What the run that returned this did, if a run did.
     """
 
@@ -87,7 +88,7 @@ class Result:
     ) -> None:
         self.path, self.summary, self._job = path, summary, job
         self.manifest = manifest or read_manifest(path)
-        self._all_windows = list(self.manifest.windows.values())
+        self.all_records = list(self.manifest.windows.values())
 
     @property
     def job(self) -> "Job":
@@ -148,7 +149,7 @@ class Result:
     def _only(self, records: Sequence[WindowRecord]) -> "Result":
         windows = {record.start: record for record in records}
         part = Result(self.path, replace(self.manifest, windows=windows), job=self._job)
-        part._all_windows = self._all_windows
+        part.all_records = self.all_records
         if "catalog" in vars(self):
             part.catalog = self.catalog
         return part
@@ -176,17 +177,22 @@ class Result:
         import pandas as pd
 
         duplicates: Counter[str] = Counter()
-        for window in self._all_windows:
+        for window in self.all_records:
             duplicates.update(window.duplicates)
-        rows, whole = {}, len(self.manifest.windows) == len(self._all_windows)
+        rows, whole = {}, len(self.manifest.windows) == len(self.all_records)
         for number, (name, record) in enumerate(self.catalog.items()):
             if whole or not self.manifest.windows.keys().isdisjoint(record.windows):
                 dropped = record.dropped | (
                     {"duplicate": duplicates[name]} if duplicates[name] else {}
                 )
                 counts = {"kept": record.kept - duplicates[name], "dropped": sum(dropped.values())}
-                rows[number] = {"name": name, **counts, **dropped}
-        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("granule")
+                rows[number] = {
+                    "name": name.encode(errors="backslashreplace").decode(),
+                    **counts,
+                    **dropped,
+                }
+        columns = None if rows else ["name", "kept", "dropped"]
+        table = pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("granule")
         return table.fillna(0).astype(dict.fromkeys(table.columns[1:], "int64"))
 
     @property
@@ -213,19 +219,19 @@ class Result:
         """One row per (window, label). `period` is (from, until), or a dict or slice of them."""
         from coexdbscan.pipeline.views import cluster_table
 
-        if isinstance(period, dict):
+        if isinstance(period, dict) and period.keys() <= {"from", "until"}:
             period = period.get("from"), period.get("until")
         elif isinstance(period, slice):
             period = period.start, period.stop
-        if period is not None and (isinstance(period, str) or len(period) != 2):
-            raise ValueError(f"period must be (from, until), not {period!r}")
-        return cluster_table(self, self.period(*period or ()).records)
+        if period is not None and (isinstance(period, str | dict) or len(period) != 2):
+            raise JobError(f"period must be (from, until), not {period!r}")
+        return cluster_table(self.period(*period or ()))
 
     def cluster_chunks(self) -> Iterator["pd.DataFrame"]:
         """The rows of `clusters()` in pieces that fit in memory."""
         from coexdbscan.pipeline.views import cluster_frames
 
-        return cluster_frames(self, self.records)
+        return cluster_frames(self)
 
     def to_grid(self, granule: str | int | PathLike[str], source: Any = None) -> "xr.Dataset":
         """`label`, `is_core` and `window` on a granule's own grid. Dropped cells have label -2.
@@ -255,5 +261,6 @@ def _nanoseconds(moment: Any) -> int:
 
     with suppress(OverflowError, TypeError, ValueError):
         if (parsed := pd.Timestamp(moment)) is not pd.NaT:
-            return parsed.value
+            microseconds = parsed.to_datetime64().astype("datetime64[us]").astype(np.int64)
+            return 1000 * int(microseconds) + parsed.nanosecond  # which may not fit in an int64
     raise JobError(f"expected a date and time, such as 2017-06-01T12:00, not {moment!r}")

@@ -1,6 +1,5 @@
 """A run: read and spill the granules, then plan, cluster, merge and write each window."""
 
-import json
 import secrets
 import time
 from collections import Counter
@@ -11,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coexdbscan import __version__
-from coexdbscan.errors import GranuleError, JobError, NothingKeptError, ScratchError
-from coexdbscan.pipeline.granules import Granule, list_granules
+from coexdbscan.errors import GranuleError, NothingKeptError, ScratchError
+from coexdbscan.pipeline.files import remove
+from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.ledger import Ledger, inputs
 from coexdbscan.pipeline.lock import locked
-from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, now, read_catalog, start_text
+from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, now, start_text
 from coexdbscan.pipeline.memory import fitted
 from coexdbscan.pipeline.progress import Progress, say, show_progress
 from coexdbscan.pipeline.reading import Spills
@@ -24,7 +24,7 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.result import Result
 from coexdbscan.pipeline.scratch import scratch_folder
 from coexdbscan.pipeline.stages import WindowRun, run_stages
-from coexdbscan.pipeline.store import Store, changed_job, differences, existing_manifest, remove
+from coexdbscan.pipeline.store import Store, open_store
 from coexdbscan.pipeline.summary import RunSummary, advice_for, counted
 from coexdbscan.pipeline.tasks import WindowInput
 from coexdbscan.pipeline.warmup import warm_up
@@ -60,7 +60,7 @@ def run(
         dask: A Dask configuration file, such as one of `cluster_configs/`.
         scheduler: The address of a running Dask scheduler.
         scratch: A folder that every worker sees. The default is beside the output.
-        overwrite: Replace a result that a different job made.
+        overwrite: Build the result anew, even if a different job made it.
         prune: Remove from the result the granules that have vanished from the input.
         skip_unreadable: Record unreadable granules and go on. The next run tries them again.
         progress: Show progress and the closing summary, which is also `result.summary`.
@@ -75,13 +75,17 @@ def run(
         with locked(output) as work:
             granules = list_granules(job)
             with (
-                closing(_open_store(job, output, work, granules, overwrite, prune)) as store,
+                closing(
+                    open_store(
+                        job, output, work, {each.name for each in granules}, overwrite, prune
+                    )
+                ) as store,
                 scratch_folder(
                     work, Path(scratch) if scratch else None, store.manifest.identity
                 ) as folder,
                 show_progress(progress) as shown,
             ):
-                ledger = Ledger(granules, store.catalog, store.manifest.windows, prune)
+                ledger = Ledger(granules, store.catalog, store.manifest.windows, prune, store.root)
                 update = _Update(job, recipe, store, ledger, folder, shown, RunSummary(output))
                 summary = update.run(placement, skip_unreadable)
     except OSError as error:
@@ -93,36 +97,12 @@ def run(
     return Result(output, summary=summary, job=job)
 
 
-def _open_store(
-    job: Job, output: Path, work: Path, granules: list[Granule], overwrite: bool, prune: bool
-) -> Store:
-    """The result to update, or a draft to replace it if the job has changed and may."""
-    old = existing_manifest(output)
-    if old is None:
-        return Store(job, output, work, None, replace=False)
-    changes = list(differences(old.identity, json.loads(json.dumps(job.identity()))))
-    sources = old.job["input"]["granules"], job.document()["input"]["granules"]
-    if not prune and (changes or sources[0] != sources[1]):
-        known = {name for name, record in read_catalog(output, old).items() if record.fingerprint}
-        if vanished := sorted(known - {granule.name for granule in granules}):
-            if sources[0] != sources[1]:
-                changes.append(f"input.granules: no longer includes {vanished[0]} (see --prune)")
-            elif overwrite:
-                raise JobError(
-                    f"{counted(len(vanished), 'granule')} of {output} vanished from the input, "
-                    f"such as {vanished[0]}. To overwrite it without them, add --prune."
-                )
-    if changes and not overwrite:
-        raise changed_job(output, changes)
-    return Store(job, output, work, old, replace=bool(changes))
-
-
 def require_observations(ledger: Ledger) -> None:
     """Say why, if the granules that were read gave none."""
     records = ledger.catalog.values()
     if any(record.kept for record in records):
         return
-    if not any(record.fingerprint for record in records):
+    if all(record.is_pruned for record in records):
         raise GranuleError(f"no granule is readable; {next(iter(ledger.skipped.values()))}")
     dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
     reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
@@ -179,12 +159,15 @@ class _Update:
         try:
             work = ((start, each.stages()) for start, each in runs.items())
             for start, outcome in run_stages(pool, work, self.progress):
-                made = (
-                    runs[start].group.name,
-                    self.store.next_revision(start),
-                    inputs(windows[start]),
+                record = WindowRecord(
+                    start=start,
+                    group=runs[start].group.name,
+                    revision=self.store.next_revision(start),
+                    inputs=inputs(windows[start]),
+                    written=now(),
+                    version=__version__,
+                    **outcome._asdict(),
                 )
-                record = WindowRecord(start, *made, now(), __version__, *outcome)
                 self.store.add_window(record)
                 self.summary.windows.append(record)
                 ready.append(start)
@@ -212,7 +195,7 @@ class _Update:
             self.recipe,
             WindowInput(count, sources, names, attributes, units),
             self._title(start),
-            self.scratch / f"{stem}-{inputs(members)}-{self.recipe.max_points}",
+            self.scratch / f"{start}-{inputs(members)}-{self.recipe.max_points}",
             self.store.staging / group,
             pool.task_memory,
         )
@@ -245,12 +228,10 @@ class _Update:
         if changed or summary.windows_removed:
             manifest.pending, manifest.skipped = state
             store.commit(ledger.catalog)
-        store.finish()
+        summary.postponed = not store.finish()
 
-        summary.granules_read, summary.windows_in_result = (
-            len(ledger.spilled),
-            len(manifest.windows),
-        )
+        summary.granules_read = len(ledger.spilled)
+        summary.windows_in_result = len(manifest.windows)
         for name in ledger.spilled:
             summary.dropped.update(ledger.catalog[name].dropped)
         if self.recipe.settings:

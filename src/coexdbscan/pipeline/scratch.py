@@ -8,7 +8,8 @@ from typing import Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import NothingKeptError
-from coexdbscan.pipeline.store import digest, remove
+from coexdbscan.pipeline.files import remove
+from coexdbscan.pipeline.manifest import digest
 
 _PREFIX = "coexdbscan-scratch-"
 

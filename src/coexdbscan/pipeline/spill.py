@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.jit import kernel
 from coexdbscan.errors import GranuleError, ScratchError
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, replacing
@@ -20,6 +21,7 @@ from coexdbscan.pipeline.manifest import GranuleRecord
 from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
+    INDEX_MASK,
     RANK,
     ascending,
     fill_records,
@@ -172,6 +174,13 @@ def count_below(sources: Sequence[Source], keys: NDArray[np.int64]) -> NDArray[n
     return counts[position]
 
 
+@kernel
+def _renumber_granules(records: NDArray, numbers: NDArray) -> None:
+    for row in range(len(records)):
+        rank = records[row, RANK]
+        records[row, RANK] = numbers[rank >> INDEX_BITS] << INDEX_BITS | rank & INDEX_MASK
+
+
 def load_records(sources: Sequence[Source], cover: NDArray, count: int, width: int) -> NDArray:
     """The `count` records, each of `width` columns, whose cells lie in the ranges of `cover`."""
     records, filled = np.empty((count, width), np.int64), 0
@@ -182,9 +191,7 @@ def load_records(sources: Sequence[Source], cover: NDArray, count: int, width: i
                 for start, stop in _joined(_positions(file, segment, cover)):
                     file.read_into(f"records{segment}", start, records[filled:][: stop - start])
                     filled += stop - start
-        renumbering = (np.array(source.numbers) - np.arange(len(source.numbers))) << INDEX_BITS
-        rank = records[first:filled, RANK]
-        rank += renumbering[rank >> INDEX_BITS]
+        _renumber_granules(records[first:filled], np.array(source.numbers))
     check_count("loading a tile", count, filled)
     return records
 

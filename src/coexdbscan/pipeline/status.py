@@ -23,6 +23,8 @@ def status(path: Path) -> dict[str, Any]:
     manifest = result.manifest
     counts = "revision", "written", "observations", "clusters", "noise", "tiles", "group"
     arrivals = _arrivals(result, manifest)
+    lost = [each.start for each in result.records if not (path / each.group).exists()]
+    manifest.pending = sorted({*manifest.pending, *lost})
     incomplete = manifest.pending or manifest.skipped
     behind = arrivals.get("new_or_replaced")
     return report | {
@@ -46,7 +48,7 @@ def _arrivals(result: Result, manifest: Manifest) -> dict[str, Any]:
         granules = list_granules(load_reading_job(manifest.job))
     except CoExDBSCANError as error:
         return {"error": str(error)}
-    ledger = Ledger(granules, result.catalog, manifest.windows, prune=False)
+    ledger = Ledger(granules, result.catalog, manifest.windows, prune=False, root=result.path)
     changed = [each.name for each in ledger.changed() if each.name not in manifest.skipped]
     return {"new_or_replaced": changed, "vanished": ledger.vanished()}
 

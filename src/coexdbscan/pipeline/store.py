@@ -5,12 +5,10 @@ manifest. A new store is put together as a draft in the work folder. It moves in
 first commit or, if it replaces another job's result, when it is complete.
 """
 
-import hashlib
 import json
 import os
 import re
 import secrets
-import shutil
 import time
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -20,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, ResultError
-from coexdbscan.pipeline.files import sync
+from coexdbscan.pipeline.files import remove, sync
 from coexdbscan.pipeline.groups import write_group
 from coexdbscan.pipeline.manifest import (
     METADATA,
@@ -31,23 +29,13 @@ from coexdbscan.pipeline.manifest import (
     read_catalog,
     read_manifest,
 )
+from coexdbscan.pipeline.summary import counted
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.job import Job
 
 READER_GRACE_SECONDS = 3600  # a replaced group stays this long, for readers that had it open
 _OUR_GROUP = re.compile(r"(granules|all|\d{8}T\d{6})-(r\d+-)?[0-9a-f]{8}|\.zarr\.json\.\w+\.part")
-
-
-def digest(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)  # a worker of a killed run may still be writing
-    else:
-        path.unlink(missing_ok=True)
 
 
 def differences(old: Any, new: Any, field: str = "") -> Iterator[str]:
@@ -61,12 +49,9 @@ def differences(old: Any, new: Any, field: str = "") -> Iterator[str]:
         yield f"{field}: was {json.dumps(old)}, is now {json.dumps(new)}"
 
 
-def changed_job(output: Path, changes: list[str]) -> JobError:
-    listed = "".join(f"\n  {change}" for change in changes)
-    return JobError(
-        f"{output} was made by a different job:{listed}\n"
-        "Choose another output, or replace this one with --overwrite."
-    )
+def _identity(job: "Job") -> dict[str, Any]:
+    """As it reads back from a manifest."""
+    return json.loads(json.dumps(job.identity()))
 
 
 def existing_manifest(output: Path) -> Manifest | None:
@@ -79,34 +64,78 @@ def existing_manifest(output: Path) -> Manifest | None:
         raise JobError(f"output: {error}. It will not be overwritten: choose another.") from None
 
 
-class Store:
-    """The result that a run is updating. The caller holds the lock on `work`."""
+def open_store(
+    job: "Job", output: Path, work: Path, present: set[str], overwrite: bool, prune: bool
+) -> "Store":
+    """The result to update, or a draft to replace it. `present` names the job's granules."""
+    old = existing_manifest(output)
+    if old is None:
+        return Store(job, output, work)
+    changes = list(differences(old.identity, _identity(job)))
+    other_input = old.job["input"]["granules"] != job.document()["input"]["granules"]
+    kept: set[str] = set()
+    if not prune and (overwrite or other_input):
+        kept = {name for name, each in read_catalog(output, old).items() if each.kept}
+    if vanished := sorted(kept - present):
+        if not other_input:
+            raise JobError(
+                f"{counted(len(vanished), 'granule')} of {output} vanished from the input, "
+                f"such as {vanished[0]}. To overwrite it without them, add --prune."
+            )
+        changes.append(f"input.granules: no longer includes {vanished[0]} (see --prune)")
+    if changes and not overwrite:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise JobError(
+            f"{output} was made by a different job:{listed}\n"
+            "Choose another output, or replace this one with --overwrite."
+        )
+    return Store(job, output, work, old, must_keep=kept if overwrite else None)
 
-    def __init__(self, job: "Job", output: Path, work: Path, old: Manifest | None, replace: bool):
-        self._job, self.output, self._old = job, output, old if replace else None
+
+class Store:
+    """The result that a run is making. The caller holds the lock on `work`.
+
+    With no `old` manifest it is new, and otherwise it is updated in place. But given `must_keep`,
+    the granules that may not go missing, it is a draft that overwrites the old result.
+
+    Attributes:
+        root: Where commits go: the output, or the draft.
+        staging: Where tasks write groups.
+    """
+
+    def __init__(
+        self,
+        job: "Job",
+        output: Path,
+        work: Path,
+        old: Manifest | None = None,
+        must_keep: set[str] | None = None,
+    ) -> None:
+        self._job, self.output, self._must_keep = job, output, must_keep or set()
+        self._overwritten = None if must_keep is None else old
         self._draft, self.staging = work / "draft", work / f"staging-{secrets.token_hex(4)}"
-        identity = json.loads(json.dumps(job.identity()))
-        self.root = self._draft if old is None or replace else output
-        resumed = self._resumable(identity) if replace else None
         for leftover in work.glob("staging-*"):
             remove(leftover)
-        if resumed is None:
+        resumed = self._overwritten and self._resumable(self._overwritten)
+        if not resumed:
             remove(self._draft)
-        self.manifest = resumed or (None if replace else old) or Manifest({}, identity, [], {})
+        if old:
+            self._sweep(old)
+        if old and not self._overwritten:
+            self.root, self.manifest = output, old
+        else:
+            self.root, self.manifest = self._draft, resumed or Manifest({}, _identity(job), [], {})
         self.catalog = read_catalog(self.root, self.manifest) if self.manifest.catalog else {}
         self._saved_catalog = dict(self.catalog)
         self._staged: list[str] = []
-        if old is not None:
-            self._sweep(old)
 
-    def _resumable(self, identity: dict[str, Any]) -> Manifest | None:
+    def _resumable(self, old: Manifest) -> Manifest | None:
         """The draft of an interrupted overwrite by the same job, with any moved groups put back."""
         if not (self._draft / METADATA).exists():
             return None
         draft = read_manifest(self._draft)
-        assert self._old
         same_input = draft.job["input"] == self._job.document()["input"]
-        if draft.identity != identity or not same_input or draft.catalog == self._old.catalog:
+        if draft.identity != _identity(self._job) or not same_input or draft.catalog == old.catalog:
             return None
         for group in _groups(draft):
             if (self.output / group).exists():
@@ -114,16 +143,19 @@ class Store:
         return draft
 
     def _sweep(self, manifest: Manifest) -> None:
-        """Delete the groups that no reader can still be using."""
+        """Delete the groups that no reader can still be using, and note any that are lost."""
         expiry = time.time() - READER_GRACE_SECONDS
         manifest.retired = {group: at for group, at in manifest.retired.items() if at > expiry}
         wanted = {*_groups(manifest), *manifest.retired}
-        for name in os.listdir(self.output):  # noqa: PTH208
-            if name not in wanted and _OUR_GROUP.fullmatch(name):
-                remove(self.output / name)
+        present = {path.name for path in self.output.iterdir()}
+        for name in filter(_OUR_GROUP.fullmatch, present - wanted):
+            remove(self.output / name)
+        for start, record in manifest.windows.items():
+            if record.group not in present:
+                manifest.windows[start] = record._replace(inputs="")  # so it is out of date
 
     def next_revision(self, start: int) -> int:
-        earlier = (each.windows.get(start) for each in (self.manifest, self._old) if each)
+        earlier = (each.windows.get(start) for each in (self.manifest, self._overwritten) if each)
         return 1 + max((record.revision for record in earlier if record), default=0)
 
     def add_window(self, record: WindowRecord) -> None:
@@ -162,7 +194,7 @@ class Store:
             staged.rename(self.root / staged.name)
             self._staged.pop()
         self._write_manifest(self.root)
-        if self.root != self.output and self._old is None:
+        if self.root != self.output and self._overwritten is None:
             self.root = self._draft.rename(self.output)
             sync(self.output.parent)
 
@@ -175,21 +207,22 @@ class Store:
         self.manifest.updated = now()
         write_group(root, self.manifest.attributes())
 
-    def finish(self) -> None:
-        """Put a committed draft in place of the result that it overwrites."""
-        if self._old is not None:
-            for group in _groups(self.manifest):
+    def finish(self) -> bool:
+        """Put a committed draft in place of the result that it overwrites, unless it has less."""
+        old, manifest = self._overwritten, self.manifest
+        if old:
+            if manifest.pending or self._must_keep & manifest.skipped.keys():
+                return False
+            for group in _groups(manifest):
                 (self._draft / group).rename(self.output / group)
-            self.manifest.retired = self._old.retired | dict.fromkeys(
-                _groups(self._old), time.time()
-            )
+            manifest.retired = old.retired | dict.fromkeys(_groups(old), time.time())
             self._write_manifest(self.output)
-            self.root, self._old = self.output, None
-        remove(self._draft)
+            self.root, self._overwritten = self.output, None
+        return True
 
     def close(self) -> None:
         remove(self.staging)
-        if self._old is None:
+        if self._overwritten is None:
             remove(self._draft)
 
 

@@ -22,6 +22,7 @@ class RunSummary:
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
     held: dict[str, list[str]] = field(default_factory=dict)  # windows, and the granules they lack
     vanished: list[str] = field(default_factory=list)
+    postponed: bool = False  # an overwrite waits, as it would have lost part of the old result
     advice: str = ""
     seconds: float = 0.0
 
@@ -51,6 +52,8 @@ class RunSummary:
         )
         windows = counted(self.windows_in_result, "window")
         done = f"{self.output} has {windows}. The run took {self.seconds:.1f} s."
+        if self.postponed:
+            done = f"{self.output} is unchanged. Run again with those granules, or with --prune."
         return "\n".join(filter(None, [*lines, self.advice, done]))
 
     def _work(self) -> list[str]:

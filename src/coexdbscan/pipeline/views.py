@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from coexdbscan.errors import ResultError
 from coexdbscan.pipeline import groups
 from coexdbscan.pipeline.groups import TABLE, TABLE_CHUNK_ROWS
-from coexdbscan.pipeline.manifest import WindowRecord, read_attributes
+from coexdbscan.pipeline.manifest import read_attributes
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -66,15 +66,15 @@ def lazy_observations(result: "Result") -> "xr.Dataset":
 
 
 def _statistics(result: "Result") -> list[str]:
-    if not result.records:
+    if not result.all_records:
         return []
-    return read_attributes(result.path / result.records[0].group / TABLE)["statistics"]
+    return read_attributes(result.path / (result.records or result.all_records)[0].group / TABLE)[
+        "statistics"
+    ]
 
 
-def _table_chunks(
-    result: "Result", records: Sequence[WindowRecord], width: int
-) -> Iterator[tuple[int, NDArray, NDArray]]:
-    for record in records:
+def _table_chunks(result: "Result", width: int) -> Iterator[tuple[int, NDArray, NDArray]]:
+    for record in result.records:
         for chunk, (start, stop) in enumerate(
             groups.chunk_ranges(record.clusters, TABLE_CHUNK_ROWS)
         ):
@@ -97,14 +97,14 @@ def _frame(names: list[str], chunks: Sequence[tuple[int, NDArray, NDArray]]) -> 
     return pd.DataFrame(columns, copy=False)
 
 
-def cluster_table(result: "Result", records: Sequence[WindowRecord]) -> pd.DataFrame:
+def cluster_table(result: "Result") -> pd.DataFrame:
     names = _statistics(result)
-    return _frame(names, list(_table_chunks(result, records, len(names))))
+    return _frame(names, list(_table_chunks(result, len(names))))
 
 
-def cluster_frames(result: "Result", records: Sequence[WindowRecord]) -> Iterator[pd.DataFrame]:
+def cluster_frames(result: "Result") -> Iterator[pd.DataFrame]:
     names = _statistics(result)
-    return (_frame(names, [chunk]) for chunk in _table_chunks(result, records, len(names)))
+    return (_frame(names, [chunk]) for chunk in _table_chunks(result, len(names)))
 
 
 def _granule_name(result: "Result", granule: str | int | PathLike[str]) -> str:

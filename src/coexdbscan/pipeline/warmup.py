@@ -20,11 +20,11 @@ from coexdbscan.core.settings import Settings
 from coexdbscan.errors import ConstraintError
 from coexdbscan.pipeline.files import ArrayWriter
 from coexdbscan.pipeline.granules import Slab
+from coexdbscan.pipeline.manifest import digest
 from coexdbscan.pipeline.progress import Progress
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import Source, Spiller
 from coexdbscan.pipeline.stages import Stages, WindowRun
-from coexdbscan.pipeline.store import digest
 from coexdbscan.pipeline.table import Table
 from coexdbscan.pipeline.tasks import WindowInput, load_window
 from coexdbscan.pipeline.workers import Pool
@@ -86,9 +86,8 @@ def _shape(recipe: Recipe) -> list[object]:
     """What decides which kernels a job needs."""
     if not (settings := recipe.settings):
         return []
-    members = (member for each in settings.constraints for member in each.members())
-    kinds = [(type(each).__name__, len(each.dims())) for each in members]
-    return [kinds, settings.core is None, recipe.weight is None, recipe.exact]
+    kinds = [(type(each).__name__, len(each.dims())) for each in settings.members()]
+    return [kinds, recipe.weight is None, recipe.exact]
 
 
 def _tiny_window(recipe: Recipe, path: Path) -> WindowInput:
