@@ -12,7 +12,7 @@ from coexdbscan.core.compiler import address_of
 from coexdbscan.core.forest import Leaves
 from coexdbscan.core.growth import Gates, grow
 from coexdbscan.core.index import Index, index_graph, index_points
-from coexdbscan.core.jit import in_chunks, kernel
+from coexdbscan.core.jit import in_chunks, kernel, room
 from coexdbscan.core.linking import link, link_core_points
 from coexdbscan.core.reach import reach
 from coexdbscan.core.rules import COLUMN, WIDTH, Rules, RuleSet
@@ -40,18 +40,23 @@ class Clustering(NamedTuple):
     core: NDArray[np.bool_]
 
 
+def _leaves(settings: Settings, dims: int) -> Leaves:
+    """Sizes found by measuring. Linking gains from small cliques, which only a surface has."""
+    if settings.constraints or settings.core:
+        return Leaves(loose=128, tight=128)
+    spread = dims - (settings.metric == "great_circle")
+    return Leaves(loose=16 if spread <= 2 else 64 if spread == 3 else 256, tight=2048)
+
+
 def _build_index(points: Any, settings: Settings, threads: int) -> Index:
     if settings.metric == "precomputed":
         return index_graph(points.indptr, points.indices)
     points = np.require(points, np.float64, ["C", "W"])
     dims = points.shape[1]
-    # Linking wants cliques and nothing finer. Other work is by the point, and wants full lanes.
-    if settings.constraints or settings.core:
-        leaves = Leaves(loose=128, tight=128)
-    else:
-        leaves = Leaves(loose=64 if dims <= 4 else 128, tight=2048)
     radius, scale = settings.geometry(dims)
-    return index_points(points, radius, scale, METRICS[settings.metric], leaves, threads)
+    return index_points(
+        points, radius, scale, METRICS[settings.metric], _leaves(settings, dims), threads
+    )
 
 
 class Neighbourhoods:
@@ -97,7 +102,7 @@ class Neighbourhoods:
         shared = self.index, no_pairs, self._everyone, self.pairs, rule, function, values
 
         def measure(*chunk: Any) -> None:
-            work = np.empty((width + 1, len(values) + width))
+            work = room((width + 1, len(values) + width), np.float64)
             density.measure_balls(*shared, np.zeros(summary_size(width)), work, *chunk)
 
         self._for_all_points(measure)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.grid import Grid
-from coexdbscan.core.jit import in_chunks, kernel, step
+from coexdbscan.core.jit import in_chunks, kernel, room, step
 from coexdbscan.core.machine import (
     LANES,
     larger,
@@ -156,13 +156,13 @@ def _plant_cells(
 
 
 def bare_forest(cells: int, count: int, dims: int) -> Forest:
-    """Room for any forest over `count` points. Pages that stay unused cost no memory."""
+    """Room for any forest over `count` points."""
     return Forest(
         np.full(cells, NO_NODE, np.int32),
         np.full(count, NO_NODE, np.int32),
-        np.empty((2 * count, 3), np.int32),
-        np.empty((2 * count, 2, dims)),
-        np.zeros(2 * count, np.bool_),
+        room((2 * count, 3), np.int32),
+        room((2 * count, 2, dims), np.float64),
+        room(2 * count, np.bool_),
     )
 
 

@@ -1,6 +1,7 @@
 """How kernels are compiled, cached and spread over threads."""
 
 import hashlib
+import mmap
 import os
 import platform
 import re
@@ -8,18 +9,20 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding
 import numba
+import numpy as np
 import platformdirs
 from numba.core.registry import CPUDispatcher
+from numpy.typing import DTypeLike, NDArray
 
 _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from coexdbscan\.([\w.]+) import", re.MULTILINE)
 _CHUNKS_PER_THREAD = 8
+_HUGE_PAGE = 2**21
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 
@@ -96,10 +99,37 @@ def step(function: Callable[..., Any]) -> Any:
     return _Step(function, targetoptions={**options, **_OPTIONS})
 
 
+def room(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Zeros, for the worst case of something that is usually small. Only pages in use cost memory.
+
+    NumPy asks for huge pages, and would clear two megabytes wherever a kernel touched one.
+    """
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if size < _HUGE_PAGE:
+        return np.zeros(shape, dtype)
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
+
+
+@cache
+def _helpers(threads: int, process: int) -> ThreadPoolExecutor:
+    """One pool for each process, as a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, "coexdbscan")
+
+
 def in_chunks(work: Callable[[int, int], Any], count: int, threads: int) -> list[Any]:
-    """Call `work(start, stop)` on ranges that cover `count` items, and list the answers."""
+    """Call `work(start, stop)` on ranges that cover `count` items, and list the answers, in no order."""
     size = -(-count // (threads * _CHUNKS_PER_THREAD))
     if threads == 1 or size >= count:
         return [work(0, count)]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda ends: work(*ends), pairwise([*range(0, count, size), count])))
+    starts = iter(range(0, count, size))
+
+    def take_chunks() -> list[Any]:
+        return [work(start, min(start + size, count)) for start in starts]
+
+    pool = _helpers(threads - 1, os.getpid())
+    helping = [pool.submit(take_chunks) for _ in range(threads - 1)]
+    try:
+        answers = take_chunks()
+    finally:
+        list(starts)  # after an interruption, leave the helpers nothing more
+    return answers + [each for helper in helping if not helper.cancel() for each in helper.result()]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.bits import Bits, contains, first, members
 from coexdbscan.core.forest import NO_NODE, SKIP, START, STOP, is_leaf
 from coexdbscan.core.index import Index, walks
-from coexdbscan.core.jit import in_chunks, kernel, step
+from coexdbscan.core.jit import in_chunks, kernel, room, step
 from coexdbscan.core.machine import LANES, differing, lowest_bit
 from coexdbscan.core.rules import Rules, pair_holds
 from coexdbscan.core.search import ALL, Search, neighbours, room_for_neighbours, search_tree
@@ -195,7 +195,7 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
     in_chunks(lambda *ends: _unite_cliques(index, sets, *ends), count, threads)
     in_chunks(lambda *ends: _link_points(index, sets, *ends), count, threads)
 
-    labels, first_rank = sets.parent, np.empty(count, np.int32)  # parents are read before written
+    labels, first_rank = sets.parent, room(count, np.int32)  # parents are read before written
     clusters = _number_sets(index.rank, sets, labels, first_rank)
     numbers = np.full(clusters + 1, NOISE, np.int32)
     numbers[np.argsort(first_rank[:clusters])] = np.arange(clusters)

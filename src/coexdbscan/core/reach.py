@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.bits import Bits, bits_of, first, insert, remove
 from coexdbscan.core.grid import Grid
 from coexdbscan.core.index import Index
-from coexdbscan.core.jit import kernel
+from coexdbscan.core.jit import kernel, room
 from coexdbscan.core.rules import Rules
 from coexdbscan.core.search import ALL, neighbours
 
@@ -55,13 +55,13 @@ def reach_in_parts(
     index: Index, pairs: Rules, group_of: NDArray[np.int32], is_target: NDArray[np.bool_]
 ) -> Iterator[NDArray[np.int32]]:
     """The answer of `reach` as arrays of shape (2, m) that hold whole groups, with m at most 2n."""
-    targets, sources = bits_of(is_target), np.empty(len(group_of), np.int64)
+    targets, sources = bits_of(is_target), room(len(group_of), np.int64)
     sources = sources[: _list_sources(index.grid, group_of, targets, sources)]
     sources.sort()
     while len(sources):
-        room = np.empty((2, 2 * len(group_of) + 1), np.int32)
-        done, total = _claim(index, pairs, sources, targets, room[0], room[1])
-        yield room[:, :total].copy()
+        found = room((2, 2 * len(group_of) + 1), np.int32)
+        done, total = _claim(index, pairs, sources, targets, found[0], found[1])
+        yield found[:, :total].copy()
         sources = sources[done:]
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.bits import Bits, first, members
 from coexdbscan.core.forest import START, STOP
 from coexdbscan.core.index import Index, walks
-from coexdbscan.core.jit import step
+from coexdbscan.core.jit import room, step
 from coexdbscan.core.machine import LANES, count_bits, lowest_bit
 from coexdbscan.core.rules import Rules, pair_holds
 from coexdbscan.core.space import point_misses, within
@@ -64,5 +64,5 @@ def neighbours(
 
 
 def room_for_neighbours(index: Index) -> NDArray[np.int32]:
-    """One thread's `found`. Pages that stay unused cost no memory."""
-    return np.empty(len(index.rank) + 1, np.int32)
+    """One thread's `found`."""
+    return room(len(index.rank) + 1, np.int32)

@@ -72,6 +72,8 @@ def _within(space: Space, point: int, start: int, dims: int, plain: bool) -> int
         else:
             size = larger(difference, subtract(repeat(0.0), difference))
             distance = add(distance, size) if space.metric == MANHATTAN else larger(distance, size)
+        if dim >= 7 and dim % 4 == 3 and not at_most(distance, repeat(space.reach)):
+            return 0  # in many dimensions, the rest are rarely needed
     return at_most(distance, repeat(space.reach))
 
 
