@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from coexdbscan.cli.common import PATH, main, placement_options
+from coexdbscan.errors import JobError
 
 INCOMPLETE = 3
 
@@ -57,15 +58,22 @@ def init(granule: str, job: Path) -> None:
     from coexdbscan.pipeline.starter import describe, write_job
 
     click.echo(describe(granule))
-    write_job(granule, job)
+    for doubt in write_job(granule, job):
+        click.echo(f"\n{doubt}")
     click.echo(f"\nWrote {job}. Edit it, then try `coexdbscan check` and `coexdbscan run` on it.")
 
 
 @main.command()
 @click.argument("job", type=PATH)
 def check(job: Path) -> None:
-    """Read a few granules, and show what a run would do and need."""
+    """Read a few granules, and show what a run would do and need.
+
+    Exits with 2 if it read the whole input and nothing is kept.
+    """
     from coexdbscan.pipeline.check import check
     from coexdbscan.pipeline.job import load_job
 
-    click.echo(check(load_job(job)))
+    report = check(load_job(job))
+    click.echo(report)
+    if report.complete and not report.kept:
+        raise JobError(f"{job} keeps no observation")

@@ -117,7 +117,7 @@ def _helpers(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def in_chunks(work: Callable[[int, int], Any], count: int, threads: int) -> list[Any]:
-    """Call `work(start, stop)` on ranges that cover `count` items, and list the answers, in no order."""
+    """Call `work(start, stop)` on ranges that cover `count` items. Answers come in no order."""
     size = -(-count // (threads * _CHUNKS_PER_THREAD))
     if threads == 1 or size >= count:
         return [work(0, count)]

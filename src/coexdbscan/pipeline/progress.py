@@ -67,6 +67,7 @@ class _Lines(Progress):
         self._shown: dict[str, tuple[float, str]] = {}
 
     def note(self, text: str) -> None:
+        self._catch_up()
         say(text)
 
     def _show(self, stage: str, last: bool = False) -> None:
