@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.granules.decoding import canonical_units
+from coexdbscan.pipeline.granules.units import canonical_units
 from tests.pipeline.reading import make_job, read, soundings
 
 i1, i2, f4 = np.int8, np.int16, np.float32

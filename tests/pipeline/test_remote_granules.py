@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from coexdbscan import run
 from coexdbscan.errors import GranuleError, JobError
+from coexdbscan.pipeline.check import check
 from coexdbscan.pipeline.granules import list_granules, read_granule
 from tests.pipeline.reading import make_job, read, soundings
 
@@ -109,6 +111,18 @@ def test_http_fingerprints_and_errors(web, archive):
     with pytest.raises(JobError, match="no granule matches") as unlisted:
         list_granules(job)
     assert "hush" not in f"{unread.value} {unlisted.value}"
+
+
+@pytest.mark.parametrize("web", [Ranged], indirect=True)
+def test_a_run_over_http(web, archive):
+    soundings(archive / "day/pair.nc", lon=[0, 0.1, 0.2, 50, 90, 90.1, 90.2], x=np.arange(7))
+    keys = {"variables": ["x"], "output": archive / "out.zarr"}
+    job = make_job(f"{web.url}/day/p*.nc", **keys)
+    found = run(job, workers=1).observations.compute(scheduler="synchronous").sortby("x")
+    assert found.label.values.tolist() == [0, 0, 0, -1, 1, 1, 1]
+    assert not check(job).changes
+    other = make_job(f"{web.url}/day/p*.nc", clustering={"min_samples": 4}, **keys)
+    assert "--overwrite:\n  clustering.min_samples: was 3, is now 4" in str(check(other))
 
 
 def test_s3(s3, archive):

@@ -1,9 +1,10 @@
 """`coexdbscan check`: read a few granules, and foresee what a run would keep and need."""
 
+import json
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +16,13 @@ from coexdbscan.partitioning.tiles import plan_tiles
 from coexdbscan.pipeline.granules import NO_TIME, Granule, Slab, list_granules
 from coexdbscan.pipeline.granules.formats import open_granule
 from coexdbscan.pipeline.granules.layout import Layout
-from coexdbscan.pipeline.granules.sample import by_window, sample_slabs
+from coexdbscan.pipeline.granules.sample import HEIGHTS, by_window, sample_slabs
+from coexdbscan.pipeline.hints import as_lines
 from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.memory import IDLE_WORKER_BYTES, bytes_per_point
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import bytes_per_observation
+from coexdbscan.pipeline.store import differences, existing_manifest
 from coexdbscan.pipeline.summary import counted
 
 _MOST_GRANULES = 32
@@ -55,6 +58,8 @@ class Report:
     dropped: dict[str, int]
     neighbours: tuple[int, ...] | None  # the 10th, 50th and 90th percentiles
     forecast: Forecast | None
+    fills: dict[str, Any]  # the long form of each variable that seems to have undeclared fills
+    changes: list[str]  # from the job that made the existing output
 
     def __str__(self) -> str:
         lines = [
@@ -68,9 +73,18 @@ class Report:
         total = self.kept + sum(self.dropped.values())
         lines.append(f"Kept {self.kept:,} of {counted(total, 'observation')}.")
         lines += [f"  {n:,} dropped ({n / total:.1%}): {why}" for why, n in self.dropped.items()]
+        lines += [
+            f"{name} seems to have a fill that is read as data. Write {as_lines({name: keys})}"
+            for name, keys in self.fills.items()
+        ]
         if self.forecast is None:
-            return "\n".join([*lines, "Nothing in the sample is left to cluster."])
-        return "\n".join([*lines, *self._neighbour_lines(), *self._forecast_lines(self.forecast)])
+            lines.append("Nothing in the sample is left to cluster.")
+        else:
+            lines += [*self._neighbour_lines(), *self._forecast_lines(self.forecast)]
+        if self.changes:
+            lines.append(f"{self.job.output} was made by a different job, so needs --overwrite:")
+            lines += [f"  {change}" for change in self.changes]
+        return "\n".join(lines)
 
     def _neighbour_lines(self) -> list[str]:
         if self.neighbours is None:
@@ -113,6 +127,8 @@ class _Sample:
     def __init__(self, job: Job, granules: list[Granule]) -> None:
         self.slabs: list[Slab] = []
         self.resolved: dict[str, str] = {}
+        self.extremes: dict[str, list[float]] = {}
+        self.fills: dict[str, set[Any]] = {}
         self.granules = self.examined = self.cells = self.kept = 0
         middle, last = len(granules) // 2, len(granules) - 1
         outwards = sorted(range(len(granules)), key=lambda position: abs(position - middle))
@@ -126,9 +142,15 @@ class _Sample:
     def _add(self, job: Job, granule: Granule, first: Granule) -> None:
         with open_granule(granule, job.input.storage_options) as source:
             layout = Layout(job, source)
-            slabs = sample_slabs(layout, _MOST_SLABS)
+            looks = sample_slabs(layout, _MOST_SLABS)
             self.resolved = self.resolved or _resolved(layout)
+        slabs = [look.slab for look in looks]
         self.slabs += slabs
+        for look in looks:
+            for name, pair in look.extremes.items():
+                self.extremes.setdefault(name, []).extend(pair)
+            for name, fills in look.fills.items():
+                self.fills.setdefault(name, set()).update(fills)
         for name, units in slabs[0].units.items():
             if units != self.slabs[0].units[name]:
                 raise GranuleError(
@@ -143,15 +165,18 @@ class _Sample:
 
 def _resolved(layout: Layout) -> dict[str, str]:
     time = " + ".join(str(part.view) for part in layout.times) or f"unknown: {layout.no_time}"
-    fields = layout.variables | ({"heights": layout.heights} if layout.heights else {})
+    fields = layout.variables | ({HEIGHTS: layout.heights} if layout.heights else {})
     return {"lon": str(layout.lon.view), "lat": str(layout.lat.view), "time": time} | {
         name: f"{view} in {decoder.units}" if decoder.units else str(view)
         for name, (view, decoder) in fields.items()
     }
 
 
-def _ranges(slabs: list[Slab]) -> dict[str, str]:
-    ranges = {}
+def _ranges(sample: _Sample) -> dict[str, str]:
+    slabs, ranges = sample.slabs, {}
+    for name, values in sample.extremes.items():
+        span = f"from {min(values):.6g} to {max(values):.6g}"
+        ranges[name] = f"chosen {span}" if name == HEIGHTS else f"{span} before `where`"
     columns = [{"lon": s.lon, "lat": s.lat, **s.values} for s in slabs if len(s.index)]
     for name in columns[0] if columns else ():
         low, high = min(c[name].min() for c in columns), max(c[name].max() for c in columns)
@@ -200,6 +225,19 @@ def _forecast(
     return Forecast(observations, windows, largest, len(loads), int(loads.max()), memory, scratch)
 
 
+def _fills(job: Job, sample: _Sample) -> dict[str, Any]:
+    specs = job.input.variables
+    return {
+        name: specs[name].long_form("", fill=[*specs[name].fill, *sorted(found)])
+        for name, found in sample.fills.items()
+    }
+
+
+def _changes(job: Job) -> list[str]:
+    old = existing_manifest(job.output)
+    return list(differences(old.identity, json.loads(json.dumps(job.identity())))) if old else []
+
+
 def check(job: Job) -> Report:
     """Read a bounded sample of the input. Nothing is written, and no worker is started."""
     job = load_job(job)
@@ -219,9 +257,11 @@ def check(job: Job) -> Report:
         sample.granules,
         sample.complete,
         sample.resolved,
-        _ranges(sample.slabs),
+        _ranges(sample),
         sample.kept,
         dict(dropped.most_common()),
         neighbours,
         forecast,
+        _fills(job, sample),
+        _changes(job),
     )

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from simpleeval import SimpleEval
 
+from coexdbscan.pipeline import expression_slips as slips
 from coexdbscan.pipeline.hints import nearest_names
 
 MAX_LENGTH = 2000
@@ -112,6 +113,7 @@ def _syntax_tree(source: str) -> ast.expr:
     if len(source) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
     source = " ".join(source.split())
+    slips.refuse_dates(source)
     try:
         tree = ast.parse(source, mode="eval").body
     except (SyntaxError, MemoryError, RecursionError) as error:
@@ -187,7 +189,9 @@ def _check_call(call: ast.Call) -> list[ast.AST]:
     """Return the arguments that are ordinary operands."""
     name = _function(call)
     if name not in _ARGUMENTS:
-        raise ValueError(f"there is no function {name}. {nearest_names(name, _ARGUMENTS)}")
+        known = slips.OTHER_NAMES.get(name)
+        hint = f"Did you mean {known}?" if known else nearest_names(name, _ARGUMENTS)
+        raise ValueError(f"there is no function {name}. {hint}")
     if call.keywords or len(call.args) != _ARGUMENTS[name]:
         raise ValueError(f"{name} takes {_ARGUMENTS[name]} unnamed argument(s)")
     match name, call.args:
@@ -204,6 +208,7 @@ def _check_call(call: ast.Call) -> list[ast.AST]:
 
 def _check_comparison(node: ast.Compare) -> list[ast.AST]:
     """Return the sides that are ordinary operands."""
+    slips.refuse_impossible_bounds(node)
     if any(_is_bitwise(middle) for middle in node.comparators[:-1]):
         raise ValueError("& and | bind tighter than a comparison: join with and, or")
     if not any(isinstance(op, ast.In | ast.NotIn) for op in node.ops):

@@ -1,7 +1,38 @@
-"""Help for a name that was not found."""
+"""Help in errors: the names nearest to one that was not found, and lines to paste in a job."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class MendableError(ValueError):
+    """A job does not fit a granule, but probably would with the keys `fix` under `input`."""
+
+    def __init__(self, message: str, fix: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix or {}
+
+
+def as_yaml(value: Any) -> str:
+    """One line that YAML reads back as the same text, number, list or mapping."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {as_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return as_yaml(value[0]) if len(value) == 1 else f"[{', '.join(map(as_yaml, value))}]"
+    if not isinstance(value, str):
+        return str(value).removesuffix(".0")
+    if re.fullmatch(r"[A-Za-z/][\w./-]*", value) and value.lower() not in ("true", "false", "null"):
+        return value
+    escaped = (
+        f"\\{c}" if c in '"\\' else c if c.isprintable() else f"\\U{ord(c):08x}" for c in value
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def as_lines(keys: Mapping[str, Any]) -> str:
+    """Keys of a job, quoted for a sentence."""
+    return " and ".join(f"`{key}: {as_yaml(value)}`" for key, value in keys.items())
 
 
 def nearest_names(name: object, choices: Iterable[str]) -> str:

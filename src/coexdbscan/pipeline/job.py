@@ -31,6 +31,7 @@ from coexdbscan.pipeline.job_input import (
     without_secrets,
 )
 from coexdbscan.pipeline.job_schema import Formula, Section, explain
+from coexdbscan.pipeline.quantities import instant_ns
 
 COORDINATES = ("lon", "lat", "time")
 RESERVED = (
@@ -84,6 +85,18 @@ class Job(Section):
             TopologicalSorter(parts).prepare()
         except CycleError as error:
             raise ValueError(f"features.{error.args[1][0]}: it is made from itself") from None
+        return self
+
+    @model_validator(mode="after")
+    def _period_has_a_window(self) -> Self:
+        period = self.input.period
+        if self.window and period and period.start and period.until:
+            length = self.window.length_ns
+            if -(-instant_ns(period.start) // length) * length >= instant_ns(period.until):
+                raise ValueError(
+                    f"input.period: it keeps the windows that start in it, and no {self.window} "
+                    "window does. Widen the period, or shorten or remove the window"
+                )
         return self
 
     def _expressions(self) -> dict[str, expressions.Expression]:

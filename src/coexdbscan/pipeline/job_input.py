@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from coexdbscan.pipeline.hints import nearest_names
 from coexdbscan.pipeline.job_schema import Formula, Number, Positive, Section, as_list
 from coexdbscan.pipeline.quantities import duration_ns, duration_text, instant
 
@@ -17,6 +18,15 @@ from coexdbscan.pipeline.quantities import duration_ns, duration_text, instant
 DATASET = "<xarray.Dataset>"
 LEVEL = "level"
 Subscript = int | slice | str  # the strings are LEVEL and "..."
+
+# The keys of a time that is kept in separate variables, and the units that each stands for.
+TIME_FIELDS = {
+    "year": "year",
+    "month": "month",
+    "day": "day of month",
+    "day_of_year": "day of year",
+    **{name: f"{name}s" for name in ("hour", "minute", "second", "millisecond")},
+}
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*)?)?")
 
@@ -60,12 +70,17 @@ def _split_path(text: str) -> tuple[str, tuple[Subscript, ...]]:
 
 
 class Variable(Section):
-    """An array in each granule. `units`, `fill` and `dims` supply what the file omits."""
+    """An array in each granule. The other keys supply what the file omits or gets wrong.
+
+    A value is stored × `scale` + `offset`.
+    """
 
     path: str
     units: str | None = None
     fill: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = ()
     dims: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    scale: Number | None = None
+    offset: Number | None = None
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -87,6 +102,17 @@ class Variable(Section):
         ]
         return f"{name}[{', '.join(items)}]" if items else name
 
+    @field_validator("scale")
+    @classmethod
+    def _not_zero(cls, scale: float) -> float:
+        if not scale:
+            raise ValueError("cannot be 0")
+        return scale
+
+    def long_form(self, found: str, **changes: Any) -> dict[str, Any]:
+        """These keys with some changed. `found` is the path of a variable that was detected."""
+        return self.model_dump(exclude_defaults=True) | {"path": self.path or found} | changes
+
     @property
     def name(self) -> str:
         """The path without its subscripts."""
@@ -102,6 +128,7 @@ class TimePart(Variable):
 
     path: str = ""
     attribute: str | None = None
+    calendar: Literal["standard", "proleptic_gregorian"] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -185,6 +212,19 @@ class Input(Section):
         folder = (info.context or {})["folder"]
         entries = [os.fspath(entry) for entry in entries]
         return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _fields_as_parts(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping) or not TIME_FIELDS.keys() & value.keys():
+            return value
+        for key in value.keys() - TIME_FIELDS.keys():
+            raise ValueError(f"unknown key {key!r}. {nearest_names(key, TIME_FIELDS)}")
+        return [
+            {**Variable.expand(value[key]), "units": units}
+            for key, units in TIME_FIELDS.items()
+            if value.get(key) is not None
+        ]
 
     @field_validator("variables", mode="before")
     @classmethod

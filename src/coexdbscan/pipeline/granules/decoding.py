@@ -1,4 +1,4 @@
-"""The CF conventions for one variable: missing values, packing, flags and units."""
+"""The conventions of CF and HDF-EOS for one variable: missing values, packing, flags and units."""
 
 import math
 import re
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.expressions import as_bits
-from coexdbscan.pipeline.granules.formats.source import Array, text
-from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
+from coexdbscan.pipeline.hints import as_yaml, nearest_names
 from coexdbscan.pipeline.job_input import Variable
 
 # What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
@@ -25,44 +25,22 @@ DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
 }
-_UNIT_SPELLINGS = {
-    spelling: spellings.split()[0]
-    for spellings in (
-        "K kelvin kelvins Kelvin degK",
-        "degC celsius Celsius degree_Celsius degrees_Celsius degree_C degrees_C",
-        "m meter meters metre metres",
-        "km kilometer kilometers kilometre kilometres",
-        "s second seconds sec",
-        "degree degrees deg",
-        "hPa mbar millibar",
-        "% percent",
-    )
-    for spelling in spellings.split()
+_ROLES = {
+    "scale": ("scalefactor",),
+    "offset": ("addoffset", "offset"),
+    "fill": ("fillvalue", "missingvalue", "codemissingvalue"),
 }
 
 
-@lru_cache(maxsize=256)
-def canonical_units(units: str) -> str:
-    """One spelling for the likes of `m/s`, `m s^-1` and `meters second-1`."""
-    if units.lower() in ("1", "-", "none", "unitless", "dimensionless"):
-        return ""
-    terms = []
-    for divide, name, power in re.findall(
-        r"(/?)\s*([^\s/]+?)(?:(?<=[a-zA-Z])(-?\d+))?(?=[\s/]|$)", re.sub(r"\^|\*\*", "", units)
-    ):
-        exponent = int(power or 1) * (-1 if divide else 1)
-        terms.append(_UNIT_SPELLINGS.get(name, name) + ("" if exponent == 1 else str(exponent)))
-    return " ".join(terms)
-
-
 def numbers(value: Any) -> list[Any]:
-    """An attribute as Python numbers. Some files hold them as text, such as `1b, 2b`."""
+    """An attribute as Python numbers. Some files hold them as text, such as `1b, 2b` or `0...3`."""
     if value is None:
         return []
     array = np.asarray(value)
     if array.dtype.kind in "iufb":
         return array.ravel().tolist()
-    found = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", text(value))
+    words = re.sub(r"\.{2,}", " ", text(value))
+    found = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", words)
     return [int(item) if item.lstrip("+-").isdigit() else float(item) for item in found]
 
 
@@ -88,16 +66,32 @@ def _packing(scale: float, offset: float) -> tuple[float, float, float]:
     return float(factor * 10**digits), float(shift * 10**digits), float(10**digits)
 
 
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
+    """The attributes that give each of scale, offset and fill, in any case or punctuation."""
+    cf_first = sorted(names, key=lambda name: name not in ("scale_factor", "add_offset"))
+    plain = {name: re.sub(r"[_ ]", "", str(name)).lower() for name in cf_first}
+    return {role: [n for n in plain if plain[n] in known] for role, known in _ROLES.items()}
+
+
+def _came_from_hdf4(array: Array, source: Source) -> bool:
+    if any(name in array.attrs for name in ("calibrated_nt", "add_offset_err", "HDF4_OBJECT_NAME")):
+        return True
+    return text(source.attributes("").get("HDFEOSVersion")).startswith("HDFEOS_V2")
+
+
 class Decoder:
     """Turns a variable's stored values into numbers. Fills and ranges are in stored units."""
 
-    def __init__(self, array: Array, spec: Variable, bit_field: bool = False) -> None:
+    def __init__(
+        self, source: Source, array: Array, spec: Variable, bit_field: bool = False
+    ) -> None:
         if array.dtype.kind not in "iufb":
             raise ValueError(f"{array.path} holds {array.dtype.name} values, not numbers")
         self.array, self.spec = array, spec
         self.unsigned = array.dtype.kind == "i" and self._text("_Unsigned").lower() == "true"
-        scale, offset = self._numbers("scale_factor"), self._numbers("add_offset")
-        self.packing = _packing(float(scale[0] if scale else 1), float(offset[0] if offset else 0))
+        self.spellings = _spellings(tuple(array.attrs))
+        self.packing = _packing(*self._scale_and_offset(source))
         self.is_packed = self.packing != (1, 0, 1)
         bit_field = bit_field or "flag_masks" in array.attrs
         self.fills = self._fills(bit_field)
@@ -108,6 +102,37 @@ class Decoder:
 
     def _numbers(self, name: str) -> list[Any]:
         return numbers(self.array.attrs[name]) if name in self.array.attrs else []
+
+    def _scale_and_offset(self, source: Source) -> tuple[float, float]:
+        """Only CF says which way an offset goes. HDF4 subtracts it, before scaling."""
+        scale = self._one_number("scale", 1) if self.spec.scale is None else self.spec.scale
+        if self.spec.offset is not None:
+            return scale, self.spec.offset
+        offset = self._one_number("offset", 0)
+        if offset and (
+            "add_offset" not in self.spellings["offset"] or _came_from_hdf4(self.array, source)
+        ):
+            a, b = _as_meant(scale), _as_meant(offset)
+            cf, hdf4 = (
+                as_yaml(self.spec.long_form(self.array.path, scale=float(a), offset=float(shift)))
+                for shift in (b, -a * b)
+            )
+            raise ValueError(
+                f"{self.array.path} has the offset {offset:g}, but may not follow CF. See the "
+                f"product's guide. For scale × (stored - offset), as in HDF4, write `{hdf4}`. "
+                f"For stored × scale + offset, write `{cf}`"
+            )
+        return scale, offset
+
+    def _one_number(self, role: str, default: float) -> float:
+        for name in self.spellings[role]:
+            if found := self._numbers(name):
+                if len(found) > 1 and len(set(found)) > 1:
+                    raise ValueError(
+                        f"{self.array.path} has several values of {name}: give `{role}`"
+                    )
+                return float(found[0])
+        return default
 
     def _like_stored(self, number: Any) -> Any:
         """An attribute's number, with the sign and the precision of the stored values."""
@@ -125,7 +150,9 @@ class Decoder:
         spare = not (self.unsigned or (bit_field and dtype.itemsize == 2))
         if (dtype.kind == "f" or (spare and not fills)) and dtype.str[1:] in DEFAULT_FILLS:
             fills.append(DEFAULT_FILLS[dtype.str[1:]])
-        fills += [*self._numbers("missing_value"), *self.spec.fill]
+        for name in self.spellings["fill"]:
+            fills += self._numbers(name) if name != "_FillValue" else []
+        fills += self.spec.fill
         return {self._like_stored(fill) for fill in fills if math.isfinite(fill)}
 
     def _valid_range(self) -> tuple[Any, Any]:
@@ -145,7 +172,7 @@ class Decoder:
 
     @cached_property
     def units(self) -> str:
-        return self._text("units") if self.spec.units is None else self.spec.units
+        return units_of(self.array) if self.spec.units is None else self.spec.units
 
     def native(self, stored: NDArray) -> NDArray:
         """The stored values in this machine's byte order, with the sign that `_Unsigned` asks."""

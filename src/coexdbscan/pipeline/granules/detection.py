@@ -9,11 +9,31 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from coexdbscan.pipeline.granules.formats.source import Array, Source, text
+from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
 from coexdbscan.pipeline.granules.times import has_epoch, is_duration
+from coexdbscan.pipeline.hints import MendableError
 
 STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
 _UNITS = {"lon": r"degrees?_?(e|east)", "lat": r"degrees?_?(n|north)"}
+_PROJECTED = re.compile(r"projection_[xy]_(angular_)?coordinate|grid_(longitude|latitude)")
+_FIELD_NAMES = {
+    "year": ("year",),
+    "month": ("month",),
+    "day": ("dayofmonth", "day"),
+    "day_of_year": ("dayofyear", "doy"),
+    **{name: (name, f"{name}s") for name in ("hour", "minute", "second", "millisecond")},
+}
+
+
+def refuse_projected(array: Array) -> None:
+    """Scan angles, metres on a map and rotated poles must not pass for degrees on the globe."""
+    standard = text(array.attrs.get("standard_name"))
+    if _PROJECTED.fullmatch(standard):
+        raise ValueError(
+            f"{array.path} is a {standard}: this is a projected grid, and needs each cell's "
+            "longitude and latitude. If the granule lacks them, compute them, as pyproj can, "
+            "and pass an xarray Dataset or a new file"
+        )
 
 
 def is_units_of(role: str, units: str) -> bool:
@@ -48,7 +68,7 @@ def _evidence(role: str, array: Array) -> tuple[bool, bool, bool] | None:
     reasons = (
         standard == STANDARD_NAMES[role],
         name in (role, STANDARD_NAMES[role]),
-        has_epoch(array) if role == "time" else is_units_of(role, text(array.attrs.get("units"))),
+        has_epoch(array) if role == "time" else is_units_of(role, units_of(array)),
     )
     return reasons if (reasons[2] if role == "time" else any(reasons)) else None
 
@@ -86,11 +106,39 @@ def detect(source: Source, role: str, near: Sequence[Array], needed: bool = True
         array = source.array(path)
         if array and (not near or lengths >= set(array.shape)) and (why := _evidence(role, array)):
             ranked.setdefault(why, []).append(array)
-    best = ranked[max(ranked)] if ranked else [None]
+    best = _nearest(ranked[max(ranked)], near) if ranked else []
     if len(best) > 1:
-        choices = ", ".join(array.path for array in best[:6] if array)
-        raise ValueError(f"set input.{role} to one of {choices}, which could each be it")
-    return best[0]
+        choices = ", ".join(array.path for array in best[:6])
+        raise MendableError(
+            f"set input.{role} to one of {choices}, which could each be it", {role: best[0].path}
+        )
+    return next(iter(best), None)
+
+
+def _nearest(arrays: Sequence[Array], near: Sequence[Array]) -> list[Array]:
+    """Those that share the most groups with the arrays `near`."""
+    groups = set(_groups(near))
+    shared = [len(groups.intersection(_groups([array]))) for array in arrays]
+    return [array for array, count in zip(arrays, shared, strict=True) if count == max(shared)]
+
+
+def time_fields(source: Source, near: Sequence[Array]) -> dict[str, str]:
+    """The paths of a date that is kept as year, month and so on. Empty if there is none."""
+    paths = [path for path in source.paths() if posixpath.basename(path).lower() == "year"]
+    years = _nearest([array for array in map(source.array, paths) if array], near)
+    if len(years) != 1:
+        return {}
+    group = posixpath.dirname(years[0].path)
+    names = {name.lower().replace("_", ""): name for name in source.names(group)}
+    fields = {
+        key: posixpath.join(group, names[spelling])
+        for key, spellings in _FIELD_NAMES.items()
+        for spelling in reversed(spellings)
+        if spelling in names
+    }
+    unwanted = ["day_of_year"] if {"month", "day"} <= fields.keys() else ["month", "day"]
+    fields = {key: path for key, path in fields.items() if key not in unwanted}
+    return fields if fields.keys() & {"day", "day_of_year"} else {}
 
 
 def time_offset(source: Source, time: Array, near: Sequence[Array]) -> Array | None:

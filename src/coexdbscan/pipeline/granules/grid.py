@@ -1,114 +1,35 @@
 """Fit arrays of different shapes onto one grid of observations, and cut it into blocks."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
-import numpy as np
-from numpy.typing import NDArray
+from coexdbscan.pipeline.granules.view import Block, View, middle
+from coexdbscan.pipeline.hints import MendableError, as_lines, as_yaml
 
-from coexdbscan.pipeline.granules.formats.source import Array
-from coexdbscan.pipeline.job_input import LEVEL, Subscript, Variable
-
-Block = tuple[range, ...]  # the positions that it spans on each axis of the grid
-Pick = int | range | str  # what is taken from one stored axis; the string is LEVEL
-
-
-class View:
-    """An array after its subscripts. Once on a grid, `axes` has the grid axis of each of its own.
-
-    An axis of length 1 needs no place on the grid, and may have None.
-    """
-
-    def __init__(self, array: Array, spec: Variable) -> None:
-        self.array, self.spec = array, spec
-        self.picks = _picks(array, spec.subscripts)
-        self.axes: tuple[int | None, ...] = ()
-        if spec.dims and len(spec.dims) != len(array.shape):
-            raise ValueError(f"{array.path} has {len(array.shape)} axes, not {len(spec.dims)} dims")
-
-    @property
-    def stored_dims(self) -> tuple[str | None, ...]:
-        return self.spec.dims or self.array.dims
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(len(pick) for pick in self.picks if isinstance(pick, range))
-
-    @property
-    def dims(self) -> tuple[str | None, ...]:
-        pairs = zip(self.stored_dims, self.picks, strict=True)
-        return tuple(dim for dim, pick in pairs if isinstance(pick, range))
-
-    @property
-    def levels(self) -> int | None:
-        return self.array.shape[self.picks.index(LEVEL)] if LEVEL in self.picks else None
-
-    def __str__(self) -> str:
-        return f"{self.spec.path or self.array.path} {shape_text(self.dims, self.shape)}"
-
-    def read(self, block: Block, levels: slice = slice(None)) -> NDArray:
-        """Stored values that broadcast to the block, with the `levels`, if any, on a last axis."""
-        key: list[int | slice] = []
-        places = []
-        axes = iter(self.axes)
-        for pick in self.picks:
-            if isinstance(pick, str):
-                key.append(levels)
-                places.append(len(block))
-            elif isinstance(pick, int):
-                key.append(pick)
-            elif (axis := next(axes)) is None or len(pick) == 1:
-                key.append(pick[0])
-            else:
-                part = pick[block[axis].start : block[axis].stop]
-                key.append(slice(part.start, part.stop, part.step))
-                places.append(axis)
-        values = self.array.read(tuple(key))
-        shape = [1] * (len(block) + (LEVEL in self.picks))
-        for place, length in zip(places, values.shape, strict=True):
-            shape[place] = length
-        return values.transpose(sorted(range(len(places)), key=places.__getitem__)).reshape(shape)
-
-
-def shape_text(dims: Sequence[str | None], shape: Sequence[int]) -> str:
-    sizes = (f"{dim}={n}" if dim else str(n) for dim, n in zip(dims, shape, strict=True))
-    return f"({', '.join(sizes)})"
-
-
-def _picks(array: Array, subscripts: Sequence[Subscript]) -> list[Pick]:
-    items = list(subscripts) if "..." in subscripts else [*subscripts, "..."]
-    spare = len(array.shape) - len(items) + 1
-    if spare < 0:
-        raise ValueError(f"{array.path} {shape_text(array.dims, array.shape)}: too many subscripts")
-    position = items.index("...")
-    items[position : position + 1] = [slice(None)] * spare
-    try:
-        return [
-            item if isinstance(item, str) else range(length)[item]
-            for item, length in zip(items, array.shape, strict=True)
-        ]
-    except IndexError:
-        raise ValueError(
-            f"{array.path} {shape_text(array.dims, array.shape)}: a subscript is out of range. "
-            "They count from 0"
-        ) from None
+_MADE_UP = re.compile(r"(?i)(phony_|fake|)dim_?\d+")
 
 
 class Grid:
-    """The axes of a granule's observations: those of the array with the most, lon's on a tie."""
+    """The axes of a granule's observations: those of the array with the most, lon's on a tie.
 
-    def __init__(self, lon: View, lat: View, times: Sequence[View], others: Sequence[View]) -> None:
+    `is_shared` if all arrays have that very shape. If `trusted`, their names are then not read.
+    """
+
+    def __init__(
+        self, lon: View, lat: View, times: Sequence[View], others: Sequence[View], trusted: bool
+    ) -> None:
         coordinates, self.views = [lon, lat, *times], [lon, lat, *times, *others]
         self.shape = lon.shape
-        # Finding the names of dimensions is slow in HDF5, and most jobs do not need them.
-        if (
+        self.is_shared = (
             all(view.shape == lon.shape for view in self.views)
             and len(set(lon.shape)) == len(lon.shape)
-            and (others or len(lon.shape) > 1)
-        ):
+            and bool(others or len(lon.shape) > 1)
+        )
+        if self.is_shared:
             for view in self.views:
-                view.axes = tuple(range(len(lon.shape)))
+                view.axes = tuple(range(len(lon.shape))) if trusted else _place(view, lon)
             return
         for view in coordinates:
             _inherit_subscripts(view, others)
@@ -121,6 +42,7 @@ class Grid:
             for view in self.views:
                 view.axes = _place(view, widest)
         self._check_located(coordinates, others)
+        self._check_not_stretched(lon, lat, others)
 
     def _span(self, views: Sequence[View]) -> None:
         axes: dict[tuple[str | None, int], int] = {}
@@ -151,6 +73,22 @@ class Grid:
                     f"from it with a number or `level`, as in [{example}], or set input.time"
                 )
 
+    def _check_not_stretched(self, lon: View, lat: View, others: Sequence[View]) -> None:
+        """A value (n, 1) beside its start, middle and end (n, 3) is one observation, not three."""
+        spanned = {axis for view in others for axis in view.axes}
+        for view in others:
+            if not len(view.shape) == len(lon.shape) == len(lat.shape) > 1:
+                continue
+            for i, axis in enumerate(lon.axes):
+                if view.axes[i] is None and axis not in spanned and lon.shape[i] > 1:
+                    fix = {"lon": middle(lon, i), "lat": middle(lat, i)}
+                    raise MendableError(
+                        f"{view} has one value for every {lon.shape[i]} positions of {lon}, and "
+                        f"would be repeated. Choose one, as in {as_lines(fix)}, and likewise "
+                        "for the time",
+                        fix,
+                    )
+
     @property
     def dims(self) -> tuple[str | None, ...]:
         names: dict[int | None, str] = {}
@@ -178,6 +116,11 @@ class Grid:
                 start += len(rows) * row
 
 
+def _differ(dim: str | None, other: str | None) -> bool:
+    """Whether two axes have different names, neither of which a library made up."""
+    return dim != other and all(name and not _MADE_UP.fullmatch(name) for name in (dim, other))
+
+
 def _inherit_subscripts(coordinate: View, others: Sequence[View]) -> None:
     """Take from a coordinate what all variables take from the same dimension, as in `sst[3]`."""
     if coordinate.spec.subscripts:
@@ -194,7 +137,7 @@ def _inherit_subscripts(coordinate: View, others: Sequence[View]) -> None:
 
 
 def _place(view: View, widest: View) -> tuple[int | None, ...]:
-    """The grid axis of each axis of `view`: by name, then by length."""
+    """The grid axis of each axis of `view`: by name, then by length where one has no name."""
     dims, shape = widest.dims, widest.shape
     if (view.dims, view.shape) == (dims, shape):
         return tuple(range(len(shape)))
@@ -205,6 +148,24 @@ def _place(view: View, widest: View) -> tuple[int | None, ...]:
         for choice in permutations(sorted(set(range(len(shape))) - set(axes)), len(unplaced))  # type: ignore[type-var]
         if all(shape[axis] == view.shape[i] for i, axis in zip(unplaced, choice, strict=True))
     ]
+    by_length = fits
+    fits = [
+        choice
+        for choice in fits
+        if not any(_differ(view.dims[i], dims[a]) for i, a in zip(unplaced, choice, strict=True))
+    ]
+    if by_length and not fits:
+        renamed = {view.dims[i]: dims[a] for i, a in zip(unplaced, by_length[0], strict=True)}
+        names = [renamed.get(dim) or dim or "other" for dim in view.stored_dims]
+        raise ValueError(
+            f"{view} and {widest} have different axes of equal length. Check the subscripts. If "
+            "the axes are the same, give them the same `dims`"
+            + (
+                f", as in `{as_yaml(view.spec.long_form(view.array.path, dims=names))}`"
+                if len(set(names)) == len(names)
+                else ""
+            )
+        )
     fits = [choice for choice in fits if list(choice) == sorted(choice)] or fits
     named_fit = all(a is None or n in (1, shape[a]) for a, n in zip(axes, view.shape, strict=True))
     if not fits or not named_fit:
@@ -217,32 +178,3 @@ def _place(view: View, widest: View) -> tuple[int | None, ...]:
     for i, axis in zip(unplaced, fits[0], strict=True):
         axes[i] = axis
     return tuple(axes)
-
-
-def mark_level_axis(heights: View, profiles: Sequence[View]) -> None:
-    """Find the level axis of the heights, if the job left it unmarked, and check its length."""
-    profile = profiles[0]
-    if heights.levels is None:
-        axes = [a for a, pick in enumerate(heights.picks) if pick == range(profile.levels or 0)]
-        if len(axes) > 1:
-            level_axis = profile.picks.index(LEVEL)
-            name = profile.stored_dims[level_axis]
-            axes = [axis for axis in axes if name and heights.stored_dims[axis] == name]
-        if len(axes) != 1:
-            raise ValueError(
-                f"cannot tell which axis of {heights} has the {profile.levels} levels of "
-                f"{profile.spec.path}. Mark it, as in {heights.array.path}[:, level]"
-            )
-        heights.picks[axes[0]] = LEVEL
-    for profile in profiles:
-        if profile.levels != heights.levels:
-            raise ValueError(
-                f"{profile.spec.path} has {profile.levels} levels, "
-                f"but {heights.array.path} has {heights.levels}"
-            )
-
-
-def flatten(values: NDArray, block: Block) -> NDArray:
-    """One value for each observation of the block, in C order."""
-    shape = tuple(map(len, block))
-    return (values if values.shape == shape else np.broadcast_to(values, shape)).reshape(-1)

@@ -3,20 +3,26 @@
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules import detection
-from coexdbscan.pipeline.granules.decoding import Decoder, canonical_units, numbers
+from coexdbscan.pipeline.granules.decoding import Decoder, numbers
 from coexdbscan.pipeline.granules.formats.source import Array, Key, Source, text
-from coexdbscan.pipeline.granules.grid import Grid, View, mark_level_axis
-from coexdbscan.pipeline.granules.times import Clock, has_epoch
-from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.granules.grid import Grid
+from coexdbscan.pipeline.granules.times import Clock, check_parts, has_epoch
+from coexdbscan.pipeline.granules.units import canonical_units
+from coexdbscan.pipeline.granules.view import View, mark_level_axis
+from coexdbscan.pipeline.hints import MendableError, as_lines, nearest_names
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job_input import TimePart, Variable
 
-_DETECTED = Variable.model_construct(path="")
+_DETECTED = TimePart.model_construct(path="")
+# Finding the names of axes is slow in HDF5. Once a job's arrays have shown that they share their
+# axes, equal shapes are enough in its further granules.
+_SHARING_AXES: WeakValueDictionary[tuple, Job] = WeakValueDictionary()
 
 
 class Field(NamedTuple):
@@ -47,8 +53,7 @@ class _Attribute:
 class Layout:
     """Reads only metadata. Raises ValueError where the granule does not fit the job.
 
-    `times` starts with the part that gives the epoch. If it is empty, `no_time` says why, and
-    `likely_time` may have the paths that the job should give.
+    `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
     """
 
     def __init__(self, job: Job, source: Source) -> None:
@@ -63,7 +68,6 @@ class Layout:
             self._field("input.level.in", job.input.level.heights) if job.input.level else None
         )
         self.no_time = ""
-        self.likely_time: list[str] = []
         self.times = self._given_times()
         if self.times:
             self.grid = self._grid()
@@ -74,8 +78,9 @@ class Layout:
             self.times = []
             self.grid = self._grid()
             if job.needs_time:
-                raise ValueError(
-                    f"{job.needs_time} needs each observation's time, but {error}"
+                raise MendableError(
+                    f"{job.needs_time} needs each observation's time, but {error}",
+                    getattr(error, "fix", None),
                 ) from None
             self.no_time = str(error)
 
@@ -91,11 +96,13 @@ class Layout:
 
     def _field(self, key: str, spec: Variable, bit_field: bool = False) -> Field:
         view = self._view(key, spec)
-        return Field(view, Decoder(view.array, spec, bit_field))
+        return Field(view, Decoder(self.source, view.array, spec, bit_field))
 
     def _position(self, role: str, spec: Variable | None, near: list[Array]) -> Field:
         if spec:
             field = self._field(f"input.{role}", spec)
+            if spec.units is None:
+                detection.refuse_projected(field.view.array)
             other = "lat" if role == "lon" else "lon"
             if detection.is_units_of(other, field.decoder.units):
                 raise ValueError(
@@ -104,11 +111,14 @@ class Layout:
                 )
             return field
         array = detection.detect(self.source, role, near)
+        if array is None or not array.shape:  # such as the point below a geostationary satellite
+            for other_array in filter(None, map(self.source.array, self.source.paths())):
+                detection.refuse_projected(other_array)
         if array is None:
             name = detection.STANDARD_NAMES[role]
             hint = nearest_names(name, self.source.paths())
             raise ValueError(f"no variable is marked as {name}: set input.{role}. {hint}")
-        return Field(View(array, _DETECTED), Decoder(array, _DETECTED))
+        return Field(View(array, _DETECTED), Decoder(self.source, array, _DETECTED))
 
     def _time_part(self, part: TimePart) -> TimeField:
         if part.attribute is None:
@@ -120,38 +130,30 @@ class Layout:
                 hint = nearest_names(name, attributes)
                 raise ValueError(f"has no attribute {part.attribute} (input.time). {hint}")
             view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
-        return TimeField(view, Clock(view.array, part))
+        return TimeField(view, Clock(self.source, view.array, part))
 
     def _given_times(self) -> list[TimeField]:
         parts = [self._time_part(part) for part in self.job.input.time]
         # An offset may count from the reference time and say so in its units. So only the part
         # with the earliest epoch is a date, and the others are durations.
         parts.sort(key=lambda part: (part.clock.epoch_ns is None, part.clock.epoch_ns or 0))
-        if parts and parts[0].clock.epoch_ns is None:
-            raise ValueError(
-                f"input.time: {parts[0].clock.path} is a duration. Add the time that it counts "
-                "from, as in `time: [time, offset]`, or give units with `since`"
-            )
-        for part in parts[1:]:
-            if part.clock.is_written_date or (
-                part.clock.epoch_ns is not None and parts[0].clock.is_written_date
-            ):
-                raise ValueError(
-                    f"input.time: {parts[0].clock.path} and {part.clock.path} are both dates, "
-                    "which cannot be added. Give one the units of a duration, or leave it out"
-                )
+        if parts:
+            check_parts([part.clock for part in parts])
         return parts
 
     def _detect_time(self) -> None:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
         array = detection.detect(self.source, "time", near, bool(self.job.needs_time))
         if array is None:
+            if self.job.needs_time and (fields := detection.time_fields(self.source, near)):
+                fix = {"time": fields}
+                raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
             raise ValueError(
                 "no variable is marked as time. Set input.time to a variable, a list of parts, "
                 "or `{attribute: NAME}`"
             )
         view = View(array, _DETECTED)
-        self.times = [TimeField(view, Clock(array, _DETECTED))]
+        self.times = [TimeField(view, Clock(self.source, array, _DETECTED))]
         self.grid = self._grid()
         if math.prod(view.shape) < self.grid.size:
             self._refuse_reference_time(array, near)
@@ -159,10 +161,11 @@ class Layout:
     def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
         problem = f"{time.path} has one value for the whole swath, and may be only a reference time"
         if offset := detection.time_offset(self.source, time, near):
-            self.likely_time = [offset.path] if has_epoch(offset) else [time.path, offset.path]
-            raise ValueError(
+            parts = [offset.path] if has_epoch(offset) else [time.path, offset.path]
+            raise MendableError(
                 f"{problem}. {offset.path} looks like the offset: "
-                f"set `time: [{', '.join(self.likely_time)}]` under input"
+                f"set {as_lines({'time': parts})} under input",
+                {"time": parts},
             )
         is_swath = set(self.lon.view.axes) & set(self.lat.view.axes)
         if is_swath and math.prod(time.shape) == 1:
@@ -175,7 +178,13 @@ class Layout:
             views = [*others, self.lon.view, self.lat.view, *times]
             mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
             others.append(self.heights.view)
-        return Grid(self.lon.view, self.lat.view, times, others)
+        lon, lat = self.lon.view, self.lat.view
+        # The name of an axis of length 1 is never compared, so such a granule proves less.
+        key = id(self.job), *(v.array.path for v in (lon, lat, *times)), *(n > 1 for n in lon.shape)
+        grid = Grid(lon, lat, times, others, key in _SHARING_AXES)
+        if grid.is_shared:
+            _SHARING_AXES[key] = self.job
+        return grid
 
     def units(self) -> dict[str, str]:
         """Each variable's units, in one spelling. The heights' are under their field."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from coexdbscan.errors import CoExDBSCANError, JobError
+from coexdbscan.pipeline.granules.datasets import prepare
 from coexdbscan.pipeline.granules.folders import Entry, Folders, folders_of
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job_input import DATASET, without_secrets
@@ -186,18 +187,5 @@ def _dataset_granule(job: Job) -> Granule:
     if job.dataset is None:
         raise JobError("input.granules: this job read an xarray Dataset. Pass the Dataset again")
     # Only what the job may read is hashed, and travels to a worker.
-    named = {spec.name for spec in job.input.arrays()}
-    dataset = job.dataset
-    if named <= set(dataset.variables):
-        unused = [
-            name
-            for name, variable in dataset.data_vars.items()
-            if name not in named and not _may_be_coordinate(name, variable)
-        ]
-        dataset = dataset.drop_vars(unused)
+    dataset = prepare(job.dataset, {spec.name for spec in job.input.arrays()})
     return Granule("dataset", tokenize(dataset), dataset.nbytes, DATASET, dataset=dataset)
-
-
-def _may_be_coordinate(name: object, variable: Any) -> bool:
-    words = f"{name} {variable.attrs.get('standard_name')} {variable.attrs.get('units')}"
-    return variable.dtype.kind in "mM" or bool(re.search(r"(?i)lon|lat|time|since|degree", words))

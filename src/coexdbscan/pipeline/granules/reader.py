@@ -11,10 +11,12 @@ from coexdbscan.core.sphere import check_positions, wrap_longitude
 from coexdbscan.pipeline import expressions
 from coexdbscan.pipeline.granules.decoding import StoredValues
 from coexdbscan.pipeline.granules.formats import open_granule
-from coexdbscan.pipeline.granules.grid import Block, View, flatten
 from coexdbscan.pipeline.granules.layout import Field, Layout
 from coexdbscan.pipeline.granules.listing import Granule
-from coexdbscan.pipeline.granules.times import NO_TIME, add_times, window_starts
+from coexdbscan.pipeline.granules.sentinels import as_written, looks_like_fill
+from coexdbscan.pipeline.granules.times import NO_TIME, decode_parts, window_starts
+from coexdbscan.pipeline.granules.view import Block, View, flatten
+from coexdbscan.pipeline.hints import MendableError, as_lines
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job_input import Period, Region
 from coexdbscan.pipeline.quantities import SECOND, instant_ns
@@ -135,6 +137,9 @@ class BlockReader:
                 np.putmask(distance, missing, np.inf)
             self.level = distance.argmin(-1, keepdims=True)
             least = np.take_along_axis(distance, self.level, -1)[..., 0]
+            # Only a target that is far from every level can be far outside them.
+            if not wanted.within and abs(wanted.nearest) / 3 < least.min() < np.inf:
+                _refuse_far_level(wanted.nearest, heights, heights.decoder.decode(stored))
             self.no_level = flatten(least > (wanted.within or np.finfo(float).max), self.block)
         assert self.level is not None
         return self.level
@@ -161,21 +166,30 @@ class BlockReader:
         try:
             check_positions(lon, lat)
         except ValueError as error:
-            raise ValueError(
-                f"{error} If that value marks a missing position, declare it, as in "
-                f"`lat: {{path: {self.layout.lat.view.array.path}, fill: -999}}`"
-            ) from None
+            raise self._bad_position(error) from None
         return wrap_longitude(lon), lat
+
+    def _bad_position(self, error: ValueError) -> ValueError:
+        fix, all_like_fills = {}, True
+        for role, field, limit in (("lon", self.layout.lon, 360), ("lat", self.layout.lat, 90)):
+            stored = field.decoder.native(self._read(field.view))
+            if len(bad := stored[np.abs(self.angles(field)) > limit]):
+                spec = field.view.spec
+                fill = [*spec.fill, *as_written(bad)]
+                fix[role] = spec.long_form(field.view.array.path, fill=fill)
+                all_like_fills &= bool(looks_like_fill(bad).all())
+        advice = f"If such values mark a missing position, write {as_lines(fix)}"
+        if all_like_fills:
+            return MendableError(f"{str(error).partition(':')[0]}. {advice}", fix)
+        return ValueError(f"{error} {advice}")
 
     def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
         """Each observation's time and the start of its window."""
         if not self.layout.times:
             return np.full(len(lon), NO_TIME), None
-        parts = [
-            part.clock.decode(self._read(part.view), from_epoch=position == 0)
-            for position, part in enumerate(self.layout.times)
-        ]
-        time = flatten(add_times(parts), self.block)
+        clocks = [part.clock for part in self.layout.times]
+        stored = [self._read(part.view) for part in self.layout.times]
+        time = flatten(decode_parts(clocks, stored), self.block)
         if self.job.needs_time:
             self._drop("missing time", time == NO_TIME)
         window = window_starts(time, lon, self.job.window) if self.job.window else None
@@ -223,6 +237,19 @@ class BlockReader:
                 values[name] = result if result.ndim else np.full(len(self.keep), result)
                 self._drop(f"missing {name}", ~np.isfinite(values[name]))
         return values
+
+
+def _refuse_far_level(target: float, field: Field, heights: NDArray[np.float64]) -> None:
+    """Refuse a target that is probably in other units, such as Pa for hPa."""
+    low, high = float(np.nanmin(heights)), float(np.nanmax(heights))
+    end = min(max(target, low), high)
+    other_scale = min(target, end) > 0 and not 1 / 5 < target / end < 5
+    if other_scale or abs(target - end) > max(high - low, abs(end) / 2):
+        span = f"{low:g} to {high:g} {field.decoder.units}".strip()
+        raise ValueError(
+            f"input.level.nearest is {target:g}, far outside the levels of {field.view.array.path} "
+            f"({span}). Give it in their units, or set `within` to the distance that you accept"
+        )
 
 
 def inside(region: Region, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:

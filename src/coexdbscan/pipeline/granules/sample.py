@@ -2,21 +2,67 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.pipeline.granules.decoding import StoredValues
 from coexdbscan.pipeline.granules.layout import Layout
 from coexdbscan.pipeline.granules.reader import BlockReader, Slab, slab_blocks
+from coexdbscan.pipeline.granules.sentinels import undeclared_fills
+from coexdbscan.pipeline.granules.view import Block, flatten
 from coexdbscan.pipeline.quantities import SECOND
 
+HEIGHTS = "input.level"
 
-def sample_slabs(layout: Layout, most: int) -> list[Slab]:
+
+class Look(NamedTuple):
+    """A slab, and what a run would not store.
+
+    `extremes` are those of the chosen HEIGHTS and of the variables that only `where` uses, before
+    it applies. `fills` has each variable's stored values that look like undeclared fills.
+    """
+
+    slab: Slab
+    extremes: dict[str, tuple[float, float]]
+    fills: dict[str, list[Any]]
+
+
+class _Looker(BlockReader):
+    def __init__(self, layout: Layout, block: Block) -> None:
+        super().__init__(layout, block)
+        self.stored: dict[str, StoredValues] = {}
+        self.before_where = self.keep
+
+    def _variables(self) -> dict[str, StoredValues]:
+        stored = super()._variables()
+        self.stored, self.before_where = dict(stored), self.keep.copy()
+        if heights := self.layout.heights:
+            chosen = flatten(heights.decoder.native(self._read(heights.view)), self.block)
+            self.stored[HEIGHTS] = StoredValues(heights.decoder, chosen)
+        return stored
+
+    def look(self, start: int) -> Look:
+        look = Look(self.slab(start), {}, {})
+        for name, (decoder, stored) in self.stored.items():
+            is_column = name in self.job.columns
+            values = stored[look.slab.index - start if is_column else self.before_where]
+            if len(values) and not is_column:
+                low, high = sorted(decoder.unpack(np.array([values.min(), values.max()])))
+                look.extremes[name] = low, high
+            is_flag = name in self.job.bit_fields or decoder.meanings
+            if name != HEIGHTS and not is_flag and (fills := undeclared_fills(values)):
+                look.fills[name] = fills
+        return look
+
+
+def sample_slabs(layout: Layout, most: int) -> list[Look]:
     """All of a granule's slabs if it has at most `most`, or else that many, evenly spread."""
     blocks = list(slab_blocks(layout))
     count = min(most, len(blocks))
     chosen = (blocks[(2 * i + 1) * len(blocks) // (2 * count)] for i in range(count))
-    return [BlockReader(layout, block).slab(start) for start, block in chosen]
+    return [_Looker(layout, block).look(start) for start, block in chosen]
 
 
 def by_window(slabs: Sequence[Slab]) -> dict[int, dict[str, NDArray]]:

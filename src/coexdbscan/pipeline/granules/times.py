@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.decoding import Decoder
-from coexdbscan.pipeline.granules.formats.source import Array, text
-from coexdbscan.pipeline.job_input import Variable, Window
+from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
+from coexdbscan.pipeline.hints import as_yaml
+from coexdbscan.pipeline.job_input import TimePart, Window
 from coexdbscan.pipeline.quantities import (
     DAY,
     NANOSECONDS,
@@ -22,25 +24,25 @@ from coexdbscan.pipeline.quantities import (
 
 NO_TIME = np.iinfo(np.int64).min
 DIGIT_UNITS = ("yyyymmdd", "hhmmss", "yyyymmddhhmmss")
+_DATE_FIELDS = ("year", "month", "day of month", "day of year")
+_FIELDS_EXAMPLE = "`time: {year: ..., month: ..., day: ..., hour: ..., minute: ..., second: ...}`"
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d(\.\d*)?)?Z?")
 
 
 def has_epoch(array: Array) -> bool:
     """Whether the array says that it holds points in time."""
-    return array.dtype.kind == "M" or " since " in text(array.attrs.get("units")).lower()
+    return array.dtype.kind == "M" or " since " in units_of(array).lower()
 
 
 def is_duration(array: Array) -> bool:
-    return array.dtype.kind == "m" or text(array.attrs.get("units")).lower() in NANOSECONDS
+    return array.dtype.kind == "m" or units_of(array).lower() in NANOSECONDS
 
 
 @lru_cache(maxsize=1024)
 def _epoch_ns(epoch: str, calendar: str) -> int:
     import cftime
 
-    if calendar not in _CALENDARS:
-        raise ValueError(f"the calendar {calendar} has no real dates")
     return -1000 * int(
         cftime.date2num(datetime(1970, 1, 1), f"microseconds since {epoch}", calendar)
     )
@@ -49,28 +51,29 @@ def _epoch_ns(epoch: str, calendar: str) -> int:
 class Clock:
     """Decodes one part of the time. `epoch_ns` is None for a duration."""
 
-    def __init__(self, array: Array, spec: Variable) -> None:
-        self.path = array.path
+    def __init__(self, source: Source, array: Array, spec: TimePart) -> None:
+        self.path, self.spec, self.unit = array.path, spec, ""
         self.epoch_ns: int | None = None
-        self.decoder = Decoder(array, spec) if array.dtype.kind in "iuf" else None
+        self.decoder = Decoder(source, array, spec) if array.dtype.kind in "iuf" else None
         if self.decoder is None:
-            first = array.read((0,) * len(array.shape)) if all(array.shape) else ""
+            first = array.read((0,) * len(array.shape)) if all(array.shape) else np.array("")
+            self._calendar(getattr(first.item(), "calendar", ""))  # as cftime's dates have
             if array.dtype.kind != "m" and not _TIME_OF_DAY.fullmatch(text(first)):
                 self.epoch_ns = 0
             return
         units = self.decoder.units
         self.unit, *epoch = re.split(r"(?i)\s+since\s+", units, maxsplit=1)
         self.unit = self.unit.lower()
-        if self.unit in DIGIT_UNITS:
-            self.epoch_ns = None if self.unit == "hhmmss" else 0
+        if self.unit in (*DIGIT_UNITS, *_DATE_FIELDS) and not epoch:
+            self.epoch_ns = 0 if self.unit.startswith("y") else None
         elif self.unit not in NANOSECONDS:
             raise ValueError(
                 f"{self.path} has {f'the units {units!r}' if units else 'no units'}. Give units "
-                f"such as `{{path: {self.path}, units: seconds since 2000-01-01}}`, "
-                "or milliseconds, YYYYMMDD or hhmmss"
+                f"such as {self.with_epoch('seconds')}, or milliseconds, YYYYMMDD or hhmmss. "
+                f"For a date in separate variables, write {_FIELDS_EXAMPLE}"
             )
         elif epoch:
-            calendar = text(array.attrs.get("calendar")).lower() or "standard"
+            calendar = self._calendar(text(array.attrs.get("calendar")))
             try:
                 self.epoch_ns = _epoch_ns(epoch[0], calendar)
             except (ValueError, TypeError) as error:
@@ -78,13 +81,30 @@ class Clock:
                     f"cannot use the units {units!r} of {self.path}: {error}"
                 ) from None
 
+    def with_epoch(self, unit: str) -> str:
+        keys = self.spec.long_form(self.path, units=f"{unit} since YYYY-MM-DD")
+        return f"`{as_yaml(keys)}`, with the epoch from the product's guide"
+
+    def _calendar(self, declared: str) -> str:
+        calendar = self.spec.calendar or declared.lower() or "standard"
+        if calendar not in _CALENDARS:
+            keys = self.spec.long_form(self.path, calendar="standard")
+            raise ValueError(
+                f"{self.path} has the calendar {calendar}, whose dates are not those in use. "
+                f"If the product means the usual one, write `time: {as_yaml(keys)}`"
+            )
+        return calendar
+
     @property
     def is_written_date(self) -> bool:
         """Whether the values are calendar dates, which make no sense as durations."""
-        return self.epoch_ns is not None and (self.decoder is None or self.unit in DIGIT_UNITS)
+        return self.epoch_ns is not None and self.unit not in NANOSECONDS
 
     def decode(self, stored: NDArray, from_epoch: bool) -> NDArray[np.int64]:
-        """Nanoseconds since 1970 if `from_epoch`, else as a duration. NO_TIME where missing."""
+        """Nanoseconds since 1970 if `from_epoch`, else as a duration. NO_TIME where missing.
+
+        A year, a month or a day of the month stays the number that it is.
+        """
         if self.decoder is None:
             return self._from_objects(stored)
         stored = self.decoder.native(stored)
@@ -94,6 +114,19 @@ class Clock:
             counts = np.where(missing, 0, counts)
         if self.unit in DIGIT_UNITS:
             times = _from_digits(counts.astype(np.float64), self.unit)
+            present = np.ones(counts.shape, bool) if missing is None else ~missing
+            if present.any() and (times[present] == NO_TIME).all():
+                example = counts[present][0]
+                raise ValueError(
+                    f"{self.path}: no value fits {self.decoder.units}, such as {example}"
+                )
+        elif self.unit == "day of year":
+            times = np.where(
+                (counts >= 1) & (counts < 367), _from_counts(counts, DAY, -DAY), NO_TIME
+            )
+        elif self.unit in _DATE_FIELDS:
+            most = {"year": 9999, "month": 12, "day of month": 31}[self.unit]
+            times = np.where((counts >= 1) & (counts <= np.int64(most)), counts, 0).astype(np.int64)
         else:
             epoch = (self.epoch_ns or 0) if from_epoch else 0
             times = _from_counts(counts, NANOSECONDS[self.unit], epoch)
@@ -104,10 +137,14 @@ class Clock:
             return stored.astype(f"{stored.dtype.kind}8[ns]").view(np.int64)
         day = "1970-01-01T" if self.epoch_ns is None else ""
         items = [text(item) for item in stored.ravel().tolist()]
-        try:
-            times = {item: instant_ns(instant(day + item)) for item in set(items) if item}
-        except ValueError as error:
-            raise ValueError(f"{self.path}: {error}") from None
+        times = {}
+        for item in set(items):
+            with suppress(ValueError):  # such as N/A
+                times[item] = instant_ns(instant(day + item))
+        if not times and (example := next(filter(None, items), None)):
+            raise ValueError(
+                f"{self.path}: no value is a time such as 2017-06-01T12:00:00Z. One is {example!r}"
+            )
         return np.array([times.get(i, NO_TIME) for i in items], np.int64).reshape(stored.shape)
 
 
@@ -149,6 +186,50 @@ def _from_digits(digits: NDArray[np.float64], unit: str) -> NDArray[np.int64]:
     days = months.astype("M8[D]") + (date % 100 - 1)
     real &= (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
     return np.where(real, days.astype(np.int64) * DAY, NO_TIME)
+
+
+def check_parts(clocks: Sequence[Clock]) -> None:
+    """Raise ValueError unless the parts, the earliest epoch first, add up to a time."""
+    first, *others = clocks
+    fields = sorted(clock.unit for clock in clocks if clock.unit in _DATE_FIELDS)
+    counted_from_a_date = fields == ["day of year"] and first.epoch_ns is not None
+    if counted_from_a_date or fields not in (
+        [],
+        ["day of month", "month", "year"],
+        ["day of year", "year"],
+    ):
+        raise ValueError("input.time: give year with either month and day, or day_of_year")
+    if first.epoch_ns is None:
+        raise ValueError(
+            f"input.time: {first.path} is a duration. Add the time that it counts from, as in "
+            f"`time: [time, offset]`, or write {first.with_epoch(first.unit or 'seconds')}"
+        )
+    for clock in others:
+        if clock.is_written_date or (clock.epoch_ns is not None and first.is_written_date):
+            raise ValueError(
+                f"input.time: {first.path} and {clock.path} are both dates, "
+                "which cannot be added. Give one the units of a duration, or leave it out"
+            )
+
+
+def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[np.int64]:
+    """Nanoseconds since 1970, from the stored values of parts that passed `check_parts`."""
+    parts, fields = [], {}
+    for clock, values in zip(clocks, stored, strict=True):
+        decoded = clock.decode(values, from_epoch=clock is clocks[0])
+        if clock.unit in _DATE_FIELDS[:3]:
+            fields[clock.unit] = np.maximum(decoded, 0)
+        else:
+            parts.append(decoded)
+    if fields:
+        year = fields["year"]
+        if 0 < year.max() < 1700:
+            raise ValueError(
+                f"{clocks[0].path} has the year {year.max()}. Give its century as `offset`"
+            )
+        digits = year * 10_000.0 + fields.get("month", 1) * 100 + fields.get("day of month", 1)
+        parts.append(_from_digits(digits, "yyyymmdd"))
+    return add_times(parts)
 
 
 def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:

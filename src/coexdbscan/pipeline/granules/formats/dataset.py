@@ -11,7 +11,7 @@ from coexdbscan.pipeline.granules.formats.source import Key, Source
 
 class _Array:
     def __init__(self, path: str, variable: Any) -> None:
-        self.variable = variable
+        self.variable = variable.to_base_variable()  # an index cannot be computed
         self.path = path
         self.shape: tuple[int, ...] = variable.shape
         self.dims: tuple[str | None, ...] = tuple(map(str, variable.dims))

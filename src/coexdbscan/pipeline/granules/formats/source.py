@@ -43,6 +43,13 @@ class Source(ABC):
         return self.names("")
 
 
+def units_of(array: Array) -> str:
+    for name in ("units", "Units", "UNITS", "unit", "Unit", "UNIT"):
+        if name in array.attrs:
+            return text(array.attrs[name])
+    return ""
+
+
 def text(value: Any) -> str:
     """An attribute as a string. None gives an empty one."""
     if isinstance(value, np.ndarray | list):

@@ -1,0 +1,73 @@
+"""What of an open xarray Dataset a job reads, and which of its attributes still hold.
+
+Attributes and encodings outlive arithmetic. So a file's valid range and packed fill apply only
+to a variable that is provably still the file's. Any other is taken as xarray shows it.
+"""
+
+import math
+import re
+import warnings
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_RANGE = ("valid_range", "valid_min", "valid_max")
+_STILL_ENCODED = ("scale_factor", "add_offset", "_Unsigned")
+# The Dask operations that only open, cut or join.
+_KEEPS_VALUES = re.compile(r"(original-)?open_dataset-|(getitem|concatenate|rechunk-\w+)-")
+
+
+def prepare(dataset: Any, named: set[str]) -> Any:
+    """A shallow copy with only what a job that names these variables may read."""
+    if named <= set(dataset.variables):
+        unused = [
+            name
+            for name, variable in dataset.data_vars.items()
+            if name not in named and not _may_be_coordinate(name, variable)
+        ]
+        dataset = dataset.drop_vars(unused)
+    dataset = dataset.copy()
+    with ExitStack() as stack:
+        groups = cache(lambda source: _open_groups(source, stack))
+        for name, variable in dataset.variables.items():
+            limited = any(key in variable.attrs for key in _RANGE)
+            if not (limited or variable.encoding.get("dtype", variable.dtype) != variable.dtype):
+                continue
+            if any(key in variable.attrs for key in _STILL_ENCODED) or _is_unread(variable):
+                continue
+            source = variable.encoding.get("source") or dataset.encoding.get("source")
+            # A lazy result would have to be computed in full to be compared.
+            originals = groups(source) if limited and variable.chunks is None else []
+            if not any(variable.equals(group.variables.get(name)) for group in originals):
+                _forget_file(variable)
+    return dataset
+
+
+def _may_be_coordinate(name: object, variable: Any) -> bool:
+    words = f"{name} {variable.attrs.get('standard_name')} {variable.attrs.get('units')}"
+    return variable.dtype.kind in "mM" or bool(re.search(r"(?i)lon|lat|time|since|degree", words))
+
+
+def _is_unread(variable: Any) -> bool:
+    if variable.chunks is None:
+        return not variable._in_memory
+    return all(_KEEPS_VALUES.match(layer) for layer in variable.data.dask.layers)
+
+
+def _open_groups(source: str | None, stack: ExitStack) -> list[Any]:
+    """The groups of the local file that a variable came from, if it can still be opened."""
+    import xarray as xr
+
+    if source and Path(source).exists():
+        # The user saw the file's warnings on opening it.
+        with suppress(OSError, ValueError), warnings.catch_warnings(action="ignore"):
+            groups = xr.open_groups(source, decode_times=False, decode_timedelta=False, cache=False)
+            return [stack.enter_context(group) for group in groups.values()]
+    return []
+
+
+def _forget_file(variable: Any) -> None:
+    variable.attrs = {key: value for key, value in variable.attrs.items() if key not in _RANGE}
+    if "_FillValue" in variable.encoding:  # xarray has put NaN in its place
+        variable.encoding = variable.encoding | {"_FillValue": math.nan}
