@@ -11,6 +11,7 @@ OPENERS = {
     "lazy": xr.open_dataset,
     "loaded": xr.load_dataset,
     "chunked": lambda path, **keys: xr.open_dataset(path, chunks={}, **keys),
+    "chunked later": lambda path, **keys: xr.open_dataset(path, **keys).chunk(),
 }
 
 
@@ -50,6 +51,7 @@ def test_a_real_granule_reads_as_its_file_does(data, product, how):
         (lambda x: x, [10, 40]),
         (lambda x: x.__imul__(2), [20, 80, 120]),
         (lambda x: x.__isub__(10.5), [-0.5, 29.5, 49.5]),  # the first is the packed fill
+        (lambda x: x.__setitem__(0, 70) or x, [70, 40, 60]),
         (lambda x: x.where(x > 20), [40, 60]),
     ],
 )

@@ -12,10 +12,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _RANGE = ("valid_range", "valid_min", "valid_max")
 _STILL_ENCODED = ("scale_factor", "add_offset", "_Unsigned")
-# The Dask operations that only open, cut or join.
-_KEEPS_VALUES = re.compile(r"(original-)?open_dataset-|(getitem|concatenate|rechunk-\w+)-")
+# The Dask operations that only open or rearrange.
+_KEEPS_VALUES = re.compile(r"(original-)?open_dataset-|(getitem|concatenate|transpose|rechunk)-")
 
 
 def prepare(dataset: Any, named: set[str]) -> Any:
@@ -51,8 +53,23 @@ def _may_be_coordinate(name: object, variable: Any) -> bool:
 
 def _is_unread(variable: Any) -> bool:
     if variable.chunks is None:
-        return not variable._in_memory
-    return all(_KEEPS_VALUES.match(layer) for layer in variable.data.dask.layers)
+        return _is_in_file(variable._data)
+    graph = variable.data.dask
+    # `chunk` keeps the array that it wraps under a key of its own.
+    wrapped = [key for key in graph.layers if key.startswith("original-xarray-")]
+    unread = {key.removeprefix("original-") for key in wrapped if _is_in_file(graph[key])}
+    return all(
+        _KEEPS_VALUES.match(key) or key.removeprefix("original-") in unread for key in graph.layers
+    )
+
+
+def _is_in_file(array: Any) -> bool:
+    """Whether xarray's wrappers end in a file's array. Assigning to one puts a copy beneath it."""
+    from xarray.backends import BackendArray
+
+    while not isinstance(array, BackendArray | np.ndarray) and hasattr(array, "array"):
+        array = array.array
+    return isinstance(array, BackendArray)
 
 
 def _open_groups(source: str | None, stack: ExitStack) -> list[Any]:
