@@ -21,7 +21,7 @@ _HOMES = {
     "MaxDifference": "core.builtin",
     "PairConstraint": "core.constraints",
     "ResidualRatio": "core.builtin",
-    "open_result": "pipeline.result",
+    "open_result": "pipeline.store.result",
     "run": "pipeline.runner",
 }
 __all__ = list(_HOMES)

@@ -5,10 +5,10 @@ import pytest
 
 from coexdbscan.core.sphere import KM_PER_DEGREE
 from coexdbscan.errors import GranuleError, JobError
-from coexdbscan.pipeline import check as checking
-from coexdbscan.pipeline.check import check
+from coexdbscan.pipeline.advice import check as checking
+from coexdbscan.pipeline.advice.check import check
+from coexdbscan.pipeline.advice.starter import describe, write_job
 from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.starter import describe, write_job
 from coexdbscan.synthetic import write_archive
 from tests.pipeline.reading import make_job, read, soundings, write
 

@@ -13,9 +13,9 @@ from distributed import Client
 
 from coexdbscan import open_result, run
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.check import check
+from coexdbscan.pipeline.advice.check import check
+from coexdbscan.pipeline.advice.starter import write_job
 from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.starter import write_job
 from coexdbscan.synthetic import write_archive
 from tests.pipeline.reading import job_dict, read, soundings
 from tests.pipeline.test_real_granules import PRODUCTS, assert_statistics, index_entry, inputs_for

@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 from coexdbscan.cli import main
 from coexdbscan.errors import GranuleError, JobError
-from coexdbscan.pipeline.check import check
+from coexdbscan.pipeline.advice.check import check
+from coexdbscan.pipeline.advice.starter import write_job
 from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.starter import write_job
 from tests.pipeline.reading import dates, make_job, read, soundings, write
 from tests.pipeline.test_layouts import plain_hdf5
 

@@ -15,7 +15,8 @@ def archive(tmp_path):
     for name in (
         *("b/1.nc", "a/2.nc", "a/10.nc", "B.nc", "é.h5", "a.nc", "notes.txt", ".partial.nc"),
         *("a/cube.zarr/zarr.json", "a/cube.zarr/x/inner.nc"),
-        *("out.zarr/zarr.json", "out.zarr.work/left.nc"),
+        *("old.zarr/zarr.json", "old.zarr/granules-0123abcd/zarr.json"),
+        *("out.zarr.work/coexdbscan.lock", "out.zarr.work/left.nc"),
     ):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()

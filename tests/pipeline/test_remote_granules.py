@@ -13,7 +13,7 @@ import xarray as xr
 
 from coexdbscan import run
 from coexdbscan.errors import GranuleError, JobError
-from coexdbscan.pipeline.check import check
+from coexdbscan.pipeline.advice.check import check
 from coexdbscan.pipeline.granules import list_granules, read_granule
 from tests.pipeline.reading import make_job, read, soundings
 

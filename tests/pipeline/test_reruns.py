@@ -11,9 +11,10 @@ import pytest
 
 from coexdbscan import CoExDBSCANError, open_result, run
 from coexdbscan.errors import GranuleError, JobError, LockedError
-from coexdbscan.pipeline import runner, store
-from coexdbscan.pipeline.lock import locked
-from coexdbscan.pipeline.status import status
+from coexdbscan.pipeline import runner
+from coexdbscan.pipeline.store import commits
+from coexdbscan.pipeline.store.lock import locked
+from coexdbscan.pipeline.store.status import status
 from tests.archives import command, ranked, write_granule
 
 DAY = 86400
@@ -153,7 +154,7 @@ def test_a_failed_overwrite_leaves_the_old_result_and_resumes(archive, monkeypat
     before = ranked(archive.run())
     change = {"tiles": {"max_points": 1000}}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(store.Store, "finish", lambda self: 1 / 0)
+        patch.setattr(commits.Store, "finish", lambda self: 1 / 0)
         archive.run(change, overwrite=True)
     pd.testing.assert_frame_equal(ranked(open_result(archive.output)), before)
     result = archive.run(change, overwrite=True)
@@ -166,7 +167,7 @@ def test_replaced_groups_are_deleted_once_readers_have_had_time(archive, monkeyp
     archive.put("h", 2)
     new = archive.run()
     assert len(ranked(old)) == 800
-    monkeypatch.setattr(store, "READER_GRACE_SECONDS", 0)
+    monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
     archive.run()
     wanted = {"zarr.json", new.manifest.catalog, *new.windows.group}
     assert {path.name for path in archive.output.iterdir()} == wanted
@@ -231,7 +232,7 @@ def test_skipped_granules_are_recorded_and_retried(archive):
 
 
 def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
-    hold = "import sys, pathlib, coexdbscan.pipeline.lock as l\n"
+    hold = "import sys, pathlib, coexdbscan.pipeline.store.lock as l\n"
     hold += "with l.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, archive.output], **pipes) as first:
@@ -259,7 +260,7 @@ def test_scratch_elsewhere_is_cleared_even_by_a_run_without_it(archive):
 
 
 def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
-    archive, commit, spills = Archive(tmp_path, client), store.Store.commit, []
+    archive, commit, spills = Archive(tmp_path, client), commits.Store.commit, []
     for day in range(8):
         archive.put(str(day), day)
 
@@ -268,7 +269,7 @@ def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
         commit(self, catalog)
 
     monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COMMITS", 0)
-    monkeypatch.setattr(store.Store, "commit", counting)
+    monkeypatch.setattr(commits.Store, "commit", counting)
     archive.run()
     assert spills == [8, 7, 6, 5, 4, 3, 2, 1]
 

@@ -11,7 +11,7 @@ import xarray as xr
 from coexdbscan import BacteriaFarm, LocalSlope, MSEChange, open_result, run
 from coexdbscan.core.sphere import lon_lat, unit_vectors
 from coexdbscan.errors import GranuleError, ResultError, TooLargeError
-from coexdbscan.pipeline import groups
+from coexdbscan.pipeline.store import groups
 from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.reference import features, sky
 

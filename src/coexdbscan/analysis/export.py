@@ -18,9 +18,9 @@ import pyarrow.compute as pc
 from coexdbscan.analysis import geojson
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.files import replacing
-from coexdbscan.pipeline.groups import FIXED
 from coexdbscan.pipeline.hints import nearest_names
-from coexdbscan.pipeline.result import Result
+from coexdbscan.pipeline.store.groups import FIXED
+from coexdbscan.pipeline.store.result import Result
 
 if TYPE_CHECKING:
     from coexdbscan.analysis.tracks import Tracks

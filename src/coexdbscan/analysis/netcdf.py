@@ -7,9 +7,9 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.pipeline.groups import Column, columns_of
-from coexdbscan.pipeline.manifest import now
-from coexdbscan.pipeline.result import Chunk, Result
+from coexdbscan.pipeline.store.groups import Column, columns_of
+from coexdbscan.pipeline.store.manifest import now
+from coexdbscan.pipeline.store.result import Chunk, Result
 
 # Microseconds, as cftime reads nothing finer.
 _TIME = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}

@@ -17,9 +17,9 @@ from coexdbscan.partitioning.cells import GLOBE, Rectangle, cell_keys, cover
 from coexdbscan.partitioning.halos import halo_for, owners
 from coexdbscan.partitioning.tiles import plan_tiles
 from coexdbscan.pipeline.files import save_arrays
-from coexdbscan.pipeline.observations import INDEX_BITS, ascending
-from coexdbscan.pipeline.result import Chunk
-from coexdbscan.pipeline.spill import Source, count_below, load_records
+from coexdbscan.pipeline.store.result import Chunk
+from coexdbscan.pipeline.tasks.observations import INDEX_BITS, ascending
+from coexdbscan.pipeline.tasks.spill import Source, count_below, load_records
 
 TILE_POINTS = 1_000_000
 _MOST_POINTS = 20_000_000  # in a tile that is too narrow to split

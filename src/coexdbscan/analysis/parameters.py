@@ -14,9 +14,9 @@ from coexdbscan.analysis import regions
 from coexdbscan.analysis.trial import Spilled, is_estimator, job_of, problem_of, spilled
 from coexdbscan.core.settings import Settings
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.memory import most_points
-from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages import Stage, Stages, run_stages
+from coexdbscan.pipeline.tasks.memory import most_points
+from coexdbscan.pipeline.tasks.recipe import Recipe
 
 SAMPLE_POINTS = 1_000_000  # a job with more is sampled ...
 _SAMPLE_WINDOWS, _SAMPLE_TILES = 48, 240  # ... in this many windows and tiles

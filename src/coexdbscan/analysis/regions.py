@@ -16,11 +16,11 @@ from coexdbscan.errors import TooLargeError
 from coexdbscan.partitioning.cells import GLOBE, Rectangle, cover
 from coexdbscan.partitioning.halos import OWNED, halo_for
 from coexdbscan.partitioning.tiles import plan_tiles
-from coexdbscan.pipeline.memory import require_room
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import count_below
-from coexdbscan.pipeline.tasks import WindowInput
-from coexdbscan.pipeline.tiled import load_tile
+from coexdbscan.pipeline.tasks.memory import require_room
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.spill import count_below
+from coexdbscan.pipeline.tasks.tiled import load_tile
+from coexdbscan.pipeline.tasks.whole import WindowInput
 
 _NORMS = {"manhattan": 1, "chebyshev": np.inf}
 _MOST_TILES = 2048  # that a window is cut into, to choose among

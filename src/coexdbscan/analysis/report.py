@@ -12,9 +12,9 @@ import yaml
 
 from coexdbscan.analysis.extra import require
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline import html
 from coexdbscan.pipeline.files import replacing
-from coexdbscan.pipeline.result import Result
+from coexdbscan.pipeline.store import html
+from coexdbscan.pipeline.store.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

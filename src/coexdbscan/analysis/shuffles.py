@@ -18,13 +18,13 @@ from coexdbscan.analysis.scores import adjusted_rand, pair_keys
 from coexdbscan.analysis.trial import is_estimator
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.pipeline.granules.reader import inside
-from coexdbscan.pipeline.job_input import Region
-from coexdbscan.pipeline.job_schema import explain
-from coexdbscan.pipeline.memory import bytes_per_point
-from coexdbscan.pipeline.observations import Observations
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.result import Result, open_result
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.job.input import Region
+from coexdbscan.pipeline.job.schema import explain
+from coexdbscan.pipeline.store.result import Result, open_result
+from coexdbscan.pipeline.store.summary import counted
+from coexdbscan.pipeline.tasks.memory import bytes_per_point
+from coexdbscan.pipeline.tasks.observations import Observations
+from coexdbscan.pipeline.tasks.recipe import Recipe
 
 MOST_SHUFFLES = 100
 BELIEVABLE = 0.75

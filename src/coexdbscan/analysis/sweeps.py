@@ -20,12 +20,12 @@ from coexdbscan.core.constraints import AtLeast, Constraint, Dim, Dims
 from coexdbscan.core.dbscan import cluster
 from coexdbscan.core.settings import Settings
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.hints import nearest_names
-from coexdbscan.pipeline.memory import fitted
-from coexdbscan.pipeline.quantities import distance_km
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.stages import Stage, Stages, WindowRun, run_stages
 from coexdbscan.pipeline.files import remove
+from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.quantities import distance_km
+from coexdbscan.pipeline.stages import Stage, Stages, WindowRun, run_stages
+from coexdbscan.pipeline.tasks.memory import fitted
+from coexdbscan.pipeline.tasks.recipe import Recipe
 
 MOST_COMBINATIONS = 100_000
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this

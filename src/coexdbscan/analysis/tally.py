@@ -12,11 +12,11 @@ from coexdbscan.analysis.scores import contingency, pair_keys
 from coexdbscan.core.moments import fit_lines, moments_of
 from coexdbscan.core.settings import Settings
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline import groups
-from coexdbscan.pipeline.observations import NO_TIME
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.result import Chunk
-from coexdbscan.pipeline.tasks import Outcome, WindowInput, load_window
+from coexdbscan.pipeline.store import groups
+from coexdbscan.pipeline.store.result import Chunk
+from coexdbscan.pipeline.tasks.observations import NO_TIME
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.whole import Outcome, WindowInput, load_window
 
 
 class Tally(NamedTuple):

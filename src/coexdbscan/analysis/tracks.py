@@ -20,8 +20,8 @@ from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.quantities import distance_km as parse_distance
-from coexdbscan.pipeline.result import Result, open_result
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.store.result import Result, open_result
+from coexdbscan.pipeline.store.summary import counted
 
 BEGINNINGS = ["birth", "split", "gap", "first window"]
 ENDINGS = ["end", "merge", "gap", "last window"]

@@ -13,14 +13,14 @@ from coexdbscan.core.dbscan import Problem
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import Job, load_job
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.manifest import start_text
 from coexdbscan.pipeline.progress import Progress, show_progress
 from coexdbscan.pipeline.reading import Spills
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.result import Result
 from coexdbscan.pipeline.runner import require_observations
-from coexdbscan.pipeline.tasks import WindowInput
+from coexdbscan.pipeline.store.ledger import Ledger
+from coexdbscan.pipeline.store.manifest import start_text
+from coexdbscan.pipeline.store.result import Result
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.whole import WindowInput
 from coexdbscan.pipeline.warmup import warm_up
 from coexdbscan.pipeline.workers import Placement, Pool, connect
 

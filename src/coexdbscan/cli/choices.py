@@ -232,7 +232,7 @@ def track(result: Path, since: Any, until: Any, overwrite: bool, **options: Any)
     """Follow clusters from window to window."""
     from coexdbscan.analysis.export import TABLE_SUFFIXES, destination, export_tracks
     from coexdbscan.analysis.tracks import track
-    from coexdbscan.pipeline.result import open_result
+    from coexdbscan.pipeline.store.result import open_result
 
     files = {name: options.pop(name) for name in ("paths", "events")}
     files = {name: f for name, f in {"tracks": options.pop("output"), **files}.items() if f}

@@ -42,7 +42,7 @@ def run(job: Path, **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every window.")
 def status(result: Path, as_json: bool) -> None:
     """Show what is done, pending and skipped in a result."""
-    from coexdbscan.pipeline.status import status, status_text
+    from coexdbscan.pipeline.store.status import status, status_text
 
     report = status(result)
     click.echo(json.dumps(report, indent=2) if as_json else status_text(report))
@@ -55,7 +55,7 @@ def status(result: Path, as_json: bool) -> None:
 )
 def init(granule: str, job: Path) -> None:
     """List what a granule holds, and write a job that runs on it."""
-    from coexdbscan.pipeline.starter import describe, write_job
+    from coexdbscan.pipeline.advice.starter import describe, write_job
 
     click.echo(describe(granule))
     for doubt in write_job(granule, job):
@@ -70,7 +70,7 @@ def check(job: Path) -> None:
 
     Exits with 2 if it read the whole input and nothing is kept.
     """
-    from coexdbscan.pipeline.check import check
+    from coexdbscan.pipeline.advice.check import check
     from coexdbscan.pipeline.job import load_job
 
     report = check(load_job(job))

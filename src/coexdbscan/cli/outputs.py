@@ -11,7 +11,7 @@ from coexdbscan.cli.common import PATH, main, placement_options
 from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
-    from coexdbscan.pipeline.result import Result
+    from coexdbscan.pipeline.store.result import Result
 
 
 def _view(context: click.Context, option: click.Parameter, text: str) -> Any:
@@ -67,7 +67,7 @@ _KINDS = {
 def plot(result: Path, output: Path | None, kind: str, dpi: int, **options: Any) -> None:
     """Draw a result: a map, a value space, both as panels, or a map of each window."""
     from coexdbscan.analysis.plots import figures
-    from coexdbscan.pipeline.result import open_result
+    from coexdbscan.pipeline.store.result import open_result
 
     source = click.get_current_context().get_parameter_source
     given = {
@@ -92,7 +92,7 @@ def plot(result: Path, output: Path | None, kind: str, dpi: int, **options: Any)
 def report(result: Path, output: Path, values: Any, **options: Any) -> None:
     """Write one self-contained HTML page about a result."""
     from coexdbscan.analysis.report import write_report
-    from coexdbscan.pipeline.result import open_result
+    from coexdbscan.pipeline.store.result import open_result
 
     write_report(open_result(result), output, values=values or None, **options)
     click.echo(f"Wrote {output}")
@@ -126,7 +126,7 @@ def export(
     """
     from coexdbscan.analysis import export
     from coexdbscan.pipeline.quantities import distance_km, instant
-    from coexdbscan.pipeline.result import open_result
+    from coexdbscan.pipeline.store.result import open_result
 
     tracking = {name: value for name, value in tracking.items() if value is not None}
     if tracking and what not in export.TRACK_TABLES:
@@ -195,7 +195,7 @@ def _against_truth(result: "Result") -> str:
     import numpy as np
     from sklearn.metrics import adjusted_rand_score
 
-    from coexdbscan.pipeline.summary import counted
+    from coexdbscan.pipeline.store.summary import counted
 
     if "truth" not in result.manifest.columns:
         return "The job does not store `truth`, so the clusters cannot be scored."

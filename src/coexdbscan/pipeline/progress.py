@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any, Self
 
-from coexdbscan.pipeline.manifest import now
+from coexdbscan.pipeline.store.manifest import now
 
 _UNITS = {"read": "granules", "plan": "windows", "cluster": "tiles", "commit": "windows"}
 _SECONDS_BETWEEN_LINES = 30

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.pipeline.files import note_of
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.manifest import GranuleRecord
 from coexdbscan.pipeline.progress import Progress
-from coexdbscan.pipeline.spill import Source, Spill, check_count, read_batch
+from coexdbscan.pipeline.store.ledger import Ledger
+from coexdbscan.pipeline.store.manifest import GranuleRecord
+from coexdbscan.pipeline.tasks.spill import Source, Spill, check_count, read_batch
 from coexdbscan.pipeline.workers import Pool
 
 if TYPE_CHECKING:

@@ -14,19 +14,19 @@ from coexdbscan.errors import GranuleError, NothingKeptError, ScratchError
 from coexdbscan.pipeline.files import remove
 from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import Job, load_job
-from coexdbscan.pipeline.ledger import Ledger, inputs
-from coexdbscan.pipeline.lock import locked
-from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, now, start_text
-from coexdbscan.pipeline.memory import fitted
 from coexdbscan.pipeline.progress import Progress, say, show_progress
 from coexdbscan.pipeline.reading import Spills
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.result import Result
 from coexdbscan.pipeline.scratch import scratch_folder
 from coexdbscan.pipeline.stages import WindowRun, run_stages
-from coexdbscan.pipeline.store import Store, open_store
-from coexdbscan.pipeline.summary import RunSummary, advice_for, counted
-from coexdbscan.pipeline.tasks import WindowInput
+from coexdbscan.pipeline.store.commits import Store, open_store
+from coexdbscan.pipeline.store.ledger import Ledger, inputs
+from coexdbscan.pipeline.store.lock import locked
+from coexdbscan.pipeline.store.manifest import GranuleRecord, WindowRecord, now, start_text
+from coexdbscan.pipeline.store.result import Result
+from coexdbscan.pipeline.store.summary import RunSummary, advice_for, counted
+from coexdbscan.pipeline.tasks.memory import fitted
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.whole import WindowInput
 from coexdbscan.pipeline.warmup import warm_up
 from coexdbscan.pipeline.workers import Placement, Pool, connect
 

@@ -9,7 +9,7 @@ from typing import Any
 from coexdbscan import __version__
 from coexdbscan.errors import NothingKeptError
 from coexdbscan.pipeline.files import remove
-from coexdbscan.pipeline.manifest import digest
+from coexdbscan.pipeline.store.manifest import digest
 
 _PREFIX = "coexdbscan-scratch-"
 

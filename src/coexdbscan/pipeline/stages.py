@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from coexdbscan.partitioning.islands import pack_islands
 from coexdbscan.partitioning.merge import join
-from coexdbscan.pipeline.memory import require_room
 from coexdbscan.pipeline.progress import Progress
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import check_count
-from coexdbscan.pipeline.tasks import Outcome, WindowInput, cluster_window
-from coexdbscan.pipeline.tiled import Span, TiledWindow, TileNote, for_each
+from coexdbscan.pipeline.tasks.memory import require_room
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.spill import check_count
+from coexdbscan.pipeline.tasks.tiled import Span, TiledWindow, TileNote, for_each
+from coexdbscan.pipeline.tasks.whole import Outcome, WindowInput, cluster_window
 from coexdbscan.pipeline.workers import Pool
 
 _BUNDLE_POINTS = 200_000  # small tiles share a task up to this load ...

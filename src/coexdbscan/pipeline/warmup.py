@@ -20,13 +20,13 @@ from coexdbscan.core.settings import Settings
 from coexdbscan.errors import ConstraintError
 from coexdbscan.pipeline.files import ArrayWriter
 from coexdbscan.pipeline.granules import Slab
-from coexdbscan.pipeline.manifest import digest
 from coexdbscan.pipeline.progress import Progress
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import Source, Spiller
 from coexdbscan.pipeline.stages import Stages, WindowRun
-from coexdbscan.pipeline.table import Table
-from coexdbscan.pipeline.tasks import WindowInput, load_window
+from coexdbscan.pipeline.store.manifest import digest
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.spill import Source, Spiller
+from coexdbscan.pipeline.tasks.table import Table
+from coexdbscan.pipeline.tasks.whole import WindowInput, load_window
 from coexdbscan.pipeline.workers import Pool
 
 _POINTS = 100

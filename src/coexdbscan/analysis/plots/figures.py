@@ -19,9 +19,9 @@ from coexdbscan.analysis.plots.raster import Raster
 from coexdbscan.analysis.plots.values import draw_values
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.files import replacing
-from coexdbscan.pipeline.html import window_name
-from coexdbscan.pipeline.result import Result
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.store.html import window_name
+from coexdbscan.pipeline.store.result import Result
+from coexdbscan.pipeline.store.summary import counted
 
 LINES = 100
 _MAP_PIXELS = 2_000_000

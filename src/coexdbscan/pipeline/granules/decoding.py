@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from coexdbscan.pipeline.expressions import as_bits
 from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
 from coexdbscan.pipeline.hints import as_yaml, nearest_names
-from coexdbscan.pipeline.job_input import Variable
+from coexdbscan.pipeline.job.input import Variable
 
 # What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
 DEFAULT_FILLS = {
@@ -26,8 +26,8 @@ DEFAULT_FILLS = {
     "f8": 9.969209968386869e36,
 }
 _ROLES = {
-    "scale": ("scalefactor",),
-    "offset": ("addoffset", "offset"),
+    "scale": ("scalefactor", "slope"),
+    "offset": ("addoffset", "offset", "intercept"),
     "fill": ("fillvalue", "missingvalue", "codemissingvalue"),
 }
 

@@ -17,7 +17,7 @@ from coexdbscan.pipeline.granules.units import canonical_units
 from coexdbscan.pipeline.granules.view import View, mark_level_axis
 from coexdbscan.pipeline.hints import MendableError, as_lines, nearest_names
 from coexdbscan.pipeline.job import Job
-from coexdbscan.pipeline.job_input import TimePart, Variable
+from coexdbscan.pipeline.job.input import TimePart, Variable
 
 _DETECTED = TimePart.model_construct(path="")
 # Finding the names of axes is slow in HDF5. Once a job's arrays have shown that they share their

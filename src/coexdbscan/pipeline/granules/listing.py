@@ -12,7 +12,8 @@ from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.pipeline.granules.datasets import prepare
 from coexdbscan.pipeline.granules.folders import Entry, Folders, folders_of
 from coexdbscan.pipeline.job import Job
-from coexdbscan.pipeline.job_input import DATASET, without_secrets
+from coexdbscan.pipeline.job.input import DATASET, without_secrets
+from coexdbscan.pipeline.marks import CATALOG_GROUP, LOCK
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
@@ -33,10 +34,9 @@ def list_granules(job: Job) -> list[Granule]:
     """The job's granules, sorted bytewise by name. Raises JobError if there are none."""
     if job.input.granules == (DATASET,):
         return [_dataset_granule(job)]
-    ours = {os.path.realpath(f"{job.output}{suffix}") for suffix in ("", ".work")}
     by_location: dict[str, Granule] = {}
     for pattern in job.input.granules:
-        for granule in find_granules(pattern, job.input.storage_options, ours):
+        for granule in find_granules(pattern, job.input.storage_options):
             by_location.setdefault(granule.location, granule)
     if not by_location:
         raise JobError(_nothing_matches(job.input.granules))
@@ -52,14 +52,14 @@ def list_granules(job: Job) -> list[Granule]:
     return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
 
 
-def find_granules(pattern: str, options: dict[str, Any], excluded: set[str]) -> list[Granule]:
-    """What one glob, folder or file holds, outside the `excluded` real paths.
+def find_granules(pattern: str, options: dict[str, Any]) -> list[Granule]:
+    """What one glob, folder or file holds, apart from our own results.
 
     A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
     """
     try:
         folders, path = folders_of(pattern, options)
-        return _Search(folders, excluded).granules(path)
+        return _Search(folders).granules(path)
     except CoExDBSCANError:
         raise
     except Exception as error:  # each remote file system has its own exceptions
@@ -82,10 +82,14 @@ def _is_glob(text: str) -> bool:
     return bool(re.search(r"[*?[]", without_secrets(text)))
 
 
+def _is_ours(entries: list[Entry]) -> bool:
+    """Whether a folder with these entries is a result, or the work folder of one."""
+    return any(entry.name == LOCK or CATALOG_GROUP.fullmatch(entry.name) for entry in entries)
+
+
 class _Search:
-    def __init__(self, folders: Folders, excluded: set[str]) -> None:
+    def __init__(self, folders: Folders) -> None:
         self.folders = folders
-        self.excluded = excluded
 
     def granules(self, path: str) -> list[Granule]:
         root, parts = self._fixed_part(path)
@@ -101,7 +105,7 @@ class _Search:
         skipped = len(without_secrets(self.folders.location(root + "/x"))) - 1
         granules = []
         for entry in self._with_versions(entries):
-            if entry.is_folder and self.folders.resolve(entry.path) in self.excluded:
+            if entry.is_folder and _is_ours(self.folders.entries(entry.path)):
                 continue
             size, version = self._store_version(entry) if entry.is_folder else entry[3:]
             location = self.folders.location(entry.path)
@@ -138,13 +142,14 @@ class _Search:
     def _match(self, folder: str, parts: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
         """Files and Zarr stores below `folder`. `above` holds real paths, to stop link loops."""
         real = self.folders.resolve(folder)
-        if real in self.excluded or real in above:
+        if real in above:
             return
         try:
             entries = self.folders.entries(folder)
         except (FileNotFoundError, NotADirectoryError):
             return
-        yield from self._match_entries(entries, parts, (*above, real))
+        if not _is_ours(entries):
+            yield from self._match_entries(entries, parts, (*above, real))
 
     def _match_entries(
         self, entries: list[Entry], parts: list[str], above: tuple[str, ...]

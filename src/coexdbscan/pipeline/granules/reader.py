@@ -18,7 +18,7 @@ from coexdbscan.pipeline.granules.times import NO_TIME, decode_parts, window_sta
 from coexdbscan.pipeline.granules.view import Block, View, flatten
 from coexdbscan.pipeline.hints import MendableError, as_lines
 from coexdbscan.pipeline.job import Job
-from coexdbscan.pipeline.job_input import Period, Region
+from coexdbscan.pipeline.job.input import Period, Region
 from coexdbscan.pipeline.quantities import SECOND, instant_ns
 
 SLAB_OBSERVATIONS = 2**20

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from coexdbscan.pipeline.granules.decoding import Decoder
 from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
 from coexdbscan.pipeline.hints import as_yaml
-from coexdbscan.pipeline.job_input import TimePart, Window
+from coexdbscan.pipeline.job.input import TimePart, Window
 from coexdbscan.pipeline.quantities import (
     DAY,
     NANOSECONDS,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.formats.source import Array
-from coexdbscan.pipeline.job_input import LEVEL, Subscript, Variable
+from coexdbscan.pipeline.job.input import LEVEL, Subscript, Variable
 
 Block = tuple[range, ...]  # the positions that it spans on each axis of the grid
 Pick = int | range | str  # what is taken from one stored axis; the string is LEVEL

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.moments import Moments
-from coexdbscan.pipeline import groups
 from coexdbscan.pipeline.files import syncing
-from coexdbscan.pipeline.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, Column
-from coexdbscan.pipeline.observations import INDEX_BITS, INDEX_MASK, Observations
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.table import Table
+from coexdbscan.pipeline.store import groups
+from coexdbscan.pipeline.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, Column
+from coexdbscan.pipeline.tasks.observations import INDEX_BITS, INDEX_MASK, Observations
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.table import Table
 
 
 class Labelled(NamedTuple):

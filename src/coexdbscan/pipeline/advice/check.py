@@ -19,11 +19,11 @@ from coexdbscan.pipeline.granules.layout import Layout
 from coexdbscan.pipeline.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.pipeline.hints import as_lines
 from coexdbscan.pipeline.job import Job, load_job
-from coexdbscan.pipeline.memory import IDLE_WORKER_BYTES, bytes_per_point
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import bytes_per_observation
-from coexdbscan.pipeline.store import differences, existing_manifest
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.store.commits import differences, existing_manifest
+from coexdbscan.pipeline.store.summary import counted
+from coexdbscan.pipeline.tasks.memory import IDLE_WORKER_BYTES, bytes_per_point
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.spill import bytes_per_observation
 
 _MOST_GRANULES = 32
 _MOST_OBSERVATIONS = 2_000_000

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.jit import kernel
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.observations import (
+from coexdbscan.pipeline.tasks.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
     LAT,

@@ -6,11 +6,11 @@ from typing import Any
 from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import load_reading_job
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.lock import holder, work_folder
-from coexdbscan.pipeline.manifest import Manifest, start_text
-from coexdbscan.pipeline.result import Result
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.store.ledger import Ledger
+from coexdbscan.pipeline.store.lock import holder, work_folder
+from coexdbscan.pipeline.store.manifest import Manifest, start_text
+from coexdbscan.pipeline.store.result import Result
+from coexdbscan.pipeline.store.summary import counted
 
 
 def status(path: Path) -> dict[str, Any]:

@@ -12,13 +12,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.granules import Granule, list_granules
-from coexdbscan.pipeline.granules.formats import open_granule
-from coexdbscan.pipeline.granules.formats.source import Array, text, units_of
-from coexdbscan.pipeline.granules.view import shape_text
-from coexdbscan.pipeline.hints import as_yaml
-from coexdbscan.pipeline.job_input import is_url, without_secrets
-from coexdbscan.pipeline.starter_search import (
+from coexdbscan.pipeline.advice.search import (
     Trial,
     all_arrays,
     find_candidates,
@@ -26,6 +20,12 @@ from coexdbscan.pipeline.starter_search import (
     trial_job,
     whole_path,
 )
+from coexdbscan.pipeline.granules import Granule, list_granules
+from coexdbscan.pipeline.granules.formats import open_granule
+from coexdbscan.pipeline.granules.formats.source import Array, text, units_of
+from coexdbscan.pipeline.granules.view import shape_text
+from coexdbscan.pipeline.hints import as_yaml
+from coexdbscan.pipeline.job.input import is_url, without_secrets
 
 _MIN_SAMPLES = 10
 _MOST_OFFERED = 20

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import ResultError
 from coexdbscan.pipeline.files import replacing, sync
-from coexdbscan.pipeline.manifest import METADATA
+from coexdbscan.pipeline.store.manifest import METADATA
 
 CHUNK_ROWS = 2**20
 TABLE_CHUNK_ROWS = 2**17

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from coexdbscan.pipeline.manifest import start_text
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.store.manifest import start_text
+from coexdbscan.pipeline.store.summary import counted
 
 if TYPE_CHECKING:
-    from coexdbscan.pipeline.result import Result
+    from coexdbscan.pipeline.store.result import Result
 
 _MOST_WINDOWS = 20
 _MOST_CLUSTERS = 10

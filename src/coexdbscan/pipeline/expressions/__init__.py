@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from simpleeval import SimpleEval
 
-from coexdbscan.pipeline import expression_slips as slips
+from coexdbscan.pipeline.expressions import slips
 from coexdbscan.pipeline.hints import nearest_names
 
 MAX_LENGTH = 2000

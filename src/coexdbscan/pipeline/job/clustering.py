@@ -8,9 +8,9 @@ import cloudpickle
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from coexdbscan.core.constraints import Constraint, CorePredicate, check_constraints
-from coexdbscan.pipeline import job_constraints
-from coexdbscan.pipeline.job_input import absolute
-from coexdbscan.pipeline.job_schema import Count, Number, Positive, Section, Whole, as_list
+from coexdbscan.pipeline.job import constraints as job_constraints
+from coexdbscan.pipeline.job.input import absolute
+from coexdbscan.pipeline.job.schema import Count, Number, Positive, Section, Whole, as_list
 from coexdbscan.pipeline.quantities import SECOND, distance_km, duration_ns
 
 _KEYS = {
@@ -76,6 +76,8 @@ class Clustering(Section):
         check_constraints(self.constraints)
         if self.core and not isinstance(self.core, CorePredicate):
             raise ValueError("core must be a CorePredicate. Other kinds go under constraints")
+        if self.core and self.weight:
+            raise ValueError("core replaces weight: give the weights to it as a dimension")
         return self
 
     def uses(self) -> dict[Any, str]:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from coexdbscan.pipeline.hints import nearest_names
-from coexdbscan.pipeline.job_schema import Formula, Number, Positive, Section, as_list
+from coexdbscan.pipeline.job.schema import Formula, Number, Positive, Section, as_list
 from coexdbscan.pipeline.quantities import duration_ns, duration_text, instant
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.

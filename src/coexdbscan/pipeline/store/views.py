@@ -11,14 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from coexdbscan.errors import ResultError
-from coexdbscan.pipeline import groups
-from coexdbscan.pipeline.groups import TABLE, TABLE_CHUNK_ROWS
-from coexdbscan.pipeline.manifest import read_attributes
+from coexdbscan.pipeline.store import groups
+from coexdbscan.pipeline.store.groups import TABLE, TABLE_CHUNK_ROWS
+from coexdbscan.pipeline.store.manifest import read_attributes
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from coexdbscan.pipeline.result import Result
+    from coexdbscan.pipeline.store.result import Result
 
 DROPPED = -2
 

@@ -17,8 +17,8 @@ from coexdbscan.errors import GranuleError, ScratchError
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, replacing
 from coexdbscan.pipeline.granules import read_granule
-from coexdbscan.pipeline.manifest import GranuleRecord
-from coexdbscan.pipeline.observations import (
+from coexdbscan.pipeline.store.manifest import GranuleRecord
+from coexdbscan.pipeline.tasks.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
     INDEX_MASK,

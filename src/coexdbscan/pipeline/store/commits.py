@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.pipeline.files import remove, sync
-from coexdbscan.pipeline.groups import write_group
-from coexdbscan.pipeline.manifest import (
+from coexdbscan.pipeline.store.groups import write_group
+from coexdbscan.pipeline.store.manifest import (
     METADATA,
     GranuleRecord,
     Manifest,
@@ -29,7 +29,7 @@ from coexdbscan.pipeline.manifest import (
     read_catalog,
     read_manifest,
 )
-from coexdbscan.pipeline.summary import counted
+from coexdbscan.pipeline.store.summary import counted
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.job import Job

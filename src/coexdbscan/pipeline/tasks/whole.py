@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.partitioning.cells import GLOBE
-from coexdbscan.pipeline.duplicates import find_duplicates
-from coexdbscan.pipeline.observations import INDEX_BITS, Observations, by_rank, from_records
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import EVERY_CELL, Source, load_records
-from coexdbscan.pipeline.writing import Labelled, WindowWriter
+from coexdbscan.pipeline.tasks.duplicates import find_duplicates
+from coexdbscan.pipeline.tasks.observations import INDEX_BITS, Observations, by_rank, from_records
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.spill import EVERY_CELL, Source, load_records
+from coexdbscan.pipeline.tasks.writing import Labelled, WindowWriter
 
 
 class WindowInput(NamedTuple):

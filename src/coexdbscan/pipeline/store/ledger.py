@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.manifest import GranuleRecord, WindowRecord, digest, read_attributes
+from coexdbscan.pipeline.store.manifest import GranuleRecord, WindowRecord, digest, read_attributes
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.granules import Granule

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from coexdbscan.errors import TooLargeError
-from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.tasks.recipe import Recipe
 
 IDLE_WORKER_BYTES = 250_000_000  # Python, Dask and the compiled kernels
 

@@ -24,11 +24,18 @@ from coexdbscan.partitioning.merge import Edge, Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, as_islands, find_pieces
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
 from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, note_of, replacing, save_arrays
-from coexdbscan.pipeline.observations import LAT, LON, RANK, Observations, by_rank, from_records
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import Source, count_below, load_records
-from coexdbscan.pipeline.tasks import WindowInput, without_duplicates
-from coexdbscan.pipeline.writing import Labelled, WindowWriter
+from coexdbscan.pipeline.tasks.observations import (
+    LAT,
+    LON,
+    RANK,
+    Observations,
+    by_rank,
+    from_records,
+)
+from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.pipeline.tasks.spill import Source, count_below, load_records
+from coexdbscan.pipeline.tasks.whole import WindowInput, without_duplicates
+from coexdbscan.pipeline.tasks.writing import Labelled, WindowWriter
 
 Span = tuple[int, int, int]
 """A tile, and the start and stop of some of its rows or contacts."""

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.errors import JobError, ResultError
-from coexdbscan.pipeline import groups
-from coexdbscan.pipeline.manifest import (
+from coexdbscan.pipeline.store import groups
+from coexdbscan.pipeline.store.manifest import (
     GranuleRecord,
     Manifest,
     WindowRecord,
@@ -24,7 +24,7 @@ from coexdbscan.pipeline.manifest import (
     read_manifest,
     start_text,
 )
-from coexdbscan.pipeline.summary import RunSummary, counted
+from coexdbscan.pipeline.store.summary import RunSummary, counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -164,7 +164,7 @@ class Result:
     @cached_property
     def observations(self) -> "xr.Dataset":
         """A lazy Dataset along `observation`, in no promised order."""
-        from coexdbscan.pipeline.views import lazy_observations
+        from coexdbscan.pipeline.store.views import lazy_observations
 
         return lazy_observations(self)
 
@@ -217,7 +217,7 @@ class Result:
 
     def clusters(self, period: Any = None) -> "pd.DataFrame":
         """One row per (window, label). `period` is (from, until), or a dict or slice of them."""
-        from coexdbscan.pipeline.views import cluster_table
+        from coexdbscan.pipeline.store.views import cluster_table
 
         if isinstance(period, dict) and period.keys() <= {"from", "until"}:
             period = period.get("from"), period.get("until")
@@ -229,7 +229,7 @@ class Result:
 
     def cluster_chunks(self) -> Iterator["pd.DataFrame"]:
         """The rows of `clusters()` in pieces that fit in memory."""
-        from coexdbscan.pipeline.views import cluster_frames
+        from coexdbscan.pipeline.store.views import cluster_frames
 
         return cluster_frames(self)
 
@@ -239,12 +239,12 @@ class Result:
         `granule` is a name, a number from `granules`, or a path. The file must be unchanged.
         `source` stands in for `input.granules`, if the archive has moved or was a Dataset.
         """
-        from coexdbscan.pipeline.views import labels_on_grid
+        from coexdbscan.pipeline.store.views import labels_on_grid
 
         return labels_on_grid(self, granule, source)
 
     def _repr_html_(self) -> str:
-        from coexdbscan.pipeline.html import result_html
+        from coexdbscan.pipeline.store.html import result_html
 
         return result_html(self)
 

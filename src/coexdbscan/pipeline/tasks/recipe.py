@@ -10,7 +10,7 @@ from coexdbscan.core.dbscan import Clustering, Neighbourhoods
 from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.partitioning.halos import Halo, halo_for
-from coexdbscan.pipeline.observations import FIXED_COLUMNS, Observations
+from coexdbscan.pipeline.tasks.observations import FIXED_COLUMNS, Observations
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.job import Job

@@ -19,10 +19,11 @@ from pydantic import (
 )
 
 from coexdbscan.errors import ConstraintError, JobError
-from coexdbscan.pipeline import expressions, job_constraints
+from coexdbscan.pipeline import expressions
 from coexdbscan.pipeline.hints import nearest_names
-from coexdbscan.pipeline.job_clustering import Clustering, Tiles
-from coexdbscan.pipeline.job_input import (
+from coexdbscan.pipeline.job import constraints as job_constraints
+from coexdbscan.pipeline.job.clustering import Clustering, Tiles
+from coexdbscan.pipeline.job.input import (
     DATASET,
     Input,
     Window,
@@ -30,7 +31,7 @@ from coexdbscan.pipeline.job_input import (
     is_url,
     without_secrets,
 )
-from coexdbscan.pipeline.job_schema import Formula, Section, explain
+from coexdbscan.pipeline.job.schema import Formula, Section, explain
 from coexdbscan.pipeline.quantities import instant_ns
 
 COORDINATES = ("lon", "lat", "time")

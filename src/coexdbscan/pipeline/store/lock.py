@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from coexdbscan.errors import JobError, LockedError
-from coexdbscan.pipeline.manifest import now
-
-LOCK = "coexdbscan.lock"
+from coexdbscan.pipeline.marks import LOCK
+from coexdbscan.pipeline.store.manifest import now
 
 
 def work_folder(output: Path) -> Path:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from coexdbscan.pipeline.manifest import WindowRecord
+from coexdbscan.pipeline.store.manifest import WindowRecord
 
 _MOST_LISTED = 5
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.moments import Moments, fit_lines, merge_moments, moments_of
 from coexdbscan.core.sphere import lon_lat, unit_vectors
-from coexdbscan.pipeline.observations import Observations
-from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.tasks.observations import Observations
+from coexdbscan.pipeline.tasks.recipe import Recipe
 
 # The values that are summed start with the unit vector and with longitude in [0, 360).
 _VECTOR, _LON_FROM_0, _COLUMNS = slice(0, 3), 3, 4

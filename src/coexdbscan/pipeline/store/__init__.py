@@ -1,0 +1,1 @@
+"""The stored result: its format, committing to it, and reading it."""

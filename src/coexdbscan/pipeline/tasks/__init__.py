@@ -1,0 +1,1 @@
+"""What workers do with observations, from the spill to the written window."""
