@@ -1,4 +1,4 @@
-"""Whole runs from the command line, on two workers, with the input in the page cache."""
+"""Whole runs from the command line, on two workers."""
 
 import json
 import os
@@ -91,7 +91,7 @@ def window(options):
 
 
 def _against_reading(job, layout, libraries):
-    watch(*PEERS, "read", job.parent, layout, "h5py")  # fills the page cache
+    watch(*PEERS, "read", job.parent, layout, "h5py")  # so that none is the first to read
     rows = [
         (f"Read with {name}", watch(*PEERS, "read", job.parent, layout, name)) for name in libraries
     ]

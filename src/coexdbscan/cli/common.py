@@ -1,5 +1,7 @@
 """The group of commands, and what they share."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -45,6 +47,9 @@ def main() -> None:
 
     Start with `coexdbscan demo`, or with `coexdbscan init GRANULE` for your own files.
     """
+    # The libraries make many objects and no garbage. Scanning them is a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:
