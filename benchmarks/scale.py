@@ -61,13 +61,14 @@ def growth(options):
 
     def rows():
         for name, shapes in pairs.items():
-            if shapes:
-                small, large = (run_and_remove(archive(options, *shape))[0] for shape in shapes)
-                yield compared(name, small, large)
-        for name, shape in (("73 windows", (1022, 24_500, 14)), ("one window", (300, 100_000))):
-            job = archive(options, *options.size(shape, (2, 500, 2)))
-            two, one = (run_and_remove(job, workers=workers)[0] for workers in (2, 1))
-            yield compared(f"Two workers to one, {name}", two, one)
+            jobs = [archive(options, *shape) for shape in shapes or ()]
+            usages = [run_and_remove(job)[0] for job in jobs]
+            if jobs:
+                yield compared(name, *usages)
+            for size, job, two in zip(("smaller", "larger"), jobs, usages, strict=False):
+                if not name.startswith("Granules"):
+                    one, _ = run_and_remove(job, workers=1)
+                    yield compared(f"… two workers to one, on the {size}", two, one)
 
     def compared(name, first, second):
         times = (
@@ -198,6 +199,8 @@ def driver(options):
             pool.submit(len, pickle.dumps(edges[0]), tag=None)
             if number >= 6:
                 pool.next()
+        while pool.pending:
+            pool.next()
         per_task = (time.process_time() - start) / count
     rows = [
         (f"Plan {tiles:,} tiles (a worker)", *planning),

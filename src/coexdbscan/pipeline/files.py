@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import ScratchError
 
+Sync = Callable[[Path], None]
 _END = b"coexdb\x00\x01"
 _BLOCK_ROWS = 2**15
-_SYNC_THREADS = 8
+_SYNC_THREADS = 4
 
 
 @contextmanager
@@ -60,15 +61,16 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def syncing() -> Iterator[Callable[[Path], None]]:
+def syncing() -> Iterator[Sync]:
     """Yield a function that starts to sync a new file and its name. The block waits for all.
 
     Syncs that run together share the disk's delay, and work goes on meanwhile.
     """
-    started: list[Future[None]] = []
+    started: dict[Path, Future[None]] = {}
     with ThreadPoolExecutor(_SYNC_THREADS) as pool:
-        yield lambda path: started.extend(pool.submit(sync, each) for each in (path, path.parent))
-    for each in started:
+        yield lambda path: started.update({path: pool.submit(sync, path)})
+        started |= {folder: pool.submit(sync, folder) for folder in {p.parent for p in started}}
+    for each in started.values():
         each.result()
 
 

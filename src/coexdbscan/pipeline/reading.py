@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from coexdbscan.pipeline.job import Job
 
 _BATCH_GRANULES = 64
-_BATCH_BYTES = 32_000_000
+_BATCH_BYTES = 16_000_000
 
 
 def _batches(granules: Sequence["Granule"], slots: int) -> Iterator[Sequence["Granule"]]:
     """Runs of neighbouring granules: large enough to hide a task's cost, and a few per worker."""
-    most = min(_BATCH_GRANULES, -(-len(granules) // (4 * slots)))
+    most = min(_BATCH_GRANULES, -(-len(granules) // (8 * slots)))
     start = size = 0
     for stop, granule in enumerate(granules, start=1):
         size += granule.size

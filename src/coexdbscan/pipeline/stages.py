@@ -143,13 +143,15 @@ def _spans(notes: dict[int, TileNote], chunks: list[tuple[int, int]]) -> Iterato
         yield spans
 
 
-def _bundles(stage: Stage) -> Iterator[slice]:
-    start = load = 0
+def _bundles(stage: Stage) -> list[slice]:
+    """The calls of each task. The heaviest come first, so that no worker is left with one last."""
+    bundles, start, load = [], 0, 0
     for stop in range(1, len(stage.calls) + 1):
         load += _BUNDLE_POINTS if stage.loads is None else stage.loads[stop - 1]
         if load >= _BUNDLE_POINTS or stop - start == _BUNDLE_TILES or stop == len(stage.calls):
-            yield slice(start, stop)
+            bundles.append((-load, start, stop))
             start, load = stop, 0
+    return [slice(start, stop) for _, start, stop in sorted(bundles)]
 
 
 @dataclass

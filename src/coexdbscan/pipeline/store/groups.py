@@ -65,9 +65,14 @@ def _write_json(folder: Path, content: dict[str, Any], durable: bool = False) ->
     return folder / METADATA
 
 
+def declare_group(folder: Path, attributes: dict[str, Any], durable: bool = False) -> Path:
+    """Write a group's metadata, and return the file to sync."""
+    return _write_json(folder, {"node_type": "group", "attributes": attributes}, durable)
+
+
 def write_group(folder: Path, attributes: dict[str, Any]) -> None:
     """Write or replace a group's metadata, durably."""
-    _write_json(folder, {"node_type": "group", "attributes": attributes}, durable=True)
+    declare_group(folder, attributes, durable=True)
     sync(folder)
 
 

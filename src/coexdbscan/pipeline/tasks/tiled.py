@@ -23,7 +23,14 @@ from coexdbscan.partitioning.islands import seed_ranks
 from coexdbscan.partitioning.merge import Edge, Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, as_islands, find_pieces
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
-from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, note_of, replacing, save_arrays
+from coexdbscan.pipeline.files import (
+    ArrayFile,
+    ArrayWriter,
+    note_of,
+    replacing,
+    save_arrays,
+    syncing,
+)
 from coexdbscan.pipeline.tasks.observations import (
     LAT,
     LON,
@@ -208,7 +215,9 @@ class TiledWindow:
             arrays.finish()
         window, plan = self._planned
         writer = WindowWriter(self.recipe, group, observations, count)
-        writer.declare({**window.attributes, "tiles": plan.boxes[tiles].tolist()}, window.units)
+        with syncing() as sync:
+            attributes = {**window.attributes, "tiles": plan.boxes[tiles].tolist()}
+            writer.declare(attributes, window.units, sync)
         return writer
 
     def write(self, writer: WindowWriter, chunk: int, spans: Sequence[Span]) -> int:
@@ -226,7 +235,8 @@ class TiledWindow:
                 with self._open("clusters", tile) as file:
                     labels[rows] = numbers[str(tile)][file.read("cluster", start, stop)]
         labelled = Labelled(Observations(self.recipe.names, columns), labels, core)
-        present, moments = writer.write_observations(chunk, labelled)
+        with syncing() as sync:
+            present, moments = writer.write_observations(chunk, labelled, sync)
         save_arrays(self._path("moments", chunk), labels=present, **moments._asdict())
         return int((labels == NOISE).sum())
 
@@ -241,7 +251,8 @@ class TiledWindow:
                     moments = Moments(*(file.read(name, *rows) for name in Moments._fields))
                 yield labels[slice(*rows)], moments
 
-        return writer.write_table(chunk, parts())
+        with syncing() as sync:
+            return writer.write_table(chunk, parts(), sync)
 
 
 def _column(position: int) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.partitioning.cells import GLOBE
+from coexdbscan.pipeline.files import syncing
 from coexdbscan.pipeline.tasks.duplicates import find_duplicates
 from coexdbscan.pipeline.tasks.observations import INDEX_BITS, Observations, by_rank, from_records
 from coexdbscan.pipeline.tasks.recipe import Recipe
@@ -60,10 +61,13 @@ def cluster_window(recipe: Recipe, window: WindowInput, group: Path) -> Outcome:
     observations, duplicates = load_window(recipe, window)
     labels, core = recipe.cluster(observations)
     writer = WindowWriter(recipe, group, len(observations), int(labels.max()) + 1)
-    writer.declare({**window.attributes, "tiles": [GLOBE]}, window.units)
-    parts = [
-        writer.write_observations(k, Labelled(observations.between(a, b), labels[a:b], core[a:b]))
-        for k, (a, b) in enumerate(writer.chunks())
-    ]
-    clustered = sum(writer.write_table(k, parts) for k in range(len(writer.table_chunks())))
+    with syncing() as sync:
+        writer.declare({**window.attributes, "tiles": [GLOBE]}, window.units, sync)
+        parts = []
+        for chunk, (a, b) in enumerate(writer.chunks()):
+            rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])
+            parts.append(writer.write_observations(chunk, rows, sync))
+        clustered = sum(
+            writer.write_table(k, parts, sync) for k in range(len(writer.table_chunks()))
+        )
     return Outcome(len(labels), writer.clusters, len(labels) - clustered, 1, 0, duplicates)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.moments import Moments
-from coexdbscan.pipeline.files import syncing
+from coexdbscan.pipeline.files import Sync
 from coexdbscan.pipeline.store import groups
 from coexdbscan.pipeline.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, Column
 from coexdbscan.pipeline.tasks.observations import INDEX_BITS, INDEX_MASK, Observations
@@ -32,21 +32,20 @@ class WindowWriter:
     observations: int
     clusters: int
 
-    def declare(self, attributes: dict[str, Any], units: dict[str, str]) -> None:
+    def declare(self, attributes: dict[str, Any], units: dict[str, str], sync: Sync) -> None:
         """Write all metadata. It comes first, as it makes the folders for the chunks."""
         statistics, table = Table(self.recipe).names(), self.folder / TABLE
         for folder in (self.folder, table.parent):
             folder.mkdir(exist_ok=True)
-        with syncing() as sync:
-            shape = {"observation": self.observations}
-            for name, column in groups.columns_of(list(self.recipe.columns), units).items():
-                sync(groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS))
-            shape = {"label": self.clusters, "statistic": len(statistics)}
-            column = Column("float64", "NaN", {"statistics": statistics})
-            sync(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS))
-            groups.write_group(table.parent, {})
-            conventions = {"Conventions": "CF-1.11", "featureType": "point"}
-            groups.write_group(self.folder, conventions | attributes)
+        shape = {"observation": self.observations}
+        for name, column in groups.columns_of(list(self.recipe.columns), units).items():
+            sync(groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS))
+        shape = {"label": self.clusters, "statistic": len(statistics)}
+        column = Column("float64", "NaN", {"statistics": statistics})
+        sync(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS))
+        sync(groups.declare_group(table.parent, {}))
+        conventions = {"Conventions": "CF-1.11", "featureType": "point"}
+        sync(groups.declare_group(self.folder, conventions | attributes))
 
     def chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.observations, CHUNK_ROWS)
@@ -54,7 +53,7 @@ class WindowWriter:
     def table_chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.clusters, TABLE_CHUNK_ROWS)
 
-    def write_observations(self, chunk: int, rows: Labelled) -> tuple[NDArray, Moments]:
+    def write_observations(self, chunk: int, rows: Labelled, sync: Sync) -> tuple[NDArray, Moments]:
         """Write one chunk of every array, and return its part of the cluster table."""
         observations = rows.observations
         arrays = {
@@ -64,12 +63,11 @@ class WindowWriter:
             "index": observations["rank"] & INDEX_MASK,
         } | {name: observations[name] for name in observations.names[1:]}
         length = groups.chunk_rows(self.observations, CHUNK_ROWS)
-        with syncing() as sync:
-            for name, values in arrays.items():
-                sync(groups.write_chunk(self.folder / name, chunk, length, values))
-            return Table(self.recipe).part(observations, rows.labels)
+        for name, values in arrays.items():
+            sync(groups.write_chunk(self.folder / name, chunk, length, values))
+        return Table(self.recipe).part(observations, rows.labels)
 
-    def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]]) -> int:
+    def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]], sync: Sync) -> int:
         """Write one chunk of the table from all parts, and count its clusters' observations."""
         start, stop = self.table_chunks()[chunk]
 
@@ -79,7 +77,6 @@ class WindowWriter:
 
         table = Table(self.recipe).rows((within(*part) for part in parts), stop - start)
         length = groups.chunk_rows(self.clusters, TABLE_CHUNK_ROWS)
-        with syncing() as sync:
-            rows = np.column_stack([*table.values()])
-            sync(groups.write_chunk(self.folder / TABLE, chunk, length, rows))
+        rows = np.column_stack([*table.values()])
+        sync(groups.write_chunk(self.folder / TABLE, chunk, length, rows))
         return int(table["size"].sum())
