@@ -1,7 +1,6 @@
 """Density-based clustering with constrained expansion, for satellite archives of any size."""
 
-from importlib import import_module
-from typing import Any
+from coexdbscan.lazy import lazy_exports
 
 __version__ = "0.1.0"
 
@@ -25,13 +24,4 @@ _HOMES = {
     "run": "pipeline.runner",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)

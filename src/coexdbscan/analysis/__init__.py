@@ -1,7 +1,6 @@
 """Plots, choosing parameters, stability, tracks and export."""
 
-from importlib import import_module
-from typing import Any
+from coexdbscan.lazy import lazy_exports
 
 # Names load on first use, so that only plots need matplotlib.
 _HOMES = {
@@ -24,13 +23,4 @@ _HOMES = {
     "write_report": "report",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
