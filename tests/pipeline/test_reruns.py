@@ -12,9 +12,12 @@ import pytest
 from coexdbscan import CoExDBSCANError, open_result, run
 from coexdbscan.errors import GranuleError, JobError, LockedError
 from coexdbscan.pipeline import runner
+from coexdbscan.pipeline.granules import list_granules, read_granule
+from coexdbscan.pipeline.job import load_job
 from coexdbscan.pipeline.store import commits
 from coexdbscan.pipeline.store.lock import locked
 from coexdbscan.pipeline.store.status import status
+from coexdbscan.pipeline.tasks import spill
 from tests.archives import command, ranked, write_granule
 
 DAY = 86400
@@ -310,3 +313,19 @@ def test_tiled_windows_shorter_than_a_second(tmp_path, client):
     archive = Archive(tmp_path, client)
     write_granule(archive.path("a"), [0, 1], [0, 0], a=[1, 2], b=[1, 2], time=[0.1, 0.6])
     assert ranked(archive.run({"window": "0.5s", "tiles": {"size": 90}})).a.tolist() == [1, 2]
+
+
+def test_a_granule_that_fails_part_way_leaves_nothing_in_the_spill(archive, monkeypatch):
+    def fails_late(job, granule):
+        yield from read_granule(job, granule)
+        if granule.name == "d.nc":
+            raise GranuleError("d.nc: truncated")
+
+    job = load_job(archive.job)
+    granules = list_granules(job)
+    others = [granule for granule in granules if granule.name != "d.nc"]
+    spill.read_batch(job, others, archive.folder / "expected", skip_unreadable=False)
+    monkeypatch.setattr(spill, "read_granule", fails_late)
+    _, skipped = spill.read_batch(job, granules, archive.folder / "found", skip_unreadable=True)
+    assert list(skipped) == ["d.nc"]
+    assert (archive.folder / "found").read_bytes() == (archive.folder / "expected").read_bytes()

@@ -45,9 +45,7 @@ def write_observations(result: Result, path: str) -> None:
 
 
 def _attributes(result: Result) -> dict[str, str]:
-    attributes = result.manifest.attributes()
-    del attributes["coexdbscan"]
-    return attributes | {
+    return result.manifest.cf_attributes() | {
         "history": f"{now()} exported from a result that was updated {result.manifest.updated}",
         "coexdbscan_job": json.dumps(result.manifest.job),
     }

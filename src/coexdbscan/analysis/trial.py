@@ -17,7 +17,7 @@ from coexdbscan.pipeline.progress import Progress, show_progress
 from coexdbscan.pipeline.reading import Spills
 from coexdbscan.pipeline.runner import require_observations
 from coexdbscan.pipeline.store.ledger import Ledger
-from coexdbscan.pipeline.store.manifest import start_text
+from coexdbscan.pipeline.store.manifest import window_title
 from coexdbscan.pipeline.store.result import Result
 from coexdbscan.pipeline.tasks.recipe import Recipe
 from coexdbscan.pipeline.tasks.whole import WindowInput
@@ -91,8 +91,7 @@ def spilled(
         windows, units = {}, ledger.units()
         for start, members in ledger.outdated().items():
             sources, count = spills.sources(start, members)
-            title = f"the window of {start_text(start)}" if job.window else "the input"
+            title = window_title(start, job.window is not None)
             windows[title] = WindowInput(count, sources, [m.name for m in members], {}, units)
-        tiled = not all(recipe.is_one_tile(window.observations) for window in windows.values())
-        warm_up(pool, recipe, tiled, shown)
+        warm_up(pool, recipe, windows.values(), shown)
         yield Spilled(pool, windows, Path(name), shown)

@@ -21,7 +21,13 @@ from coexdbscan.pipeline.stages import WindowRun, run_stages
 from coexdbscan.pipeline.store.commits import Store, open_store
 from coexdbscan.pipeline.store.ledger import Ledger, inputs
 from coexdbscan.pipeline.store.lock import locked
-from coexdbscan.pipeline.store.manifest import GranuleRecord, WindowRecord, now, start_text
+from coexdbscan.pipeline.store.manifest import (
+    GranuleRecord,
+    WindowRecord,
+    now,
+    start_text,
+    window_title,
+)
 from coexdbscan.pipeline.store.result import Result
 from coexdbscan.pipeline.store.summary import RunSummary, advice_for, counted
 from coexdbscan.pipeline.tasks.memory import fitted
@@ -139,7 +145,7 @@ class _Update:
         return {start: each for start, each in outdated if each and not self.ledger.missing(each)}
 
     def _title(self, start: int) -> str:
-        return f"the window of {start_text(start)}" if self.job.window else "the input"
+        return window_title(start, self.job.window is not None)
 
     def _compute(self, pool: Pool, spills: Spills) -> None:
         self.recipe = fitted(self.recipe, pool.task_memory)
@@ -148,8 +154,7 @@ class _Update:
         for each in runs.values():
             each.refuse_if_too_large()
         spills.keep_only(set(runs))
-        tiled = not all(self.recipe.is_one_tile(each.window.observations) for each in runs.values())
-        warm_up(pool, self.recipe, tiled, self.progress)
+        warm_up(pool, self.recipe, (each.window for each in runs.values()), self.progress)
         self.store.manifest.pending = list(self.ledger.outdated())
         self.progress.foresee("cluster", len(runs))
         self.progress.foresee("commit", len(runs))

@@ -5,7 +5,7 @@ Workers do it, as their processors may differ from the driver's. Two share the w
 
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,8 +32,9 @@ from coexdbscan.pipeline.workers import Pool
 _POINTS = 100
 
 
-def warm_up(pool: Pool, recipe: Recipe, tiled: bool, progress: Progress) -> None:
+def warm_up(pool: Pool, recipe: Recipe, windows: Iterable[WindowInput], progress: Progress) -> None:
     """Fill the workers' cache of kernels, unless a job of this shape already has."""
+    tiled = not all(recipe.is_one_tile(window.observations) for window in windows)
     pool.submit(_is_warm, recipe, tiled, tag=None)
     if pool.next()[1]:
         return

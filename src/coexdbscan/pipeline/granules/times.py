@@ -16,13 +16,13 @@ from coexdbscan.pipeline.job.input import TimePart, Window
 from coexdbscan.pipeline.quantities import (
     DAY,
     NANOSECONDS,
+    NO_TIME,
     SECOND,
     TIME_LIMIT,
     instant,
     instant_ns,
 )
 
-NO_TIME = np.iinfo(np.int64).min
 DIGIT_UNITS = ("yyyymmdd", "hhmmss", "yyyymmddhhmmss")
 _DATE_FIELDS = ("year", "month", "day of month", "day of year")
 _FIELDS_EXAMPLE = "`time: {year: ..., month: ..., day: ..., hour: ..., minute: ..., second: ...}`"

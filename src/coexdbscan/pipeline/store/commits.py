@@ -2,7 +2,7 @@
 
 Tasks write groups in the work folder. A commit moves them into the store, then replaces the
 manifest. A new store is put together as a draft in the work folder. It moves into place with its
-first commit or, if it replaces another job's result, when it is complete.
+first commit or, if it overwrites a result, when it is complete.
 """
 
 import json

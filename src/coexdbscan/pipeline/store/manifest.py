@@ -66,14 +66,17 @@ class Manifest:
     retired: dict[str, float] = field(default_factory=dict)  # replaced groups, and since when
     updated: str = ""
 
-    def attributes(self) -> dict[str, Any]:
-        windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
+    def cf_attributes(self) -> dict[str, str]:
         return {
             "Conventions": "CF-1.11",
             "title": "Clusters of satellite observations",
             "source": f"coexdbscan {self.versions['coexdbscan']}",
-            "coexdbscan": {"format": FORMAT, **vars(self), "windows": windows},
         }
+
+    def attributes(self) -> dict[str, Any]:
+        windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
+        content = {"format": FORMAT, **vars(self), "windows": windows}
+        return {**self.cf_attributes(), "coexdbscan": content}
 
 
 def digest(data: Any) -> str:
@@ -86,6 +89,11 @@ def now() -> str:
 
 def start_text(start: int, form: str = "%Y-%m-%dT%H:%M:%S") -> str:
     return (datetime(1970, 1, 1) + timedelta(microseconds=start // 1000)).strftime(form)
+
+
+def window_title(start: int, windowed: bool) -> str:
+    """How messages name a window."""
+    return f"the window of {start_text(start)}" if windowed else "the input"
 
 
 def read_attributes(group: Path) -> dict[str, Any]:

@@ -60,9 +60,8 @@ def lazy_observations(result: "Result") -> "xr.Dataset":
     }
     variables["time"] = "observation", array("time", "datetime64[ns]"), {"standard_name": "time"}
     window = "observation", array("window", "datetime64[ns]"), {"long_name": "start of the window"}
-    attributes = result.manifest.attributes()
-    del attributes["coexdbscan"]
-    return xr.Dataset({"window": window, **variables}, attrs=attributes | {"featureType": "point"})
+    attributes = result.manifest.cf_attributes() | {"featureType": "point"}
+    return xr.Dataset({"window": window, **variables}, attrs=attributes)
 
 
 def _statistics(result: "Result") -> list[str]:

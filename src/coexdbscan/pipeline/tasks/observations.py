@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.jit import kernel
 from coexdbscan.core.machine import prefetch
+from coexdbscan.pipeline.quantities import NO_TIME
 
 FIXED_COLUMNS = ("rank", "time", "lon", "lat")
 RANK, TIME, LON, LAT = range(4)
-NO_TIME = np.iinfo(np.int64).min
 INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
 INDEX_MASK = (1 << INDEX_BITS) - 1
 _BLOCK = 64

@@ -129,7 +129,9 @@ def read_batch(
     """Spill granules to `path`. Also return why any could not be read, by name."""
     skipped: dict[str, str] = {}
     with replacing(path) as file:
-        while True:
+
+        def attempt() -> Spill | None:
+            """None if a granule failed after part of it was spilled."""
             writer = ArrayWriter(file)
             spiller, records = Spiller(writer, job.columns), list[GranuleRecord]()
             for granule in (each for each in granules if each.name not in skipped):
@@ -140,16 +142,18 @@ def read_batch(
                     if not skip_unreadable:
                         raise
                     skipped[granule.name] = str(error)
-                    if spiller.taken > before:  # part of it is in the spill: start again
-                        break
-            else:
-                break
+                    if spiller.taken > before:
+                        return None
+            spiller.flush()
+            spilled = sum(count for _, count in spiller.segments)
+            check_count("spilling", sum(record.kept for record in records), spilled)
+            writer.finish([records, spiller.segments])
+            return Spill(str(path), records, spiller.segments)
+
+        while (spill := attempt()) is None:
             file.seek(0)
             file.truncate()
-        spiller.flush()
-        check_count("spilling", sum(r.kept for r in records), sum(n for _, n in spiller.segments))
-        writer.finish([records, spiller.segments])
-    return Spill(str(path), records, spiller.segments), skipped
+    return spill, skipped
 
 
 def check_count(stage: str, expected: int, found: int) -> None:
