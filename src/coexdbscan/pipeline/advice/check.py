@@ -17,6 +17,7 @@ from coexdbscan.pipeline.granules import NO_TIME, Granule, Slab, list_granules
 from coexdbscan.pipeline.granules.formats import open_granule
 from coexdbscan.pipeline.granules.layout import Layout
 from coexdbscan.pipeline.granules.sample import HEIGHTS, by_window, sample_slabs
+from coexdbscan.pipeline.granules.units import same_units
 from coexdbscan.pipeline.hints import as_lines
 from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.store.commits import differences, existing_manifest
@@ -152,7 +153,7 @@ class _Sample:
             for name, fills in look.fills.items():
                 self.fills.setdefault(name, set()).update(fills)
         for name, units in slabs[0].units.items():
-            if units != self.slabs[0].units[name]:
+            if not same_units(units, self.slabs[0].units[name]):
                 raise GranuleError(
                     f"{granule.name}: {name} has the units {units!r}, "
                     f"but {self.slabs[0].units[name]!r} in {first.name}"

@@ -25,7 +25,7 @@ from coexdbscan.pipeline.granules.formats import open_granule
 from coexdbscan.pipeline.granules.formats.source import Array, text, units_of
 from coexdbscan.pipeline.granules.view import shape_text
 from coexdbscan.pipeline.hints import as_yaml
-from coexdbscan.pipeline.job.input import is_url, without_secrets
+from coexdbscan.pipeline.urls import is_url, without_secrets
 
 _MIN_SAMPLES = 10
 _MOST_OFFERED = 20

@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.job.input import is_url
+from coexdbscan.pipeline.urls import is_url
 
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "created")
 

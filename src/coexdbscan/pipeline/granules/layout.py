@@ -13,7 +13,6 @@ from coexdbscan.pipeline.granules.decoding import Decoder, numbers
 from coexdbscan.pipeline.granules.formats.source import Array, Key, Source, text
 from coexdbscan.pipeline.granules.grid import Grid
 from coexdbscan.pipeline.granules.times import Clock, check_parts, has_epoch
-from coexdbscan.pipeline.granules.units import canonical_units
 from coexdbscan.pipeline.granules.view import View, mark_level_axis
 from coexdbscan.pipeline.hints import MendableError, as_lines, nearest_names
 from coexdbscan.pipeline.job import Job
@@ -187,6 +186,6 @@ class Layout:
         return grid
 
     def units(self) -> dict[str, str]:
-        """Each variable's units, in one spelling. The heights' are under their field."""
+        """Each variable's units, as written. The heights' are under their field."""
         fields = self.variables | ({"input.level.in": self.heights} if self.heights else {})
-        return {name: canonical_units(field.decoder.units) for name, field in fields.items()}
+        return {name: field.decoder.units for name, field in fields.items()}

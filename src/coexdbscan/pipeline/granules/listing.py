@@ -12,8 +12,9 @@ from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.pipeline.granules.datasets import prepare
 from coexdbscan.pipeline.granules.folders import Entry, Folders, folders_of
 from coexdbscan.pipeline.job import Job
-from coexdbscan.pipeline.job.input import DATASET, without_secrets
+from coexdbscan.pipeline.job.input import DATASET
 from coexdbscan.pipeline.marks import CATALOG_GROUP, LOCK
+from coexdbscan.pipeline.urls import without_secrets
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
@@ -28,6 +29,7 @@ class Granule(NamedTuple):
     location: str
     is_zarr: bool = False
     dataset: Any = None
+    stamp: str = ""  # the change time, where there is one: if it moves, the content may have
 
 
 def list_granules(job: Job) -> list[Granule]:

@@ -19,6 +19,10 @@ _UNIT_SPELLINGS = {
 }
 
 
+def same_units(first: str, second: str) -> bool:
+    return canonical_units(first) == canonical_units(second)
+
+
 @lru_cache(maxsize=256)
 def canonical_units(units: str) -> str:
     """One spelling for the likes of `m/s`, `m s^-1` and `meters second-1`."""

@@ -28,11 +28,10 @@ from coexdbscan.pipeline.job.input import (
     Input,
     Window,
     absolute,
-    is_url,
-    without_secrets,
 )
 from coexdbscan.pipeline.job.schema import Formula, Section, explain
 from coexdbscan.pipeline.quantities import instant_ns
+from coexdbscan.pipeline.urls import is_url, without_secrets
 
 COORDINATES = ("lon", "lat", "time")
 RESERVED = (

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from coexdbscan.pipeline.hints import nearest_names
 from coexdbscan.pipeline.job.schema import Formula, Number, Positive, Section, as_list
 from coexdbscan.pipeline.quantities import duration_ns, duration_text, instant
+from coexdbscan.pipeline.urls import is_url
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
 DATASET = "<xarray.Dataset>"
@@ -29,18 +30,6 @@ TIME_FIELDS = {
 }
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*)?)?")
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
-
-
-def without_secrets(location: str) -> str:
-    """A URL without its user, password and query, which may be a signature."""
-    if not is_url(location):
-        return location
-    location = re.sub(r"(?<=://)[^/]*@", "", location)
-    return location.partition("?")[0] if location.startswith("http") else location
 
 
 def absolute(path: str | os.PathLike, folder: Path) -> str:

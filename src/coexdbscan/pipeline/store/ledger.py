@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.errors import GranuleError
+from coexdbscan.pipeline.granules.units import same_units
 from coexdbscan.pipeline.store.manifest import GranuleRecord, WindowRecord, digest, read_attributes
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Ledger:
         for record in sorted(self.catalog.values(), key=lambda each: each.name in self.spilled):
             for variable, units in record.units.items():
                 usual, example = seen.setdefault(variable, (units, record.name))
-                if units != usual:
+                if not same_units(units, usual):
                     raise GranuleError(
                         f"{record.name}: {variable} has units {units!r}, but {usual!r} in {example}"
                     )

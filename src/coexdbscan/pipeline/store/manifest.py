@@ -25,6 +25,10 @@ class GranuleRecord(NamedTuple):
     kept: int  # duplicates included, as only a window knows of those
     dropped: dict[str, int]
     units: dict[str, str]
+    # Format 1 recorded none of these.
+    stamp: str = ""  # its change time when it was last seen
+    digest: str = ""  # of the observations that it gave
+    checksum: str = ""  # of its bytes, where only those can tell a copy
 
     @classmethod
     def pruned(cls, name: str) -> "GranuleRecord":

@@ -214,10 +214,10 @@ class TiledWindow:
                 arrays.add(**{str(tile): np.append(numbers, np.int32(NOISE))})
             arrays.finish()
         window, plan = self._planned
-        writer = WindowWriter(self.recipe, group, observations, count)
+        writer = WindowWriter(self.recipe, group, observations, count, window.units)
         with syncing() as sync:
             attributes = {**window.attributes, "tiles": plan.boxes[tiles].tolist()}
-            writer.declare(attributes, window.units, sync)
+            writer.declare(attributes, sync)
         return writer
 
     def write(self, writer: WindowWriter, chunk: int, spans: Sequence[Span]) -> int:

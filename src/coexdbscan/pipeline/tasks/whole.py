@@ -60,9 +60,9 @@ def cluster_window(recipe: Recipe, window: WindowInput, group: Path) -> Outcome:
     """Load, cluster and write a window that is one tile."""
     observations, duplicates = load_window(recipe, window)
     labels, core = recipe.cluster(observations)
-    writer = WindowWriter(recipe, group, len(observations), int(labels.max()) + 1)
+    writer = WindowWriter(recipe, group, len(observations), int(labels.max()) + 1, window.units)
     with syncing() as sync:
-        writer.declare({**window.attributes, "tiles": [GLOBE]}, window.units, sync)
+        writer.declare({**window.attributes, "tiles": [GLOBE]}, sync)
         parts = []
         for chunk, (a, b) in enumerate(writer.chunks()):
             rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])

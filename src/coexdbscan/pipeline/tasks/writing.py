@@ -31,14 +31,15 @@ class WindowWriter:
     folder: Path
     observations: int
     clusters: int
+    units: dict[str, str]
 
-    def declare(self, attributes: dict[str, Any], units: dict[str, str], sync: Sync) -> None:
+    def declare(self, attributes: dict[str, Any], sync: Sync) -> None:
         """Write all metadata. It comes first, as it makes the folders for the chunks."""
         statistics, table = Table(self.recipe).names(), self.folder / TABLE
         for folder in (self.folder, table.parent):
             folder.mkdir(exist_ok=True)
         shape = {"observation": self.observations}
-        for name, column in groups.columns_of(list(self.recipe.columns), units).items():
+        for name, column in groups.columns_of(list(self.recipe.columns), self.units).items():
             sync(groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS))
         shape = {"label": self.clusters, "statistic": len(statistics)}
         column = Column("float64", "NaN", {"statistics": statistics})

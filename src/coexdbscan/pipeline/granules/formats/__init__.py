@@ -11,7 +11,7 @@ from coexdbscan.errors import GranuleError
 from coexdbscan.pipeline.granules.folders import filesystem
 from coexdbscan.pipeline.granules.formats.source import Source
 from coexdbscan.pipeline.granules.listing import Granule
-from coexdbscan.pipeline.job.input import is_url, without_secrets
+from coexdbscan.pipeline.urls import is_url, without_secrets
 
 _HEAD_BYTES = 512
 _REMOTE_BLOCK_BYTES = 256 * 1024

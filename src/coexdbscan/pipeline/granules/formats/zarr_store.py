@@ -9,7 +9,7 @@ import zarr
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.formats.source import Key, Source
-from coexdbscan.pipeline.job.input import is_url
+from coexdbscan.pipeline.urls import is_url
 
 
 class _Array:
