@@ -6,12 +6,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 
-class MendableError(ValueError):
+class MisfitError(ValueError):
+    """A granule is damaged, or does not fit the job."""
+
+
+class MendableError(MisfitError):
     """A job does not fit a granule, but probably would with the keys `fix` under `input`."""
 
     def __init__(self, message: str, fix: Mapping[str, Any] | None = None) -> None:
         super().__init__(message)
         self.fix = fix or {}
+
+
+class UndeclaredFillError(MendableError):
+    """Values look like fills that nothing declares. The job must say, so skipping is no cure."""
 
 
 def as_yaml(value: Any) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.pipeline.expressions import as_bits
 from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
-from coexdbscan.pipeline.hints import as_yaml, nearest_names
+from coexdbscan.pipeline.hints import MisfitError, as_yaml, nearest_names
 from coexdbscan.pipeline.job.input import Variable
 
 # What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
@@ -59,7 +59,7 @@ def _packing(scale: float, offset: float) -> tuple[float, float, float]:
     """(a, b, c) such that (stored × a + b) / c rounds once, to the decimal that was meant."""
     factor, shift = _as_meant(scale), _as_meant(offset)
     if not (factor.is_finite() and shift.is_finite() and factor):
-        raise ValueError(f"has scale_factor {scale} and add_offset {offset}")
+        raise MisfitError(f"has scale_factor {scale} and add_offset {offset}")
     digits = -min(0, *(int(part.normalize().as_tuple().exponent) for part in (factor, shift)))
     if digits > 22:  # beyond this, float64 cannot hold the power of ten
         return float(factor), float(shift), 1.0
@@ -87,7 +87,7 @@ class Decoder:
         self, source: Source, array: Array, spec: Variable, bit_field: bool = False
     ) -> None:
         if array.dtype.kind not in "iufb":
-            raise ValueError(f"{array.path} holds {array.dtype.name} values, not numbers")
+            raise MisfitError(f"{array.path} holds {array.dtype.name} values, not numbers")
         self.array, self.spec = array, spec
         self.unsigned = array.dtype.kind == "i" and self._text("_Unsigned").lower() == "true"
         self.spellings = _spellings(tuple(array.attrs))
@@ -117,7 +117,7 @@ class Decoder:
                 as_yaml(self.spec.long_form(self.array.path, scale=float(a), offset=float(shift)))
                 for shift in (b, -a * b)
             )
-            raise ValueError(
+            raise MisfitError(
                 f"{self.array.path} has the offset {offset:g}, but may not follow CF. See the "
                 f"product's guide. For scale × (stored - offset), as in HDF4, write `{hdf4}`. "
                 f"For stored × scale + offset, write `{cf}`"
@@ -128,7 +128,7 @@ class Decoder:
         for name in self.spellings[role]:
             if found := self._numbers(name):
                 if len(found) > 1 and len(set(found)) > 1:
-                    raise ValueError(
+                    raise MisfitError(
                         f"{self.array.path} has several values of {name}: give `{role}`"
                     )
                 return float(found[0])
@@ -227,14 +227,16 @@ class Decoder:
         """The entries of `flag_masks` and `flag_values` for a meaning."""
         if meaning not in self.meanings:
             hint = nearest_names(meaning, self.meanings)
-            raise ValueError(f"{self.array.path} has no {meaning!r} in its flag_meanings. {hint}")
+            raise MisfitError(f"{self.array.path} has no {meaning!r} in its flag_meanings. {hint}")
         position = self.meanings.index(meaning)
         mask, value = (
             int(entries[position]) if position < len(entries) else None
             for entries in (self._numbers("flag_masks"), self._numbers("flag_values"))
         )
         if mask is None and value is None:
-            raise ValueError(f"{self.array.path} gives no mask or value for {meaning!r}: use bit()")
+            raise MisfitError(
+                f"{self.array.path} gives no mask or value for {meaning!r}: use bit()"
+            )
         return mask, value
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
 from coexdbscan.pipeline.granules.times import has_epoch, is_duration
-from coexdbscan.pipeline.hints import MendableError
+from coexdbscan.pipeline.hints import MendableError, MisfitError
 
 STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
 _UNITS = {"lon": r"degrees?_?(e|east)", "lat": r"degrees?_?(n|north)"}
@@ -29,7 +29,7 @@ def refuse_projected(array: Array) -> None:
     """Scan angles, metres on a map and rotated poles must not pass for degrees on the globe."""
     standard = text(array.attrs.get("standard_name"))
     if _PROJECTED.fullmatch(standard):
-        raise ValueError(
+        raise MisfitError(
             f"{array.path} is a {standard}: this is a projected grid, and needs each cell's "
             "longitude and latitude. If the granule lacks them, compute them, as pyproj can, "
             "and pass an xarray Dataset or a new file"
@@ -93,7 +93,7 @@ def _timely_names(source: Source, near: Sequence[Array]) -> list[str]:
 
 
 def detect(source: Source, role: str, near: Sequence[Array], needed: bool = True) -> Array | None:
-    """The array for `role` that belongs with the arrays `near`. Raises ValueError if several do.
+    """The array for `role` that belongs with the arrays `near`. Raises MisfitError if several do.
 
     Where a time is not `needed`, only arrays with a likely name are opened.
     """

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
 from coexdbscan.pipeline.granules.view import Block, View, middle
-from coexdbscan.pipeline.hints import MendableError, as_lines, as_yaml
+from coexdbscan.pipeline.hints import MendableError, MisfitError, as_lines, as_yaml
 
 _MADE_UP = re.compile(r"(?i)(phony_|fake|)dim_?\d+")
 
@@ -52,7 +52,7 @@ class Grid:
         self.shape = tuple(length for _, length in axes)
         lat, lon = views[-2:]
         if lon.axes == lat.axes and sum(length > 1 for length in self.shape) > 1:
-            raise ValueError(f"{views[0]} does not fit {lon}")
+            raise MisfitError(f"{views[0]} does not fit {lon}")
 
     def _check_located(self, coordinates: Sequence[View], others: Sequence[View]) -> None:
         """A profile left whole would put all of its levels at one place, as many observations."""
@@ -68,7 +68,7 @@ class Grid:
             ]
             if any(loose):
                 example = ", ".join("0" if is_loose else ":" for is_loose in loose)
-                raise ValueError(
+                raise MisfitError(
                     f"{view} has an axis that neither {coordinates[0]} nor the time has. Choose "
                     f"from it with a number or `level`, as in [{example}], or set input.time"
                 )
@@ -157,7 +157,7 @@ def _place(view: View, widest: View) -> tuple[int | None, ...]:
     if by_length and not fits:
         renamed = {view.dims[i]: dims[a] for i, a in zip(unplaced, by_length[0], strict=True)}
         names = [renamed.get(dim) or dim or "other" for dim in view.stored_dims]
-        raise ValueError(
+        raise MisfitError(
             f"{view} and {widest} have different axes of equal length. Check the subscripts. If "
             "the axes are the same, give them the same `dims`"
             + (
@@ -169,9 +169,9 @@ def _place(view: View, widest: View) -> tuple[int | None, ...]:
     fits = [choice for choice in fits if list(choice) == sorted(choice)] or fits
     named_fit = all(a is None or n in (1, shape[a]) for a, n in zip(axes, view.shape, strict=True))
     if not fits or not named_fit:
-        raise ValueError(f"{view} does not fit {widest}. Use subscripts to give them one grid")
+        raise MisfitError(f"{view} does not fit {widest}. Use subscripts to give them one grid")
     if len(fits) > 1:
-        raise ValueError(
+        raise MisfitError(
             f"{view} fits {widest} in more than one way. Name the axes of both, "
             f"as in {{path: {view.array.path}, dims: [...]}}"
         )

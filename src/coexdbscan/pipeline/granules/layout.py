@@ -14,7 +14,7 @@ from coexdbscan.pipeline.granules.formats.source import Array, Key, Source, text
 from coexdbscan.pipeline.granules.grid import Grid
 from coexdbscan.pipeline.granules.times import Clock, check_parts, has_epoch
 from coexdbscan.pipeline.granules.view import View, mark_level_axis
-from coexdbscan.pipeline.hints import MendableError, as_lines, nearest_names
+from coexdbscan.pipeline.hints import MendableError, MisfitError, as_lines, nearest_names
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job.input import TimePart, Variable
 
@@ -50,7 +50,7 @@ class _Attribute:
 
 
 class Layout:
-    """Reads only metadata. Raises ValueError where the granule does not fit the job.
+    """Reads only metadata. Raises MisfitError where the granule does not fit the job.
 
     `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
     """
@@ -73,7 +73,7 @@ class Layout:
             return
         try:
             self._detect_time()
-        except ValueError as error:
+        except MisfitError as error:
             self.times = []
             self.grid = self._grid()
             if job.needs_time:
@@ -90,7 +90,7 @@ class Layout:
         array = self.source.array(spec.name)
         if array is None:
             hint = nearest_names(spec.name, self.source.paths())
-            raise ValueError(f"has no variable {spec.name} ({key}). {hint}")
+            raise MisfitError(f"has no variable {spec.name} ({key}). {hint}")
         return View(array, spec)
 
     def _field(self, key: str, spec: Variable, bit_field: bool = False) -> Field:
@@ -104,7 +104,7 @@ class Layout:
                 detection.refuse_projected(field.view.array)
             other = "lat" if role == "lon" else "lon"
             if detection.is_units_of(other, field.decoder.units):
-                raise ValueError(
+                raise MisfitError(
                     f"input.{role} is {spec.name}, in {field.decoder.units}: "
                     "are longitude and latitude swapped?"
                 )
@@ -116,7 +116,7 @@ class Layout:
         if array is None:
             name = detection.STANDARD_NAMES[role]
             hint = nearest_names(name, self.source.paths())
-            raise ValueError(f"no variable is marked as {name}: set input.{role}. {hint}")
+            raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
         return Field(View(array, _DETECTED), Decoder(self.source, array, _DETECTED))
 
     def _time_part(self, part: TimePart) -> TimeField:
@@ -127,7 +127,7 @@ class Layout:
             attributes = self.source.attributes(group)
             if name not in attributes:
                 hint = nearest_names(name, attributes)
-                raise ValueError(f"has no attribute {part.attribute} (input.time). {hint}")
+                raise MisfitError(f"has no attribute {part.attribute} (input.time). {hint}")
             view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
         return TimeField(view, Clock(self.source, view.array, part))
 
@@ -147,7 +147,7 @@ class Layout:
             if self.job.needs_time and (fields := detection.time_fields(self.source, near)):
                 fix = {"time": fields}
                 raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
-            raise ValueError(
+            raise MisfitError(
                 "no variable is marked as time. Set input.time to a variable, a list of parts, "
                 "or `{attribute: NAME}`"
             )
@@ -168,7 +168,7 @@ class Layout:
             )
         is_swath = set(self.lon.view.axes) & set(self.lat.view.axes)
         if is_swath and math.prod(time.shape) == 1:
-            raise ValueError(f"{problem}. Set `time: {time.path}` if it is right for all")
+            raise MisfitError(f"{problem}. Set `time: {time.path}` if it is right for all")
 
     def _grid(self) -> Grid:
         times = [part.view for part in self.times]

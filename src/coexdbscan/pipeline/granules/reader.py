@@ -16,7 +16,7 @@ from coexdbscan.pipeline.granules.listing import Granule
 from coexdbscan.pipeline.granules.sentinels import as_written, looks_like_fill
 from coexdbscan.pipeline.granules.times import NO_TIME, decode_parts, window_starts
 from coexdbscan.pipeline.granules.view import Block, View, flatten
-from coexdbscan.pipeline.hints import MendableError, as_lines
+from coexdbscan.pipeline.hints import MendableError, MisfitError, as_lines
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job.input import Period, Region
 from coexdbscan.pipeline.quantities import SECOND, instant_ns
@@ -169,7 +169,7 @@ class BlockReader:
             raise self._bad_position(error) from None
         return wrap_longitude(lon), lat
 
-    def _bad_position(self, error: ValueError) -> ValueError:
+    def _bad_position(self, error: ValueError) -> MisfitError:
         fix, all_like_fills = {}, True
         for role, field, limit in (("lon", self.layout.lon, 360), ("lat", self.layout.lat, 90)):
             stored = field.decoder.native(self._read(field.view))
@@ -181,7 +181,7 @@ class BlockReader:
         advice = f"If such values mark a missing position, write {as_lines(fix)}"
         if all_like_fills:
             return MendableError(f"{str(error).partition(':')[0]}. {advice}", fix)
-        return ValueError(f"{error} {advice}")
+        return MisfitError(f"{error} {advice}")
 
     def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
         """Each observation's time and the start of its window."""
@@ -246,7 +246,7 @@ def _refuse_far_level(target: float, field: Field, heights: NDArray[np.float64])
     other_scale = min(target, end) > 0 and not 1 / 5 < target / end < 5
     if other_scale or abs(target - end) > max(high - low, abs(end) / 2):
         span = f"{low:g} to {high:g} {field.decoder.units}".strip()
-        raise ValueError(
+        raise MisfitError(
             f"input.level.nearest is {target:g}, far outside the levels of {field.view.array.path} "
             f"({span}). Give it in their units, or set `within` to the distance that you accept"
         )

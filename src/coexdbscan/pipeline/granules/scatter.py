@@ -10,6 +10,7 @@ from coexdbscan.pipeline.granules.formats import open_granule
 from coexdbscan.pipeline.granules.layout import Layout
 from coexdbscan.pipeline.granules.listing import Granule
 from coexdbscan.pipeline.granules.reader import BlockReader
+from coexdbscan.pipeline.hints import MisfitError
 from coexdbscan.pipeline.job import Job
 
 if TYPE_CHECKING:
@@ -30,7 +31,9 @@ def to_grid(
         layout = Layout(job, source)
         grid = layout.grid
         if len(index) and index.max() >= grid.size:
-            raise ValueError("has fewer observations than when it was clustered. Run the job again")
+            raise MisfitError(
+                "has fewer observations than when it was clustered. Run the job again"
+            )
         names = grid.dims
         dims = [n if n and names.count(n) == 1 else f"dim_{axis}" for axis, n in enumerate(names)]
         reader = BlockReader(layout, tuple(map(range, grid.shape)))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.decoding import Decoder
 from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
-from coexdbscan.pipeline.hints import as_yaml
+from coexdbscan.pipeline.hints import MisfitError, as_yaml
 from coexdbscan.pipeline.job.input import TimePart, Window
 from coexdbscan.pipeline.quantities import (
     DAY,
@@ -67,7 +67,7 @@ class Clock:
         if self.unit in (*DIGIT_UNITS, *_DATE_FIELDS) and not epoch:
             self.epoch_ns = 0 if self.unit.startswith("y") else None
         elif self.unit not in NANOSECONDS:
-            raise ValueError(
+            raise MisfitError(
                 f"{self.path} has {f'the units {units!r}' if units else 'no units'}. Give units "
                 f"such as {self.with_epoch('seconds')}, or milliseconds, YYYYMMDD or hhmmss. "
                 f"For a date in separate variables, write {_FIELDS_EXAMPLE}"
@@ -77,7 +77,7 @@ class Clock:
             try:
                 self.epoch_ns = _epoch_ns(epoch[0], calendar)
             except (ValueError, TypeError) as error:
-                raise ValueError(
+                raise MisfitError(
                     f"cannot use the units {units!r} of {self.path}: {error}"
                 ) from None
 
@@ -89,7 +89,7 @@ class Clock:
         calendar = self.spec.calendar or declared.lower() or "standard"
         if calendar not in _CALENDARS:
             keys = self.spec.long_form(self.path, calendar="standard")
-            raise ValueError(
+            raise MisfitError(
                 f"{self.path} has the calendar {calendar}, whose dates are not those in use. "
                 f"If the product means the usual one, write `time: {as_yaml(keys)}`"
             )
@@ -117,7 +117,7 @@ class Clock:
             present = np.ones(counts.shape, bool) if missing is None else ~missing
             if present.any() and (times[present] == NO_TIME).all():
                 example = counts[present][0]
-                raise ValueError(
+                raise MisfitError(
                     f"{self.path}: no value fits {self.decoder.units}, such as {example}"
                 )
         elif self.unit == "day of year":
@@ -142,7 +142,7 @@ class Clock:
             with suppress(ValueError):  # such as N/A
                 times[item] = instant_ns(instant(day + item))
         if not times and (example := next(filter(None, items), None)):
-            raise ValueError(
+            raise MisfitError(
                 f"{self.path}: no value is a time such as 2017-06-01T12:00:00Z. One is {example!r}"
             )
         return np.array([times.get(i, NO_TIME) for i in items], np.int64).reshape(stored.shape)
@@ -189,7 +189,7 @@ def _from_digits(digits: NDArray[np.float64], unit: str) -> NDArray[np.int64]:
 
 
 def check_parts(clocks: Sequence[Clock]) -> None:
-    """Raise ValueError unless the parts, the earliest epoch first, add up to a time."""
+    """Raise MisfitError unless the parts, the earliest epoch first, add up to a time."""
     first, *others = clocks
     fields = sorted(clock.unit for clock in clocks if clock.unit in _DATE_FIELDS)
     counted_from_a_date = fields == ["day of year"] and first.epoch_ns is not None
@@ -198,15 +198,15 @@ def check_parts(clocks: Sequence[Clock]) -> None:
         ["day of month", "month", "year"],
         ["day of year", "year"],
     ):
-        raise ValueError("input.time: give year with either month and day, or day_of_year")
+        raise MisfitError("input.time: give year with either month and day, or day_of_year")
     if first.epoch_ns is None:
-        raise ValueError(
+        raise MisfitError(
             f"input.time: {first.path} is a duration. Add the time that it counts from, as in "
             f"`time: [time, offset]`, or write {first.with_epoch(first.unit or 'seconds')}"
         )
     for clock in others:
         if clock.is_written_date or (clock.epoch_ns is not None and first.is_written_date):
-            raise ValueError(
+            raise MisfitError(
                 f"input.time: {first.path} and {clock.path} are both dates, "
                 "which cannot be added. Give one the units of a duration, or leave it out"
             )
@@ -224,7 +224,7 @@ def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[
     if fields:
         year = fields["year"]
         if 0 < year.max() < 1700:
-            raise ValueError(
+            raise MisfitError(
                 f"{clocks[0].path} has the year {year.max()}. Give its century as `offset`"
             )
         digits = year * 10_000.0 + fields.get("month", 1) * 100 + fields.get("day of month", 1)

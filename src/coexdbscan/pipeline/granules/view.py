@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.formats.source import Array
+from coexdbscan.pipeline.hints import MisfitError
 from coexdbscan.pipeline.job.input import LEVEL, Subscript, Variable
 
 Block = tuple[range, ...]  # the positions that it spans on each axis of the grid
@@ -24,7 +25,9 @@ class View:
         self.picks = _picks(array, spec.subscripts)
         self.axes: tuple[int | None, ...] = ()
         if spec.dims and len(spec.dims) != len(array.shape):
-            raise ValueError(f"{array.path} has {len(array.shape)} axes, not {len(spec.dims)} dims")
+            raise MisfitError(
+                f"{array.path} has {len(array.shape)} axes, not {len(spec.dims)} dims"
+            )
 
     @property
     def stored_dims(self) -> tuple[str | None, ...]:
@@ -79,7 +82,9 @@ def _picks(array: Array, subscripts: Sequence[Subscript]) -> list[Pick]:
     items = list(subscripts) if "..." in subscripts else [*subscripts, "..."]
     spare = len(array.shape) - len(items) + 1
     if spare < 0:
-        raise ValueError(f"{array.path} {shape_text(array.dims, array.shape)}: too many subscripts")
+        raise MisfitError(
+            f"{array.path} {shape_text(array.dims, array.shape)}: too many subscripts"
+        )
     position = items.index("...")
     items[position : position + 1] = [slice(None)] * spare
     try:
@@ -88,7 +93,7 @@ def _picks(array: Array, subscripts: Sequence[Subscript]) -> list[Pick]:
             for item, length in zip(items, array.shape, strict=True)
         ]
     except IndexError:
-        raise ValueError(
+        raise MisfitError(
             f"{array.path} {shape_text(array.dims, array.shape)}: a subscript is out of range. "
             "They count from 0"
         ) from None
@@ -119,14 +124,14 @@ def mark_level_axis(heights: View, profiles: Sequence[View]) -> None:
             name = profile.stored_dims[level_axis]
             axes = [axis for axis in axes if name and heights.stored_dims[axis] == name]
         if len(axes) != 1:
-            raise ValueError(
+            raise MisfitError(
                 f"cannot tell which axis of {heights} has the {profile.levels} levels of "
                 f"{profile.spec.path}. Mark it, as in {heights.array.path}[:, level]"
             )
         heights.picks[axes[0]] = LEVEL
     for profile in profiles:
         if profile.levels != heights.levels:
-            raise ValueError(
+            raise MisfitError(
                 f"{profile.spec.path} has {profile.levels} levels, "
                 f"but {heights.array.path} has {heights.levels}"
             )

@@ -14,6 +14,7 @@ from h5py import h5a, h5d, h5o, h5p, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.formats.source import Key, Source, text
+from coexdbscan.pipeline.hints import MisfitError
 
 _CACHED_FROM = 2**20  # values; a smaller array is read in one slab
 _MAX_CACHE_BYTES = 256 * 2**20
@@ -29,9 +30,9 @@ def open_hdf5(file: Any) -> Iterator["HDF5Source"]:
         handle = h5py.File(file, "r", locking=False)
     except OSError as error:
         if "truncated file" in str(error):
-            raise ValueError("is truncated. Download it again") from None
+            raise MisfitError("is truncated. Download it again") from None
         if "signature not found" in str(error):
-            raise ValueError("is not a netCDF or HDF5 file") from None
+            raise MisfitError("is not a netCDF or HDF5 file") from None
         if "locking" not in str(error):
             raise
         handle = h5py.File(file, "r")  # this process has it open already, with a lock

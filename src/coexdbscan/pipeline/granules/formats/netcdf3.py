@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.formats.source import Key, Source
+from coexdbscan.pipeline.hints import MisfitError
 
 # The library crashes if two threads enter it at once.
 _LOCK = threading.RLock()
@@ -41,7 +42,7 @@ def _open_padded(content: bytes) -> Any:
         netcdf_file(io.BytesIO(content)).close()  # padding would hide a truncation
         return netCDF4.Dataset("granule", memory=content + bytes(len(content) + 8192))
     except (OSError, ValueError, TypeError, LookupError):
-        raise ValueError("is truncated or damaged. Download it again") from None
+        raise MisfitError("is truncated or damaged. Download it again") from None
 
 
 def _read_last_values(dataset: Any) -> None:
@@ -69,7 +70,7 @@ class _Array:
             try:
                 return np.asarray(self.variable[key or ...])
             except (RuntimeError, OSError):
-                raise ValueError("is truncated. Download it again") from None
+                raise MisfitError("is truncated. Download it again") from None
 
 
 class NetCDF3Source(Source):
