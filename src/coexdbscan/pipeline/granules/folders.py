@@ -10,13 +10,17 @@ _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "mtime", "upda
 
 
 class Entry(NamedTuple):
-    """A file or folder. `version` changes with a file's content, and is None until asked for."""
+    """A file or folder. `version` changes with a file's content, and is None until asked for.
+
+    `stamp` is the change time, which no copying tool can set. It is empty where there is none.
+    """
 
     name: str
     path: str
     is_folder: bool
     size: int = 0
     version: str | None = None
+    stamp: str = ""
 
 
 def filesystem(url: str, options: dict[str, Any]) -> tuple[Any, str]:
@@ -43,7 +47,8 @@ class LocalFolders:
             return None
         is_folder = status.st_mode & 0o170000 == 0o040000
         name = path.rpartition("/")[2]
-        return Entry(name, path, is_folder, status.st_size, str(status.st_mtime_ns))
+        version, stamp = str(status.st_mtime_ns), str(status.st_ctime_ns)
+        return Entry(name, path, is_folder, status.st_size, version, stamp)
 
     def find_all(self, paths: list[str]) -> list[Entry | None]:
         return [self.find(path) for path in paths]
@@ -59,6 +64,7 @@ class RemoteFolders:
     def __init__(self, fs: Any) -> None:
         self.fs = fs
         self.is_web = "http" in fs.protocol
+        self.is_local = "file" in fs.protocol
         # File systems are shared within a process, and would remember an earlier run's listing.
         fs.invalidate_cache()
 
@@ -105,7 +111,9 @@ class RemoteFolders:
         path = info["name"].rstrip("/")
         version = next((str(info[key]).strip('"') for key in _VERSION_KEYS if key in info), None)
         is_folder = info["type"] == "directory"
-        return Entry(path.rpartition("/")[2], path, is_folder, info.get("size") or 0, version)
+        stamp = str(info.get("created", "")) if self.is_local else ""
+        size = info.get("size") or 0
+        return Entry(path.rpartition("/")[2], path, is_folder, size, version, stamp)
 
 
 Folders = LocalFolders | RemoteFolders

@@ -109,11 +109,14 @@ class _Search:
         for entry in self._with_versions(entries):
             if entry.is_folder and _is_ours(self.folders.entries(entry.path)):
                 continue
-            size, version = self._store_version(entry) if entry.is_folder else entry[3:]
+            whole = self._whole_store(entry) if entry.is_folder else entry
             location = self.folders.location(entry.path)
             name = without_secrets(location)[skipped:]
             name = unquote(name) if location.startswith("http") else name
-            granules.append(Granule(name, f"{size}-{version}", size, location, entry.is_folder))
+            fingerprint = f"{whole.size}-{whole.version}"
+            granules.append(
+                Granule(name, fingerprint, whole.size, location, entry.is_folder, stamp=whole.stamp)
+            )
         return granules
 
     def _fixed_part(self, path: str) -> tuple[str, list[str]]:
@@ -176,7 +179,8 @@ class _Search:
         found = dict(zip(unknown, self.folders.find_all(unknown), strict=True))
         return [found.get(entry.path) or entry for entry in entries]
 
-    def _store_version(self, store: Entry) -> tuple[int, str]:
+    def _whole_store(self, store: Entry) -> Entry:
+        """A Zarr store, with the size, version and stamp of all its files together."""
         files, pending = [], [store.path]
         while pending:
             entries = self.folders.entries(pending.pop())
@@ -184,8 +188,16 @@ class _Search:
             pending += [entry.path for entry in entries if entry.is_folder]
         files = self._with_versions(files or self._markers(store.path))
         versions = sorted((file.path[len(store.path) :], file.size, file.version) for file in files)
-        digest = hashlib.sha256(repr(versions).encode()).hexdigest()[:32]
-        return sum(file.size for file in files), digest
+        stamps = sorted((file.path[len(store.path) :], file.stamp) for file in files if file.stamp)
+        return store._replace(
+            size=sum(file.size for file in files),
+            version=_digest(versions),
+            stamp=_digest(stamps) if stamps else "",
+        )
+
+
+def _digest(values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
 
 
 def _dataset_granule(job: Job) -> Granule:
