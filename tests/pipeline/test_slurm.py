@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 
+import dask
 import psutil
 import pytest
 import yaml
@@ -11,7 +12,7 @@ import yaml
 from coexdbscan import run
 from coexdbscan.errors import WorkerError
 from coexdbscan.pipeline.workers import Placement, connect
-from tests.pipeline.processes import listening, until
+from tests.pipeline.processes import listening, served_without_keys, until
 from tests.pipeline.runs import Run, tiled_job, windows_of
 
 pytestmark = pytest.mark.skipif(
@@ -66,16 +67,23 @@ def test_a_job_of_two_workers_uses_tls_and_is_replaced(queue, tmp_path):
             os.environ["SLURM_JOB_ID"],
             worker.address,
             worker.memory_manager.memory_pause_fraction,
+            os.getppid(),
         )
 
+    before = listening([psutil.Process()])
     with connect(Placement(dask=config), [odd]) as pool:
         assert (pool.slots, pool.task_memory) == (2, 1_000_000_000)
         pool.submit(whereabouts, tag=None)
-        first_job, address, pause = pool.next()[1]
+        first_job, address, pause, nannies = pool.next()[1]
         assert address.startswith("tls://") and pause is False
         (key,) = odd.glob(".keys-*/key.pem")
         assert key.stat().st_mode & 0o077 == key.parent.stat().st_mode & 0o077 == 0
-        assert {host for host, _ in listening([psutil.Process()])} == {"127.0.0.1"}
+        job = psutil.Process(nannies)
+        until(lambda: len(listening(job.children())) >= 2)
+        sockets = listening([psutil.Process(), job, *job.children()]) - before
+        assert {host for host, _ in sockets} == {"127.0.0.1"}
+        # The scheduler, two nannies and two workers.
+        assert [served_without_keys(address) for address in sockets] == [None] * 5
 
         subprocess.run(["scancel", first_job], check=True)
         until(lambda: set(queue.jobs()) - {first_job})
@@ -100,6 +108,21 @@ def test_jobs_that_cannot_work_end_the_run(queue, tmp_path, settings, message):
     ):
         pass
     assert not queue.jobs()
+
+
+def test_personal_variables_neither_hide_nor_spare_a_waiting_job(queue, tmp_path, monkeypatch):
+    personal = {"SQUEUE_PARTITION": "test", "SQUEUE_STATES": "RUNNING", "SQUEUE_NAMES": "other"}
+    personal |= {"SCANCEL_PARTITION": "test", "SCANCEL_STATE": "RUNNING", "SBATCH_WAIT": "1"}
+    with monkeypatch.context() as patch, dask.config.set({"coexdbscan.worker-timeout": "3s"}):
+        for name, value in personal.items():
+            patch.setenv(name, value)
+        queue.name += "-personal"
+        with (
+            pytest.raises(WorkerError, match="no worker for"),
+            connect(Placement(dask=queue.config(queue="closed")), [tmp_path]),
+        ):
+            pass
+    assert len(queue.jobs("ALL")) == len(queue.jobs("CANCELLED")) == 1
 
 
 @pytest.fixture(scope="module")

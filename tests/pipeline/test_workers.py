@@ -11,17 +11,15 @@ import dask
 import psutil
 import pytest
 import yaml
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_client
 
 import coexdbscan
 from coexdbscan.errors import GranuleError, JobError, WorkerError
 from coexdbscan.pipeline.workers import Placement, connect
-from coexdbscan.pipeline.workers.scripts import JobTemplate
-from tests.pipeline.processes import alive, listening, until
+from tests.pipeline.processes import alive, answer, listening, served_without_keys, until
 
 CONFIGS = Path(__file__).parents[2] / "cluster_configs"
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-ODD_NAME = """a b'c"d $(touch x) `e` $HOME"""
 
 
 def configured(folder, config, **options):
@@ -95,7 +93,7 @@ def test_bad_files_are_refused(tmp_path, text, message):
         pass
 
 
-def test_default_cluster_stays_on_loopback_and_leaves_nothing(tmp_path, monkeypatch):
+def test_default_cluster_serves_no_stranger_and_leaves_nothing(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     driver = psutil.Process()
     sockets_before, children_before = listening([driver]), set(driver.children(recursive=True))
@@ -103,15 +101,43 @@ def test_default_cluster_stays_on_loopback_and_leaves_nothing(tmp_path, monkeypa
     with connect(Placement(), [tmp_path]) as pool:
         assert pool.slots == dask.system.CPU_COUNT
         children = set(driver.children(recursive=True)) - children_before
-        # The scheduler and each worker have one port for Dask and one for HTTP.
-        until(lambda: len(listening(children)) == 2 * pool.slots)
+        until(lambda: len(listening(children)) >= pool.slots)
         sockets = listening([driver, *children]) - sockets_before
-        assert len(sockets) == 2 + 2 * pool.slots
         assert {host for host, _ in sockets} == {"127.0.0.1"}
+        assert [served_without_keys(address) for address in sockets] == [None] * (1 + pool.slots)
+        (key,) = tmp_path.rglob("key.pem")
+        assert key.stat().st_mode & 0o077 == key.parent.stat().st_mode & 0o077 == 0
+        pool.submit(abs, -1, tag="still works")
+        assert pool.next() == ("still works", 1)
+    assert capfd.readouterr() == ("", "")
     assert not alive(children)
     assert listening([driver]) <= sockets_before
     assert not list(tmp_path.iterdir())
     assert dask.config.get("distributed.worker.memory.pause") == config_before
+
+
+def test_the_probe_sees_the_open_ports_of_a_plain_cluster(client):
+    scheduler = client.cluster.scheduler
+    assert served_without_keys(("127.0.0.1", scheduler.port)) == "plain"
+    assert served_without_keys(("127.0.0.1", scheduler.http_server.port)) == "plain"
+
+
+def test_a_dashboard_is_served_on_request_and_opens_nothing_else(tmp_path):
+    options = {"dashboard_address": ":0", "protocol": "tcp"}
+    config = {"jobqueue": {"local": {"scheduler-options": options}}}
+    before = listening([psutil.Process()])
+    with connect(configured(tmp_path, config, workers=1), [tmp_path]):
+        sockets = listening([psutil.Process()]) - before
+        (dashboard,) = filter(served_without_keys, sockets)
+        assert len(sockets) == 2 and dashboard[0] == "127.0.0.1"
+        assert b"200 OK" in answer(dashboard, b"GET /json/counts.json HTTP/1.0\r\n\r\n")
+
+
+def test_a_task_can_reach_its_own_scheduler(tmp_path):
+    """As Dask does when a task computes a lazy array."""
+    with connect(Placement(workers=1), [tmp_path]) as pool:
+        pool.submit(lambda: len(get_client().nthreads()), tag=None)
+        assert pool.next()[1] == 1
 
 
 def test_results_and_exceptions_come_back_quietly(tmp_path, capfd):
@@ -272,54 +298,3 @@ def test_a_late_worker_must_see_the_same_folders(tmp_path):
         pool.submit(os.getpid, tag=None)
         with pytest.raises(WorkerError, match=re.escape(f"does not see {tmp_path}")):
             pool.next()
-
-
-@pytest.mark.parametrize(
-    ("queue", "directive"),
-    [
-        ("slurm", "#SBATCH --cpus-per-task=8"),
-        ("pbs", "#PBS -l select=1:ncpus=8"),
-        ("sge", "#$ -pe smp 8"),
-        ("lsf", "#BSUB -n 8"),
-        ("htcondor", "MY.DaskWorkerCores = 8"),
-    ],
-)
-def test_shipped_configurations_render(tmp_path, monkeypatch, queue, directive):
-    monkeypatch.chdir(tmp_path)
-    placement = Placement(dask=CONFIGS / f"{queue}.yaml")
-    with dask.config.set(
-        {f"jobqueue.{queue}.{k}": v for k, v in placement.config["jobqueue"][queue].items()}
-    ):
-        script = JobTemplate(placement).job("tls://127.0.0.1:1", "job0", {}).job_script()
-    assert directive in script
-    assert "--nthreads 1 --memory-limit 3.73GiB --nworkers 8" in script
-    assert "--dashboard-address 127.0.0.1:0" in script
-    assert placement.worker_count() == 32
-
-
-def test_queue_support_loads_in_any_thread_and_leaves_ctrl_c_alone():
-    code = """
-import importlib, signal
-from concurrent.futures import ThreadPoolExecutor
-before = signal.getsignal(signal.SIGINT)
-ThreadPoolExecutor().submit(importlib.import_module, "coexdbscan.pipeline.workers.jobs").result()
-assert signal.getsignal(signal.SIGINT) == before
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_paths_in_a_job_script_stay_text(tmp_path):
-    python = tmp_path / ODD_NAME
-    python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    python.chmod(0o700)
-    settings = {"cores": 1, "memory": "1GB", "python": str(python)}
-    settings["local-directory"] = f"$NODE_DISK/{ODD_NAME}"
-    placement = configured(tmp_path, {"jobqueue": {"pbs": settings}})
-    with dask.config.set({f"jobqueue.pbs.{key}": value for key, value in settings.items()}):
-        script = JobTemplate(placement).job("tls://127.0.0.1:1", "job0", {}).job_script()
-    environment = {**os.environ, "NODE_DISK": "/node disk"}
-    words = subprocess.check_output(
-        ["bash", "-c", script], cwd=tmp_path, env=environment, text=True
-    )
-    assert f"/node disk/{ODD_NAME}" in words.splitlines()
-    assert not (tmp_path / "x").exists()

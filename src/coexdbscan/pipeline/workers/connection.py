@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from coexdbscan.errors import WorkerError
 from coexdbscan.pipeline.workers.attempt import marked
+from coexdbscan.pipeline.workers.local import LocalCrew
 from coexdbscan.pipeline.workers.placement import Placement
 from coexdbscan.pipeline.workers.pool import Crew, Pool
 from coexdbscan.pipeline.workers.signals import Interruptions
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Security
 
 # For the clusters that a run starts. The configuration file overrides these.
 _TUNING = {
@@ -22,6 +23,7 @@ _TUNING = {
     # With this set, glibc maps and faults in every array afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.scheduler.work-stealing-interval": "100ms",
+    "distributed.worker.http.routes": [],  # Importing their handlers is wasted time.
     # Tasks hold memory that Dask can neither spill nor free by pausing.
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.spill": False,
@@ -56,23 +58,39 @@ def _open(
         return placement.client or stack.enter_context(_join(placement.scheduler)), None
 
     if placement.queue is None:
-        from coexdbscan.pipeline.workers.local import LocalCrew
+        return _open_local(placement, stack)
+    return _open_queue(placement, Path(shared[0]), stack)
 
-        # First, so that the workers import their libraries while this process imports Dask.
-        local = stack.enter_context(LocalCrew(placement))
-        config = _configure(placement, {**_TUNING, "temporary-directory": local.folder}, stack)
-        client = _serve(placement, local.scheduler_options, stack)
-        local.start(client.scheduler.address, config)
-        stack.callback(local.stop)
-        return client, local
+
+def _open_local(placement: Placement, stack: ExitStack) -> tuple["Client", Crew]:
+    # First, so that the workers import their libraries while this process imports Dask.
+    local = stack.enter_context(LocalCrew(placement))
+
+    import dask.config
+
+    from coexdbscan.pipeline.workers.keys import new_keys, shared_keys
+
+    config = _configure(placement, {**_TUNING, "temporary-directory": local.folder}, stack)
+    security = new_keys()
+    keys = stack.enter_context(shared_keys(security, Path(local.folder)))
+    client = _serve(placement, local.scheduler_options, security, stack)
+    local.start(client.scheduler.address, dask.config.merge(config, keys))
+    stack.callback(local.stop)
+    return client, local
+
+
+def _open_queue(placement: Placement, scratch: Path, stack: ExitStack) -> tuple["Client", Crew]:
+    import dask.config
 
     from coexdbscan.pipeline.workers.jobs import JobCrew
+    from coexdbscan.pipeline.workers.keys import shared_keys
 
     config = _configure(placement, _TUNING, stack)
-    jobs = stack.enter_context(JobCrew(placement, config, Path(shared[0])))
-    client = _serve(placement, jobs.scheduler_options, stack)
+    jobs = JobCrew(placement, scratch)
+    keys = stack.enter_context(shared_keys(jobs.security, jobs.key_home))
+    client = _serve(placement, jobs.scheduler_options, jobs.security, stack)
     stack.callback(jobs.stop)
-    jobs.start(client)
+    jobs.start(client, dask.config.merge(config, keys))
     return client, jobs
 
 
@@ -98,10 +116,14 @@ def _join(address: str | None) -> "Client":
         raise WorkerError(f"scheduler: cannot connect to {address}: {error}") from None
 
 
-def _serve(placement: Placement, options: dict[str, Any], stack: ExitStack) -> "Client":
-    """Start a scheduler in this process, and return a client of it."""
+def _serve(
+    placement: Placement, options: dict[str, Any], security: "Security", stack: ExitStack
+) -> "Client":
+    """Start a scheduler in this process that admits only these keys, and return a client of it."""
     import dask.config
-    from distributed import Client, Scheduler, SpecCluster
+    from distributed import Client, SpecCluster
+
+    from coexdbscan.pipeline.workers.servers import QuietScheduler
 
     if "logging" in placement.config:
         from distributed.config import initialize_logging
@@ -113,13 +135,15 @@ def _serve(placement: Placement, options: dict[str, Any], stack: ExitStack) -> "
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL + 1)
 
-    # Dask serves HTTP even with no dashboard, and on every interface unless it is given a host.
+    # Dask serves a dashboard on every interface unless it is given a host.
     host, _, port = str(options.get("dashboard_address") or 0).rpartition(":")
     options = {
         "port": 0,
         "dashboard": bool(options.get("dashboard_address")),
         **options,
         "dashboard_address": f"{host or '127.0.0.1'}:{port}",
+        "protocol": "tls",
+        "security": security,
     }
     routes: dict[str, Any] = (
         {} if options["dashboard"] else {"distributed.scheduler.http.routes": []}
@@ -127,7 +151,7 @@ def _serve(placement: Placement, options: dict[str, Any], stack: ExitStack) -> "
     try:
         with dask.config.set(routes):
             cluster = SpecCluster(
-                scheduler={"cls": Scheduler, "options": options}, security=options.get("security")
+                scheduler={"cls": QuietScheduler, "options": options}, security=security
             )
     except RuntimeError as error:
         raise WorkerError(f"cannot start the Dask scheduler: {error.__cause__ or error}") from None

@@ -26,6 +26,11 @@ _KEYS = dict.fromkeys(["cores", "memory", "processes", "scheduler-options"])
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("MKL", "OMP", "OPENBLAS")}
 
 
+def module_path() -> str:
+    """A PYTHONPATH with which another process finds modules where this one does."""
+    return os.pathsep.join(os.path.abspath(folder) for folder in sys.path)  # noqa: PTH100
+
+
 class LocalCrew:
     """Worker processes on loopback that end when the driver does, however it ends."""
 
@@ -89,13 +94,12 @@ class LocalCrew:
         self._supervisor.wait()
 
     def _launch(self) -> None:
-        # Workers find modules where the driver does. In their own session, Ctrl-C passes them by.
-        path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)  # noqa: PTH100
+        # In their own session, Ctrl-C passes the workers by.
         self._supervisor = subprocess.Popen(
             [sys.executable, "-P", "-m", "coexdbscan.pipeline.workers.supervisor", self.folder],
             bufsize=0,
             stdin=subprocess.PIPE,
-            env={**_ONE_THREAD, **os.environ, "PYTHONPATH": path},
+            env={**_ONE_THREAD, **os.environ, "PYTHONPATH": module_path()},
             start_new_session=True,
         )
 

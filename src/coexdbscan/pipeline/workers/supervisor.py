@@ -23,16 +23,11 @@ _CRASHES_PER_WORKER = 3
 
 
 def _work(scheduler: str, threads: int, memory: int) -> None:
-    from distributed import Worker
+    from coexdbscan.pipeline.workers.servers import QuietWorker
 
     async def serve() -> None:
-        worker = Worker(
-            scheduler,
-            nthreads=threads,
-            memory_limit=memory,
-            host="127.0.0.1",
-            dashboard=False,
-            dashboard_address="127.0.0.1:0",
+        worker = QuietWorker(
+            scheduler, nthreads=threads, memory_limit=memory, host="127.0.0.1", protocol="tls"
         )
         await worker
         await worker.finished()
@@ -83,7 +78,6 @@ def _configure(config: dict[str, Any]) -> None:
     from distributed.config import initialize_logging
 
     dask.config.update(dask.config.config, config)
-    dask.config.set({"distributed.worker.http.routes": []})
     if "logging" in config:
         initialize_logging(config)
     else:
@@ -92,7 +86,7 @@ def _configure(config: dict[str, Any]) -> None:
 
 def main(folder: str) -> None:
     gc.disable()  # Imports make no garbage, and frozen objects stay shared between the forks.
-    import_module("distributed")
+    import_module("coexdbscan.pipeline.workers.servers")
     with suppress(ImportError):  # A task that needs the module reports what is wrong with it.
         for module in ("warmup", "job", "granules.formats.hdf5"):
             import_module(f"coexdbscan.pipeline.{module}")
