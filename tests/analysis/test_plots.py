@@ -224,3 +224,11 @@ def test_bad_options(result, tmp_path, monkeypatch, options, message):
     assert done.exit_code
     assert message in done.output
     assert not list(tmp_path.iterdir())
+
+
+def test_options_may_be_written_as_on_the_command_line():
+    assert choose_view("44,48,-70,-66", []) == choose_view((44, 48, -70, -66), [])
+    with pytest.raises(JobError, match="view: expected four numbers"):
+        choose_view("44,48,south", [])
+    points = np.array([[45.0, -68], [46, -67]])
+    assert len(plot_panels(points, [0, 0], values=(0, 1), view="44,48,-70,-66").axes) == 2

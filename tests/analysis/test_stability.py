@@ -11,6 +11,7 @@ from coexdbscan.analysis import stability
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.synthetic import paper_data, write_archive
 from tests.archives import command, ranked
+from tests.pipeline.reading import job_dict, soundings
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +35,9 @@ def test_scores_equal_those_of_sets():
     for number in range(2):
         order = np.random.default_rng([3, number]).permutation(len(points))
         labels = model.fit_predict(points[order])[np.argsort(order)]
-        assert found.agreement[0, number + 1] == pytest.approx(
-            adjusted_rand_score(original, labels)
-        )
+        rows = np.flatnonzero((original >= 0) | (labels >= 0))
+        apart = ([v[row] if v[row] >= 0 else -1 - row for row in rows] for v in (original, labels))
+        assert found.agreement[0, number + 1] == pytest.approx(adjusted_rand_score(*apart))
         ours, theirs = ([members(v, k) for k in range(v.max() + 1)] for v in (original, labels))
         by_cluster.append([max(jaccard(a, b) for b in theirs) for a in ours])
         pairs = zip(original, labels, strict=True)
@@ -72,7 +73,7 @@ def test_a_window_too_large_is_refused_and_a_region_is_not(result, monkeypatch):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2_000_000)
     with pytest.raises(TooLargeError, match="--region"):
         stability(result, window="2017-06-01")
-    found = stability(result, window="2017-06-01", region={"west": 150, "east": -150})
+    found = stability(result, window="2017-06-01", region="150,-150,-90,90")
     assert found.observations.lon.abs().min() >= 150
     assert found.clusters["size"].min() > 0
     with pytest.raises(JobError, match="region: "):
@@ -85,3 +86,31 @@ def test_from_the_command_line(result, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "2 shuffles agree" in done.stdout
     assert len(pd.read_parquet(tmp_path / "c.parquet")) == result.records[0].clusters
+
+
+def test_noise_does_not_flatter_the_agreement():
+    points = paper_data()[0][::5]
+    far = np.arange(10.0, 3010).reshape(-1, 3)
+    model = CoExDBSCAN(0.1, 8, constraints=[MSEChange(0, 2, 2e-5)])
+    alone = stability(model, points, shuffles=4).ari.mean()
+    noisy = stability(model, np.vstack([points, far]), shuffles=4).ari.mean()
+    assert noisy == pytest.approx(alone, abs=0.15)
+    assert "No run has a cluster" in repr(stability(model, far, shuffles=1))
+
+
+def test_a_constraint_that_was_edited_is_refused(tmp_path):
+    source = (
+        "from coexdbscan import Dim, PairConstraint\n"
+        "class Near(PairConstraint):\n"
+        "    dim: Dim\n"
+        "    def holds(self, p, q):\n"
+        "        return abs(p[self.dim] - q[self.dim]) < LIMIT\n"
+    )
+    (tmp_path / "edited.py").write_text(source.replace("LIMIT", "5"))
+    clustering = {"modules": tmp_path, "constraints": [{"type": "edited:Near", "dim": "x"}]}
+    granule, output = soundings(tmp_path / "a.nc", x=np.zeros(20)), tmp_path / "out.zarr"
+    run(job_dict(granule, variables=["x"], clustering=clustering, output=output), workers=1)
+    assert stability(output, shuffles=1).ari.tolist() == [1]
+    (tmp_path / "edited.py").write_text(source.replace("LIMIT", "0.25"))
+    with pytest.raises(JobError, match="code of a constraint has changed"):
+        stability(output, shuffles=1)

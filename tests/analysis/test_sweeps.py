@@ -146,3 +146,12 @@ def test_bad_values_on_the_command_line(option):
     done = CliRunner().invoke(main, ["sweep", "job.yaml", option])
     assert done.exit_code == 2
     assert option.partition("=")[0] in done.output
+
+
+def test_values_may_be_written_as_on_the_command_line():
+    model = CoExDBSCAN(constraints=[MaxDifference(0, 1)])
+    points = np.arange(10.0)[:, None]
+    text = sweep(model, points, eps="1:2:1", min_samples="2,3", thresholds={"limit": ["1min"]})
+    assert text.equals(
+        sweep(model, points, eps=[1.0, 2], min_samples=[2, 3], thresholds={"limit": 60.0})
+    )

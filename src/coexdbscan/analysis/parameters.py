@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis import regions
+from coexdbscan.analysis.options import parsed, share
 from coexdbscan.analysis.trial import Spilled, is_estimator, job_of, problem_of, spilled
 from coexdbscan.core.settings import Settings
 from coexdbscan.errors import JobError
@@ -155,18 +156,20 @@ def k_distances(source: Any, X: Any = None, **options: Any) -> KDistances:
 
 
 def suggest_eps(
-    source: Any, X: Any = None, *, noise: float | None = None, **options: Any
+    source: Any, X: Any = None, *, noise: float | str | None = None, **options: Any
 ) -> Suggestion:
     """Suggest an eps: the knee of the k-distances, or the one that leaves a share of noise.
 
     Args:
         source: A job or a result; or a `CoExDBSCAN`, followed by `X`. It gives `min_samples` and
             the constraints.
-        noise: The share wanted, such as 0.1. It is found by clustering, so border points and gates
-            count. The share jumps on gridded data: the answer has the nearest that was found.
+        noise: The share wanted, such as 0.1 or "10%". It is found by clustering, so border points
+            and gates count. The share jumps on gridded data: the answer has the nearest that
+            was found.
         options: For a job, those of `run` that say where it runs, `skip_unreadable` and
             `progress`. For an estimator, `sample_weight` and `features`.
     """
+    noise = parsed("noise", noise, share)
     if noise is not None and not (isinstance(noise, Real) and 0 < float(noise) < 1):
         raise JobError(f"noise must be a share between 0 and 1, such as 0.1, not {noise!r}")
     with _sample(source, X, options) as sample:

@@ -27,7 +27,7 @@ def write_report(
     result: Result,
     path: str | PathLike[str],
     *,
-    values: Sequence[tuple[str, str]] | None = None,
+    values: tuple[str, str] | Sequence[tuple[str, str]] | None = None,
     window: Any = None,
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
@@ -44,7 +44,7 @@ def write_report(
 
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise JobError(f"{path}: the name of a report must end in .html")
-    pairs = ResultPoints(result, window).pairs() if values is None else values
+    pairs = ResultPoints(result, window).chosen_pairs(values)
     several, granules = len(result.records) > 1, result.granules
     source = (files(__package__) / "report.html.jinja").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)

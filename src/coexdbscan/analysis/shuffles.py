@@ -14,10 +14,12 @@ from joblib import cpu_count
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from coexdbscan.analysis.scores import adjusted_rand, pair_keys
+from coexdbscan.analysis.options import box, parsed
+from coexdbscan.analysis.scores import contingency, pair_keys
 from coexdbscan.analysis.trial import is_estimator
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.pipeline.granules.reader import inside
+from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job.input import Region
 from coexdbscan.pipeline.job.schema import explain
 from coexdbscan.pipeline.store.result import Result, open_result
@@ -36,7 +38,8 @@ class Stability:
     """Scores are Jaccard indices, averaged over the shuffles: 1 is the same members every time.
 
     Attributes:
-        agreement: The ARI between every two runs. Run 0 is the original, and the others shuffles.
+        agreement: The ARI between every two runs, over the observations that either put in a
+            cluster, and NaN if there are none. Run 0 is the original, and the others shuffles.
         clusters: One row per original cluster: `label`, `size`, and its `stability` and `worst`
             score against the cluster most like it in each shuffle.
         observations: One row each, with `label` and `stability`: how like its original cluster
@@ -54,10 +57,13 @@ class Stability:
         return self.agreement[np.triu_indices(len(self.agreement), 1)]
 
     def __repr__(self) -> str:
+        if np.isnan(self.ari).all():
+            return "No run has a cluster, so there is nothing to compare."
         firm = self.clusters[self.clusters["stability"] >= BELIEVABLE]
         return (
             f"The original and {counted(len(self.agreement) - 1, 'shuffle')} agree at an ARI of "
-            f"{self.ari.mean():.2f} ({self.ari.min():.2f} to {self.ari.max():.2f}).\n"
+            f"{np.nanmean(self.ari):.2f} ({np.nanmin(self.ari):.2f} to {np.nanmax(self.ari):.2f}), "
+            "noise aside.\n"
             f"Stability is {BELIEVABLE} or more in {len(firm):,} of "
             f"{counted(len(self.clusters), 'cluster')}, with "
             f"{firm['size'].sum() / len(self.observations):.1%} of the observations."
@@ -69,7 +75,7 @@ def stability(
     X: Any = None,
     *,
     window: Any = None,
-    region: Mapping[str, float] | None = None,
+    region: Mapping[str, float] | str | None = None,
     shuffles: int = 10,
     seed: int = 0,
     **arguments: Any,
@@ -79,8 +85,9 @@ def stability(
     Args:
         source: A result or its path; or an estimator, followed by `X`.
         window: The start of a result's window. It may be left out if there is one.
-        region: Use only this part of the window, given as a job's `input.region` is. The original
-            is then that part clustered alone, in its own rank.
+        region: Use only this part of the window, given as a job's `input.region` is, or as
+            "WEST,EAST,SOUTH,NORTH". The original is then that part clustered alone, in its own
+            rank.
         shuffles: How many reruns, up to 100.
         seed: Decides the shuffles.
         arguments: For an estimator's `fit`, with a row for each of X, such as `sample_weight`.
@@ -97,8 +104,10 @@ def stability(
     if arguments or not isinstance(source, Result | str | PathLike):
         raise JobError(f"expected a result, and no {', '.join(arguments) or 'job'}")
     result = (source if isinstance(source, Result) else open_result(source)).window(window)
-    recipe = Recipe.of(result.job)
-    table, observations, threads = _load(result, recipe, _region(region), shuffles)
+    recipe = Recipe.of(_original_job(result))
+    table, observations, threads = _load(
+        result, recipe, _region(parsed("region", region, box)), shuffles
+    )
     if region is not None:
         table["label"] = recipe.cluster(observations).labels
     return _compare(
@@ -108,6 +117,26 @@ def stability(
         seed,
         threads,
     )
+
+
+def _original_job(result: Result) -> Job:
+    """The result's job, whose own constraints are imported as they are today."""
+    job = result.job
+    if not _agrees(result.manifest.identity["clustering"], job.identity()["clustering"]):
+        raise JobError(
+            f"the code of a constraint has changed since {result.path} was made, so reruns could "
+            "not be compared with it. Restore the code, or run the job again with --overwrite"
+        )
+    return job
+
+
+def _agrees(stored: object, current: object) -> bool:
+    """Whether JSON data is equal, apart from keys that an earlier version did not store."""
+    if isinstance(stored, dict) and isinstance(current, dict):
+        return all(_agrees(value, current.get(key)) for key, value in stored.items())
+    if isinstance(stored, list) and isinstance(current, list | tuple):
+        return len(stored) == len(current) and all(map(_agrees, stored, current))
+    return stored == current
 
 
 def _refitting(model: Any, X: Any, arguments: dict[str, Any]) -> Callable[[Any], NDArray]:
@@ -185,7 +214,7 @@ def _compare(
     agreement, pairs = np.ones((shuffles + 1,) * 2), list(combinations(range(shuffles + 1), 2))
     with ThreadPoolExecutor(threads) as pool:
         runs = [original, *pool.map(shuffled, range(shuffles))]
-        found = pool.map(lambda pair: adjusted_rand(runs[pair[0]], runs[pair[1]]), pairs)
+        found = pool.map(lambda pair: _clustered_ari(runs[pair[0]], runs[pair[1]]), pairs)
         for (a, b), ari in zip(pairs, found, strict=True):
             agreement[a, b] = agreement[b, a] = ari
 
@@ -198,6 +227,20 @@ def _compare(
     columns = {"size": sizes, "stability": best.mean(axis=0), "worst": best.min(axis=0)}
     clusters = pd.DataFrame({"label": np.arange(len(sizes)), **columns})
     return Stability(agreement, clusters, table.assign(stability=total / shuffles))
+
+
+def _clustered_ari(first: NDArray, second: NDArray) -> float:
+    """The ARI of the observations that either run put in a cluster.
+
+    Noise hardly depends on the rank, so as one more cluster it would pass for agreement. An
+    observation that is noise in one run stands alone there.
+    """
+    clustered = (first >= 0) | (second >= 0)
+    if not clustered.any():
+        return np.nan
+    alone = -1 - np.arange(clustered.sum())
+    first, second = (np.where(v < 0, alone, v) for v in (first[clustered], second[clustered]))
+    return contingency([pair_keys(first, second)]).adjusted_rand()
 
 
 def _likeness(first: NDArray, second: NDArray) -> NDArray[np.float64]:

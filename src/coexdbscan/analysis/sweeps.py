@@ -1,7 +1,7 @@
 """Clustering the same observations under every combination of some parameters."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 
+from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, series, threshold
 from coexdbscan.analysis.scores import numbered
 from coexdbscan.analysis.tally import Scoring, Tally
 from coexdbscan.analysis.trial import Spilled, is_estimator, job_of, problem_of, spilled
@@ -27,7 +28,6 @@ from coexdbscan.pipeline.stages import Stage, Stages, WindowRun, run_stages
 from coexdbscan.pipeline.tasks.memory import fitted
 from coexdbscan.pipeline.tasks.recipe import Recipe
 
-MOST_COMBINATIONS = 100_000
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this
 _SMALL = 500_000  # up to this many rows, threads take a combination each instead of sharing one
 _TRUTH = object()  # the dimension of a truth that is given as an array
@@ -48,7 +48,7 @@ def sweep(
 
     A row has the parameters, `clusters`, and the shares `noise` and `largest`. With a fit it has
     `mse`, and with a truth `ari` and `accuracy`. A job's granules are read once, and no result is
-    written.
+    written. Values may also be text, as on the command line: "100km:300km:50km".
 
     Args:
         source: A job or a result; or a `CoExDBSCAN`, followed by `X`. It gives all that is not
@@ -125,20 +125,14 @@ def _fitted(settings: Settings, fit: Any) -> tuple[Any, ...]:
     return (*fit[0], fit[1]) if isinstance(fit[0], list | tuple) else tuple(fit)
 
 
-def _listed(name: str, values: Any) -> Sequence[Any]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
+def _listed(name: str, values: Any, parse: Callable[[str], Any]) -> Sequence[Any]:
+    if isinstance(values, str):
+        return parsed(name, values, lambda text: series(text, parse))
+    if not isinstance(values, Iterable):
         return [values]
     if not len(values := values if isinstance(values, range) else list(values)):
         raise JobError(f"{name}: there are no values to try")
-    return values
-
-
-def _eps(value: Any, settings: Settings) -> Any:
-    try:
-        on_sphere = settings.metric == "great_circle"
-        return distance_km(value) if on_sphere and isinstance(value, str) else value
-    except ValueError as error:
-        raise JobError(f"eps: {error}") from None
+    return values if isinstance(values, range) else [parsed(name, each, parse) for each in values]
 
 
 def _grid(
@@ -147,10 +141,14 @@ def _grid(
     """Every combination, as a table of values and as checked settings."""
     targets = [_target(settings, name) for name in thresholds]
     given = [(name, getattr(settings, name) if v is None else v) for name, v in axes.items()]
-    lists = [_listed(name, values) for name, values in [*given, *thresholds.items()]]
+    parsers = {
+        "eps": distance_km if settings.metric == "great_circle" else float,
+        "min_samples": int,
+    }
+    lists = [_listed(name, values, parsers[name]) for name, values in given]
+    lists += [_listed(name, values, threshold) for name, values in thresholds.items()]
     if (count := math.prod(map(len, lists))) > MOST_COMBINATIONS:
         raise JobError(f"a sweep has at most {MOST_COMBINATIONS:,} combinations, not {count:,}")
-    lists[0] = [_eps(value, settings) for value in lists[0]]
     rows, grid = list(product(*lists)), []
     for eps, min_samples, *values in rows:
         changes = list(zip(targets, values, strict=True))

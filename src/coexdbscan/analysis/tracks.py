@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis import overlaps
 from coexdbscan.analysis.matching import NONE, Matches, match
+from coexdbscan.analysis.options import parsed
 from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
@@ -59,7 +60,7 @@ class Tracks:
 
 def track(
     result: Result | str | PathLike[str],
-    distance_km: float | None = None,
+    distance_km: float | str | None = None,
     *,
     min_overlap: float = 0.2,
     max_gap: int = 0,
@@ -78,7 +79,7 @@ def track(
         scratch: Where to keep two windows' positions. The default is the temporary folder.
     """
     result = result if isinstance(result, Result) else open_result(result)
-    distance = _distance(result, distance_km)
+    distance = _distance(result, parsed("distance_km", distance_km, parse_distance))
     if not isinstance(min_overlap, Real) or not 0 <= float(min_overlap) <= 1:
         raise JobError(f"min_overlap must be a share from 0 to 1, not {min_overlap!r}")
     if not isinstance(max_gap, Integral) or max_gap < 0:

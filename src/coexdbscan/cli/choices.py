@@ -6,17 +6,15 @@ from typing import Any
 
 import click
 
+from coexdbscan.analysis.options import box, series, share, threshold
 from coexdbscan.cli.common import PATH, main, placement_options
 from coexdbscan.errors import JobError
+from coexdbscan.pipeline.quantities import distance_km, instant
 
 _SHOWN = 10
 _skip_unreadable = click.option("--skip-unreadable", is_flag=True, help="Pass over bad granules.")
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace tables that exist.")
 _plot = click.option("--plot", type=PATH, help="Draw it in a .png, .pdf or .svg file.")
-
-
-def _share(text: str) -> float:
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
 def _parsed(parse: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -29,54 +27,11 @@ def _parsed(parse: Callable[[Any], Any]) -> Callable[..., Any]:
     return callback
 
 
-def _distance(text: str) -> float:
-    from coexdbscan.pipeline.quantities import distance_km
-
-    return distance_km(text)
-
-
-def _moment(text: str) -> Any:
-    from coexdbscan.pipeline.quantities import instant
-
-    return instant(text)
-
-
-def _values(text: str, parse: Callable[[str], Any]) -> list[Any]:
-    """A list such as `1,2,5`, in which FIRST:LAST:STEP stands for a range with both its ends."""
-    from coexdbscan.analysis.sweeps import MOST_COMBINATIONS
-
-    values = []
-    for item in text.split(","):
-        if len(numbers := [parse(part) for part in item.split(":")]) == 1:
-            values += numbers
-            continue
-        first, last, step = numbers if len(numbers) == 3 else (0, 0, 0)
-        if not step > 0 or not 0 <= (steps := (last - first) / step + 1e-9) < MOST_COMBINATIONS:
-            raise ValueError(
-                f"{item} is not FIRST:LAST:STEP with 1 to {MOST_COMBINATIONS:,} values"
-            )
-        values += [type(first)(f"{first + k * step:.12g}") for k in range(int(steps) + 1)]
-    return values
-
-
-def _number(text: str) -> float:
-    """A duration is in seconds, as constraints see time."""
-    from coexdbscan.pipeline.quantities import SECOND, duration_ns
-
-    return duration_ns(text) / SECOND if text.endswith(("s", "min", "h", "d")) else float(text)
-
-
 def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
     pairs = [text.split("=", 1) for text in texts]
     if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
         raise ValueError("expected NAME=VALUES with each name once, as in delta=1e-5,1e-4")
-    return {name: _values(values, _number) for name, values in pairs}
-
-
-def _region(text: str) -> dict[str, float]:
-    if len(edges := text.split(",")) != 4:
-        raise ValueError(f"expected four numbers, WEST,EAST,SOUTH,NORTH: {text}")
-    return dict(zip(["west", "east", "south", "north"], map(float, edges), strict=True))
+    return {name: series(values, threshold) for name, values in pairs}
 
 
 def _check_files(overwrite: bool, *tables: Path | None, plot: Path | None = None) -> None:
@@ -121,7 +76,7 @@ def _show(table: Any, heading: str = "") -> None:
 @click.option(
     "--noise",
     metavar="SHARE",
-    callback=_parsed(_share),
+    callback=_parsed(share),
     help="The share of noise to leave, such as 10%.  [default: take the knee]",
 )
 @_plot
@@ -142,13 +97,13 @@ def suggest(job: Path, plot: Path | None, **options: Any) -> None:
 @click.option(
     "--eps",
     metavar="VALUES",
-    callback=_parsed(lambda text: _values(text, _distance)),
+    callback=_parsed(lambda text: series(text, distance_km)),
     help="Such as 50km,100km or 50km:200km:25km.",
 )
 @click.option(
     "--min-samples",
     metavar="VALUES",
-    callback=_parsed(lambda text: _values(text, int)),
+    callback=_parsed(lambda text: series(text, int)),
     help="Such as 5,10,20 or 5:50:5.",
 )
 @click.option(
@@ -187,10 +142,10 @@ def sweep(
 @main.command()
 @click.argument("result", type=PATH)
 @click.option(
-    "--window", metavar="START", callback=_parsed(_moment), help="Needed if there are several."
+    "--window", metavar="START", callback=_parsed(instant), help="Needed if there are several."
 )
 @click.option(
-    "--region", metavar="W,E,S,N", callback=_parsed(_region), help="Only this part, in degrees."
+    "--region", metavar="W,E,S,N", callback=_parsed(box), help="Only this part, in degrees."
 )
 @click.option("--shuffles", default=10, show_default=True, help="How many reruns.")
 @click.option("--seed", default=0, show_default=True, help="Decides the shuffles.")
@@ -216,13 +171,18 @@ def stability(
     "--distance",
     "distance_km",
     metavar="LENGTH",
-    callback=_parsed(_distance),
+    callback=_parsed(distance_km),
     help="Within which clusters overlap, such as 100km.  [default: eps]",
 )
-@click.option("--min-overlap", default=0.2, show_default=True, help="The least share that must.")
+@click.option(
+    "--min-overlap",
+    default=0.2,
+    show_default=True,
+    help="The least share of either cluster that must overlap the other.",
+)
 @click.option("--max-gap", default=0, show_default=True, help="Missing windows to step over.")
-@click.option("--from", "since", metavar="TIME", callback=_parsed(_moment), help="First window.")
-@click.option("--until", metavar="TIME", callback=_parsed(_moment), help="Stop before this time.")
+@click.option("--from", "since", metavar="TIME", callback=_parsed(instant), help="First window.")
+@click.option("--until", metavar="TIME", callback=_parsed(instant), help="Stop before this time.")
 @click.option("--output", "-o", type=PATH, help="Write the tracks: .csv, .parquet or .geojson.")
 @click.option("--paths", type=PATH, help="Write each track's clusters, likewise.")
 @click.option("--events", type=PATH, help="Write the births, ends, merges and splits, likewise.")

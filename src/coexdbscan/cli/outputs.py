@@ -7,18 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from coexdbscan.analysis.options import parsed
 from coexdbscan.cli.common import PATH, main, placement_options
 from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.store.result import Result
-
-
-def _view(context: click.Context, option: click.Parameter, text: str) -> Any:
-    try:
-        return tuple(map(float, text.split(","))) if "," in text else text
-    except ValueError:
-        raise click.BadParameter(f"expected four numbers, WEST,EAST,SOUTH,NORTH: {text}") from None
 
 
 def _plot_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,7 +26,6 @@ def _plot_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "--view",
             default="auto",
             show_default=True,
-            callback=_view,
             help="auto, global, pacific, north, south, or WEST,EAST,SOUTH,NORTH.",
         ),
         click.option(
@@ -131,8 +124,8 @@ def export(
     tracking = {name: value for name, value in tracking.items() if value is not None}
     if tracking and what not in export.TRACK_TABLES:
         raise click.UsageError(f"--{min(tracking).replace('_', '-')} applies only to tracks")
-    period = _parsed(instant, since, "--from"), _parsed(instant, until, "--until")
-    distance = _parsed(distance_km, tracking.pop("distance", None), "--distance")
+    period = parsed("--from", since, instant), parsed("--until", until, instant)
+    distance = parsed("--distance", tracking.pop("distance", None), distance_km)
     part = open_result(result).period(*period)
     if not part.records:
         raise JobError(f"{result} has no window{' in that period' * any(period)}")
@@ -144,13 +137,6 @@ def export(
     else:
         getattr(export, f"export_{what}")(part, file, overwrite=overwrite)
     click.echo(f"Wrote {file}")
-
-
-def _parsed(parse: Callable[[str], Any], text: str | None, option: str) -> Any:
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        raise JobError(f"{option}: {error}") from None
 
 
 @main.command()

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from coexdbscan.analysis.plots.basemap import Basemap, is_narrow
-from coexdbscan.analysis.plots.points import ArrayPoints, Axis, Points, ResultPoints
+from coexdbscan.analysis.plots.points import ArrayPoints, Axis, Pairs, Points, ResultPoints
 from coexdbscan.analysis.plots.projections import Pole, View, choose_view
 from coexdbscan.analysis.plots.raster import Raster
 from coexdbscan.analysis.plots.values import draw_values
@@ -58,7 +58,8 @@ def plot_map(
             or else its first two.
         labels: For an array or DataFrame, its labels or the fitted estimator.
         window: A window's start, or "all" to overlay them. The default is the fullest window.
-        view: "auto", "global", "pacific", "north", "south", or (west, east, south, north).
+        view: "auto", "global", "pacific", "north", "south", or west, east, south and north, as
+            four numbers or as text with commas.
         tiles: Outline a result's tiles and their halos.
         ax: Axes to draw on. The default is a new figure.
     """
@@ -100,7 +101,7 @@ def plot_panels(
     data: Any,
     labels: Any = None,
     *,
-    values: Sequence[tuple[Axis, Axis]] | None = None,
+    values: Pairs | None = None,
     window: Any = None,
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
@@ -112,14 +113,9 @@ def plot_panels(
     q, also {q, q·y}. The other arguments are those of `plot_map` and `plot_values`.
     """
     points = _points(data, labels, window)
-    pairs = points.pairs() if values is None else values
+    pairs = points.chosen_pairs(values)
     if not pairs:
         return plot_map(data, labels, window=window, view=view, tiles=tiles)
-    for pair in pairs:
-        if isinstance(pair, str) or np.shape(pair) != (2,):
-            raise JobError(f"values: expected a list of (x, y) pairs, not {values!r}")
-        for axis in pair:
-            points.reader(axis)  # refuses a wrong name before any drawing
     chosen = _view(view, points)
     height = max(2.6 * len(pairs), 4.5)
     width = min(height * _aspect(chosen), 9)

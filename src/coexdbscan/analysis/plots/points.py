@@ -1,7 +1,7 @@
 """Labelled points in batches, whether they come from a result or from arrays in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from coexdbscan.pipeline.store.summary import counted
 
 Axis = str | int
 """A column, or an expression of columns such as `h2o * delta_d`."""
+Pairs = tuple[Axis, Axis] | Sequence[tuple[Axis, Axis]]
 
 
 class Batch(NamedTuple):
@@ -45,6 +46,17 @@ class Points(ABC):
     @abstractmethod
     def pairs(self) -> list[tuple[Axis, Axis]]:
         """The value spaces to show if the user names none."""
+
+    def chosen_pairs(self, values: Pairs | None) -> list[tuple[Axis, Axis]]:
+        """The value spaces that a user names, as one (x, y) or a list, or else the default."""
+        if values is None:
+            return self.pairs()
+        table = np.array(values, object)
+        if table.size and (table.ndim not in (1, 2) or table.shape[-1] != 2):
+            raise JobError(f"values: expected a list of (x, y) pairs, not {values!r}")
+        for axis in table.flat:
+            self.reader(axis)  # refuses a wrong name before any drawing
+        return [(x, y) for x, y in table.reshape(-1, 2)]
 
     def positions(self) -> Iterator[tuple[NDArray, NDArray]]:
         lon, lat = self.position

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis import options
 from coexdbscan.errors import JobError
 
 _BINS_PER_DEGREE = 100
@@ -97,6 +98,8 @@ def choose_view(view: str | Sequence[float], positions: Iterable[Sequence[NDArra
     """The view that a user names. `positions` gives (lon, lat) in parts, and is read if needed."""
     if not isinstance(view, str):
         return _given_region(view)
+    if "," in view:
+        return _given_region(list(options.parsed("view", view, options.box).values()))
     if view in ("global", "pacific"):
         return Globe(-180, 180, -90, 90) if view == "global" else Globe(0, 360, -90, 90)
     if view not in ("auto", "north", "south"):
