@@ -65,7 +65,7 @@ def test_a_full_job(load, tmp_path):
     job = load(FULL)
     assert job.output == tmp_path / "clusters.zarr"
     assert job.input.granules == (f"{tmp_path}/archive/**/*.nc",)
-    assert job.columns == ["h2o", "hdo", "log_h2o", "scaled_d"]
+    assert job.columns == ["h2o", "hdo", "quality", "log_h2o", "scaled_d"]
     assert (job.window.length_ns, job.window.solar) == (12 * 3600 * 10**9, True)
     assert (job.clustering.eps_km, job.clustering.subspace["time"]) == (556, 10_800)
     assert job.clustering.constraints[0] == MSEChange("log_h2o", "scaled_d", 1e-5)
@@ -189,10 +189,11 @@ def test_bacteria_farm_has_defaults_and_no_eps():
     assert load_job(job.document()) == job
 
 
-def test_a_variable_is_stored_unless_only_where_uses_it():
+def test_every_listed_variable_is_stored():
     keys = {"variables": ["g/a", "b", "c[:, 0]", "d"], "where": "a + b + c > 0"}
     job = make_job("x", features={"f": "b"}, clustering={"weight": "c"}, **keys)
-    assert job.columns == ["b", "c", "d", "f"]
+    assert job.columns == ["a", "b", "c", "d", "f"]
+    assert job.filters == {"a"}
 
 
 def test_the_document_has_no_secrets():
@@ -245,3 +246,24 @@ def test_constraint_objects_of_local_classes_can_be_pickled():
 def test_the_examples_load():
     examples = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
     assert len([load_job(path) for path in examples]) >= 4
+
+
+@pytest.mark.parametrize("form", ["[{0}, {0}, {0}]", "{{<<: [{0}, {0}, {0}]}}"])
+def test_nested_aliases_are_refused_before_they_are_expanded(load, form):
+    levels = [f"a{n + 1}: &a{n + 1} " + form.format(f"*a{n}") for n in range(30)]
+    with pytest.raises(JobError, match=r"aliases .* 100,000 characters"):
+        load("\n".join(["a0: &a0 {x: 1}", *levels]))
+
+
+def test_aliases_work_unless_they_hold_themselves(load):
+    rest = "clustering: {eps: 1 km, min_samples: 2}\noutput: o\ninput: "
+    job = load(rest + "{granules: a, variables: {x: &x {path: x, fill: 9}, y: {<<: *x, path: y}}}")
+    assert job.input.variables["y"].fill == (9,)
+    with pytest.raises(JobError, match="aliases"):
+        load(rest + "&i {granules: [*i]}")
+
+
+def test_tiles_far_smaller_than_eps_are_refused():
+    assert load_job(job_dict("a.nc") | {"tiles": {"size": 0.005}}).tiles.size == 0.005
+    with pytest.raises(JobError, match=r"tiles.size: 0.001° is below the limit of 0.0045°"):
+        load_job(job_dict("a.nc") | {"tiles": {"size": 0.001}})

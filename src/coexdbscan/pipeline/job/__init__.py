@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from coexdbscan.core.sphere import KM_PER_DEGREE
 from coexdbscan.errors import ConstraintError, JobError
 from coexdbscan.pipeline import expressions
 from coexdbscan.pipeline.hints import nearest_names
@@ -30,6 +31,7 @@ from coexdbscan.pipeline.job.input import (
     absolute,
 )
 from coexdbscan.pipeline.job.schema import Formula, Section, explain
+from coexdbscan.pipeline.job.yaml_file import read_yaml
 from coexdbscan.pipeline.quantities import instant_ns
 from coexdbscan.pipeline.urls import is_url, without_secrets
 
@@ -41,6 +43,7 @@ RESERVED = (
 )
 # Storage options that are known to hold no secret, and may be recorded in a result.
 _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
+_MOST_TILES_ACROSS_EPS = 100
 
 
 class Job(Section):
@@ -99,6 +102,17 @@ class Job(Section):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _tiles_suit_eps(self) -> Self:
+        least = self.clustering.eps_km / KM_PER_DEGREE / _MOST_TILES_ACROSS_EPS
+        if self.tiles.size and self.tiles.size < least:
+            raise ValueError(
+                f"tiles.size: {self.tiles.size:g}° is below the limit of {least:.3g}°, which is "
+                f"1/{_MOST_TILES_ACROSS_EPS} of eps. Every tile reads all that lies within eps of "
+                "it. Use tiles several times as wide as eps, or leave the size out"
+            )
+        return self
+
     def _expressions(self) -> dict[str, expressions.Expression]:
         texts = {f"features.{name}": text for name, text in self.features.items()}
         if self.input.where:
@@ -113,9 +127,13 @@ class Job(Section):
     @cached_property
     def columns(self) -> list[str]:
         """What is stored: the variables, then the features, each in order of name."""
+        return [*self.input.variables, *sorted(self.features)]
+
+    @cached_property
+    def filters(self) -> frozenset[str]:
+        """The variables that `where` uses, and no feature or constraint does."""
         uses = self._uses()
-        stored = [name for name in self.input.variables if uses.get(name) != "input.where"]
-        return stored + sorted(self.features)
+        return frozenset(name for name in self.input.variables if uses.get(name) == "input.where")
 
     @cached_property
     def needs_time(self) -> str | None:
@@ -197,7 +215,7 @@ def load_job(source: str | os.PathLike | Mapping[str, Any] | Job) -> Job:
     if not isinstance(source, str | os.PathLike):
         raise JobError(f"a job is the path of a YAML file or a dict, not {type(source).__name__}")
     path = Path(absolute(source, Path.cwd()))
-    return _validate(_read_yaml(path), path.parent, f"{source}: ")
+    return _validate(read_yaml(path), path.parent, f"{source}: ")
 
 
 def load_reading_job(document: Mapping[str, Any], granules: Any = None) -> Job:
@@ -224,24 +242,3 @@ def _validate(content: Any, folder: Path, prefix: str) -> Job:
         raise kind(prefix + explain(error)) from None
     job._folder, job._dataset = folder, dataset
     return job
-
-
-def _read_yaml(path: Path) -> Any:
-    from ruamel.yaml import YAML, YAMLError
-
-    try:
-        with path.open("rb") as file:
-            return YAML(typ="safe", pure=True).load(file)
-    except OSError as error:
-        raise JobError(f"{path}: cannot read the job: {error.strerror}") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        if mark is None:
-            cause = str(error).partition("\n")[0]
-            raise JobError(f"{path}: is not YAML in UTF-8: {cause}") from None
-        problem = str(getattr(error, "problem", "")).partition(" with value")[0]
-        raise JobError(
-            f"{path}, line {mark.line + 1}: {problem}. Use plain spaces, not tabs or no-break "
-            "spaces, give each key once, "
-            "and quote a value that starts with * or has [ ] inside { }"
-        ) from None
