@@ -1,10 +1,15 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+from coexdbscan.redaction import redact
+
 
 class CoExDBSCANError(Exception):
-    """A failure whose message names the field or file, and the cause."""
+    """A failure whose message names the field or file, and the cause. It holds no URL's secrets."""
 
     exit_code = 1
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redact(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class JobError(CoExDBSCANError, ValueError):

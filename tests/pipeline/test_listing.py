@@ -1,12 +1,19 @@
 import os
+import shutil
+import time
+import zipfile
 
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.pipeline.granules import list_granules
-from tests.pipeline.reading import make_job, read
+from coexdbscan.pipeline.granules.formats import open_granule
+from coexdbscan.pipeline.hints import MisfitError, UndeclaredFillError
+from coexdbscan.pipeline.job import load_job, load_reading_job
+from tests.pipeline.reading import job_dict, make_job, read, soundings
 
 
 @pytest.fixture
@@ -20,6 +27,7 @@ def archive(tmp_path):
     ):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
+    (root / "old.zarr/zarr.json").write_text('{"attributes": {"coexdbscan": {"format": 1}}}')
     (root / "b/loop").symlink_to(root)
     return root
 
@@ -78,3 +86,109 @@ def test_a_dataset_is_fingerprinted_and_carried_by_what_the_job_reads():
 
     assert granule(1, 1).fingerprint == granule(1, 2).fingerprint != granule(2, 1).fingerprint
     assert "unused" not in granule(1, 1).dataset
+
+
+def test_a_folder_named_like_ours_hides_nothing(archive):
+    (archive / "b/granules-20170603").mkdir()
+    (archive / "b/granules-20170603/3.nc").touch()
+    names = [granule.name for granule in listed(archive, "b/**/[13].nc")]
+    assert {"1.nc", "granules-20170603/3.nc"} <= set(names)
+
+
+@pytest.mark.parametrize(("granule", "file"), [("a.nc", ""), ("a/cube.zarr", "x/inner.nc")])
+def test_a_stamp_moves_where_the_fingerprint_is_forged(archive, granule, file):
+    [before], status = listed(archive, granule), (archive / granule / file).stat()
+    while (archive / granule / file).stat().st_ctime_ns == status.st_ctime_ns:
+        time.sleep(0.002)
+        os.utime(archive / granule / file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    [after] = listed(archive, granule)
+    assert after.fingerprint == before.fingerprint
+    assert after.stamp != before.stamp
+
+
+@pytest.mark.parametrize("name", ["run*", "run[2]", "run?", "r[u]n*", "*"])
+def test_the_name_of_a_jobs_folder_is_no_pattern(tmp_path, monkeypatch, name):
+    for folder, file in ((name, "ours.nc"), ("run2", "theirs.nc")):
+        (tmp_path / folder / "data").mkdir(parents=True)
+        (tmp_path / folder / "data" / file).touch()
+    monkeypatch.chdir(tmp_path / name)
+    for pattern in ("data", "data/*.nc", "data/ours.nc"):
+        job = load_job(job_dict(pattern))
+        for each in (job, load_job(job.document()), load_reading_job(job.document())):
+            assert [granule.name for granule in list_granules(each)] == ["ours.nc"]
+    assert len(list_granules(make_job("../*/data/*.nc"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("raised", "seen"),
+    [
+        (MisfitError, GranuleError),
+        (UndeclaredFillError, JobError),
+        *((bug, bug) for bug in (ValueError, KeyError, TypeError, OSError)),
+    ],
+)
+def test_a_bug_of_ours_is_not_blamed_on_the_granule(tmp_path, raised, seen):
+    [granule] = list_granules(make_job(soundings(tmp_path / "a.nc", x=[1.0])))
+    with pytest.raises(seen) as caught, open_granule(granule, {}):
+        raise raised("oh")
+    assert caught.type is seen
+    assert ("a.nc" in str(caught.value)) == (raised is not seen)
+
+
+@pytest.mark.parametrize("file", ["zarr.json", "x/zarr.json", "x/c/0"])
+def test_a_librarys_failure_is_blamed_on_the_granule(tmp_path, file):
+    store = zarr_store(tmp_path / "a.zarr", 3, [1, 2, 3, 4])
+    (store / file).write_text("rubbish")
+    with pytest.raises(GranuleError, match=r"a\.zarr: cannot be read"):
+        read(make_job(store, variables=["x"]))
+
+
+def zarr_store(path, version, values, **options):
+    """Four observations, of which only those in `values` are written."""
+    group = zarr.open_group(path, mode="w", zarr_format=version)
+    names = {"dimension_names": ["n"]}
+    if version == 2:
+        names = {"attributes": {"_ARRAY_DIMENSIONS": ["n"]}}
+    for name, data in {"lon": range(4), "lat": range(4), "x": values}.items():
+        keys = {"dtype": "f4", "fill_value": 0} | names | (options if name == "x" else {})
+        group.create_array(name, shape=(4,), chunks=(2,), **keys)[: len(data)] = list(data)
+    return path
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_fill_values(tmp_path, version, dtype):
+    def values(*arguments, **options):
+        store = zarr_store(tmp_path / "a.zarr", version, *arguments, dtype=dtype, **options)
+        return read(make_job(store, variables=["x"])).values["x"].tolist()
+
+    assert values([0, 0, 0, 5]) == [0, 0, 0, 5]
+    assert values([0, 5], fill_value=-9999) == [0, 5]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_fill_of_zero_that_xarray_declares_is_missing(tmp_path, version):
+    dataset = xr.Dataset({name: ("n", [0.0, 1]) for name in ("lon", "lat", "x")})
+    encoding = {"x": {"dtype": "u2", "_FillValue": 0}}
+    dataset.to_zarr(tmp_path / "a.zarr", zarr_format=version, encoding=encoding, consolidated=False)
+    assert read(make_job(tmp_path / "a.zarr", variables=["x"])).values["x"].tolist() == [1]
+
+
+@pytest.mark.parametrize("member", ["", "*.nc", "a.nc", "**/a.nc"])
+def test_a_zip_file_is_read_and_a_replaced_member_is_noticed(tmp_path, member):
+    job = make_job(f"zip://{member}::file://{tmp_path}/all.zip", variables=["x"])
+    fingerprints = set()
+    for value in (1.0, 2.0):
+        with zipfile.ZipFile(tmp_path / "all.zip", "w") as file:
+            file.writestr("a.nc", soundings(tmp_path / "a.nc", x=[value]).read_bytes())
+        [granule] = list_granules(job)
+        fingerprints.add(granule.fingerprint)
+        assert (granule.name, read(job).values["x"].tolist()) == ("a.nc", [value])
+    assert len(fingerprints) == 2
+
+
+def test_a_zipped_zarr_store(tmp_path):
+    shutil.make_archive(tmp_path / "a", "zip", zarr_store(tmp_path / "a.zarr", 3, [1, 2, 3, 4]))
+    job = make_job(f"zip://::file://{tmp_path}/a.zip", variables=["x"])
+    assert [granule.name for granule in list_granules(job)] == ["a.zip"]
+    assert read(job).values["x"].tolist() == [1, 2, 3, 4]

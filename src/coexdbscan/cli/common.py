@@ -3,8 +3,10 @@
 import atexit
 import gc
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ import click
 from coexdbscan import __version__
 from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.pipeline.progress import say
+from coexdbscan.redaction import redact
 
 PATH = click.Path(path_type=Path)
 INTERRUPTED = 130
@@ -29,15 +32,18 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:
-            say(
-                f"Error: {error.filename}: {error.strerror}"
-                if error.filename
-                else f"Error: {error}"
-            )
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            say(f"Error: {redact(cause)}")
             sys.exit(1)
         except KeyboardInterrupt:
             say("Interrupted.")
             sys.exit(INTERRUPTED)
+
+
+def _print_traceback(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    sys.stderr.write(redact("".join(traceback.format_exception(kind, error, trace))))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -50,6 +56,7 @@ def main() -> None:
     # The libraries make many objects and no garbage. Scanning them is a fifth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.excepthook = _print_traceback
 
 
 def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,14 @@
-"""The names by which a result and its work folder are known, so that neither is read as input."""
+"""How a result and its work folder are known, so that neither is read as input."""
 
-import re
+import json
 
 LOCK = "coexdbscan.lock"
-CATALOG_GROUP = re.compile(r"granules-[0-9a-f]{8}")
+METADATA = "zarr.json"
+
+
+def is_manifest(metadata: bytes) -> bool:
+    """Whether the content of a `zarr.json` is that of a result's root."""
+    try:
+        return isinstance(json.loads(metadata)["attributes"]["coexdbscan"], dict)
+    except (ValueError, KeyError, TypeError):
+        return False

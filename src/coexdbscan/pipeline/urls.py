@@ -2,14 +2,25 @@
 
 import re
 
+from coexdbscan.redaction import KEYED_QUERY, USER
+
 
 def is_url(location: str) -> bool:
     return "://" in location
 
 
+def is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def links_of(url: str) -> list[str]:
+    """The parts of a chain such as `zip://*.nc::s3://bucket/a.zip`, outermost first."""
+    return re.split(r"::(?![\da-fA-F:]*\])", url)  # not within an IPv6 address
+
+
 def without_secrets(location: str) -> str:
-    """A URL without its user, password and query, which may be a signature."""
+    """One URL or chain without any user, password or query. For other text, use `redact`."""
     if not is_url(location):
         return location
-    location = re.sub(r"(?<=://)[^/]*@", "", location)
-    return location.partition("?")[0] if location.startswith("http") else location
+    links = (USER.sub("", link) for link in links_of(location))
+    return "::".join(re.split(r"\?" if is_web(link) else KEYED_QUERY, link)[0] for link in links)

@@ -6,18 +6,19 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.pipeline.granules.datasets import prepare
+from coexdbscan.pipeline.granules.failures import cause_of, is_from_storage
 from coexdbscan.pipeline.granules.folders import Entry, Folders, folders_of
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job.input import DATASET
-from coexdbscan.pipeline.marks import CATALOG_GROUP, LOCK
+from coexdbscan.pipeline.marks import LOCK, METADATA, is_manifest
+from coexdbscan.pipeline.patterns import escaped_name
 from coexdbscan.pipeline.urls import without_secrets
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
-_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
+_ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
 
 
 class Granule(NamedTuple):
@@ -64,10 +65,13 @@ def find_granules(pattern: str, options: dict[str, Any]) -> list[Granule]:
         return _Search(folders).granules(path)
     except CoExDBSCANError:
         raise
-    except Exception as error:  # each remote file system has its own exceptions
-        shown = without_secrets(pattern)
-        cause = str(error).replace(pattern, shown) or type(error).__name__
-        raise JobError(f"input.granules: cannot list {shown}: {cause}") from None
+    except Exception as error:
+        # A malformed URL is a ValueError from whichever parser meets it first.
+        if not is_from_storage(error) and not isinstance(error, ValueError):
+            raise
+        cause = str(error) if getattr(error, "filename", None) else cause_of(error)
+    # Raised here, it does not carry the library's exception, which may hold a secret.
+    raise JobError(f"input.granules: cannot list {without_secrets(pattern)}: {cause}")
 
 
 def _nothing_matches(patterns: tuple[str, ...]) -> str:
@@ -84,11 +88,6 @@ def _is_glob(text: str) -> bool:
     return bool(re.search(r"[*?[]", without_secrets(text)))
 
 
-def _is_ours(entries: list[Entry]) -> bool:
-    """Whether a folder with these entries is a result, or the work folder of one."""
-    return any(entry.name == LOCK or CATALOG_GROUP.fullmatch(entry.name) for entry in entries)
-
-
 class _Search:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
@@ -98,35 +97,45 @@ class _Search:
         if parts:
             entries = list(self._match(root, parts, ()))
         elif not (entry := self._find_plain(root)):
-            raise JobError(_nothing_matches((self.folders.location(path),)))
+            raise JobError(_nothing_matches((self.folders.location(root),)))
         elif entry.is_folder and not self._is_store(entry):
             found = self._match(root, ["**", "*"], ())
             entries = [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
         else:
-            root, entries = without_secrets(root).rpartition("/")[0], [entry]
-        skipped = len(without_secrets(self.folders.location(root + "/x"))) - 1
+            root, entries = entry.path.rpartition("/")[0], [entry]
         granules = []
         for entry in self._with_versions(entries):
-            if entry.is_folder and _is_ours(self.folders.entries(entry.path)):
+            if entry.is_folder and self._is_ours(self.folders.entries(entry.path)):
                 continue
             whole = self._whole_store(entry) if entry.is_folder else entry
             location = self.folders.location(entry.path)
-            name = without_secrets(location)[skipped:]
-            name = unquote(name) if location.startswith("http") else name
+            name = self.folders.name(entry.path.removeprefix(root).lstrip("/"))
+            # A store that is the whole of a zip file takes the name of that file.
+            name = name or without_secrets(location).rpartition("/")[2]
             fingerprint = f"{whole.size}-{whole.version}"
             granules.append(
                 Granule(name, fingerprint, whole.size, location, entry.is_folder, stamp=whole.stamp)
             )
         return granules
 
+    def _is_ours(self, entries: list[Entry]) -> bool:
+        """Whether a folder with these entries is a result, or the work folder of one."""
+        files = {entry.name: entry.path for entry in entries if not entry.is_folder}
+        if LOCK in files:
+            return True
+        return METADATA in files and is_manifest(self.folders.read(files[METADATA]))
+
     def _fixed_part(self, path: str) -> tuple[str, list[str]]:
         """The leading folders with no wildcard, and the rest. `run [2]` may be a real name."""
         parts = path.split("/")
         for count in range(1, len(parts) + 1):
             part, prefix = parts[count - 1], "/".join(parts[:count])
-            if _is_glob(part) and _is_glob(prefix) and ("*" in part or not self._exists(prefix)):
-                return "/".join(parts[: count - 1]), parts[count - 1 :]
-        return path, []
+            if name := escaped_name(part):
+                parts[count - 1] = name
+            elif _is_glob(part) and _is_glob(prefix) and ("*" in part or not self._exists(prefix)):
+                patterns = [self.folders.pattern(each) for each in parts[count - 1 :]]
+                return "/".join(parts[: count - 1]), patterns
+        return "/".join(parts), []
 
     def _exists(self, path: str) -> bool:
         return self.folders.find(path) is not None
@@ -153,7 +162,7 @@ class _Search:
             entries = self.folders.entries(folder)
         except (FileNotFoundError, NotADirectoryError):
             return
-        if not _is_ours(entries):
+        if not self._is_ours(entries):
             yield from self._match_entries(entries, parts, (*above, real))
 
     def _match_entries(

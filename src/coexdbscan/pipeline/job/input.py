@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 
 from coexdbscan.pipeline.hints import nearest_names
 from coexdbscan.pipeline.job.schema import Formula, Number, Positive, Section, as_list
+from coexdbscan.pipeline.patterns import as_pattern
 from coexdbscan.pipeline.quantities import duration_ns, duration_text, instant
 from coexdbscan.pipeline.urls import is_url
 
@@ -198,7 +199,7 @@ class Input(Section):
         entries = as_list(value)
         if not entries or not all(isinstance(e, str | os.PathLike) and e for e in entries):
             raise ValueError("must be a glob, a folder, a URL or a list of them, or one Dataset")
-        folder = (info.context or {})["folder"]
+        folder = as_pattern((info.context or {})["folder"])
         entries = [os.fspath(entry) for entry in entries]
         return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
 

@@ -7,30 +7,45 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.granules.folders import filesystem
+from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
+from coexdbscan.pipeline.granules.failures import cause_of, is_from_storage
+from coexdbscan.pipeline.granules.folders import locate
 from coexdbscan.pipeline.granules.formats.source import Source
 from coexdbscan.pipeline.granules.listing import Granule
+from coexdbscan.pipeline.hints import MisfitError, UndeclaredFillError
 from coexdbscan.pipeline.urls import is_url, without_secrets
 
 _HEAD_BYTES = 512
 _REMOTE_BLOCK_BYTES = 256 * 1024
+_SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 
 @contextmanager
 def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[Source]:
-    """Any failure, in the body too, becomes a GranuleError that names the granule."""
+    """Open a granule. What is wrong with it, in the body too, becomes an error that names it.
+
+    That is a GranuleError, which a run may skip, or a JobError if only the job can settle it.
+    A bug of ours passes through as it is.
+    """
+    shown = without_secrets(granule.location)
+    failure: CoExDBSCANError
     try:
         with ExitStack() as stack:
             yield _open(granule, options, stack)
-    except MemoryError:
-        raise
-    except Exception as error:  # damaged files make these libraries raise almost anything
-        shown = without_secrets(granule.location)
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        if not isinstance(error, ValueError):
-            cause = f"cannot be read: {cause.replace(granule.location, shown)}"
-        raise GranuleError(f"{shown}: {cause}") from None
+        return
+    except UndeclaredFillError as error:
+        failure = JobError(f"{shown}: {error}")
+    except MisfitError as error:
+        failure = GranuleError(f"{shown}: {error}")
+    except Exception as error:
+        if isinstance(error, MemoryError) or not is_from_storage(error):
+            raise
+        failure = GranuleError(f"{shown}: cannot be read: {cause_of(error)}")
+    try:
+        raise failure from None
+    finally:
+        # Dask would pickle the library's exception too. It may refuse, or hold a secret.
+        failure.__context__ = None
 
 
 def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> Source:
@@ -59,8 +74,9 @@ def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> Source
 
 
 def _open_remote(granule: Granule, options: dict[str, Any]) -> Any:
-    fs, path = filesystem(granule.location, options)
-    if granule.size <= 2 * _REMOTE_BLOCK_BYTES:
+    remote = locate(granule.location, options)
+    fs, path = remote.fs, remote.path + remote.query
+    if granule.size <= 2 * _REMOTE_BLOCK_BYTES or fs.protocol in _SLOW_TO_SEEK:
         return io.BytesIO(fs.cat_file(path))
     # A web server that does not serve ranges answers with the whole file.
     if "http" in fs.protocol and len(head := fs.cat_file(path, 0, _HEAD_BYTES)) > _HEAD_BYTES:
@@ -70,10 +86,10 @@ def _open_remote(granule: Granule, options: dict[str, Any]) -> Any:
 
 def _refuse_other_formats(head: bytes) -> None:
     if not head:
-        raise ValueError("is an empty file. Download it again")
+        raise MisfitError("is an empty file. Download it again")
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html")):
-        raise ValueError("is a web page, probably a login or error page. Download it again")
+        raise MisfitError("is a web page, probably a login or error page. Download it again")
     if head.startswith(b"\x0e\x03\x13\x01"):
-        raise ValueError("is HDF4, which is not supported. Convert it with h4tonccf or h4toh5")
+        raise MisfitError("is HDF4, which is not supported. Convert it with h4tonccf or h4toh5")
     if head.startswith((b"\x1f\x8b", b"BZh", b"PK\x03\x04")):
-        raise ValueError("is a compressed archive. Unpack it first")
+        raise MisfitError("is a compressed archive. Unpack it first")
