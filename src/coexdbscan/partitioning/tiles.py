@@ -43,6 +43,11 @@ def _counts(covers: list[NDArray], count_below: CountBelow) -> list[int]:
     return np.add.reduceat(below[:, 1] - below[:, 0], starts).tolist()
 
 
+def loads_of(boxes: NDArray[np.float64], halo: float, count_below: CountBelow) -> NDArray[np.int64]:
+    """How many observations each of some tiles reads, halo included."""
+    return np.array(_counts([cover(Rectangle(*box), halo) for box in boxes.tolist()], count_below))
+
+
 def _halve(box: Rectangle, smallest: float) -> list[Rectangle]:
     """Cut the longer side, as measured on the ground, unless it is no longer than `smallest`."""
     width = (box.east - box.west) * math.cos(math.radians(max(box.south, -box.north, 0)))

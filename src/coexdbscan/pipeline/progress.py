@@ -7,7 +7,13 @@ from typing import Any, Self
 
 from coexdbscan.pipeline.store.manifest import now
 
-_UNITS = {"read": "granules", "plan": "windows", "cluster": "tiles", "commit": "windows"}
+_UNITS = {
+    "read": "granules",
+    "compare": "granules",
+    "plan": "windows",
+    "cluster": "tiles",
+    "commit": "windows",
+}
 _SECONDS_BETWEEN_LINES = 30
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.pipeline.files import note_of
+from coexdbscan.pipeline.limits import require_few_windows
 from coexdbscan.pipeline.progress import Progress
-from coexdbscan.pipeline.store.ledger import Ledger
+from coexdbscan.pipeline.store.ledger import Ledger, copies
 from coexdbscan.pipeline.store.manifest import GranuleRecord
+from coexdbscan.pipeline.tasks.checksums import checksum_batch
 from coexdbscan.pipeline.tasks.spill import Source, Spill, check_count, read_batch
 from coexdbscan.pipeline.workers import Pool
 
@@ -32,15 +34,33 @@ def _batches(granules: Sequence["Granule"], slots: int) -> Iterator[Sequence["Gr
             start, size = stop, 0
 
 
+def _delete_if_damaged(path: Path) -> None:
+    if note_of(path, verify=True) is None:
+        path.unlink(missing_ok=True)
+
+
+def delete_damaged_spills(pool: Pool, folder: Path) -> None:
+    """Check every byte of every spill, as what damaged one may have damaged many."""
+    for path in folder.glob("spill-*"):
+        pool.submit(_delete_if_damaged, path, tag=None)
+    while pool.pending:
+        pool.next()
+
+
 class Spills:
     """The spill files in a scratch folder. Each is deleted once no window needs it."""
 
     def __init__(self, folder: Path, ledger: Ledger) -> None:
-        """Adopt the spills of an interrupted run, if their granules have not changed since."""
+        """Adopt the spills of an interrupted attempt, if their granules have not changed since.
+
+        Their observations are checked by whichever task reads them.
+        """
+        ledger.spilled.clear()
         self._folder, self._ledger = folder, ledger
         self._by_window: dict[int, dict[str, list[int]]] = defaultdict(dict)  # segments, by path
         self._spills: dict[str, Spill] = {}
         self._needed_by: dict[str, set[int]] = {}
+        self._new_windows: set[int] = set()
         for path in sorted(folder.glob("*spill-*")):
             note = note_of(path) if path.name.startswith("spill") else None
             spill = Spill.from_note(path, note) if note else None
@@ -55,10 +75,17 @@ class Spills:
         self._spills[spill.path] = spill
         for segment, (window, _) in enumerate(spill.segments):
             self._by_window[window].setdefault(spill.path, []).append(segment)
+            if not self._ledger.is_committed(window):
+                self._new_windows.add(window)
 
     def read(self, pool: Pool, job: "Job", skip_unreadable: bool, progress: Progress) -> None:
-        """Spill every granule that the ledger asks for."""
-        while granules := self._ledger.to_read():
+        """Spill every granule that the ledger asks for, and take the checksums that it asks for."""
+        while True:
+            require_few_windows(job, len(self._new_windows), "the input")
+            self._take_checksums(pool, job, skip_unreadable, progress)
+            granules = self._ledger.to_read()
+            if not granules:
+                return
             progress.expect("read", len(granules))
             batches = _batches(granules, pool.slots)
             while True:
@@ -71,17 +98,32 @@ class Spills:
                 self._add(spill)
                 self._ledger.skipped |= skipped
                 progress.advance("read", count)
+                require_few_windows(job, len(self._new_windows), "the input")
+
+    def _take_checksums(
+        self, pool: Pool, job: "Job", skip_unreadable: bool, progress: Progress
+    ) -> None:
+        for batch in _batches(self._ledger.to_checksum(), pool.slots):
+            progress.expect("compare", len(batch))
+            pool.submit(checksum_batch, job, batch, skip_unreadable, tag=len(batch))
+        while pool.pending:
+            count, (checksums, skipped) = pool.next()
+            self._ledger.note_checksums(checksums)
+            self._ledger.skipped |= skipped
+            progress.advance("compare", count)
 
     def sources(self, start: int, members: Sequence[GranuleRecord]) -> tuple[list[Source], int]:
         """Where a window's observations are, and how many."""
         numbers = {record.name: number for number, record in enumerate(members)}
+        copied = copies(members)
         sources, count = [], 0
         for path, segments in self._by_window[start].items():
             spill = self._spills[path]
             count += sum(spill.segments[k][1] for k in segments)
-            sources.append(
-                Source(spill.path, segments, [numbers.get(g.name, 0) for g in spill.granules])
-            )
+            names = [record.name for record in spill.granules]
+            own_numbers = [numbers.get(name, 0) for name in names]
+            own_copies = [numbers[name] for name in names if name in copied]
+            sources.append(Source(spill.path, segments, own_numbers, own_copies))
         if all(record.windows == [start] for record in members):
             check_count("finding the spills", sum(record.kept for record in members), count)
         return sources, count

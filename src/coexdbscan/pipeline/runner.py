@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import GranuleError, NothingKeptError, ScratchError
-from coexdbscan.pipeline.files import remove
+from coexdbscan.pipeline.files import DamagedError, remove
 from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.progress import Progress, say, show_progress
-from coexdbscan.pipeline.reading import Spills
-from coexdbscan.pipeline.scratch import scratch_folder
+from coexdbscan.pipeline.reading import Spills, delete_damaged_spills
+from coexdbscan.pipeline.scratch import scratch_folder, scratch_parent
 from coexdbscan.pipeline.stages import WindowRun, run_stages
 from coexdbscan.pipeline.store.commits import Store, open_store
 from coexdbscan.pipeline.store.ledger import Ledger, inputs
@@ -24,6 +24,7 @@ from coexdbscan.pipeline.store.lock import locked
 from coexdbscan.pipeline.store.manifest import (
     GranuleRecord,
     WindowRecord,
+    digest,
     now,
     start_text,
     window_title,
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _SECONDS_BETWEEN_COMMITS = 1.0  # a commit rewrites the manifest, so quick windows share one
+_MOST_REPAIRS = 3  # of scratch, with no window finished in between
 
 
 def run(
@@ -65,7 +67,7 @@ def run(
         memory: Each of those workers' memory, such as "4GB".
         dask: A Dask configuration file, such as one of `cluster_configs/`.
         scheduler: The address of a running Dask scheduler.
-        scratch: A folder that every worker sees. The default is beside the output.
+        scratch: A folder that every worker sees, and not a URL. The default is beside the output.
         overwrite: Build the result anew, even if a different job made it.
         prune: Remove from the result the granules that have vanished from the input.
         skip_unreadable: Record unreadable granules and go on. The next run tries them again.
@@ -75,6 +77,7 @@ def run(
     job = load_job(job)
     placement = Placement(client, workers, memory, Path(dask) if dask else None, scheduler)
     recipe, output = Recipe.of(job), job.output.resolve()
+    parent = scratch_parent(scratch, output)
     if recipe.settings:
         recipe.settings.compile(only_users=True)
     try:
@@ -86,9 +89,7 @@ def run(
                         job, output, work, {each.name for each in granules}, overwrite, prune
                     )
                 ) as store,
-                scratch_folder(
-                    work, Path(scratch) if scratch else None, store.manifest.identity
-                ) as folder,
+                scratch_folder(work, parent, store.manifest.identity) as folder,
                 show_progress(progress) as shown,
             ):
                 ledger = Ledger(granules, store.catalog, store.manifest.windows, prune, store.root)
@@ -130,15 +131,37 @@ class _Update:
 
     def run(self, placement: Placement, skip_unreadable: bool) -> RunSummary:
         spills = Spills(self.scratch, self.ledger)
-        if self.ledger.to_read() or self._computable():
+        if self.ledger.to_read() or self.ledger.to_checksum() or self._computable():
             self.store.staging.mkdir()
             shared = [self.scratch, self.store.staging]
             with connect(placement, shared) as pool:
+                self._read_and_compute(pool, spills, skip_unreadable)
+        self._conclude()
+        return self.summary
+
+    def _read_and_compute(self, pool: Pool, spills: Spills, skip_unreadable: bool) -> None:
+        """On finding damage, resume as a new run would, with whatever on scratch is sound."""
+        repairs = Counter[int]()  # by how many windows were finished
+        while True:
+            try:
                 spills.read(pool, self.job, skip_unreadable, self.progress)
                 require_observations(self.ledger)
                 self._compute(pool, spills)
-        self._conclude()
-        return self.summary
+                return
+            except DamagedError as error:
+                finished = len(self.summary.windows)
+                repairs[finished] += 1
+                if repairs[finished] > _MOST_REPAIRS:
+                    raise ScratchError(
+                        f"{error}. Scratch is damaged again each time that it is redone: "
+                        "check its disk, or choose another with --scratch."
+                    ) from None
+                self.progress.note(f"{error}. Redoing what is damaged.")
+            while pool.pending:
+                with suppress(DamagedError):
+                    pool.next()
+            delete_damaged_spills(pool, self.scratch)
+            spills = Spills(self.scratch, self.ledger)
 
     def _computable(self) -> dict[int, list[GranuleRecord]]:
         outdated = self.ledger.outdated().items()
@@ -149,8 +172,11 @@ class _Update:
 
     def _compute(self, pool: Pool, spills: Spills) -> None:
         self.recipe = fitted(self.recipe, pool.task_memory)
-        windows, units = self._computable(), self.ledger.units()
-        runs = {s: self._window_run(s, each, spills, units, pool) for s, each in windows.items()}
+        self.ledger.units()  # to refuse granules that disagree
+        windows = self._computable()
+        runs = {s: self._window_run(s, each, spills, pool) for s, each in windows.items()}
+        if not runs:  # granules were read only to compare them
+            return
         for each in runs.values():
             each.refuse_if_too_large()
         spills.keep_only(set(runs))
@@ -184,7 +210,7 @@ class _Update:
                 self._commit(ready, runs, spills)
 
     def _window_run(
-        self, start: int, members: list[GranuleRecord], spills: Spills, units: Any, pool: Pool
+        self, start: int, members: list[GranuleRecord], spills: Spills, pool: Pool
     ) -> WindowRun:
         names = [record.name for record in members]
         attributes = {
@@ -196,11 +222,12 @@ class _Update:
         sources, count = spills.sources(start, members)
         stem = start_text(start, "%Y%m%dT%H%M%S") if self.job.window else "all"
         group = f"{stem}-r{self.store.next_revision(start)}-{secrets.token_hex(4)}"
+        content = digest([inputs(members), [self.ledger.read[name] for name in names]])
         return WindowRun(
             self.recipe,
-            WindowInput(count, sources, names, attributes, units),
+            WindowInput(count, sources, names, attributes, members[0].units),
             self._title(start),
-            self.scratch / f"{start}-{inputs(members)}-{self.recipe.max_points}",
+            self.scratch / f"{start}-{content}-{self.recipe.max_points}",
             self.store.staging / group,
             pool.task_memory,
         )
@@ -235,9 +262,9 @@ class _Update:
             store.commit(ledger.catalog)
         summary.postponed = not store.finish()
 
-        summary.granules_read = len(ledger.spilled)
+        summary.granules_read = len(ledger.read)
         summary.windows_in_result = len(manifest.windows)
-        for name in ledger.spilled:
+        for name in ledger.read:
             summary.dropped.update(ledger.catalog[name].dropped)
         if self.recipe.settings:
             summary.advice = advice_for(summary.windows, self.recipe.settings.has_gates)

@@ -1,17 +1,38 @@
 """The scratch folder of a run. It outlives a failure, so that the next run can resume."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from coexdbscan import __version__
-from coexdbscan.errors import NothingKeptError
+from coexdbscan.errors import JobError, NothingKeptError
 from coexdbscan.pipeline.files import remove
-from coexdbscan.pipeline.store.manifest import digest
+from coexdbscan.pipeline.limits import TooManyWindowsError
+from coexdbscan.pipeline.store.manifest import METADATA, digest
 
 _PREFIX = "coexdbscan-scratch-"
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/|:|$)")  # a Path turns s3://a into s3:/a
+
+
+def scratch_parent(scratch: str | os.PathLike[str] | None, output: Path) -> Path | None:
+    """The folder that a `scratch` option names, if any. Raises JobError if it cannot serve."""
+    if not scratch:
+        return None
+    url = _URL.match(os.fspath(scratch))
+    if url:
+        raise JobError(
+            f"scratch: must be a folder that every worker has mounted, not a URL ({url[1]}://...)"
+        )
+    parent = Path(scratch).expanduser().resolve()
+    if parent.is_relative_to(output.resolve()) and not (output / METADATA).exists():
+        raise JobError(
+            f"scratch: {parent} is inside the output, which must be empty until it has a window. "
+            "Choose a folder outside it."
+        )
+    return parent
 
 
 @contextmanager
@@ -21,7 +42,7 @@ def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) ->
     A link in `work` leads to it, so that a later run can clear it whatever its own options are.
     """
     name = _PREFIX + digest([os.fspath(work), identity, __version__])
-    folder, link = (parent.resolve() if parent else work) / name, work / "scratch"
+    folder, link = (parent or work) / name, work / "scratch"
     if link.is_symlink() and link.readlink() != folder:
         _clear(link)
     if not link.is_symlink():
@@ -31,7 +52,8 @@ def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) ->
         yield folder
     except BaseException as error:
         with suppress(OSError):  # spills are of no use to a job that has to change
-            if isinstance(error, NothingKeptError) or not any(folder.glob("spill-*")):
+            must_change = isinstance(error, NothingKeptError | TooManyWindowsError)
+            if must_change or not any(folder.glob("spill-*")):
                 _clear(link)
         raise
     _clear(link)

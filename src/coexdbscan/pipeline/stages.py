@@ -58,27 +58,48 @@ class WindowRun:
         require_room(self.recipe, self.task_memory, count, what, ways)
 
     def stages(self) -> Stages:
-        if self.recipe.is_one_tile(self.window.observations):
-            [outcome] = yield Stage(
-                "cluster", cluster_window, [(self.recipe, self.window, self.group)]
-            )
-        else:
-            outcome = yield from self._tiled()
+        is_whole = self.recipe.is_one_tile(self.window.observations)
+        outcome = yield from self._whole() if is_whole else self._tiled()
         written = outcome.observations + sum(outcome.duplicates.values())
         check_count(f"clustering {self.title}", self.window.observations, written)
+        return outcome
+
+    def _whole(self) -> Stages:
+        [outcome] = yield Stage("cluster", cluster_window, [(self.recipe, self.window, self.group)])
         return outcome
 
     def _tiled(self) -> Stages:
         self.scratch.mkdir(exist_ok=True)
         tasks = TiledWindow(self.recipe, self.scratch)
         [loads] = yield Stage("plan", tasks.plan, [(self.window,)])
+        notes = yield from self._cluster_tiles(tasks, loads)
+
+        # Where the tiling is part of the result, duplicates must have no say in it. Only tiles
+        # can find them, so a window without any pays nothing, and one with some may start again.
+        with_duplicates = [tile for tile, note in notes.items() if note.duplicates]
+        if with_duplicates and self.recipe.grows_in_tiles:
+            if self.recipe.is_one_tile(sum(note.owned for note in notes.values())):
+                what = f"{self.title}, with its duplicates,"
+                self._require_room(self.window.observations, what, "lower tiles.max_points")
+                return (yield from self._whole())
+            folder = self.scratch / "without-duplicates"
+            folder.mkdir(exist_ok=True)
+            [loads] = yield Stage("plan", tasks.replan, [(with_duplicates, folder)])
+            if loads is not None:
+                tasks = TiledWindow(self.recipe, folder)
+                notes = yield from self._cluster_tiles(tasks, loads)
+        return (yield from self._merge_and_write(tasks, notes))
+
+    def _cluster_tiles(self, tasks: TiledWindow, loads: Any) -> Stages:
+        """Return the notes of the tiles that own any observation."""
         self._require_room(
             int(loads.max()), f"a tile of {self.title}, with its halo,", self._ways(loads)
         )
         found = yield Stage("cluster", tasks.cluster, [(k,) for k in range(len(loads))], loads)
-        notes = {tile: note for tile, note in enumerate(found) if note.owned}
-        joins = yield from self._merge(tasks, notes)
+        return {tile: note for tile, note in enumerate(found) if note.owned}
 
+    def _merge_and_write(self, tasks: TiledWindow, notes: dict[int, TileNote]) -> Stages:
+        joins = yield from self._merge(tasks, notes)
         count = sum(note.owned for note in notes.values())
         [writer] = yield Stage("merge", tasks.number, [(list(notes), count, self.group)])
         chunks = enumerate(_spans(notes, writer.chunks()))

@@ -20,11 +20,12 @@ from coexdbscan.pipeline.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.pipeline.granules.units import same_units
 from coexdbscan.pipeline.hints import as_lines
 from coexdbscan.pipeline.job import Job, load_job
+from coexdbscan.pipeline.limits import most_windows, require_few_windows
 from coexdbscan.pipeline.store.commits import differences, existing_manifest
 from coexdbscan.pipeline.store.summary import counted
 from coexdbscan.pipeline.tasks.memory import IDLE_WORKER_BYTES, bytes_per_point
 from coexdbscan.pipeline.tasks.recipe import Recipe
-from coexdbscan.pipeline.tasks.spill import bytes_per_observation
+from coexdbscan.pipeline.tasks.spill import bytes_per_observation, windows_in
 
 _MOST_GRANULES = 32
 _MOST_OBSERVATIONS = 2_000_000
@@ -112,6 +113,9 @@ class Report:
             f"  memory: up to {_size(forecast.worker_bytes)} for each task",
             f"  scratch space: {_size(forecast.scratch_bytes)} for the observations",
         ]
+        most = most_windows(self.job)
+        if forecast.windows > most:
+            lines.append(f"  One run can add at most {most:,} windows: lengthen `window`.")
         if forecast.tiles > 1 and Recipe.of(self.job).exact:
             lines.append("  Exact growth holds a whole island in one task, which may need more.")
         return lines
@@ -244,6 +248,8 @@ def check(job: Job) -> Report:
     job = load_job(job)
     granules = list_granules(job)
     sample = _Sample(job, granules)
+    starts = {start for slab in sample.slabs for start in windows_in(slab)}
+    require_few_windows(job, len(starts), "the input")
     neighbours = forecast = None
     if windows := by_window(sample.slabs):
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))

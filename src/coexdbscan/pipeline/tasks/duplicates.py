@@ -1,4 +1,4 @@
-"""One (time, lon, lat) in two granules, which would otherwise double the density there."""
+"""An observation that two granules hold, which would otherwise double the density there."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from coexdbscan.core.jit import kernel
 from coexdbscan.errors import GranuleError
 from coexdbscan.pipeline.tasks.observations import (
-    FIXED_COLUMNS,
     INDEX_BITS,
     LAT,
     LON,
@@ -32,7 +31,7 @@ def _hash_places(columns: NDArray, row_bits: int, words: NDArray) -> None:
 
 
 def _suspects(observations: Observations) -> NDArray[np.int64]:
-    """The rows whose time and place hash like another's, in order of rank."""
+    """The rows with a time, whose time and place hash like another's, in order of rank."""
     row_bits = len(observations).bit_length()
     words = np.empty(len(observations), np.int64)
     _hash_places(observations.columns, row_bits, words)
@@ -41,7 +40,7 @@ def _suspects(observations: Observations) -> NDArray[np.int64]:
     suspect = np.zeros(len(words), np.bool_)
     for neighbour in (alike, alike + 1):
         suspect[words[neighbour] & ((1 << row_bits) - 1)] = True
-    return np.flatnonzero(suspect)
+    return np.flatnonzero(suspect & (observations["time"] != NO_TIME))
 
 
 def _first_and_last_alike(keys: NDArray) -> tuple[NDArray, NDArray]:
@@ -56,11 +55,27 @@ def _first_and_last_alike(keys: NDArray) -> tuple[NDArray, NDArray]:
     return first, last
 
 
-def find_duplicates(observations: Observations, policy: str, names: Sequence[str]) -> NDArray:
+def find_duplicates(
+    observations: Observations, policy: str, names: Sequence[str], copies: Sequence[int]
+) -> NDArray[np.int64]:
     """The rows to drop from observations in order of rank. `names` are the window's granules.
 
-    A copy with equal values counts once. One with other values stops the run, unless `policy` is
-    "keep" or "last". Without a time, only equal values can show that a row is a copy.
+    Without a time, equal values at one place may be from different days. Such a row is dropped
+    only if its granule's number is in `copies`, those with the same bytes as an earlier one.
+    """
+    rows = _at_the_same_time(observations, policy, names)
+    if not copies:
+        return rows
+    dropped = np.isin(observations["rank"] >> INDEX_BITS, copies)
+    dropped &= observations["time"] == NO_TIME
+    dropped[rows] = True
+    return np.flatnonzero(dropped)
+
+
+def _at_the_same_time(observations: Observations, policy: str, names: Sequence[str]) -> NDArray:
+    """The rows to drop of those that share a time and a place with another granule's.
+
+    Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
     """
     several = len(observations) and len(set(observations["rank"][[0, -1]] >> INDEX_BITS)) > 1
     rows = _suspects(observations) if several else np.empty(0, np.int64)
@@ -68,13 +83,12 @@ def find_duplicates(observations: Observations, policy: str, names: Sequence[str
         return rows
     columns = observations.take(rows).columns
     columns[LON:] = (columns[LON:].view(np.float64) + 0.0).view(np.int64)  # -0.0 equals 0.0
-    granule, timed = columns[RANK] >> INDEX_BITS, columns[TIME] != NO_TIME
+    granule = columns[RANK] >> INDEX_BITS
     first_here, last_here = _first_and_last_alike(columns[TIME : LAT + 1])
-    copied = granule[_first_and_last_alike(columns[TIME:])[0]] != granule
-    copied &= timed | (len(columns) > len(FIXED_COLUMNS))
     if policy == "last":
-        return rows[np.where(timed, granule[last_here] != granule, copied)]
-    differs = timed & ~copied & (granule[first_here] != granule)
+        return rows[granule[last_here] != granule]
+    copied = granule[_first_and_last_alike(columns[TIME:])[0]] != granule
+    differs = ~copied & (granule[first_here] != granule)
     if policy != "keep" and differs.any():
         k = np.argmax(differs)
         lon, lat = observations["lon"][rows[k]], observations["lat"][rows[k]]

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from coexdbscan.core.jit import kernel
 from coexdbscan.errors import GranuleError, ScratchError
 from coexdbscan.partitioning.cells import cell_keys
-from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, replacing
+from coexdbscan.pipeline.files import ArrayFile, ArrayWriter, extend_checksum, replacing
 from coexdbscan.pipeline.granules import read_granule
-from coexdbscan.pipeline.store.manifest import GranuleRecord
+from coexdbscan.pipeline.limits import require_few_windows
+from coexdbscan.pipeline.store.manifest import GranuleRecord, digest
 from coexdbscan.pipeline.tasks.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
@@ -52,6 +53,7 @@ class Source(NamedTuple):
     path: str
     segments: list[int]
     numbers: list[int]  # each of the spill's granules' number in the window
+    copies: Sequence[int] = ()  # the numbers of those with the same bytes as an earlier granule
 
 
 def bytes_per_observation(columns: int) -> int:
@@ -69,17 +71,15 @@ class Spiller:
         self._held = self.taken = 0
         self.segments: list[tuple[int, int]] = []
 
-    def add(self, number: int, slab: "Slab") -> list[int]:
-        """Take a slab of the granule with this number, and return the windows that it is in."""
-        windows = dict(_by_window(slab))
-        for window, rows in windows.items():
+    def add(self, number: int, slab: "Slab") -> None:
+        """Take a slab of the granule with this number."""
+        for window, rows in _by_window(slab):
             self._members[window].append(rows + self._held)
         self._slabs.append((number, slab))
         self._held += len(slab.index)
         self.taken += len(slab.index)
         if self._held >= SEGMENT_ROWS:
             self.flush()
-        return list(windows)
 
     def flush(self) -> None:
         records = np.empty((self._held, len(FIXED_COLUMNS) + len(self._names)), np.int64)
@@ -99,6 +99,16 @@ class Spiller:
             self.segments.append((window, len(order)))
 
 
+def windows_in(slab: "Slab") -> list[int]:
+    """The windows that a slab has rows in."""
+    if not len(slab.index):
+        return []
+    if slab.window is None:
+        return [0]
+    changes = np.flatnonzero(slab.window[1:] != slab.window[:-1])  # few, if rows are in time order
+    return np.unique(slab.window[np.append(changes, -1)]).tolist()
+
+
 def _by_window(slab: "Slab") -> Iterator[tuple[int, NDArray]]:
     """Each window that a slab has rows in, and those rows."""
     if not len(slab.index):
@@ -113,13 +123,27 @@ def _by_window(slab: "Slab") -> Iterator[tuple[int, NDArray]]:
 
 def _spill_granule(job: "Job", granule: "Granule", number: int, spiller: Spiller) -> GranuleRecord:
     kept, dropped, windows, units = 0, Counter[str](), set[int](), {}
+    checksums = [0] * (len(FIXED_COLUMNS) + len(job.columns))  # by column, so slabs leave no trace
     for slab in read_granule(job, granule):
-        windows.update(spiller.add(number, slab))
+        windows.update(windows_in(slab))
+        require_few_windows(job, len(windows), granule.name)
+        columns = slab.index, slab.time, slab.lon, slab.lat, *(slab.values[n] for n in job.columns)
+        checksums = list(map(extend_checksum, checksums, columns))
+        spiller.add(number, slab)
         kept += len(slab.index)
         dropped.update({reason: int(count) for reason, count in slab.dropped.items() if count})
         units = slab.units
+    # With the size in it, only granules with equal digests can be copies of each other.
+    content = digest([granule.size, kept, units, checksums])
     return GranuleRecord(
-        granule.name, granule.fingerprint, sorted(windows), kept, dict(dropped), units
+        granule.name,
+        granule.fingerprint,
+        sorted(windows),
+        kept,
+        dict(dropped),
+        units,
+        stamp=granule.stamp,
+        digest=content,
     )
 
 
@@ -163,9 +187,8 @@ def check_count(stage: str, expected: int, found: int) -> None:
 
 def _positions(file: ArrayFile, segment: int, keys: NDArray) -> NDArray[np.int64]:
     """How many of a segment's observations have a cell key below each of `keys`."""
-    spilled = file.mapped(f"keys{segment}")
-    below = np.searchsorted(spilled, keys.astype(np.uint32))
-    return np.where(keys < 2**32, below, len(spilled))
+    name = f"keys{segment}"
+    return np.where(keys < 2**32, file.search(name, keys.astype(np.uint32)), file.shape(name)[0])
 
 
 def count_below(sources: Sequence[Source], keys: NDArray[np.int64]) -> NDArray[np.int64]:

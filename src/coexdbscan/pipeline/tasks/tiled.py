@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from coexdbscan.core.linking import NOISE
 from coexdbscan.core.moments import Moments
 from coexdbscan.partitioning import merge
-from coexdbscan.partitioning.cells import Rectangle, cover
+from coexdbscan.partitioning.cells import Rectangle, cell_keys, cover
 from coexdbscan.partitioning.halos import OUTSIDE, OWNED, Halo, owners, zones
 from coexdbscan.partitioning.islands import seed_ranks
 from coexdbscan.partitioning.merge import Edge, Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, as_islands, find_pieces
-from coexdbscan.partitioning.tiles import Plan, plan_tiles
+from coexdbscan.partitioning.tiles import Plan, loads_of, plan_tiles
 from coexdbscan.pipeline.files import (
     ArrayFile,
     ArrayWriter,
@@ -62,18 +62,16 @@ def _load(file: ArrayFile, kind: type[_Arrays]) -> _Arrays:
 
 def load_tile(
     recipe: Recipe, window: WindowInput, box: Rectangle, halo: Halo, load: int
-) -> tuple[Observations, NDArray, dict[str, int]]:
-    """A tile and its halo in order of rank, their zones, and the duplicates dropped."""
+) -> tuple[Observations, NDArray, Observations]:
+    """A tile and its halo in order of rank, their zones, and the tile's own dropped duplicates."""
     names = recipe.names
     records = load_records(window.sources, cover(box, halo.width), load, len(names))
     zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T)
     rows = by_rank(records, np.flatnonzero(zone != OUTSIDE))
     observations, zone = from_records(names, records, rows), zone[rows]
     del records
-    observations, dropped, duplicates = without_duplicates(
-        recipe, observations, window.granules, zone == OWNED
-    )
-    return observations, np.delete(zone, dropped), duplicates
+    kept, dropped = without_duplicates(recipe, window, observations)
+    return kept, np.delete(zone, dropped), observations.take(dropped[zone[dropped] == OWNED])
 
 
 @dataclass(frozen=True)
@@ -94,6 +92,28 @@ class TiledWindow:
         save_arrays(self._path("plan"), window, **plan._asdict())
         return plan.loads
 
+    def replan(self, tiles: Sequence[int], folder: Path) -> NDArray[np.int64] | None:
+        """Plan again, in another folder, without the duplicates that these tiles dropped.
+
+        Return the loads, which include duplicates, or None if the tiles are the same as before.
+        """
+        recipe, halo = self.recipe, self.recipe.halo.width
+        window, before = self._planned
+
+        def count_kept_below(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+            counts = count_below(window.sources, keys)
+            for tile in tiles:
+                with self._open("tile", tile) as file:
+                    counts -= file.search("duplicate_keys", keys)
+            return counts
+
+        boxes = plan_tiles(count_kept_below, halo, recipe.max_points, recipe.tile_size).boxes
+        if np.array_equal(boxes, before.boxes):
+            return None
+        loads = loads_of(boxes, halo, partial(count_below, window.sources))
+        save_arrays(TiledWindow(recipe, folder)._path("plan"), window, boxes=boxes, loads=loads)
+        return loads
+
     @cached_property
     def _planned(self) -> tuple[WindowInput, Plan]:
         with self._open("plan") as file:
@@ -103,7 +123,7 @@ class TiledWindow:
     def cluster(self, tile: int) -> TileNote:
         """Find a tile's pieces, unless an interrupted run already has."""
         path, recipe = self._path("tile", tile), self.recipe
-        if note := note_of(path):
+        if note := note_of(path, verify=True):
             return TileNote(*note)
         window, plan = self._planned
         box, load = Rectangle(*plan.boxes[tile].tolist()), plan.loads[tile]
@@ -121,11 +141,13 @@ class TiledWindow:
         order = np.argsort(owner, kind="stable")
         tiles, starts = np.unique(owner[order], return_index=True)
         spans = zip(tiles.tolist(), pairwise([*starts.tolist(), len(order)]), strict=True)
-        note = TileNote(len(owned), duplicates, [(other, *span) for other, span in spans])
+        outbox = [(other, *span) for other, span in spans]
+        note = TileNote(len(owned), window.count_by_granule(duplicates), outbox)
+        duplicate_keys = np.sort(cell_keys(duplicates["lon"], duplicates["lat"]))
 
         with replacing(path) as file:
             writer = ArrayWriter(file)
-            writer.add(**pieces._asdict())
+            writer.add(**pieces._asdict(), duplicate_keys=duplicate_keys.astype(np.int64))
             writer.add(**{f"contact_{name}": v[order] for name, v in contacts._asdict().items()})
             for position, column in enumerate(observations.columns[RANK + 1 :], start=RANK + 1):
                 writer.add_rows(_column(position), column, owned)

@@ -1,6 +1,5 @@
 """Loading a window, and the task that clusters one that is a single tile."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +24,10 @@ class WindowInput(NamedTuple):
     attributes: dict[str, Any]  # for its group
     units: dict[str, str]
 
+    def count_by_granule(self, observations: Observations) -> dict[str, int]:
+        counts = np.bincount(observations["rank"] >> INDEX_BITS)
+        return {self.granules[number]: int(n) for number, n in enumerate(counts) if n}
+
 
 class Outcome(NamedTuple):
     observations: int
@@ -36,15 +39,14 @@ class Outcome(NamedTuple):
 
 
 def without_duplicates(
-    recipe: Recipe, observations: Observations, granules: Sequence[str], owned: NDArray | None
-) -> tuple[Observations, NDArray, dict[str, int]]:
-    """Also the rows that were dropped, and how many that were owned came from each granule."""
-    dropped = find_duplicates(observations, recipe.duplicates, granules)
+    recipe: Recipe, window: WindowInput, observations: Observations
+) -> tuple[Observations, NDArray]:
+    """Some of a window's observations without their duplicates, and the rows of those."""
+    copies = [number for source in window.sources for number in source.copies]
+    dropped = find_duplicates(observations, recipe.duplicates, window.granules, copies)
     if not len(dropped):
-        return observations, dropped, {}
-    counted = observations["rank"][dropped if owned is None else dropped[owned[dropped]]]
-    counts = {granules[k]: int(n) for k, n in enumerate(np.bincount(counted >> INDEX_BITS)) if n}
-    return observations.take(np.delete(np.arange(len(observations)), dropped)), dropped, counts
+        return observations, dropped
+    return observations.take(np.delete(np.arange(len(observations)), dropped)), dropped
 
 
 def load_window(recipe: Recipe, window: WindowInput) -> tuple[Observations, dict[str, int]]:
@@ -52,8 +54,8 @@ def load_window(recipe: Recipe, window: WindowInput) -> tuple[Observations, dict
     records = load_records(window.sources, EVERY_CELL, window.observations, len(recipe.names))
     observations = from_records(recipe.names, records, by_rank(records, np.arange(len(records))))
     del records
-    observations, _, duplicates = without_duplicates(recipe, observations, window.granules, None)
-    return observations, duplicates
+    kept, dropped = without_duplicates(recipe, window, observations)
+    return kept, window.count_by_granule(observations.take(dropped))
 
 
 def cluster_window(recipe: Recipe, window: WindowInput, group: Path) -> Outcome:
