@@ -11,7 +11,7 @@ USER = re.compile(r"(?<=://)(?:[^\s/?:@\[]*:(?!\d*[/?:])(?:(?!://)[^\s@])*@)?(?:
 # Outside web addresses ? is also a wildcard, so there only `?key=` starts a query.
 KEYED_QUERY = r"\?[\w%.-]+="
 _UP_TO_PUNCTUATION = r"""\S*?(?=['"),.:;>\]]*(?:\s|$))"""
-_WEB_QUERY = re.compile(rf"(https?://[^?\n]*)\?(?=\S){_UP_TO_PUNCTUATION}", re.IGNORECASE)
+_WEB_QUERY = re.compile(rf"(https?://[^?\n]{{0,2000}})\?(?=\S){_UP_TO_PUNCTUATION}", re.IGNORECASE)
 _OTHER_QUERY = re.compile(KEYED_QUERY + _UP_TO_PUNCTUATION)
 
 

@@ -192,3 +192,10 @@ def test_a_zipped_zarr_store(tmp_path):
     job = make_job(f"zip://::file://{tmp_path}/a.zip", variables=["x"])
     assert [granule.name for granule in list_granules(job)] == ["a.zip"]
     assert read(job).values["x"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_failure_in_compiled_library_code_is_blamed_on_the_granule(tmp_path):
+    path = soundings(tmp_path / "a.nc", file_format="NETCDF3_CLASSIC", x=[1.0])
+    path.write_bytes(path.read_bytes().replace(b"lat", b"l\xe1t"))
+    with pytest.raises(GranuleError, match=r"a\.nc: "):
+        read(make_job(path))

@@ -1,6 +1,8 @@
 """Telling a library's failure to read from a bug of ours, and saying it in one line."""
 
+from pathlib import PurePath
 from traceback import walk_tb
+from types import FrameType
 
 _READERS = {"h5py", "netCDF4", "zarr", "xarray", "fsspec"}
 _OURS = "coexdbscan."
@@ -12,11 +14,16 @@ def is_from_storage(error: Exception) -> bool:
 
     Its type cannot tell, because damaged files make those libraries raise almost anything.
     """
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+    modules = [_module(frame) for frame, _ in walk_tb(error.__traceback__)]
     last = max(depth for depth, module in enumerate(modules) if module.startswith(_OURS))
     if isinstance(error, OSError) and error.errno and modules[last].startswith(_OUR_FILE_ACCESS):
         return True  # the operating system's calls leave no frame
     return any(module.partition(".")[0] in _READERS for module in modules[last:])
+
+
+def _module(frame: FrameType) -> str:
+    # A Cython frame may have no globals, and only a file such as src/netCDF4/_netCDF4.pyx.
+    return frame.f_globals.get("__name__") or PurePath(frame.f_code.co_filename).parent.name
 
 
 def cause_of(error: Exception) -> str:

@@ -159,7 +159,8 @@ class ZarrSource(Source):
         return {} if member is None else member.attrs.asdict()
 
     def paths(self) -> list[str]:
-        paths, groups = [], [""]
+        paths: list[str] = []
+        groups = [""]
         while groups:
             group = groups.pop()
             for path in (_joined(group, name) for name in self.names(group)):
