@@ -80,23 +80,6 @@ def test_a_doubtful_offset_is_refused_with_both_readings(tmp_path, attrs, about)
     assert [read(make_job(path, variables={"t": s})).values["t"][0] for s in specs] == [250, -14900]
 
 
-def test_an_undeclared_fill_is_flagged_by_check_and_declared_by_init(tmp_path):
-    path = soundings(tmp_path / "a.nc", x=f4([1700, -9999.99, 1800]), p=f4([990, 999.5, 1010]))
-    *_, keys = quoted(check(make_job(path, variables=["x", "p"])))
-    assert keys == {"x": {"path": "x", "fill": -9999.99}}
-    assert not check(make_job(path, variables=keys)).fills
-    path = soundings(tmp_path / "b.nc", x=f4([1700, -9999.99, 1800]))
-    assert from_init(path).values["x"].tolist() == [1700, 1800]
-
-
-@pytest.mark.parametrize("role", ["lon", "lat"])
-def test_a_fill_among_positions_is_quoted(tmp_path, role):
-    path = soundings(tmp_path / "a.nc", **{role: f4([1, -999.3, 2])})
-    [keys] = advice(path, "missing position")
-    assert keys == {role: {"path": role, "fill": -999.3}}
-    assert read(make_job(path, **keys)).index.tolist() == from_init(path).index.tolist() == [0, 2]
-
-
 @pytest.mark.parametrize(("unit", "wrong"), [(1, 50_000), (100, 500)])
 def test_a_level_in_other_units_is_refused(tmp_path, unit, wrong):
     variables = {
@@ -140,6 +123,45 @@ def test_a_projected_grid_is_refused(tmp_path):
     advice(path, "projected grid", variables=["v"], lon="x", lat="y")
     with pytest.raises(GranuleError, match=r"no job was written.*projected grid"):
         from_init(path)
+
+
+@pytest.mark.parametrize(
+    ("axis", "variable"),
+    [
+        ({"standard_name": "grid_longitude"}, {}),
+        ({"standard_name": "grid_longitude"}, {"coordinates": "lon lat"}),
+        ({"long_name": "longitude in rotated pole grid"}, {}),
+        ({}, {"grid_mapping": "pole"}),
+    ],
+)
+def test_a_rotated_pole_is_refused_whatever_its_axes_are_called(tmp_path, axis, variable):
+    variables = {
+        "lon": ("lon", [1.0, 2], axis),
+        "lat": ("lat", [3.0, 4]),
+        "pole": ("", 0, {"grid_mapping_name": "rotated_latitude_longitude"}),
+        "v": ("lat lon", np.eye(2), variable),
+    }
+    path = write(tmp_path / "a.nc", variables)
+    for granule in (path, xr.load_dataset(path), xr.load_dataset(path, decode_coords="all")):
+        advice(granule, "projected grid", variables=["v"])
+
+
+def test_a_rotated_grid_is_read_by_its_true_positions(tmp_path):
+    variables = {
+        "lon": ("lon", [1.0, 2], {"standard_name": "grid_longitude"}),
+        "lat": ("lat", [3.0], {"standard_name": "grid_latitude"}),
+        "x": ("lat lon", [[11.0, 12]], {"units": "degrees_east"}),
+        "y": ("lat lon", [[53.0, 54]], {"units": "degrees_north"}),
+        "v": ("lat lon", [[0.0, 1]]),
+    }
+    got = read(make_job(write(tmp_path / "a.nc", variables), variables=["v"]))
+    assert (got.lon.tolist(), got.lat.tolist()) == ([11, 12], [53, 54])
+
+
+def test_longitudes_may_count_on_past_360(tmp_path):
+    path = soundings(tmp_path / "a.nc", lon=[359, 373.5, -373.5])
+    assert read(make_job(path)).lon.tolist() == [-1, 13.5, -13.5]
+    advice(soundings(tmp_path / "b.nc", lon=[1, 4000]), "in degrees")
 
 
 def test_one_value_is_not_repeated_for_three_positions(tmp_path):

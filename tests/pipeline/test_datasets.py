@@ -31,7 +31,8 @@ def test_a_real_granule_reads_as_its_file_does(data, product, how):
     expected = read(make_job(item["path"], window="1d", **inputs))
     groups = {path.rpartition("/")[0] for path in (item["lon"], item["science"][0])}
     opened = [OPENERS[how](item["path"], group=group or None) for group in sorted(groups)]
-    inputs["variables"]["x"] = inputs["variables"]["x"].rpartition("/")[2]
+    spec = inputs["variables"]["x"]
+    spec["path"] = spec["path"].rpartition("/")[2]
     if "time" in inputs and not item["science_selection"]:
         inputs["time"] = [path.rpartition("/")[2] for path in inputs["time"]]
     dataset = opened[0].assign(opened[-1].data_vars.variables)

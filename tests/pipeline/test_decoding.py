@@ -1,11 +1,13 @@
 """Missing values, packing, flags and units, in every format."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 import xarray as xr
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.granules.units import canonical_units
+from coexdbscan.pipeline.granules.units import same_units
 from tests.pipeline.reading import make_job, read, soundings
 
 i1, i2, f4 = np.int8, np.int16, np.float32
@@ -46,6 +48,12 @@ def granule(request, tmp_path):
         (i2([3]), {"scale_factor": f4(2**-10)}, [3 / 1024]),
         (i1([-56, -1, 3]), {"_Unsigned": "true", "_FillValue": i1(-1)}, [200, 3]),
         (i1([-56, -5]), {"_Unsigned": "true", "valid_range": i1([0, -6])}, [200]),
+        (i1([-128, -1, 3]), {"valid_range": i2([0, 255])}, [128, 255, 3]),
+        (i1([-56, -1, 3]), {"valid_range": i2([0, 255]), "_FillValue": i1(-1)}, [200, 3]),
+        (i1([-56, -5]), {"valid_max": i2(250), "scale_factor": f4(0.5)}, [100]),
+        (i1([-56, -5]), {"valid_range": i1([0, -6])}, [200]),
+        (i1([-56, 3]), {"valid_range": i2([-100, 200])}, [-56, 3]),
+        (i1([-56, 3]), {"valid_range": i2([0, 255]), "_Unsigned": "false"}, [3]),
         (i2([4096, -32767]), {"valid_max": i2(7), "flag_masks": i2([1, 2])}, [4096, -32767]),
     ],
 )
@@ -97,21 +105,33 @@ def test_the_long_form_gives_a_fill_and_units(tmp_path):
     assert (got.index.tolist(), got.units) == ([0], {"x": "ppb"})
 
 
+UNITS = [
+    ["m/s", "m s-1", "meters second^-1", "m  s**-1", "m.s-1", "s-1 m", "m per s", "m s⁻¹"],
+    ["10^15 molecules/cm^2", "1e15 molec cm-2", "10**15 molecules cm^(-2)", "10¹⁵ molec/cm²"],
+    ["mW/(m2 sr cm-1)", "mW m-2 sr-1 cm", "mW/m^2/sr/cm^-1", "mW (m2 sr)-1 (cm-1)-1"],
+    ["1", "", "-", "1.0", "unitless"],
+    ["K", "kelvin"],
+    ["1e-9", "1.0E-09", "10^-9"],
+    ["1/s", "s-1", "/s"],
+    ["seconds since 2010-01-02", "s since 2010-01-02"],
+    *(
+        [units]
+        for units in (
+            *("1015 molecules cm-2", "10^16 molecules/cm^2", "mW/m2 sr cm-1", "MW m-2 sr-1 cm"),
+            *("m s", "ms", "km/s", "m2", "m", "m2.5", "5 m2", ".5 m", "5 m", "m^0.5", "(m", "m)"),
+            *("1e-6", "10-9", "90", "degC", "g/kg", "kg/kg", "mol/mol", "%", "log(m)", "m log"),
+            *("s since 2010-02-01", "N2O", "O N2", "((9^999)^999)^999", "1/0", "(" * 999),
+        )
+    ),
+]
+
+
 def test_units_compare_by_meaning():
-    assert len(set(map(canonical_units, ["m/s", "m s-1", "meters second^-1", "m  s**-1"]))) == 1
-    assert canonical_units("kelvin") == canonical_units("K")
-    different = [
-        "m s-1",
-        "m s",
-        "km/s",
-        "m2",
-        "m",
-        "1e-9",
-        "1e-6",
-        "K",
-        "degC",
-        "",
-        "g/kg",
-        "kg/kg",
-    ]
-    assert len(set(map(canonical_units, different))) == len(different)
+    spellings = [(units, group) for group, same in enumerate(UNITS) for units in same]
+    for (first, group), (second, other) in combinations(spellings, 2):
+        assert same_units(first, second) == (group == other), (first, second)
+
+
+@pytest.mark.parametrize("units", ["10^15 molecules/cm^2", "mW/(m2 sr cm-1)", "1"])
+def test_units_are_kept_as_written(granule, units):
+    assert read(make_job(granule(x=([1.0], {"units": units})), variables=["x"])).units["x"] == units

@@ -1,17 +1,21 @@
 """Arrays of any shape on one grid: order, broadcasting, subscripts, levels and slabs."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline.granules import list_granules, read_granule, reader, to_grid
-from tests.pipeline.reading import make_job, read, soundings, write
+from coexdbscan.pipeline.granules import NO_TIME, list_granules, read_granule, reader, to_grid
+from tests.pipeline.reading import job_dict, make_job, read, soundings, write
 
 SECONDS = {"units": "seconds since 1970-01-01"}
 
@@ -246,13 +250,73 @@ def test_slabs_cut_through_compressed_chunks(tmp_path):
     assert np.array_equal(got.values["v"], values.ravel())
 
 
-def test_a_netcdf3_file_that_is_nearly_all_header(tmp_path):
+@pytest.mark.parametrize("version", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize("header", [1, 1000, 4000, 9000, 70_000])
+def test_a_netcdf3_file_that_is_nearly_all_header(tmp_path, version, header):
     variables = {"lon": ("n", [1.0]), "lat": ("n", [2.0])}
-    path = write(tmp_path / "a.nc", variables, "NETCDF3_CLASSIC", history="x" * 1000)
+    path = write(tmp_path / "a.nc", variables, f"NETCDF3_{version}", history="x" * header)
+    content = path.read_bytes()
+    end = content.rindex(np.array(2, ">f8").tobytes()) + 8
+    path.write_bytes(content[:end])
     assert read(make_job(path)).lat.tolist() == [2]
-    path.write_bytes(path.read_bytes()[:-4])
-    with pytest.raises(GranuleError, match="truncated"):
-        read(make_job(path))
+    for lost in (1, 4, 16, 18, 30, 90):
+        path.write_bytes(content[: end - lost])
+        with pytest.raises(GranuleError, match="truncated"):
+            read(make_job(path))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "u1", "i2", "i8"])
+@pytest.mark.parametrize("records", [0, 1, 3])
+@pytest.mark.parametrize("longest", ["time", "other"])
+def test_records_that_were_not_written_are_missing(tmp_path, dtype, records, longest):
+    path = write(tmp_path / "a.nc", {"lon": ("n", [1.0, 2]), "lat": ("n", [3.0, 4])})
+    with netCDF4.Dataset(path, "a") as file:
+        file.createDimension("time", None)
+        file.createVariable("time", "f8", "time").units = SECONDS["units"]
+        file.createVariable("other", "f8", "time")
+        file["time"][0] = 0
+        file[longest][:4] = np.arange(4)
+        variable = file.createVariable("v", dtype, ("time", "n"))
+        for record in range(records):
+            variable[record] = 7
+    got = read(make_job(path, variables=["v"]))
+    assert got.values["v"].tolist() == [7] * 2 * records
+    assert got.dropped == {"missing v": 8 - 2 * records}
+    assert (got.time != NO_TIME).sum() == 2 * (records if longest == "time" else min(records, 1))
+    assert read(make_job(path, variables=["v[-1]"])).dropped == {"missing v": 2}
+
+
+def test_a_granule_is_read_alike_whatever_was_read_before(tmp_path):
+    for name, dims in (("a.nc", "y x"), ("b.nc", "y level")):
+        ones = np.ones((2, 3))
+        write(tmp_path / name, {"lon": ("y x", ones), "lat": ("y x", ones), "v": (dims, ones)})
+    job = make_job(tmp_path, variables=["v"])
+    usual, odd = list_granules(job)
+    for _ in range(2):
+        with pytest.raises(GranuleError, match="different axes"):
+            list(read_granule(job, odd))
+        assert len(next(read_granule(job, usual)).index) == 6
+
+
+def test_netcdf_filters_need_no_earlier_import(tmp_path):
+    filters = ["zstd", "bzip2", "blosc_lz4"]
+    path = soundings(tmp_path / "a.nc", 5000)
+    with netCDF4.Dataset(path, "a") as file:
+        if not (file.has_zstd_filter() and file.has_bzip2_filter() and file.has_blosc_filter()):
+            pytest.skip("this build of netCDF4 cannot write them")
+        for name in filters:
+            file.createVariable(name, "f4", "n", compression=name)[:] = 2
+    script = f"""
+import h5py, sys
+from coexdbscan.pipeline.granules import list_granules, read_granule
+from coexdbscan.pipeline.job import load_job
+job = load_job({job_dict(str(path), variables=filters)})
+[slab] = read_granule(job, list_granules(job)[0])
+print(sum(slab.values.values()).sum(), "netCDF4" in sys.modules)
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "HDF5_PLUGIN_PATH"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert output.split() == ["30000.0", "False"]
 
 
 def test_memory_does_not_grow_with_the_number_of_slabs(tmp_path, monkeypatch):

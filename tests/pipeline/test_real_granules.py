@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from coexdbscan.errors import GranuleError
-from tests.pipeline.reading import make_job, read
+from coexdbscan.errors import GranuleError, JobError
+from tests.pipeline.reading import dates, make_job, read
 
 PRODUCTS = [
     "ascat_wind",
@@ -34,7 +34,9 @@ def inputs_for(entry):
     if entry["science_selection"]:
         science += "[:, 0, 7]"
         time = [{"path": "Date", "units": "YYYYMMDD"}, {"path": "Time", "units": "hhmmss"}]
-    return {"variables": {"x": science}} | ({"time": time} if len(time) > 1 else {})
+    # The statistics count the fill that GOSAT leaves undeclared.
+    spec = {"path": science} | ({"not_fill": -9999.99} if science == "xch4" else {})
+    return {"variables": {"x": spec}} | ({"time": time} if len(time) > 1 else {})
 
 
 def assert_statistics(stats, lon, lat, x, time):
@@ -78,6 +80,22 @@ def test_bit_fields_keep_values_outside_their_declared_range(data):
     got = read(make_job(index_entry(data, "ghrsst_amsr2")["path"], variables=["l2p_flags"]))
     assert "missing l2p_flags" not in got.dropped
     assert got.values["l2p_flags"].max() > 2047
+
+
+def test_the_offset_is_that_of_the_observations_and_not_of_an_ancillary_field(data):
+    path, variables = data / "products/viirs_sst", ["sea_surface_temperature"]
+    with pytest.raises(GranuleError, match=r"\[time, sst_dtime\]"):
+        read(make_job(path, window="1d", variables=variables))
+    got = read(make_job(path, window="1d", variables=variables, time=["time", "sst_dtime"]))
+    assert dates(np.sort(got.time)[[0, -1]], "ms") == [
+        "2019-08-05T20:37:02.000",
+        "2019-08-05T20:38:02.500",
+    ]
+
+
+def test_the_undeclared_fill_in_gosat_stops_a_run(data):
+    with pytest.raises(JobError, match=r"`xch4: {path: xch4, fill: -9999.99}`"):
+        read(make_job(index_entry(data, "gosat_ch4")["path"], variables=["xch4"]))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
+from datetime import datetime
+
+import cftime
 import numpy as np
 import pytest
 import xarray as xr
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.pipeline.granules import NO_TIME
+from coexdbscan.pipeline.granules.epochs import epoch_ns
 from tests.pipeline.reading import dates, make_job, read, soundings, write
 
 HOURS = {"units": "hours since 2020-01-01"}
@@ -26,6 +30,122 @@ def test_units(tmp_path, value, units, expected):
     assert read(make_job(path, time="time")).time[0] == np.datetime64(expected, "ns").astype(
         np.int64
     )
+
+
+def read_time(tmp_path, values, units, calendar="standard", **keys):
+    path = soundings(tmp_path / "a.nc", time=(values, {"units": units, "calendar": calendar}))
+    return read(make_job(path, time="time", **keys))
+
+
+# The expected times are those that udunits2 gives.
+@pytest.mark.parametrize(
+    ("epoch", "expected"),
+    [
+        ("2010-03-01 06", "06:00:00.000"),
+        ("2010-03-01T06", "06:00:00.000"),
+        ("2010-03-01  06:30", "06:30:00.000"),
+        ("2010-3-1 6:5:3.25 GMT", "06:05:03.250"),
+        ("2010-03-01 06:00:00 2:00", "04:00:00.000"),
+        ("2010-03-01 00:00 -6:00", "06:00:00.000"),
+        ("2010-03-01 00:00 -0:30", "00:30:00.000"),
+        ("2010-03-01 06:00 +530", "00:30:00.000"),
+        ("2010-03-01 06:00-05", "11:00:00.000"),
+        ("2010-03-01 06 2", "04:00:00.000"),
+        ("2010-03-01 0630", "06:30:00.000"),
+        ("20100301T063000Z", "06:30:00.000"),
+        ("2010-03", "00:00:00.000"),
+    ],
+)
+def test_every_part_of_an_epoch_counts(tmp_path, epoch, expected):
+    got = read_time(tmp_path, [0], f"hours since {epoch}")
+    assert dates(got.time, "ms") == [f"2010-03-01T{expected}"]
+
+
+@pytest.mark.parametrize(
+    "epoch",
+    [
+        *("1-1-1970", "01/01/1970", "2010-02-30", "2010-13-01", "0-1-1", "1582-10-10", "launch"),
+        *("2010-03-01 06:00 EST", "2010-03-01 06:00 PM", "2010-03-01 24:00", "2010-03-01 06.5"),
+        *("2010-03-01 -6:00", "2010-03-01 06:00 +2 UTC", "2010-03-01 06 30 00", "2010-03-01 630"),
+    ],
+)
+def test_an_epoch_that_is_not_understood_whole_is_refused(tmp_path, epoch):
+    with pytest.raises(GranuleError, match=r"cannot use the units .*hours since YYYY-MM-DD"):
+        read_time(tmp_path, [0], f"hours since {epoch}")
+
+
+@pytest.mark.parametrize("calendar", ["standard", "proleptic_gregorian"])
+def test_early_epochs_agree_with_cftime(calendar):
+    for epoch in ("1-1-1", "100-2-28", "100-3-1", "400-2-29", "1582-10-4", "1582-10-15"):
+        days = cftime.date2num(datetime(1970, 1, 1), f"days since {epoch}", calendar)
+        assert epoch_ns(epoch, calendar) == -int(days) * 86_400 * 10**9
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+@pytest.mark.parametrize(
+    ("start", "per_hour", "dtype", "units"),
+    [
+        (737_426, 1 / 24, "f8", "days since 0001-01-01"),
+        (18_262, 1 / 24, "f4", "days since 1970-01-01"),
+        (0, 1 / 24, "f4", "days since 2020-01-01"),
+        (1_577_836_800, 3600, "f4", "seconds since 1970-01-01"),
+    ],
+)
+def test_times_are_rounded_to_what_their_type_resolves(
+    tmp_path, start, per_hour, dtype, units, as_dataset
+):
+    values = (start + np.arange(48) * per_hour).astype(dtype)
+    path = soundings(tmp_path / "a.nc", time=(values, {"units": units}))
+    got = read(make_job(xr.load_dataset(path) if as_dataset else path, window="1h"))
+    hours = np.datetime64("2020-01-01T00", "ns") + np.arange(48).astype("m8[h]")
+    assert got.time.tolist() == got.window.tolist() == hours.astype(np.int64).tolist()
+
+
+def test_rounding_keeps_distinct_times_apart(tmp_path):
+    values = np.float32(18_262) + np.arange(2000, dtype="f4") * np.spacing(np.float32(18_262))
+    times = read_time(tmp_path, values, "days since 1970-01-01").time
+    assert (np.diff(times) > 0).all()
+    assert np.abs(times / 86_400e9 - values).max() <= np.spacing(values[0]) / 1.99
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us"])
+def test_a_far_year_in_a_dataset_is_missing(unit):
+    time = np.array(["9999-12-31", "2020-01-01", "0001-01-01", "NaT"], f"M8[{unit}]")
+    dataset = xr.Dataset({"time": ("n", time), "lon": ("n", range(4)), "lat": ("n", range(4))})
+    got = read(make_job(dataset, window="1d"))
+    assert (dates(got.time, "D"), got.dropped) == (["2020-01-01"], {"missing time": 3})
+
+
+def test_a_sum_beyond_the_last_year_is_missing(tmp_path):
+    lag = [0, 279 * 365, 238 * 365, -200 * 365], {"units": "days"}
+    path = soundings(tmp_path / "a.nc", time=([0] * 4, HOURS), lag=lag)
+    got = read(make_job(path, time=["time", "lag"], window="1d"))
+    assert (dates(got.time, "Y"), got.dropped) == (["2020", "1820"], {"missing time": 2})
+
+
+@pytest.mark.parametrize("epoch", ["1970-01-01", "0001-01-01"])
+def test_counts_at_the_edge_of_int64(tmp_path, epoch):
+    got = read_time(tmp_path, [2**63 - 1, -(2**63) + 9], f"ns since {epoch}")
+    assert got.time.tolist() == [NO_TIME] * 2
+
+
+@pytest.mark.parametrize("listed", ["start valid", "valid start", "start"])
+def test_the_order_of_coordinates_decides_nothing(tmp_path, listed):
+    path = soundings(
+        tmp_path / "a.nc",
+        v=([1.0, 2], {"coordinates": listed}),
+        start=([0, 0], HOURS | {"standard_name": "forecast_reference_time"}),
+        valid=([6, 7], HOURS | {"standard_name": "time"}),
+    )
+    got = read(make_job(path, variables=["v"], window="1h"))
+    assert dates(got.time, "h") == ["2020-01-01T06", "2020-01-01T07"]
+
+
+def test_equally_good_coordinates_are_a_question(tmp_path):
+    times = {"b": ([0], HOURS), "a": ([6], HOURS)}
+    path = soundings(tmp_path / "a.nc", v=([1.0], {"coordinates": "b a"}), **times)
+    with pytest.raises(GranuleError, match="one of a, b"):
+        read(make_job(path, variables=["v"], window="1h"))
 
 
 @pytest.fixture

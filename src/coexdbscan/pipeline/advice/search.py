@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from coexdbscan.errors import JobError
 from coexdbscan.pipeline.granules.formats.source import Array, Source, text
 from coexdbscan.pipeline.granules.layout import Layout
 from coexdbscan.pipeline.granules.sample import by_window, sample_slabs
-from coexdbscan.pipeline.hints import MendableError
+from coexdbscan.pipeline.hints import MendableError, MisfitError
 from coexdbscan.pipeline.job import RESERVED, Job, load_job
 
 _MOST_TRIED = 40
 _MOST_FIXES = 6
+# A name in the granule may be one that no job can have.
+_FAILURES = (MisfitError, JobError)
 _POSITION = re.compile(r"(?i)(^|[/_ ])(lat|lon|latitude|longitude|d?time|date)($|[_ ])|bounds|bnds")
 _ANCILLARY = re.compile(
     r"(?i)flag|flg|qual|qa_|mask|angle|zenith|azimuth|index|error|precision|uncert|bias|altitude"
@@ -112,18 +115,18 @@ def first_that_works(
     for *_, name, path in sorted(choices, key=lambda choice: choice[:2]):
         try:
             return _with_time(granule, source, {"variables": {name: path}})
-        except ValueError as error:
+        except _FAILURES as error:
             failures.append(f"it reads no variable, as the likeliest failed: {error}")
     try:
         trial = _with_time(granule, source, {})
         return trial._replace(doubts=trial.doubts + failures[:1])
-    except ValueError as error:
-        raise ValueError(f"no job was written, as none could read it: {error}") from None
+    except _FAILURES as error:
+        raise MisfitError(f"no job was written, as none could read it: {error}") from None
 
 
 def _with_time(granule: str | os.PathLike, source: Source, inputs: dict[str, Any]) -> Trial:
     trial = _mended(granule, source, inputs, None)
-    with suppress(ValueError):
+    with suppress(*_FAILURES):
         timed = _mended(granule, source, trial.inputs, "1d")
         return timed._replace(doubts=trial.doubts)
     return trial
@@ -132,7 +135,7 @@ def _with_time(granule: str | os.PathLike, source: Source, inputs: dict[str, Any
 def _mended(
     granule: str | os.PathLike, source: Source, inputs: dict[str, Any], window: str | None
 ) -> Trial:
-    """Follow the advice of each error. Raises ValueError unless that gives observations."""
+    """Follow the advice of each error. Raises MisfitError unless that gives observations."""
     doubts: list[str] = []
     while True:
         try:
@@ -147,11 +150,11 @@ def _mended(
 def _try(layout: Layout, inputs: dict[str, Any], doubts: list[str]) -> Trial:
     for field in layout.variables.values():
         if math.prod(field.view.shape) < layout.grid.size:
-            raise ValueError(f"{field.view} does not have a value for each observation")
+            raise MisfitError(f"{field.view} does not have a value for each observation")
     looks = sample_slabs(layout, 4)
     windows = by_window([max((look.slab for look in looks), key=lambda slab: len(slab.index))])
     if not windows:
-        raise ValueError("it has no observation with a position. Try another granule")
+        raise MisfitError("it has no observation with a position. Try another granule")
     busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))
     fills = {fill for look in looks for found in look.fills.values() for fill in found}
     if fills:

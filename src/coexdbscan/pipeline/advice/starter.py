@@ -40,7 +40,7 @@ _TEMPLATE = """\
   # Short name: path in the granule. An observation that lacks any of these is dropped.
   variables:
 {variables}
-  # where: {name} > 0
+  {where}
   # region: {{west: -45, east: 60, south: -25, north: 50}}
   # period: {{from: 2017-06-01, until: 2017-07-01}}
 
@@ -141,13 +141,15 @@ def _input_fields(trial: Trial, candidates: dict[str, Array]) -> dict[str, str]:
             f"  # A window needs a time, but {_printable(layout.no_time) or 'none was found'}.\n"
             "  # time: {attribute: time_coverage_start}"
         )
+    name = next(iter(layout.variables), "lat")
     return {
         "lon": keys["lon"],
         "lat": keys["lat"],
         "time": time,
         "window": "window: 1d" if layout.job.window else "# window: 1d",
         "variables": "\n".join(_variable_lines(trial, candidates)),
-        "name": next(iter(layout.variables), "lat"),
+        "where": f"where: {keys['where']}" if "where" in keys else f"# where: {name} > 0",
+        "name": name,
     }
 
 

@@ -48,7 +48,8 @@ def prepare(dataset: Any, named: set[str]) -> Any:
 
 def _may_be_coordinate(name: object, variable: Any) -> bool:
     words = f"{name} {variable.attrs.get('standard_name')} {variable.attrs.get('units')}"
-    return variable.dtype.kind in "mM" or bool(re.search(r"(?i)lon|lat|time|since|degree", words))
+    is_marked = variable.dtype.kind in "mM" or "grid_mapping_name" in variable.attrs
+    return is_marked or bool(re.search(r"(?i)lon|lat|time|since|degree", words))
 
 
 def _is_unread(variable: Any) -> bool:
@@ -86,5 +87,6 @@ def _open_groups(source: str | None, stack: ExitStack) -> list[Any]:
 
 def _forget_file(variable: Any) -> None:
     variable.attrs = {key: value for key, value in variable.attrs.items() if key not in _RANGE}
+    variable.encoding = {k: v for k, v in variable.encoding.items() if k != "_Unsigned"}
     if "_FillValue" in variable.encoding:  # xarray has put NaN in its place
         variable.encoding = variable.encoding | {"_FillValue": math.nan}

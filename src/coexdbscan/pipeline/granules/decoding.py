@@ -10,21 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.expressions import as_bits
-from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
+from coexdbscan.pipeline.granules.formats.source import DEFAULT_FILLS, Array, Source, text, units_of
 from coexdbscan.pipeline.hints import MisfitError, as_yaml, nearest_names
 from coexdbscan.pipeline.job.input import Variable
 
-# What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
-DEFAULT_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-}
 _ROLES = {
     "scale": ("scalefactor", "slope"),
     "offset": ("addoffset", "offset", "intercept"),
@@ -89,12 +78,14 @@ class Decoder:
         if array.dtype.kind not in "iufb":
             raise MisfitError(f"{array.path} holds {array.dtype.name} values, not numbers")
         self.array, self.spec = array, spec
-        self.unsigned = array.dtype.kind == "i" and self._text("_Unsigned").lower() == "true"
         self.spellings = _spellings(tuple(array.attrs))
         self.packing = _packing(*self._scale_and_offset(source))
         self.is_packed = self.packing != (1, 0, 1)
+        self.unsigned = array.dtype.kind == "i" and self._is_unsigned()
         bit_field = bit_field or "flag_masks" in array.attrs
         self.fills = self._fills(bit_field)
+        self.not_fills = {float(self._like_stored(value)) for value in spec.not_fill}
+        self.is_flag = bit_field or "flag_meanings" in array.attrs or "flag_values" in array.attrs
         self.range: tuple[Any, Any] = (-math.inf, math.inf) if bit_field else self._valid_range()
 
     def _text(self, name: str) -> str:
@@ -102,6 +93,18 @@ class Decoder:
 
     def _numbers(self, name: str) -> list[Any]:
         return numbers(self.array.attrs[name]) if name in self.array.attrs else []
+
+    def _is_unsigned(self) -> bool:
+        """By `_Unsigned`, or for bytes by a valid range that needs the top bit (CF 2.2)."""
+        if declared := self._text("_Unsigned"):
+            return declared.lower() == "true"
+        if self.array.dtype.itemsize > 1:
+            return False
+        low, high = self._bounds()
+        if self.is_packed and type(high) is float:  # these are in unpacked units
+            return False
+        # A range that is itself in bytes gives 255 as -1.
+        return (127 < high <= 255 and not -math.inf < low < 0) or (high < 0 and low in (0, 1))
 
     def _scale_and_offset(self, source: Source) -> tuple[float, float]:
         """Only CF says which way an offset goes. HDF4 subtracts it, before scaling."""
@@ -139,7 +142,7 @@ class Decoder:
         dtype = self.array.dtype
         if self.unsigned and number < 0:
             return number + 256**dtype.itemsize
-        if dtype.kind == "f" and dtype.itemsize == 4 and abs(number) < 3.4028235e38:
+        if dtype.kind == "f" and dtype.itemsize == 4 and abs(number) <= 3.4028235e38:
             return float(np.float32(number))
         return number
 
@@ -155,11 +158,15 @@ class Decoder:
         fills += self.spec.fill
         return {self._like_stored(fill) for fill in fills if math.isfinite(fill)}
 
-    def _valid_range(self) -> tuple[Any, Any]:
+    def _bounds(self) -> list[Any]:
         bounds = self._numbers("valid_range")
-        if len(bounds) != 2:
-            low, high = self._numbers("valid_min"), self._numbers("valid_max")
-            bounds = [low[0] if low else -math.inf, high[0] if high else math.inf]
+        if len(bounds) == 2:
+            return bounds
+        low, high = self._numbers("valid_min"), self._numbers("valid_max")
+        return [low[0] if low else -math.inf, high[0] if high else math.inf]
+
+    def _valid_range(self) -> tuple[Any, Any]:
+        bounds = self._bounds()
         given = [bound for bound in bounds if math.isfinite(bound)]
         if given and self.is_packed and self.array.dtype.kind in "iu" and type(given[0]) is float:
             # Float bounds on packed integers are in unpacked units, if they can be.
@@ -175,10 +182,12 @@ class Decoder:
         return units_of(self.array) if self.spec.units is None else self.spec.units
 
     def native(self, stored: NDArray) -> NDArray:
-        """The stored values in this machine's byte order, with the sign that `_Unsigned` asks."""
+        """The stored values in this machine's byte order, and unsigned where they should be."""
         stored = stored.astype(stored.dtype.newbyteorder("="), copy=False)
         if stored.dtype.kind == "b" or (self.unsigned and stored.dtype.kind == "i"):
             return stored.view(f"u{stored.itemsize}")
+        if self.unsigned and stored.dtype.kind == "f":
+            return np.where(stored < 0, stored + 256**self.array.dtype.itemsize, stored)
         return stored
 
     def missing(self, stored: NDArray) -> NDArray[np.bool_] | None:

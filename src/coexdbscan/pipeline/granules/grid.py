@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
+from coexdbscan.pipeline.granules.formats.source import Source
 from coexdbscan.pipeline.granules.view import Block, View, middle
 from coexdbscan.pipeline.hints import MendableError, MisfitError, as_lines, as_yaml
 
@@ -12,24 +13,22 @@ _MADE_UP = re.compile(r"(?i)(phony_|fake|)dim_?\d+")
 
 
 class Grid:
-    """The axes of a granule's observations: those of the array with the most, lon's on a tie.
-
-    `is_shared` if all arrays have that very shape. If `trusted`, their names are then not read.
-    """
+    """The axes of a granule's observations: those of the array with the most, lon's on a tie."""
 
     def __init__(
-        self, lon: View, lat: View, times: Sequence[View], others: Sequence[View], trusted: bool
+        self, source: Source, lon: View, lat: View, times: Sequence[View], others: Sequence[View]
     ) -> None:
         coordinates, self.views = [lon, lat, *times], [lon, lat, *times, *others]
         self.shape = lon.shape
-        self.is_shared = (
+        is_one_shape = (
             all(view.shape == lon.shape for view in self.views)
             and len(set(lon.shape)) == len(lon.shape)
             and bool(others or len(lon.shape) > 1)
         )
-        if self.is_shared:
+        if is_one_shape:
+            keys, in_order = lon.axis_keys(source), tuple(range(len(lon.shape)))
             for view in self.views:
-                view.axes = tuple(range(len(lon.shape))) if trusted else _place(view, lon)
+                view.axes = in_order if view.axis_keys(source) == keys else _place(view, lon)
             return
         for view in coordinates:
             _inherit_subscripts(view, others)

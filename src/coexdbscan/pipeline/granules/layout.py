@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +18,6 @@ from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job.input import TimePart, Variable
 
 _DETECTED = TimePart.model_construct(path="")
-# Finding the names of axes is slow in HDF5. Once a job's arrays have shown that they share their
-# axes, equal shapes are enough in its further granules.
-_SHARING_AXES: WeakValueDictionary[tuple, Job] = WeakValueDictionary()
 
 
 class Field(NamedTuple):
@@ -63,6 +59,10 @@ class Layout:
         }
         self.lon = self._position("lon", job.input.lon, self._arrays())
         self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
+        if self.lon.view.spec.units is None and self.lat.view.spec.units is None:
+            detection.refuse_rotated(
+                source, self.lon.view.array, self.lat.view.array, self._arrays()
+            )
         self.heights = (
             self._field("input.level.in", job.input.level.heights) if job.input.level else None
         )
@@ -117,6 +117,7 @@ class Layout:
             name = detection.STANDARD_NAMES[role]
             hint = nearest_names(name, self.source.paths())
             raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
+        detection.refuse_projected(array)
         return Field(View(array, _DETECTED), Decoder(self.source, array, _DETECTED))
 
     def _time_part(self, part: TimePart) -> TimeField:
@@ -177,13 +178,7 @@ class Layout:
             views = [*others, self.lon.view, self.lat.view, *times]
             mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
             others.append(self.heights.view)
-        lon, lat = self.lon.view, self.lat.view
-        # The name of an axis of length 1 is never compared, so such a granule proves less.
-        key = id(self.job), *(v.array.path for v in (lon, lat, *times)), *(n > 1 for n in lon.shape)
-        grid = Grid(lon, lat, times, others, key in _SHARING_AXES)
-        if grid.is_shared:
-            _SHARING_AXES[key] = self.job
-        return grid
+        return Grid(self.source, self.lon.view, self.lat.view, times, others)
 
     def units(self) -> dict[str, str]:
         """Each variable's units, as written. The heights' are under their field."""

@@ -9,19 +9,28 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.sphere import check_positions, wrap_longitude
 from coexdbscan.pipeline import expressions
-from coexdbscan.pipeline.granules.decoding import StoredValues
+from coexdbscan.pipeline.granules import fills
+from coexdbscan.pipeline.granules.decoding import Decoder, StoredValues
 from coexdbscan.pipeline.granules.formats import open_granule
 from coexdbscan.pipeline.granules.layout import Field, Layout
 from coexdbscan.pipeline.granules.listing import Granule
-from coexdbscan.pipeline.granules.sentinels import as_written, looks_like_fill
+from coexdbscan.pipeline.granules.sentinels import (
+    SHORTEST_RUN,
+    as_written,
+    may_hold_fill,
+    undeclared_fills,
+    unwritten_positions,
+)
 from coexdbscan.pipeline.granules.times import NO_TIME, decode_parts, window_starts
 from coexdbscan.pipeline.granules.view import Block, View, flatten
-from coexdbscan.pipeline.hints import MendableError, MisfitError, as_lines
+from coexdbscan.pipeline.hints import MisfitError
 from coexdbscan.pipeline.job import Job
 from coexdbscan.pipeline.job.input import Period, Region
 from coexdbscan.pipeline.quantities import SECOND, instant_ns
 
 SLAB_OBSERVATIONS = 2**20
+# A swath may count on past 360 to stay continuous, but not for a second turn.
+_LONGITUDE_LIMIT = 720
 
 
 class Slab(NamedTuple):
@@ -66,6 +75,7 @@ class BlockReader:
         self.dropped: dict[str, int] = {}
         self.level: NDArray[np.intp] | None = None
         self.no_level: NDArray[np.bool_] | None = None
+        self.stored_times: list[NDArray] = []
 
     def slab(self, start: int) -> Slab:
         if not self.kept:
@@ -76,7 +86,7 @@ class BlockReader:
         time, window = self._times(lon)
         if not self.kept:
             return self._empty()
-        stored = self._variables()
+        whole = stored = self._variables()
         known: dict[str, NDArray] = {"lon": lon, "lat": lat, "time": time}
         if self.job.input.where:
             self._apply_where(self.job.input.where, known, stored)
@@ -87,7 +97,7 @@ class BlockReader:
         self.keep = np.ones(self.kept, bool)
         values = self._evaluate(self.job.columns, known, stored, {})
         finite = self._rows()
-        return Slab(
+        slab = Slab(
             index[finite],
             known["lon"][finite],
             known["lat"][finite],
@@ -97,6 +107,40 @@ class BlockReader:
             self.dropped,
             self.layout.units(),
         )
+        # Only what is kept can do harm, so a `where` that leaves fills out is enough.
+        kept = finite if isinstance(rows, slice) else rows[finite]
+        self._refuse_unwritten_positions(slab)
+        self._refuse_fills_in_time(kept)
+        for name, (decoder, column) in stored.items():
+            if not decoder.is_flag and may_hold_fill(column[finite]):
+                found = _kept_fills(decoder, whole[name].stored, kept)
+                if found:
+                    self._found_fills(name, found)
+        return slab
+
+    def _found_fills(self, name: str, found: list[float]) -> None:
+        raise fills.in_variable(self.job.input, name, found)
+
+    def _refuse_fills_in_time(self, kept: slice | NDArray[np.intp]) -> None:
+        for (view, clock), stored in zip(self.layout.times, self.stored_times, strict=True):
+            if self.job.needs_time and clock.decoder and clock.is_count and stored.size > 1:
+                stored = clock.decoder.native(stored)
+                if may_hold_fill(_present(clock.decoder, stored)):
+                    found = _kept_fills(clock.decoder, flatten(stored, self.block), kept)
+                    if found:
+                        raise fills.in_time([part.view for part in self.layout.times], view, found)
+
+    def _refuse_unwritten_positions(self, slab: Slab) -> None:
+        lon, lat = self.layout.lon, self.layout.lat
+        on_equator = slab.lon[slab.lat == 0]
+        if np.count_nonzero(on_equator == 0) < SHORTEST_RUN:
+            return
+        if 0 in lon.decoder.not_fills | lat.decoder.not_fills:
+            return
+        angles = self.angles(lon), self.angles(lat)
+        count = unwritten_positions(*angles) if angles[0].shape == angles[1].shape else 0
+        if count:
+            raise fills.at_zero(self.job.input, lon.view, count)
 
     def _empty(self) -> Slab:
         whole, real = np.empty(0, np.int64), np.empty(0)
@@ -164,32 +208,28 @@ class BlockReader:
         self._drop("missing position", missing)
         lon, lat = np.where(missing, 0, lon), np.where(missing, 0, lat)
         try:
-            check_positions(lon, lat)
+            check_positions(np.where(np.abs(lon) > _LONGITUDE_LIMIT, lon, 0), lat)
         except ValueError as error:
-            raise self._bad_position(error) from None
+            raise self._bad_position(str(error)) from None
         return wrap_longitude(lon), lat
 
-    def _bad_position(self, error: ValueError) -> MisfitError:
-        fix, all_like_fills = {}, True
-        for role, field, limit in (("lon", self.layout.lon, 360), ("lat", self.layout.lat, 90)):
+    def _bad_position(self, problem: str) -> MisfitError:
+        found = {}
+        limits = ("lon", self.layout.lon, _LONGITUDE_LIMIT), ("lat", self.layout.lat, 90)
+        for role, field, limit in limits:
             stored = field.decoder.native(self._read(field.view))
-            if len(bad := stored[np.abs(self.angles(field)) > limit]):
-                spec = field.view.spec
-                fill = [*spec.fill, *as_written(bad)]
-                fix[role] = spec.long_form(field.view.array.path, fill=fill)
-                all_like_fills &= bool(looks_like_fill(bad).all())
-        advice = f"If such values mark a missing position, write {as_lines(fix)}"
-        if all_like_fills:
-            return MendableError(f"{str(error).partition(':')[0]}. {advice}", fix)
-        return MisfitError(f"{error} {advice}")
+            bad = stored[np.abs(self.angles(field)) > limit]
+            if len(bad):
+                found[role] = field.view, as_written(bad)
+        return fills.in_positions(problem, found)
 
     def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
         """Each observation's time and the start of its window."""
         if not self.layout.times:
             return np.full(len(lon), NO_TIME), None
         clocks = [part.clock for part in self.layout.times]
-        stored = [self._read(part.view) for part in self.layout.times]
-        time = flatten(decode_parts(clocks, stored), self.block)
+        self.stored_times = [self._read(part.view) for part in self.layout.times]
+        time = flatten(decode_parts(clocks, self.stored_times), self.block)
         if self.job.needs_time:
             self._drop("missing time", time == NO_TIME)
         window = window_starts(time, lon, self.job.window) if self.job.window else None
@@ -237,6 +277,17 @@ class BlockReader:
                 values[name] = result if result.ndim else np.full(len(self.keep), result)
                 self._drop(f"missing {name}", ~np.isfinite(values[name]))
         return values
+
+
+def _present(decoder: Decoder, stored: NDArray) -> NDArray:
+    missing = decoder.missing(stored)
+    return stored if missing is None else stored[~missing]
+
+
+def _kept_fills(decoder: Decoder, stored: NDArray, kept: slice | NDArray[np.intp]) -> list[float]:
+    """Undeclared fills in the rows `kept`. All rows are compared, as few may have been kept."""
+    suspects = undeclared_fills(_present(decoder, stored), decoder.not_fills)
+    return as_written(suspects[np.isin(suspects, stored[kept])]) if len(suspects) else []
 
 
 def _refuse_far_level(target: float, field: Field, heights: NDArray[np.float64]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from coexdbscan.pipeline.granules.decoding import StoredValues
 from coexdbscan.pipeline.granules.layout import Layout
 from coexdbscan.pipeline.granules.reader import BlockReader, Slab, slab_blocks
-from coexdbscan.pipeline.granules.sentinels import undeclared_fills
 from coexdbscan.pipeline.granules.view import Block, flatten
 from coexdbscan.pipeline.quantities import SECOND
 
@@ -21,12 +20,12 @@ class Look(NamedTuple):
     """A slab, and what a run would not store.
 
     `extremes` are those of the chosen HEIGHTS and of the variables that only `where` uses, before
-    it applies. `fills` has each variable's stored values that look like undeclared fills.
+    it applies. `fills` has each variable's undeclared fills, which would stop a run.
     """
 
     slab: Slab
     extremes: dict[str, tuple[float, float]]
-    fills: dict[str, list[Any]]
+    fills: dict[str, list[float]]
 
 
 class _Looker(BlockReader):
@@ -34,6 +33,10 @@ class _Looker(BlockReader):
         super().__init__(layout, block)
         self.stored: dict[str, StoredValues] = {}
         self.before_where = self.keep
+        self.fills: dict[str, list[float]] = {}
+
+    def _found_fills(self, name: str, found: list[float]) -> None:
+        self.fills[name] = found
 
     def _variables(self) -> dict[str, StoredValues]:
         stored = super()._variables()
@@ -44,16 +47,12 @@ class _Looker(BlockReader):
         return stored
 
     def look(self, start: int) -> Look:
-        look = Look(self.slab(start), {}, {})
+        look = Look(self.slab(start), {}, self.fills)
         for name, (decoder, stored) in self.stored.items():
-            is_column = name in self.job.columns
-            values = stored[look.slab.index - start if is_column else self.before_where]
-            if len(values) and not is_column:
+            values = stored[self.before_where]
+            if len(values) and (name == HEIGHTS or name in self.job.filters):
                 low, high = sorted(decoder.unpack(np.array([values.min(), values.max()])))
                 look.extremes[name] = low, high
-            is_flag = name in self.job.bit_fields or decoder.meanings
-            if name != HEIGHTS and not is_flag and (fills := undeclared_fills(values)):
-                look.fills[name] = fills
         return look
 
 

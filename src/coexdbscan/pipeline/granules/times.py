@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.granules.decoding import Decoder
-from coexdbscan.pipeline.granules.formats.source import Array, Source, text, units_of
+from coexdbscan.pipeline.granules.epochs import epoch_ns
+from coexdbscan.pipeline.granules.formats.source import DECODED_FROM, Array, Source, text, units_of
 from coexdbscan.pipeline.hints import MisfitError, as_yaml
 from coexdbscan.pipeline.job.input import TimePart, Window
 from coexdbscan.pipeline.quantities import (
@@ -28,6 +27,10 @@ _DATE_FIELDS = ("year", "month", "day of month", "day of year")
 _FIELDS_EXAMPLE = "`time: {year: ..., month: ..., day: ..., hour: ..., minute: ..., second: ...}`"
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d(\.\d*)?)?Z?")
+# Round lengths of time. From the microsecond up, each divides the next.
+_TICKS = np.array(
+    [1, *(10**power for power in range(3, 11)), *(60 * SECOND * n for n in (1, 5, 15, 60)), DAY]
+)
 
 
 def has_epoch(array: Array) -> bool:
@@ -39,13 +42,10 @@ def is_duration(array: Array) -> bool:
     return array.dtype.kind == "m" or units_of(array).lower() in NANOSECONDS
 
 
-@lru_cache(maxsize=1024)
-def _epoch_ns(epoch: str, calendar: str) -> int:
-    import cftime
-
-    return -1000 * int(
-        cftime.date2num(datetime(1970, 1, 1), f"microseconds since {epoch}", calendar)
-    )
+def _split_units(units: str) -> tuple[str, str]:
+    """The unit in lower case, and the epoch, which may be empty."""
+    unit, *epoch = re.split(r"(?i)\s+since\s+", units, maxsplit=1)
+    return unit.lower(), "".join(epoch)
 
 
 class Clock:
@@ -54,6 +54,7 @@ class Clock:
     def __init__(self, source: Source, array: Array, spec: TimePart) -> None:
         self.path, self.spec, self.unit = array.path, spec, ""
         self.epoch_ns: int | None = None
+        self.decoded_from = array.attrs.get(DECODED_FROM) if array.dtype.kind in "MO" else None
         self.decoder = Decoder(source, array, spec) if array.dtype.kind in "iuf" else None
         if self.decoder is None:
             first = array.read((0,) * len(array.shape)) if all(array.shape) else np.array("")
@@ -62,8 +63,7 @@ class Clock:
                 self.epoch_ns = 0
             return
         units = self.decoder.units
-        self.unit, *epoch = re.split(r"(?i)\s+since\s+", units, maxsplit=1)
-        self.unit = self.unit.lower()
+        self.unit, epoch = _split_units(units)
         if self.unit in (*DIGIT_UNITS, *_DATE_FIELDS) and not epoch:
             self.epoch_ns = 0 if self.unit.startswith("y") else None
         elif self.unit not in NANOSECONDS:
@@ -75,10 +75,11 @@ class Clock:
         elif epoch:
             calendar = self._calendar(text(array.attrs.get("calendar")))
             try:
-                self.epoch_ns = _epoch_ns(epoch[0], calendar)
-            except (ValueError, TypeError) as error:
+                self.epoch_ns = epoch_ns(epoch, calendar)
+            except MisfitError as error:
                 raise MisfitError(
-                    f"cannot use the units {units!r} of {self.path}: {error}"
+                    f"cannot use the units {units!r} of {self.path}: {error}. "
+                    f"Write {self.with_epoch(self.unit)}"
                 ) from None
 
     def with_epoch(self, unit: str) -> str:
@@ -96,6 +97,11 @@ class Clock:
         return calendar
 
     @property
+    def is_count(self) -> bool:
+        """Whether any number is a time, so that a fill would pass for one."""
+        return self.unit in NANOSECONDS
+
+    @property
     def is_written_date(self) -> bool:
         """Whether the values are calendar dates, which make no sense as durations."""
         return self.epoch_ns is not None and self.unit not in NANOSECONDS
@@ -106,7 +112,7 @@ class Clock:
         A year, a month or a day of the month stays the number that it is.
         """
         if self.decoder is None:
-            return self._from_objects(stored)
+            return self._rounded(self._from_objects(stored))
         stored = self.decoder.native(stored)
         missing = self.decoder.missing(stored)
         counts = self.decoder.unpack(stored) if self.decoder.is_packed else stored
@@ -121,20 +127,40 @@ class Clock:
                     f"{self.path}: no value fits {self.decoder.units}, such as {example}"
                 )
         elif self.unit == "day of year":
-            times = np.where(
-                (counts >= 1) & (counts < 367), _from_counts(counts, DAY, -DAY), NO_TIME
-            )
+            times = _round_times(_from_counts(counts, DAY, -DAY), self._doubt(stored, counts, DAY))
+            times = np.where((counts >= 1) & (counts < 367), times, NO_TIME)
         elif self.unit in _DATE_FIELDS:
             most = {"year": 9999, "month": 12, "day of month": 31}[self.unit]
             times = np.where((counts >= 1) & (counts <= np.int64(most)), counts, 0).astype(np.int64)
         else:
             epoch = (self.epoch_ns or 0) if from_epoch else 0
-            times = _from_counts(counts, NANOSECONDS[self.unit], epoch)
+            unit = NANOSECONDS[self.unit]
+            times = _from_counts(counts, unit, epoch)
+            times = _round_times(times, self._doubt(stored, counts, unit))
         return times if missing is None else np.where(missing, NO_TIME, times)
+
+    def _doubt(self, stored: NDArray, counts: NDArray, unit: int) -> NDArray[np.float64] | None:
+        assert self.decoder
+        is_packed, (factor, _, divisor) = self.decoder.is_packed, self.decoder.packing
+        if is_packed and self.decoder.array.dtype.kind == "f":
+            return _rounding_error(stored, unit * abs(factor / divisor))
+        return _rounding_error(counts, unit)
+
+    def _rounded(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Round times that xarray has decoded from floats, as their file's would be."""
+        if not self.decoded_from:
+            return times
+        units, calendar, dtype = self.decoded_from
+        name, epoch = _split_units(units)
+        with suppress(KeyError, MisfitError):  # xarray reads more spellings than these
+            unit = NANOSECONDS[name]
+            counts = (times - float(epoch_ns(epoch, calendar))) / unit
+            return _round_times(times, _rounding_error(counts.astype(dtype), unit))
+        return times
 
     def _from_objects(self, stored: NDArray) -> NDArray[np.int64]:
         if stored.dtype.kind in "mM":
-            return stored.astype(f"{stored.dtype.kind}8[ns]").view(np.int64)
+            return _from_numpy(stored)
         day = "1970-01-01T" if self.epoch_ns is None else ""
         items = [text(item) for item in stored.ravel().tolist()]
         times = {}
@@ -148,22 +174,65 @@ class Clock:
         return np.array([times.get(i, NO_TIME) for i in items], np.int64).reshape(stored.shape)
 
 
+def _from_numpy(stored: NDArray) -> NDArray[np.int64]:
+    """NumPy wraps round in silence where a time does not fit in nanoseconds."""
+    nanoseconds = np.dtype(f"{stored.dtype.kind}8[ns]")
+    times = stored.astype(nanoseconds)
+    is_coarser = np.can_cast(stored.dtype, nanoseconds)
+    values = stored if is_coarser else times
+    low, high = np.array([-TIME_LIMIT, TIME_LIMIT]).view(nanoseconds).astype(values.dtype)
+    return np.where((values > low) & (values <= high), times.view(np.int64), NO_TIME)
+
+
+def _rounding_error(counts: NDArray, unit: float) -> NDArray[np.float64] | None:
+    """How many nanoseconds each count may lie from the time that was meant. None if under 1 µs.
+
+    A float32 was rounded once, on being stored. A float64 has its maker's arithmetic in it too.
+    """
+    if counts.dtype.kind != "f" or not counts.size:
+        return None
+    per_spacing = unit * (2.0 if counts.itemsize >= 8 else 0.5)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if float(np.spacing(max(abs(counts.min()), abs(counts.max())))) * per_spacing < 500:
+            return None
+        return np.multiply(np.spacing(np.abs(counts)), per_spacing, dtype=np.float64)
+
+
+def _round_times(times: NDArray[np.int64], error: NDArray[np.float64] | None) -> NDArray[np.int64]:
+    """Move each time to a round one, such as a whole hour, if one lies within its error."""
+    if error is None:
+        return times
+    tick = _TICKS[np.searchsorted(_TICKS[:-1], np.where(error < 500, 0, 2 * error))]
+    past = times % tick
+    change = np.where(2 * past > tick, tick - past, -past)
+    # The times have been rounded to microseconds already.
+    return np.where((np.abs(change) <= error + 500) & (times != NO_TIME), times + change, times)
+
+
 def _from_counts(counts: NDArray, unit: int, epoch: int) -> NDArray[np.int64]:
+    """Nanoseconds since 1970. NO_TIME for an undeclared fill, or a date that no satellite saw."""
+    shift = epoch // unit
+    low = max(-TIME_LIMIT // unit - shift, -TIME_LIMIT)
+    high = min(TIME_LIMIT // unit - shift, TIME_LIMIT)
+    if counts.size and low <= counts.min().item() <= counts.max().item() <= high:
+        return _scale_counts(counts, unit, epoch)
+    possible = (counts >= np.float64(low)) & (counts <= np.float64(high))
+    times = np.full(counts.shape, NO_TIME)
+    if possible.any():
+        times[possible] = _scale_counts(counts[possible], unit, epoch)
+    return times
+
+
+def _scale_counts(counts: NDArray, unit: int, epoch: int) -> NDArray[np.int64]:
     """Whole units and fractions are scaled apart, since float64 cannot hold the nanoseconds."""
     shift, remainder = divmod(epoch, unit)
-    low, high = -TIME_LIMIT // unit - shift, TIME_LIMIT // unit - shift
-    if counts.size and not low <= counts.min().item() <= counts.max().item() <= high:
-        # An undeclared fill, or a date that no satellite saw.
-        possible = (counts >= np.float64(low)) & (counts <= np.float64(high))
-        times = np.full(counts.shape, NO_TIME)
-        times[possible] = _from_counts(counts[possible], unit, epoch)
-        return times
     times = counts.astype(np.int64)
     if counts.dtype.kind == "f":
-        # Rounding to microseconds keeps 1/24 of a day from falling just short of the hour.
         tick = 1000 if unit > 1000 else 1
         remainder = remainder + np.rint((counts - times) * (unit // tick)).astype(np.int64) * tick
-    times += shift
+    # An epoch may be too far away for int64, though the times that count from it are not.
+    times += shift // 2
+    times += shift - shift // 2
     times *= unit
     times += remainder
     return times
@@ -233,10 +302,12 @@ def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[
 
 
 def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
-    """The sum of arrays that broadcast, missing wherever a part is."""
+    """The sum of arrays that broadcast, missing wherever a part is or the sum is out of range."""
     total = parts[0]
     for part in parts[1:]:
-        total = np.where((total == NO_TIME) | (part == NO_TIME), NO_TIME, total + part)
+        is_possible = np.abs(np.add(total, part, dtype=np.float64)) <= TIME_LIMIT
+        is_known = (total != NO_TIME) & (part != NO_TIME)
+        total = np.where(is_possible & is_known, np.add(total, part), NO_TIME)
     return total
 
 

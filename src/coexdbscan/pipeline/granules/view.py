@@ -1,12 +1,12 @@
 """One array after its subscripts, read a block at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.pipeline.granules.formats.source import Array
+from coexdbscan.pipeline.granules.formats.source import Array, Source
 from coexdbscan.pipeline.hints import MisfitError
 from coexdbscan.pipeline.job.input import LEVEL, Subscript, Variable
 
@@ -41,6 +41,11 @@ class View:
     def dims(self) -> tuple[str | None, ...]:
         pairs = zip(self.stored_dims, self.picks, strict=True)
         return tuple(dim for dim, pick in pairs if isinstance(pick, range))
+
+    def axis_keys(self, source: Source) -> list[Hashable]:
+        """Stands in for `dims`, which may be slow: views with equal keys have equal `dims`."""
+        pairs = zip(self.spec.dims or source.axis_keys(self.array), self.picks, strict=True)
+        return [key for key, pick in pairs if isinstance(pick, range)]
 
     @property
     def levels(self) -> int | None:

@@ -62,12 +62,13 @@ def _split_path(text: str) -> tuple[str, tuple[Subscript, ...]]:
 class Variable(Section):
     """An array in each granule. The other keys supply what the file omits or gets wrong.
 
-    A value is stored × `scale` + `offset`.
+    A value is stored × `scale` + `offset`. `not_fill` has stored values that only look like fills.
     """
 
     path: str
     units: str | None = None
     fill: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = ()
+    not_fill: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = ()
     dims: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     scale: Number | None = None
     offset: Number | None = None

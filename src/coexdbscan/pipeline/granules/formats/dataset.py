@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.pipeline.granules.formats.source import Key, Source
+from coexdbscan.pipeline.granules.formats.source import DECODED_FROM, Key, Source
 
 
 class _Array:
@@ -18,14 +18,15 @@ class _Array:
         self.dtype: np.dtype = variable.dtype
         encoding = variable.encoding
         stored = np.dtype(encoding.get("dtype", self.dtype))
-        restored = ["coordinates"]
+        restored = ["coordinates", "grid_mapping"]
         if (self.dtype.kind == "f" or "_Unsigned" in encoding) and stored.kind in "iu":
             self.dtype = stored
             restored += ["scale_factor", "add_offset", "_FillValue", "_Unsigned"]
-        self.attrs: Mapping[str, Any] = {
-            **{name: encoding[name] for name in restored if name in encoding},
-            **variable.attrs,
-        }
+        attrs = {name: encoding[name] for name in restored if name in encoding} | variable.attrs
+        if self.dtype.kind in "MO" and stored.kind == "f" and "units" in encoding:
+            calendar = str(encoding.get("calendar", "standard")).lower()
+            attrs[DECODED_FROM] = encoding["units"], calendar, stored
+        self.attrs: Mapping[str, Any] = attrs
         self.packing = [
             float(np.ravel(encoding.get(name, default) if name in restored else default)[0])
             for name, default in (("scale_factor", 1), ("add_offset", 0))

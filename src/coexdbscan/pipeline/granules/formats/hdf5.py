@@ -3,17 +3,19 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5o, h5p, h5r, h5s, h5t
+from h5py import h5a, h5d, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
-from coexdbscan.pipeline.granules.formats.source import Key, Source, text
+from coexdbscan.pipeline.granules.formats.source import DEFAULT_FILLS, Array, Key, Source, text
 from coexdbscan.pipeline.hints import MisfitError
 
 _CACHED_FROM = 2**20  # values; a smaller array is read in one slab
@@ -21,6 +23,17 @@ _MAX_CACHE_BYTES = 256 * 2**20
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # netCDF gives this prefix to a variable that has a dimension's name without being its coordinate.
 _RENAMED = "_nc4_non_coord_"
+
+
+def _add_netcdf_filters() -> None:
+    """netCDF4's wheel has the filters zstd, bzip2 and blosc. Importing it would be slow."""
+    package = find_spec("netCDF4")
+    for folder in (package and package.submodule_search_locations) or ():
+        if Path(folder, "plugins").is_dir():
+            h5pl.append(os.fsencode(Path(folder, "plugins")))
+
+
+_add_netcdf_filters()
 
 
 @contextmanager
@@ -81,18 +94,34 @@ class _Attributes(Mapping[str, Any]):
 
 
 class _Array:
+    """`written` is the shape in the file, where each variable ends at its own last record."""
+
     def __init__(self, source: "HDF5Source", path: str, link: bytes, dataset: Any) -> None:
         self.source, self.path, self.link, self.dataset = source, path, link, dataset
-        self.shape: tuple[int, ...] = dataset.shape or ()
         self.dtype: np.dtype = dataset.dtype.newbyteorder("=")
         self.attrs: Mapping[str, Any] = _Attributes(dataset)
         self.has_cache = False
+        self.written, unlimited = _extent(dataset)
+        self.shape: tuple[int, ...] = tuple(
+            max(length, source.records(self.scales[axis])) if axis in unlimited else length
+            for axis, length in enumerate(self.written)
+        )
+
+    @cached_property
+    def scales(self) -> tuple[Any, ...]:
+        """The dimension scale of each axis, or None."""
+        scales = [None] * len(self.written)
+        if "DIMENSION_LIST" in self.attrs:
+            for axis, references in enumerate(self.attrs["DIMENSION_LIST"][: len(scales)]):
+                scales[axis] = self.source.follow(references[0]) if len(references) else None
+        elif scales and text(self.attrs.get("CLASS")) == "DIMENSION_SCALE":
+            scales[0] = h5d.open(self.source.file.id, self.link)
+        return tuple(scales)
 
     @cached_property
     def dims(self) -> tuple[str | None, ...]:
         if "DIMENSION_LIST" in self.attrs:
-            scales = self.attrs["DIMENSION_LIST"]
-            return tuple(self.source.dimension(s[0]) if len(s) else None for s in scales)
+            return tuple(map(self.source.dimension, self.scales))
         if len(self.shape) == 1 and text(self.attrs.get("CLASS")) == "DIMENSION_SCALE":
             return (self.path.rpartition("/")[2],)
         return (None,) * len(self.shape)
@@ -100,18 +129,39 @@ class _Array:
     def read(self, key: Key) -> NDArray:
         spans = [range(n)[k] for k, n in zip(key, self.shape, strict=True)]
         ranges = [s if isinstance(s, range) else range(s, s + 1) for s in spans]
+        written = [
+            r[: len(range(r.start, n, r.step))] for r, n in zip(ranges, self.written, strict=True)
+        ]
+        values = self._read_written(written)
+        if written != ranges:
+            values = self._pad(values, tuple(map(len, ranges)))
+        return values.reshape([len(span) for span in spans if isinstance(span, range)])
+
+    def _read_written(self, ranges: list[range]) -> NDArray:
         counts = tuple(map(len, ranges))
         out = np.empty(counts, self.dtype)
-        if out.size and counts == self.shape:
+        if out.size and counts == self.written:
             self.dataset.read(h5s.ALL, h5s.ALL, out)
         elif out.size:
             starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
             # The first axis that is cut is the one along which slabs advance.
-            self._cache_chunks(next(a for a, n in enumerate(counts) if n < self.shape[a]))
+            self._cache_chunks(next(a for a, n in enumerate(counts) if n < self.written[a]))
             space = self.dataset.get_space()
             space.select_hyperslab(starts, counts, steps)
             self.dataset.read(h5s.create_simple(counts), space, out)
-        return out.reshape([len(span) for span in spans if isinstance(span, range)])
+        return out
+
+    def _pad(self, values: NDArray, shape: tuple[int, ...]) -> NDArray:
+        """Add missing values for the records that were never written."""
+        if self.dtype.kind not in "iufb":
+            padded = np.full(shape, b"", self.dtype)
+        elif self.dtype.kind == "f" or self.dtype.itemsize < 8:
+            padded = np.full(shape, np.nan, self.dtype if self.dtype.kind == "f" else np.float64)
+        else:  # no float holds all of these integers
+            fill = self.attrs.get("_FillValue", DEFAULT_FILLS[self.dtype.str[1:]])
+            padded = np.full(shape, fill, self.dtype)
+        padded[tuple(map(slice, values.shape))] = values
+        return padded
 
     def _cache_chunks(self, axis: int) -> None:
         """Make room for one row of chunks, so that the next slab need not inflate them again."""
@@ -131,11 +181,19 @@ class _Array:
         self.attrs = _Attributes(self.dataset)
 
 
+def _extent(dataset: Any) -> tuple[tuple[int, ...], list[int]]:
+    """A dataset's shape, and those of its axes that are unlimited."""
+    space = dataset.get_space()
+    limits = space.get_simple_extent_dims(True) or ()
+    return space.shape or (), [axis for axis, n in enumerate(limits) if n == h5s.UNLIMITED]
+
+
 class HDF5Source(Source):
     def __init__(self, file: h5py.File) -> None:
         self.file = file
         self.arrays: dict[str, _Array | None] = {}
-        self.dimensions: dict[Any, str | None] = {}
+        self.dimensions: dict[Any, str | None] = {None: None}
+        self.lengths: dict[Any, int] = {None: 0}
 
     def array(self, path: str) -> _Array | None:
         if path not in self.arrays:
@@ -155,16 +213,35 @@ class HDF5Source(Source):
         array = _Array(self, path, link.encode(), dataset)
         return None if text(array.attrs.get("NAME")).startswith(_ONLY_A_DIMENSION) else array
 
-    def dimension(self, reference: Any) -> str | None:
-        """The name of a dimension scale. Finding it is a search, so it is remembered."""
+    def follow(self, reference: Any) -> Any:
+        """The dataset that is referred to, or None. Tools that cut files leave stale references."""
         try:
-            scale = h5r.dereference(reference, self.file.id)
+            found = h5r.dereference(reference, self.file.id)
         except (KeyError, ValueError):
             return None
+        return found if isinstance(found, h5d.DatasetID) else None
+
+    def dimension(self, scale: Any) -> str | None:
+        """The name of a dimension scale. Finding it is a search, so it is remembered."""
         if scale not in self.dimensions:
-            name = text(h5r.get_name(reference, self.file.id)).rpartition("/")[2]
+            name = text(h5i.get_name(scale)).rpartition("/")[2]
             self.dimensions[scale] = None if re.fullmatch(r"(phony_dim_\d+)?", name) else name
         return self.dimensions[scale]
+
+    def records(self, scale: Any) -> int:
+        """The length of an unlimited dimension, which is that of its longest variable."""
+        if scale not in self.lengths:
+            users = _Attributes(scale).get("REFERENCE_LIST", ())
+            lengths = [0]
+            for dataset, axis in [(scale, 0), *((self.follow(u[0]), u[1]) for u in users)]:
+                shape, unlimited = ((), []) if dataset is None else _extent(dataset)
+                if axis in unlimited:
+                    lengths.append(shape[axis])
+            self.lengths[scale] = max(lengths)
+        return self.lengths[scale]
+
+    def axis_keys(self, array: Array) -> tuple[Hashable, ...]:
+        return array.scales if isinstance(array, _Array) else array.dims
 
     def names(self, group: str) -> list[str]:
         links: list[bytes] = []

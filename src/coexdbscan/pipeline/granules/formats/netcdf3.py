@@ -1,9 +1,8 @@
 """netCDF-3, through the netCDF library."""
 
-import io
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import netCDF4
@@ -27,7 +26,7 @@ def open_netcdf3(content: Any) -> Iterator["NetCDF3Source"]:
             dataset = _open_padded(bytes(content))
     try:
         with _LOCK:
-            _read_last_values(dataset)
+            _last_values(dataset)
         yield NetCDF3Source(dataset)
     finally:
         with _LOCK:
@@ -35,23 +34,32 @@ def open_netcdf3(content: Any) -> Iterator["NetCDF3Source"]:
 
 
 def _open_padded(content: bytes) -> Any:
-    """The library reads a header in blocks, which overrun a sound file that has little data."""
-    from scipy.io import netcdf_file
+    """The library reads a header in blocks, which overrun a sound file that has little data.
 
-    try:
-        netcdf_file(io.BytesIO(content)).close()  # padding would hide a truncation
-        return netCDF4.Dataset("granule", memory=content + bytes(len(content) + 8192))
-    except (OSError, ValueError, TypeError, LookupError):
-        raise MisfitError("is truncated or damaged. Download it again") from None
+    Padding would hide a truncation, but then the last values depend on what the padding is.
+    """
+    padding = len(content) + 8192
+    with suppress(OSError, ValueError):
+        with netCDF4.Dataset("granule", memory=content + b"\0" * padding) as dataset:
+            last = _last_values(dataset)
+            has_variables = bool(dataset.variables)
+        if has_variables:
+            dataset = netCDF4.Dataset("granule", memory=content + b"\1" * padding)
+            if _last_values(dataset) == last:
+                return dataset
+            dataset.close()
+    raise MisfitError("is truncated or damaged. Download it again")
 
 
-def _read_last_values(dataset: Any) -> None:
-    """Fail on a truncated file. It ends with its last variable, or with the last of its records."""
+def _last_values(dataset: Any) -> list[bytes]:
+    """Fails on a truncated file. It ends with its last variable, or the last of its records."""
     growing = {name for name, dim in dataset.dimensions.items() if dim.isunlimited()}
     last = {bool(growing & set(v.dimensions)): v for v in dataset.variables.values()}
-    for array in map(_Array, last.values()):
-        if all(array.shape):
-            array.read(tuple(length - 1 for length in array.shape))
+    return [
+        array.read(tuple(length - 1 for length in array.shape)).tobytes()
+        for array in map(_Array, last.values())
+        if all(array.shape)
+    ]
 
 
 class _Array:

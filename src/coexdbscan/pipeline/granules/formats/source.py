@@ -1,7 +1,7 @@
 """What every format offers: named arrays with attributes, read in parts and never decoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,9 +9,26 @@ from numpy.typing import NDArray
 
 Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
 
+# An attribute of times that were floats before xarray decoded them: (units, calendar, dtype).
+DECODED_FROM = "_decoded_from"
+# What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
+DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+
 
 class Array(Protocol):
-    """A stored array. `dims` has None for an axis with no name, and may be slow to find."""
+    """A stored array. `dims` has None for an axis with no name, and may be slow to find.
+
+    An array of integers may be read as floats, with NaN for missing values.
+    """
 
     path: str
     shape: tuple[int, ...]
@@ -37,6 +54,10 @@ class Source(ABC):
 
     @abstractmethod
     def attributes(self, group: str) -> Mapping[str, Any]: ...
+
+    def axis_keys(self, array: Array) -> tuple[Hashable, ...]:
+        """A key for each axis, found cheaply. Axes with equal keys have the same name in `dims`."""
+        return array.dims
 
     def paths(self) -> list[str]:
         """Every array in the granule."""
