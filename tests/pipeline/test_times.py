@@ -101,6 +101,11 @@ def test_times_are_rounded_to_what_their_type_resolves(
     assert got.time.tolist() == got.window.tolist() == hours.astype(np.int64).tolist()
 
 
+def test_float32_cannot_hold_a_date_as_digits(tmp_path):
+    with pytest.raises(GranuleError, match="cannot hold the digits"):
+        read_time(tmp_path, np.float32([20_200_101]), "YYYYMMDD")
+
+
 def test_rounding_keeps_distinct_times_apart(tmp_path):
     values = np.float32(18_262) + np.arange(2000, dtype="f4") * np.spacing(np.float32(18_262))
     times = read_time(tmp_path, values, "days since 1970-01-01").time

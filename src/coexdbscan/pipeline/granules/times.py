@@ -66,6 +66,8 @@ class Clock:
         self.unit, epoch = _split_units(units)
         if self.unit in (*DIGIT_UNITS, *_DATE_FIELDS) and not epoch:
             self.epoch_ns = 0 if self.unit.startswith("y") else None
+            if self.unit.startswith("yyyymmdd") and array.dtype == np.float32:
+                raise MisfitError(f"{self.path} is float32, which cannot hold the digits {units}")
         elif self.unit not in NANOSECONDS:
             raise MisfitError(
                 f"{self.path} has {f'the units {units!r}' if units else 'no units'}. Give units "
