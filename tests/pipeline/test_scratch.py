@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from coexdbscan.errors import JobError, ScratchError
-from coexdbscan.pipeline import stages
+from coexdbscan.pipeline import limits, stages
 from coexdbscan.pipeline.advice.check import check
 from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.tasks.spill import Spiller, _spill_granule
+from coexdbscan.pipeline.tasks.spill import Spiller, _spill_granule, read_batch
 from tests.archives import ranked, write_granule
 from tests.pipeline.growing import DAY, Archive, flip
 
@@ -122,27 +122,34 @@ def test_scratch_may_be_inside_a_result_that_exists(archive):
 
 
 def put_series(archive, name, time):
-    zeros = np.zeros(len(time))
-    write_granule(archive.path(name), zeros, zeros, a=zeros, b=zeros, time=time)
+    ones = np.ones(len(time))
+    write_granule(archive.path(name), ones, ones, a=ones, b=ones, time=time)
 
 
 @pytest.mark.parametrize(
-    ("window", "step", "count", "granules", "culprit"),
-    [
-        ("1s", 1, 3 * DAY, 1, "0.nc"),
-        ("1s", 1, 10_002, 2, "the input"),
-        ("1h", 3600, 100_001, 1, "0"),
-    ],
+    ("window", "step", "count", "granules"),
+    [("1s", 1, 3 * DAY, 1), ("1s", 1, 10_002, 2), ("1h", 3600, 100_001, 1)],
 )
-def test_too_many_windows_are_refused(tmp_path, client, window, step, count, granules, culprit):
+def test_too_many_windows_are_refused(tmp_path, client, window, step, count, granules):
     archive = Archive(tmp_path, client)
     for number, time in enumerate(np.split(np.arange(count) * step, granules)):
         put_series(archive, number, time)
-    with pytest.raises(JobError, match=rf"^window: .* cuts {culprit}.* one run can add 10"):
+    with pytest.raises(JobError, match=r"^window: .* one run can add 10"):
         archive.run({"window": window}, skip_unreadable=True)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
     with pytest.raises(JobError, match=r"^window: "):
         check(archive.job | {"window": window})
+
+
+def test_only_new_windows_count_towards_the_limit(archive, monkeypatch):
+    archive.run()
+    monkeypatch.setattr(limits, "MOST_WINDOWS", 1)
+    archive.put("all", 0, 1, 2, 3)
+    job = load_job(archive.job)
+    read_batch(job, list_granules(job), archive.folder / "spill", False, committed=3)
+    with pytest.raises(JobError, match="at least 2 new windows"):
+        read_batch(job, list_granules(job), archive.folder / "spill", False, committed=2)
+    assert len(archive.run().records) == 4
 
 
 def test_ten_years_of_hours_are_allowed_even_in_one_granule(tmp_path):
@@ -151,4 +158,4 @@ def test_ten_years_of_hours_are_allowed_even_in_one_granule(tmp_path):
     job = load_job(archive.job | {"window": "1h"})
     [granule] = list_granules(job)
     unflushed = Spiller(None, job.columns)
-    assert len(_spill_granule(job, granule, 0, unflushed).windows) == hours
+    assert len(_spill_granule(job, granule, 0, unflushed, 0).windows) == hours

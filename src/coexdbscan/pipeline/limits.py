@@ -21,11 +21,11 @@ def most_windows(job: "Job") -> int:
     return MOST_SHORT_WINDOWS if is_short else MOST_WINDOWS
 
 
-def require_few_windows(job: "Job", count: int, what: str) -> None:
-    """Refuse the job if `what`, which has observations in `count` windows, has too many."""
+def require_few_windows(job: "Job", count: int) -> None:
+    """Refuse the job if the `count` new windows that are known so far are too many."""
     if count > most_windows(job):
         raise TooManyWindowsError(
-            f"window: {job.window} cuts {what} into at least {count:,} windows, and one run can "
+            f"window: {job.window} gives at least {count:,} new windows, and one run can "
             f"add {most_windows(job):,} of that length. Lengthen `window`, narrow input.period, "
             "or add the granules over several runs."
         )

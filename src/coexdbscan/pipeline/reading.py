@@ -75,13 +75,13 @@ class Spills:
         self._spills[spill.path] = spill
         for segment, (window, _) in enumerate(spill.segments):
             self._by_window[window].setdefault(spill.path, []).append(segment)
-            if not self._ledger.is_committed(window):
+            if window not in self._ledger.committed:
                 self._new_windows.add(window)
 
     def read(self, pool: Pool, job: "Job", skip_unreadable: bool, progress: Progress) -> None:
         """Spill every granule that the ledger asks for, and take the checksums that it asks for."""
         while True:
-            require_few_windows(job, len(self._new_windows), "the input")
+            require_few_windows(job, len(self._new_windows))
             self._take_checksums(pool, job, skip_unreadable, progress)
             granules = self._ledger.to_read()
             if not granules:
@@ -91,14 +91,15 @@ class Spills:
             while True:
                 while pool.pending < 3 * pool.slots and (batch := next(batches, None)):
                     path = self._folder / f"spill-{secrets.token_hex(6)}"
-                    pool.submit(read_batch, job, batch, path, skip_unreadable, tag=len(batch))
+                    call = job, batch, path, skip_unreadable, len(self._ledger.committed)
+                    pool.submit(read_batch, *call, tag=len(batch))
                 if not pool.pending:
                     break
                 count, (spill, skipped) = pool.next()
                 self._add(spill)
                 self._ledger.skipped |= skipped
                 progress.advance("read", count)
-                require_few_windows(job, len(self._new_windows), "the input")
+                require_few_windows(job, len(self._new_windows))
 
     def _take_checksums(
         self, pool: Pool, job: "Job", skip_unreadable: bool, progress: Progress

@@ -249,7 +249,7 @@ def check(job: Job) -> Report:
     granules = list_granules(job)
     sample = _Sample(job, granules)
     starts = {start for slab in sample.slabs for start in windows_in(slab)}
-    require_few_windows(job, len(starts), "the input")
+    require_few_windows(job, len(starts))
     neighbours = forecast = None
     if windows := by_window(sample.slabs):
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))

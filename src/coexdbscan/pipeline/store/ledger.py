@@ -29,7 +29,7 @@ class Ledger:
         root: Path = Path(),
     ) -> None:
         self.present = {granule.name: granule for granule in present}  # in order of rank
-        self.catalog, self._committed = dict(catalog), committed
+        self.catalog, self.committed = dict(catalog), committed
         self.skipped: dict[str, str] = {}
         self.read: dict[str, str] = {}  # the digest of each granule that this run has read
         self.spilled: set[str] = set()  # those of them that are on scratch
@@ -52,7 +52,7 @@ class Ledger:
         """A window need not wait for a vanished granule that was read but never committed in it."""
         for start, members in self.outdated().items():
             gone = {each.name for each in members} - self.present.keys()
-            if gone and (record := self._committed.get(start)) and (root / record.group).exists():
+            if gone and (record := self.committed.get(start)) and (root / record.group).exists():
                 gone -= set(read_attributes(root / record.group)["granules"])
             self._never_joined |= {(name, start) for name in gone}
         for name in {name for name, _ in self._never_joined}:
@@ -65,9 +65,6 @@ class Ledger:
         if granule is None or granule.fingerprint != record.fingerprint:
             return False
         return granule.stamp in ("", record.stamp)
-
-    def is_committed(self, start: int) -> bool:
-        return start in self._committed
 
     def may_adopt(self, record: GranuleRecord) -> bool:
         return self.is_current(record) and record.name not in self.spilled
@@ -129,9 +126,8 @@ class Ledger:
                     members[start].append(self.catalog[name])
         return {
             start: members[start]
-            for start in sorted({*members, *self._committed})
-            if start not in self._committed
-            or self._committed[start].inputs != inputs(members[start])
+            for start in sorted({*members, *self.committed})
+            if start not in self.committed or self.committed[start].inputs != inputs(members[start])
         }
 
     def missing(self, members: Iterable[GranuleRecord]) -> list[str]:

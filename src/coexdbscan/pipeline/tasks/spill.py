@@ -69,12 +69,14 @@ class Spiller:
         self._slabs: list[tuple[int, Slab]] = []
         self._members: dict[int, list[NDArray]] = defaultdict(list)  # rows, by window
         self._held = self.taken = 0
+        self.windows: set[int] = set()
         self.segments: list[tuple[int, int]] = []
 
     def add(self, number: int, slab: "Slab") -> None:
         """Take a slab of the granule with this number."""
         for window, rows in _by_window(slab):
             self._members[window].append(rows + self._held)
+            self.windows.add(window)
         self._slabs.append((number, slab))
         self._held += len(slab.index)
         self.taken += len(slab.index)
@@ -121,12 +123,15 @@ def _by_window(slab: "Slab") -> Iterator[tuple[int, NDArray]]:
         yield int(slab.window[rows[0]]), rows
 
 
-def _spill_granule(job: "Job", granule: "Granule", number: int, spiller: Spiller) -> GranuleRecord:
+def _spill_granule(
+    job: "Job", granule: "Granule", number: int, spiller: Spiller, committed: int
+) -> GranuleRecord:
     kept, dropped, windows, units = 0, Counter[str](), set[int](), {}
     checksums = [0] * (len(FIXED_COLUMNS) + len(job.columns))  # by column, so slabs leave no trace
     for slab in read_granule(job, granule):
-        windows.update(windows_in(slab))
-        require_few_windows(job, len(windows), granule.name)
+        starts = set(windows_in(slab))
+        require_few_windows(job, len(spiller.windows | starts) - committed)
+        windows |= starts
         columns = slab.index, slab.time, slab.lon, slab.lat, *(slab.values[n] for n in job.columns)
         checksums = list(map(extend_checksum, checksums, columns))
         spiller.add(number, slab)
@@ -148,9 +153,12 @@ def _spill_granule(job: "Job", granule: "Granule", number: int, spiller: Spiller
 
 
 def read_batch(
-    job: "Job", granules: Sequence["Granule"], path: Path, skip_unreadable: bool
+    job: "Job", granules: Sequence["Granule"], path: Path, skip_unreadable: bool, committed: int = 0
 ) -> tuple[Spill, dict[str, str]]:
-    """Spill granules to `path`. Also return why any could not be read, by name."""
+    """Spill granules to `path`. Also return why any could not be read, by name.
+
+    The result has `committed` windows already, which do not count towards the limit.
+    """
     skipped: dict[str, str] = {}
     with replacing(path) as file:
 
@@ -161,7 +169,7 @@ def read_batch(
             for granule in (each for each in granules if each.name not in skipped):
                 before = spiller.taken
                 try:
-                    records.append(_spill_granule(job, granule, len(records), spiller))
+                    records.append(_spill_granule(job, granule, len(records), spiller, committed))
                 except GranuleError as error:
                     if not skip_unreadable:
                         raise
