@@ -23,7 +23,6 @@ _TUNING = {
     # With this set, glibc maps and faults in every array afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.scheduler.work-stealing-interval": "100ms",
-    "distributed.worker.http.routes": [],  # Importing their handlers is wasted time.
     # Tasks hold memory that Dask can neither spill nor free by pausing.
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.spill": False,

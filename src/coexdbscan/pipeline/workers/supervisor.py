@@ -78,6 +78,7 @@ def _configure(config: dict[str, Any]) -> None:
     from distributed.config import initialize_logging
 
     dask.config.update(dask.config.config, config)
+    dask.config.set({"distributed.worker.http.routes": []})  # Never served, so not imported.
     if "logging" in config:
         initialize_logging(config)
     else:
