@@ -166,12 +166,22 @@ def test_zarr_fill_values(tmp_path, version, dtype):
     assert values([0, 5], fill_value=-9999) == [0, 5]
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_a_fill_of_zero_that_xarray_declares_is_missing(tmp_path, version):
+def test_a_fill_of_zero_is_missing_where_xarray_declares_it_and_otherwise_asked_about(tmp_path):
     dataset = xr.Dataset({name: ("n", [0.0, 1]) for name in ("lon", "lat", "x")})
     encoding = {"x": {"dtype": "u2", "_FillValue": 0}}
-    dataset.to_zarr(tmp_path / "a.zarr", zarr_format=version, encoding=encoding, consolidated=False)
-    assert read(make_job(tmp_path / "a.zarr", variables=["x"])).values["x"].tolist() == [1]
+    for version in (2, 3):
+        store = tmp_path / f"{version}.zarr"
+        dataset.to_zarr(store, zarr_format=version, encoding=encoding, consolidated=False)
+
+    def values(version, **keys):
+        job = make_job(tmp_path / f"{version}.zarr", variables={"x": {"path": "x", **keys}})
+        return read(job).values["x"].tolist()
+
+    assert values(3) == [1]
+    with pytest.raises(JobError, match=r"x has 0, which is its fill_value.*fill: 0.*not_fill: 0"):
+        values(2)
+    assert values(2, fill=0) == [1]
+    assert values(2, not_fill=0) == [0, 1]
 
 
 @pytest.mark.parametrize("member", ["", "*.nc", "a.nc", "**/a.nc"])

@@ -21,6 +21,7 @@ from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.quantities import distance_km as parse_distance
+from coexdbscan.pipeline.scratch import scratch_parent
 from coexdbscan.pipeline.store.result import Result, open_result
 from coexdbscan.pipeline.store.summary import counted
 
@@ -139,7 +140,9 @@ def _overlaps(
     chunks = [chunk for chunk in result.chunks() if wanted[numbers[chunk.window]]]
     spills: list[dict[Path, int]] = [{} for _ in numbers]
     with (
-        tempfile.TemporaryDirectory(prefix="coexdbscan-tracks-", dir=scratch) as folder,
+        tempfile.TemporaryDirectory(
+            prefix="coexdbscan-tracks-", dir=scratch_parent(scratch, result.path)
+        ) as folder,
         ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as threads,
     ):
         for batch in _batches(result):

@@ -16,6 +16,7 @@ from coexdbscan.pipeline.job import Job, load_job
 from coexdbscan.pipeline.progress import Progress, show_progress
 from coexdbscan.pipeline.reading import Spills
 from coexdbscan.pipeline.runner import require_observations
+from coexdbscan.pipeline.scratch import scratch_parent
 from coexdbscan.pipeline.store.ledger import Ledger
 from coexdbscan.pipeline.store.manifest import window_title
 from coexdbscan.pipeline.store.result import Result
@@ -75,7 +76,7 @@ def spilled(
     assert recipe.settings
     recipe.settings.compile(only_users=True)
     ledger = Ledger(list_granules(job), {}, {}, prune=False)
-    parent = Path(scratch).resolve() if scratch else next(filter(Path.is_dir, job.output.parents))
+    parent = scratch_parent(scratch, job.output) or next(filter(Path.is_dir, job.output.parents))
     parent.mkdir(parents=True, exist_ok=True)
     with (
         # A task that was under way on a borrowed cluster may still be writing.

@@ -185,7 +185,7 @@ def _ranges(sample: _Sample) -> dict[str, str]:
     columns = [{"lon": s.lon, "lat": s.lat, **s.values} for s in slabs if len(s.index)]
     for name in columns[0] if columns else ():
         low, high = min(c[name].min() for c in columns), max(c[name].max() for c in columns)
-        ranges[name] = f"from {low:.6g} to {high:.6g}"
+        ranges.setdefault(name, f"from {low:.6g} to {high:.6g}")
     times = np.concatenate([slab.time[slab.time != NO_TIME] for slab in slabs]).view("M8[ns]")
     if len(times):
         first, last = np.datetime_as_string([times.min(), times.max()], "s", "UTC")

@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.pipeline.expressions import as_bits
-from coexdbscan.pipeline.granules.formats.source import DEFAULT_FILLS, Array, Source, text, units_of
+from coexdbscan.pipeline.granules.formats.source import (
+    DEFAULT_FILLS,
+    DOUBTFUL_FILL,
+    Array,
+    Source,
+    text,
+    units_of,
+)
 from coexdbscan.pipeline.hints import MisfitError, as_yaml, nearest_names
 from coexdbscan.pipeline.job.input import Variable
 
@@ -85,6 +92,7 @@ class Decoder:
         bit_field = bit_field or "flag_masks" in array.attrs
         self.fills = self._fills(bit_field)
         self.not_fills = {float(self._like_stored(value)) for value in spec.not_fill}
+        self.doubtful = set(self._numbers(DOUBTFUL_FILL)) - self.fills - self.not_fills
         self.is_flag = bit_field or "flag_meanings" in array.attrs or "flag_values" in array.attrs
         self.range: tuple[Any, Any] = (-math.inf, math.inf) if bit_field else self._valid_range()
 

@@ -7,24 +7,28 @@ from coexdbscan.pipeline.granules.view import View
 from coexdbscan.pipeline.hints import MisfitError, UndeclaredFillError, as_lines, as_yaml
 from coexdbscan.pipeline.job.input import Input, TimePart, Variable
 
+FAR_OUT = "far from its other values, like a fill that is not declared"
+BY_DEFAULT = "which is its fill_value, but also Zarr's default for that"
+
 
 def _declaring(spec: Variable, path: str, key: str, values: Sequence[float]) -> dict[str, object]:
     """The variable's long form, with `values` added to `fill` or to `not_fill`."""
     return spec.long_form(path, **{key: [*getattr(spec, key), *values]})
 
 
-def _choice(path: str, values: Sequence[float], if_missing: str, if_data: str) -> str:
+def _choice(path: str, values: Sequence[float], why: str, if_missing: str, if_data: str) -> str:
     return (
-        f"{path} has {' and '.join(map(as_yaml, values))}, far from its other values, like a fill "
-        f"that is not declared. If that means missing, write {if_missing}. "
-        f"If it is data, write {if_data}"
+        f"{path} has {' and '.join(map(as_yaml, values))}, {why}. "
+        f"If that means missing, write {if_missing}. If it is data, write {if_data}"
     )
 
 
-def in_variable(inputs: Input, name: str, values: Sequence[float]) -> UndeclaredFillError:
+def in_variable(inputs: Input, name: str, values: Sequence[float], why: str) -> UndeclaredFillError:
     spec = inputs.variables[name]
     missing, data = ({name: _declaring(spec, "", key, values)} for key in ("fill", "not_fill"))
-    message = _choice(spec.name, values, f"{as_lines(missing)} under variables", as_lines(data))
+    message = _choice(
+        spec.name, values, why, f"{as_lines(missing)} under variables", as_lines(data)
+    )
     others = {key: other.long_form("") for key, other in inputs.variables.items()}
     return UndeclaredFillError(message, {"variables": others | missing})
 
@@ -38,7 +42,7 @@ def in_time(parts: Sequence[View], culprit: View, values: Sequence[float]) -> Un
         return part.spec.long_form(part.array.path)
 
     missing, data = ({"time": [part_keys(p, key) for p in parts]} for key in ("fill", "not_fill"))
-    message = _choice(culprit.array.path, values, as_lines(missing), as_lines(data))
+    message = _choice(culprit.array.path, values, FAR_OUT, as_lines(missing), as_lines(data))
     return UndeclaredFillError(message, missing)
 
 

@@ -112,14 +112,17 @@ class BlockReader:
         self._refuse_unwritten_positions(slab)
         self._refuse_fills_in_time(kept)
         for name, (decoder, column) in stored.items():
-            if not decoder.is_flag and may_hold_fill(column[finite]):
+            doubtful = [value for value in decoder.doubtful if value in column[finite]]
+            if doubtful:
+                self._found_fills(name, doubtful, fills.BY_DEFAULT)
+            elif not decoder.is_flag and may_hold_fill(column[finite]):
                 found = _kept_fills(decoder, whole[name].stored, kept)
                 if found:
-                    self._found_fills(name, found)
+                    self._found_fills(name, found, fills.FAR_OUT)
         return slab
 
-    def _found_fills(self, name: str, found: list[float]) -> None:
-        raise fills.in_variable(self.job.input, name, found)
+    def _found_fills(self, name: str, found: list[float], why: str) -> None:
+        raise fills.in_variable(self.job.input, name, found, why)
 
     def _refuse_fills_in_time(self, kept: slice | NDArray[np.intp]) -> None:
         for (view, clock), stored in zip(self.layout.times, self.stored_times, strict=True):

@@ -35,7 +35,7 @@ class _Looker(BlockReader):
         self.before_where = self.keep
         self.fills: dict[str, list[float]] = {}
 
-    def _found_fills(self, name: str, found: list[float]) -> None:
+    def _found_fills(self, name: str, found: list[float], why: str) -> None:
         self.fills[name] = found
 
     def _variables(self) -> dict[str, StoredValues]:

@@ -154,6 +154,13 @@ class Job(Section):
 
     def identity(self) -> dict[str, Any]:
         """JSON data for all that affects the result, however the job spells it."""
+        document = self._described()
+        # `not_fill` only answers a question that stopped a run, and changes no value.
+        for spec in _variables_in(document["input"]):
+            spec.pop("not_fill", None)
+        return document
+
+    def _described(self) -> dict[str, Any]:
         unrecorded = {"granules", "storage_options"}
         inputs = self.input.model_dump(
             mode="json", by_alias=True, exclude=unrecorded, exclude_defaults=True
@@ -168,7 +175,7 @@ class Job(Section):
 
     def document(self) -> dict[str, Any]:
         """JSON data that `load_job` accepts from any folder. It holds no credentials."""
-        document = self.identity()
+        document = self._described()
         document["input"]["granules"] = [without_secrets(g) for g in self.input.granules]
         if public := {
             key: without_secrets(value) if isinstance(value, str) else value
@@ -189,6 +196,12 @@ class Job(Section):
     def __getstate__(self) -> dict[Any, Any]:
         private = {"_folder": self._folder, "_dataset": None}
         return super().__getstate__() | {"__pydantic_private__": private}
+
+
+def _variables_in(inputs: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The long forms in a dumped `input`."""
+    positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
+    return [*positions, *inputs.get("time", ()), *inputs.get("variables", {}).values()]
 
 
 def _check_name(section: str, name: str) -> None:

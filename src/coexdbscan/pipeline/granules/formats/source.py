@@ -7,6 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+# The attribute in which a format names a value that may be a fill or data, when it cannot tell.
+DOUBTFUL_FILL = "_DoubtfulFillValue"
+
 Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
 
 # An attribute of times that were floats before xarray decoded them: (units, calendar, dtype).

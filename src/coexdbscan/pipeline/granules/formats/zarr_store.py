@@ -15,7 +15,7 @@ from zarr.buffer import cpu
 from zarr.storage import FsspecStore, MemoryStore
 
 from coexdbscan.pipeline.granules.folders import Remote, locate, remote_folders
-from coexdbscan.pipeline.granules.formats.source import Key, Source
+from coexdbscan.pipeline.granules.formats.source import DOUBTFUL_FILL, Key, Source
 from coexdbscan.pipeline.hints import MisfitError
 from coexdbscan.pipeline.urls import is_url
 
@@ -35,6 +35,8 @@ class _Array:
         self.attrs: Mapping[str, Any] = attrs
         if self.dtype.kind in "iuf" and (fills := self._fills()):
             self.attrs = {**attrs, "_FillValue": fills[0] if len(fills) == 1 else fills}
+        elif self.array.metadata.fill_value == 0 and self._zero_may_be_chosen():
+            self.attrs = {**attrs, DOUBTFUL_FILL: 0}
 
     def _fills(self) -> list[Any]:
         """The values that `_FillValue` declares, and what an unwritten chunk reads as."""
@@ -48,12 +50,12 @@ class _Array:
         unwritten = self.array.metadata.fill_value
         if unwritten is None or unwritten in fills:
             return fills
-        if unwritten != 0 or (not fills and self._zero_was_chosen()):
+        if unwritten != 0:
             fills.append(np.asarray(unwritten).item())
         return fills
 
-    def _zero_was_chosen(self) -> bool:
-        """Whether a `fill_value` of 0 means "missing", and is not just Zarr's default.
+    def _zero_may_be_chosen(self) -> bool:
+        """Whether a `fill_value` of 0 may mean "missing", and not just be Zarr's default.
 
         In v2, xarray keeps `_FillValue` there and gives other arrays NaN or none. A writer that
         leaves the default leaves it on every array, or on positions, where nobody would choose 0.
