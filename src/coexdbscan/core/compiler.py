@@ -19,7 +19,7 @@ from numba import carray, types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import overload
 
-from coexdbscan.core.constraints import Constraint
+from coexdbscan.core.constraints import Constraint, dependencies
 from coexdbscan.core.jit import cached_with, is_cacheable
 from coexdbscan.core.machine import floats_at
 from coexdbscan.core.summary import checked, summary_at, values_at
@@ -107,9 +107,12 @@ def address_of(constraint: Constraint, method: str = "holds") -> int:
     width = len(constraint.dims())
     role = constraint.kind if method == "holds" else method
     # Dask makes a new class each time it unpickles one from a notebook, so go by the code.
-    key = (type(constraint).__qualname__, role, constraint.code_digest(), str(layout), width)
+    reached = dependencies(constraint)
+    key = (type(constraint).__qualname__, role, reached.digest(), str(layout), width)
     with _lock:
         if key not in _compiled:
+            for helper in reached.helpers:  # Numba froze their globals, in memory or in its cache
+                helper.recompile()
             function = getattr(type(constraint), method)
             function = getattr(function, "py_func", function)  # in case it has numba.njit
             name = f"{key[0]}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"

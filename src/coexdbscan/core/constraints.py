@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, dataclass_transform
 
 import numpy as np
 
+from coexdbscan.core.dependencies import Dependencies
 from coexdbscan.core.meaning import code_digest
 from coexdbscan.errors import ConstraintError
 
@@ -105,12 +106,24 @@ class Constraint:
         fields = self._replacing_dims(lambda dim: dim if isinstance(dim, str) else int(dim))
         for field in fields.keys() - self.named_dims().keys():
             fields[field] = np.asarray(fields[field], np.float64).tolist()
-        code = {} if self.is_builtin() else {"code": self.code_digest()}
-        return {"type": type(self).__name__, **fields, **code}
+        described = {"type": type(self).__name__, **fields}
+        if not self.is_builtin():
+            described["code"] = self.code_digest()
+            described.setdefault("reaches", dependencies(self).digest())  # a field may be so named
+        return described
 
     def code_digest(self) -> str:
         """A digest of the compiled methods, and of the functions and constants that they use."""
-        return code_digest([getattr(type(self), name, None) for name in ("holds", "measure")])
+        return code_digest(_compiled_methods(self))
+
+
+def _compiled_methods(constraint: Constraint) -> list[object]:
+    return [getattr(type(constraint), name, None) for name in ("holds", "measure")]
+
+
+def dependencies(constraint: Constraint) -> Dependencies:
+    """All that a constraint's compiled methods reach."""
+    return Dependencies(_compiled_methods(constraint))
 
 
 def _is_dim(value: Any) -> bool:

@@ -1,4 +1,7 @@
-"""A digest of what a function does, so that an edit to a user's constraint is noticed."""
+"""A digest of what a function does, so that an edit to a user's constraint is noticed.
+
+Results hold it, so it must stay as it is. `dependencies` covers what it misses.
+"""
 
 import hashlib
 import sys

@@ -1,23 +1,17 @@
 """Constraints as a job writes them, `{type: NAME, parameter: value}`, to objects and back."""
 
 import dataclasses
-import importlib
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from coexdbscan.core.builtin import BUILTIN, MaxDifference
 from coexdbscan.core.constraints import AtLeast, Constraint
 from coexdbscan.errors import ConstraintError
 from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.pipeline.job.user_modules import import_beside
 from coexdbscan.pipeline.quantities import SECOND, duration_ns
-
-# Modules that were imported from beside a job, and that the next job must not inherit.
-_imported: set[str] = set()
 
 
 def build(spec: Any, folder: Path) -> Constraint:
@@ -48,7 +42,8 @@ def build(spec: Any, folder: Path) -> Constraint:
 def document(constraint: Constraint) -> dict[str, Any]:
     """The inverse of `build`."""
     kind = type(constraint)
-    spec = {key: value for key, value in constraint.describe().items() if key != "code"}
+    digests = {"code", "reaches"} - constraint.fields().keys()
+    spec = {key: value for key, value in constraint.describe().items() if key not in digests}
     builtin = (name for name, known in BUILTIN.items() if known is kind)
     spec["type"] = next(builtin, f"{kind.__module__}:{kind.__qualname__}")
     if isinstance(constraint, AtLeast):
@@ -71,7 +66,7 @@ def _check_keys(name: str, kind: Any, parameters: Mapping[str, Any]) -> None:
 def _import_class(name: str, folder: Path) -> type[Constraint]:
     module_name, _, class_name = name.partition(":")
     try:
-        module = _import_beside(module_name, folder)
+        module = import_beside(module_name, folder)
     except ConstraintError:
         raise
     except Exception as error:  # the module is the user's, and may raise anything
@@ -85,23 +80,3 @@ def _import_class(name: str, folder: Path) -> type[Constraint]:
         hint = nearest_names(class_name, classes)
         raise ValueError(f"{module_name} has no constraint class {class_name}. {hint}")
     return classes[class_name]
-
-
-def _import_beside(name: str, folder: Path) -> Any:
-    """Import with `folder` on the path. What is found there is sent to workers by value."""
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
-    before = set(sys.modules)
-    sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    try:
-        module = importlib.import_module(name)
-    finally:
-        sys.path.remove(str(folder))
-    for loaded in (set(sys.modules) - before) | {name}:
-        top = folder / loaded.partition(".")[0]
-        file = Path(getattr(sys.modules[loaded], "__file__", None) or "/")
-        if file == top.with_suffix(".py") or file.is_relative_to(top):
-            cloudpickle.register_pickle_by_value(sys.modules[loaded])
-            _imported.update({loaded} - before)
-    return module

@@ -6,14 +6,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.constraints import Constraint, dependencies
 from coexdbscan.core.dbscan import Clustering, Neighbourhoods
 from coexdbscan.core.settings import Settings
 from coexdbscan.core.sphere import unit_vectors
+from coexdbscan.errors import ConstraintError
 from coexdbscan.partitioning.halos import Halo, halo_for
 from coexdbscan.pipeline.tasks.observations import FIXED_COLUMNS, Observations
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.job import Job
+
+
+def _digest(constraint: Constraint) -> tuple[str, str]:
+    return type(constraint).__name__, dependencies(constraint).digest()
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Recipe:
     subspace: tuple[str, ...] = ()
     weight: str | None = None
     farm: dict[str, Any] | None = None
+    digests: frozenset[tuple[str, str]] = frozenset()  # of the constraints, on the driver
 
     @classmethod
     def of(cls, job: "Job") -> "Recipe":
@@ -46,7 +53,15 @@ class Recipe:
             tuple(method.subspace.values()),
         )
         exact = settings.has_gates and (job.tiles.exact or bool(settings.of_kind("admit")))
-        return cls(*common, job.tiles.size, exact, settings, tuple(method.subspace), method.weight)
+        return cls(
+            *common,
+            tile_size=job.tiles.size,
+            exact=exact,
+            settings=settings,
+            subspace=tuple(method.subspace),
+            weight=method.weight,
+            digests=frozenset(map(_digest, settings.members())),
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -79,8 +94,20 @@ class Recipe:
         self, observations: Observations, pair_values: NDArray | None = None
     ) -> Neighbourhoods:
         assert self.settings
+        self._require_same_code(self.settings)
         points = self.points(observations)
         return Neighbourhoods(points, self.settings, observations.numbers, pair_values=pair_values)
+
+    def _require_same_code(self, settings: Settings) -> None:
+        """A worker that outlives a run keeps its modules, and the Numba functions it was sent."""
+        names = {name for name, _ in self.digests}
+        for name, digest in map(_digest, settings.members()):
+            if name in names and (name, digest) not in self.digests:
+                raise ConstraintError(
+                    f"a worker has another version of the code that {name} uses. "
+                    "Restart the workers, as with client.restart(), and see that they import the "
+                    "same files."
+                )
 
     def cluster(self, observations: Observations) -> Clustering:
         """Cluster at least one observation as one tile, taking rows as ranks."""
