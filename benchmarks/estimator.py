@@ -214,3 +214,37 @@ def constraints(options):
             yield race("The paper's IASI run", model, iasi, sklearn, iasi[:, :2].copy(), 10)
 
     print_table(HEADER, rows())
+
+
+def one_place(rng, count):
+    """Longitude and latitude within a few hundred metres, rising times in [0, 1], x and y."""
+    positions = 10 + rng.normal(0, 0.001, (count, 2))
+    return np.column_stack([positions, np.linspace(0, 1, count), rng.normal(size=(count, 2))])
+
+
+def hot_spots(options):
+    """One place, seen ten times as often, with eps 1 km on one thread. Target: at most 15."""
+    rng = np.random.default_rng(options.seed)
+    few = options.size(20_000, 300)
+    cases = {
+        "Time, 16 neighbours": lambda count: [MaxDifference(2, 8 / count)],
+        "Time, most pairs": lambda count: [MaxDifference(2, 0.6)],
+        "A feature, 16 neighbours": lambda count: [MaxDifference(3, 30 / count)],
+        "Time and a feature": lambda count: [MaxDifference(2, 0.1), MaxDifference(3, 1)],
+        "Time and a gate": lambda count: [MaxDifference(2, 8 / count), MSEChange(3, 4, 1)],
+        "LocalSlope": lambda count: [LocalSlope(3, 4, 0.01)],
+    }
+
+    def seconds(constraints, count):
+        data = one_place(rng, count)
+        where = {"metric": "great_circle", "spatial_dims": [0, 1]}
+        model = CoExDBSCAN(1, 10, constraints=constraints(count), n_jobs=1, **where)
+        model.fit(data[:1000])  # loads the kernels
+        return best_seconds(lambda: model.fit(data), repeats=3)[0]
+
+    def rows():
+        for name, constraints in cases.items():
+            short, long = seconds(constraints, few), seconds(constraints, 10 * few)
+            yield name, f"{short:.3f}", f"{long:.3f}", f"{long / short:.1f}"
+
+    print_table(["Limit", f"{few:,} points, s", f"{10 * few:,} points, s", "Times as long"], rows())

@@ -82,7 +82,7 @@ def pair_matrix(constraint, columns, close):
             return votes >= constraint.k
         case MaxDifference():
             values = columns[constraint.dim]
-            return np.abs(values[:, None] - values) <= constraint.limit
+            return np.abs(values[:, None] - values) <= constraint.limit * (1 + 1e-11)
         case LocalSlope():
             slopes = [fit(columns, constraint, np.flatnonzero(ball))[0] for ball in close]
             return cdist(slopes, slopes) <= constraint.tolerance

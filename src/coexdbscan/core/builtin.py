@@ -13,11 +13,12 @@ from coexdbscan.core.constraints import (
     ExpandConstraint,
     PairConstraint,
 )
+from coexdbscan.core.rounding import ARITHMETIC, LARGEST_SHARE, rounding
 from coexdbscan.core.summary import Summary, mse, residual, slopes, variance
 
 
 class MaxDifference(PairConstraint):
-    """Points are neighbours only if they differ by at most `limit` in `dim`."""
+    """Points are neighbours only if they differ by at most `limit` in `dim`, but for rounding."""
 
     dim: Dim
     limit: float
@@ -26,7 +27,11 @@ class MaxDifference(PairConstraint):
         self.require_at_least_zero("limit")
 
     def holds(self, p: NDArray, q: NDArray) -> bool:
-        return abs(p[self.dim] - q[self.dim]) <= self.limit
+        a, b, limit = p[self.dim], q[self.dim], self.limit
+        excess = abs(a - b) - limit
+        if 0 < excess <= 2 * LARGEST_SHARE * limit:
+            return excess <= rounding(a, limit) + rounding(b, limit)
+        return abs(a - b) <= limit
 
 
 class LocalSlope(PairConstraint):
@@ -50,7 +55,7 @@ class LocalSlope(PairConstraint):
         distance = 0.0
         for i in range(len(p)):
             distance += (p[i] - q[i]) ** 2
-        return math.sqrt(distance) <= self.tolerance
+        return math.sqrt(distance) <= self.tolerance * (1 + ARITHMETIC)
 
 
 class MSEChange(ExpandConstraint):

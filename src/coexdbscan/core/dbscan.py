@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core import density
+from coexdbscan.core import balls, density
 from coexdbscan.core.bits import bits_of
 from coexdbscan.core.compiler import address_of
 from coexdbscan.core.forest import Leaves
 from coexdbscan.core.growth import Gates, grow
-from coexdbscan.core.index import Index, index_graph, index_points
-from coexdbscan.core.jit import in_chunks, kernel, room
+from coexdbscan.core.index import Index, Ruler, index_graph, index_points
+from coexdbscan.core.jit import in_chunks, kernel
+from coexdbscan.core.limits import Keys, keys_of, unlimited_keys
 from coexdbscan.core.linking import link, link_core_points
 from coexdbscan.core.reach import reach
-from coexdbscan.core.rules import COLUMN, WIDTH, Rules, RuleSet
+from coexdbscan.core.rules import Rules, RuleSet
 from coexdbscan.core.search import ALL, room_for_neighbours
 from coexdbscan.core.settings import METRICS, Settings
-from coexdbscan.core.summary import summary_size
 
 Columns = Callable[[Any], NDArray]
 """Gives the values of a dimension that a constraint names, in order of rank."""
@@ -48,15 +48,30 @@ def _leaves(settings: Settings, dims: int) -> Leaves:
     return Leaves(loose=16 if spread <= 2 else 64 if spread == 3 else 256, tight=2048)
 
 
-def _build_index(points: Any, settings: Settings, threads: int) -> Index:
+def _build_index(points: Any, settings: Settings, keys: Keys, threads: int) -> Index:
     if settings.metric == "precomputed":
         return index_graph(points.indptr, points.indices)
     points = np.require(points, np.float64, ["C", "W"])
     dims = points.shape[1]
-    radius, scale = settings.geometry(dims)
-    return index_points(
-        points, radius, scale, METRICS[settings.metric], _leaves(settings, dims), threads
-    )
+    ruler = Ruler(*settings.geometry(dims), METRICS[settings.metric], tuple(settings.radii))
+    return index_points(points, ruler, keys, _leaves(settings, dims), threads)
+
+
+def _measure(
+    points: Any, settings: Settings, pair_set: RuleSet, values: NDArray, threads: int
+) -> None:
+    """Replace the `values` of pair constraints that measure balls by what they measure."""
+    rules = [k for k, each in enumerate(pair_set.constraints) if hasattr(each, "measure")]
+    if not rules:
+        return
+    index = _build_index(points, settings, unlimited_keys(values), threads)
+    balls.require_time(index, type(pair_set.constraints[rules[0]]).__name__)
+    pairs = pair_set.bind(values, index.rank)
+    for rule in rules:
+        function = address_of(pair_set.constraints[rule], "measure")
+        balls.measure_balls(index, pairs, rule, function, threads)
+    pair_set.check(pairs)
+    values[index.rank] = pairs.values
 
 
 class Neighbourhoods:
@@ -77,35 +92,24 @@ class Neighbourhoods:
     ) -> None:
         self.settings, self.columns = settings, columns
         self.threads = threads if points.shape[0] >= _THREADED_FROM else 1
-        self.index = _build_index(points, settings, self.threads)
+        constraints = settings.of_kind("pair")
+        self._pair_set = RuleSet(constraints, settings.min_samples)
+        if pair_values is None:
+            pair_values = self._pair_set.read(columns, points.shape[0])
+            _measure(points, settings, self._pair_set, pair_values, self.threads)
+        self.index = _build_index(points, settings, keys_of(constraints, pair_values), self.threads)
         self.rank = self.index.rank
         self._everyone = bits_of(np.ones(len(self.rank), np.bool_))
-        self._pair_set = RuleSet(settings.of_kind("pair"), settings.min_samples)
-        self.pairs = self._pair_set.bind(columns, self.rank)
-        if pair_values is not None:
-            self.pairs.values[:] = pair_values[self.rank]
-            return
-        for rule, constraint in enumerate(self._pair_set.constraints):
-            if hasattr(constraint, "measure"):
-                self._measure(rule, address_of(constraint, "measure"))
+        self.pairs = self._pair_set.bind(pair_values, self.rank)
+
+    def _bind(self, rule_set: RuleSet) -> Rules:
+        return rule_set.bind(rule_set.read(self.columns, len(self.rank)), self.rank)
 
     def _for_all_points(self, work: Callable[..., None]) -> None:
         """Call `work(found, start, stop)` in threads."""
         count = len(self.rank)
         in_chunks(lambda *ends: work(room_for_neighbours(self.index), *ends), count, self.threads)
         self._pair_set.check(self.pairs)
-
-    def _measure(self, rule: int, function: int) -> None:
-        column, width = self.pairs.table[rule, [COLUMN, WIDTH]]
-        values = self.pairs.values[:, column : column + width].copy()
-        no_pairs = Rules(self.pairs.table[:0], self.pairs.values, self.pairs.raised)
-        shared = self.index, no_pairs, self._everyone, self.pairs, rule, function, values
-
-        def measure(*chunk: Any) -> None:
-            work = room((width + 1, len(values) + width), np.float64)
-            density.measure_balls(*shared, np.zeros(summary_size(width)), work, *chunk)
-
-        self._for_all_points(measure)
 
     def pair_values(self) -> NDArray[np.float64]:
         """What the pair constraints compare, in row order."""
@@ -134,7 +138,7 @@ class Neighbourhoods:
     def _find_core_by_predicate(self, core: NDArray) -> None:
         assert self.settings.core
         rule_set = RuleSet([self.settings.core], self.settings.min_samples)
-        predicate = rule_set.bind(self.columns, self.rank)
+        predicate = self._bind(rule_set)
         shared = self.index, self.pairs, self._everyone, predicate, core
         self._for_all_points(
             lambda *chunk: density.core_by_predicate(
@@ -155,7 +159,7 @@ class Neighbourhoods:
         least = self.settings.min_samples
         rule_set = RuleSet(self.settings.of_kind("admit", "expand"), least)
         admits = sum(constraint.kind == "admit" for constraint in rule_set.constraints)
-        rules = rule_set.bind(self.columns, self.rank)
+        rules = self._bind(rule_set)
         gates = Gates(rules, admits, np.zeros((2, rule_set.state_size)))
         grown = grow(self.index, self.pairs, gates, bits_of(core), eligible)
         self._pair_set.check(self.pairs)

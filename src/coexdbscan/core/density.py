@@ -1,16 +1,13 @@
-"""What each point's surroundings say about it: whether it is core, and what constraints measure."""
+"""Which points are core."""
 
-import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.bits import Bits
 from coexdbscan.core.forest import NO_NODE, START, STOP
 from coexdbscan.core.index import Index
 from coexdbscan.core.jit import kernel, step
-from coexdbscan.core.rules import COLUMN, FUNCTION, WIDTH, Rules, address, run
+from coexdbscan.core.rules import FUNCTION, Rules, address, run
 from coexdbscan.core.search import ALL, neighbours
-from coexdbscan.core.space import coincide
-from coexdbscan.core.summary import summarise
 
 
 @step
@@ -107,29 +104,3 @@ def core_by_predicate(
                 rows[k, dim] = values[found[k], dim]
         own = address(values, point)
         core[point] = run(predicate, 0, function, own, address(rows, 0), address(ranks, 0), count)
-
-
-@kernel
-def measure_balls(
-    index: Index,
-    no_pairs: Rules,
-    everyone: Bits,
-    pairs: Rules,
-    rule: int,
-    function: int,
-    values: NDArray,
-    state: NDArray,
-    work: NDArray,
-    found: NDArray,
-    start: int,
-    stop: int,
-) -> None:
-    """Replace a pair rule's columns by what `function` makes of each point's ball of `values`."""
-    column, width = pairs.table[rule, COLUMN], pairs.table[rule, WIDTH]
-    for point in range(start, stop):
-        if point == start or not coincide(index.space, point, point - 1):
-            count = neighbours(index, no_pairs, point, everyone, found, ALL)
-            summarise(state, values, found[:count], work)
-        pairs.values[point, column : column + width] = np.float64(0)
-        out = address(pairs.values, point) + 8 * column
-        run(pairs, rule, function, address(state, 0), out, 0, 0)

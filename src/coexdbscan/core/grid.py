@@ -131,10 +131,13 @@ def _find_runs(
         grid.cell_runs[cell, 1] = filled
 
 
-def sort_into_grid(points: NDArray, widths: NDArray, threads: int) -> tuple[Grid, NDArray, NDArray]:
+def sort_into_grid(
+    points: NDArray, widths: NDArray, spare_rows: int, threads: int
+) -> tuple[Grid, NDArray, NDArray]:
     """The grid, each sorted point's row in `points`, and the coordinates of a `Space`.
 
     `points` has shape (n, d) with n >= 1. Close points differ by at most `widths`, shape (d,).
+    The coordinates end in `spare_rows` for the caller to fill.
     """
     count = len(points)
     if count >= MAX_POINTS:
@@ -147,7 +150,7 @@ def sort_into_grid(points: NDArray, widths: NDArray, threads: int) -> tuple[Grid
     in_chunks(lambda *ends: _fill_keys(points, axes, row_bits, keys, *ends), count, threads)
     keys.sort()
     rank = np.empty(count, np.int32)
-    coordinates = np.empty((points.shape[1], count + LANES))
+    coordinates = np.empty((points.shape[1] + spare_rows, count + LANES))
     coordinates[:, count:] = 0
     in_chunks(
         lambda *ends: _gather(points, keys, row_bits, rank, coordinates, *ends), count, threads

@@ -4,6 +4,7 @@ Points are sorted so that every cell and every node of a tree is a range of them
 point by its place in that order, and `rank` leads back to its row in the input.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from coexdbscan.core.forest import (
     SKIP,
     START,
     STOP,
+    Cuts,
     Forest,
     Leaves,
     bare_forest,
@@ -22,7 +24,9 @@ from coexdbscan.core.forest import (
 )
 from coexdbscan.core.grid import Grid, sort_into_grid
 from coexdbscan.core.jit import step
+from coexdbscan.core.limits import Keys
 from coexdbscan.core.machine import LANES
+from coexdbscan.core.rounding import roundings
 from coexdbscan.core.space import EUCLIDEAN, Space
 
 _SHORT_RUN = 12 * LANES  # scanning this many points is quicker than looking at their boxes
@@ -35,14 +39,41 @@ class Index(NamedTuple):
     rank: NDArray[np.int32]
 
 
-def index_points(
-    points: NDArray, eps: float, scale: NDArray, metric: int, leaves: Leaves, threads: int
-) -> Index:
+class Ruler(NamedTuple):
+    """What makes two points close."""
+
+    eps: float  # in coordinates
+    scale: NDArray[np.float64]  # (d,), multiplies differences
+    metric: int
+    radii: Sequence[float]  # of the features, which are the last dimensions
+
+
+def index_points(points: NDArray, ruler: Ruler, keys: Keys, leaves: Leaves, threads: int) -> Index:
     """Index float64 points of shape (n, d), in O(n log n) time and O(n) memory."""
-    grid, rank, coordinates = sort_into_grid(points, eps / scale, threads)
-    plain_dims = len(scale) if metric == EUCLIDEAN and (scale == 1).all() else 0
-    space = Space(coordinates, scale, metric, eps * eps if metric == EUCLIDEAN else eps, plain_dims)
-    return Index(space, grid, plant(space, rank, grid, leaves, threads), rank)
+    eps, scale, metric, radii = ruler
+    count, dims = points.shape
+    features = range(dims - len(radii), dims)
+    rounded = [roundings(points[:, dim], r) for dim, r in zip(features, radii, strict=True)]
+    slack = np.zeros(dims)
+    slack[features] = [2 * each.max() for each in rounded]
+
+    extra = [*keys.values, *rounded]
+    grid, rank, coordinates = sort_into_grid(points, eps / scale + slack, len(extra), threads)
+    for row, column in zip(coordinates[dims:], extra, strict=True):
+        column.take(rank, out=row[:count], mode="clip")
+    space = Space(
+        coordinates=coordinates,
+        scale=scale,
+        metric=metric,
+        reach=eps * eps if metric == EUCLIDEAN else eps,
+        plain_dims=dims if metric == EUCLIDEAN and not radii else 0,
+        features=len(radii),
+        limits=keys.limits,
+        votes=keys.votes,
+    )
+    with np.errstate(over="ignore"):
+        cuts = Cuts(leaves, np.concatenate([scale, eps / keys.limits]), dims + keys.lead, slack)
+    return Index(space, grid, plant(space, rank, grid, cuts, threads), rank)
 
 
 def index_graph(starts: NDArray, targets: NDArray) -> Index:
@@ -51,7 +82,8 @@ def index_graph(starts: NDArray, targets: NDArray) -> Index:
     cells = np.arange(count + 1, dtype=np.int32)
     cell_runs = np.column_stack([starts[:-1], starts[1:]]).astype(np.int64)
     runs = np.column_stack([targets, targets + 1]).astype(np.int32)
-    space = Space(np.empty((0, count + LANES)), np.empty(0), EUCLIDEAN, 0.0, 0)
+    none, no_votes = np.empty(0), np.empty((0, 3), np.int64)
+    space = Space(np.empty((0, count + LANES)), none, EUCLIDEAN, 0.0, 0, 0, none, no_votes)
     grid = Grid(cells[:-1], cells, cell_runs, runs)
     return Index(space, grid, bare_forest(count, count, 0), cells[:-1])
 

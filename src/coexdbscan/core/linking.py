@@ -16,7 +16,7 @@ from coexdbscan.core.jit import in_chunks, kernel, room, step
 from coexdbscan.core.machine import LANES, differing, lowest_bit
 from coexdbscan.core.rules import Rules, pair_holds
 from coexdbscan.core.search import ALL, Search, neighbours, room_for_neighbours, search_tree
-from coexdbscan.core.space import box_misses, point_misses, within
+from coexdbscan.core.space import box_misses, point_misses, within, within_limits
 from coexdbscan.core.unionfind import find, union
 
 NOISE = -1
@@ -103,6 +103,8 @@ def _link(index: Index, linker: _Linker, start: int, stop: int, total: int) -> i
         if strangers:
             close = within(index.space, linker.point, start)
             strangers &= close if linker.clique == NO_NODE else -1
+            if len(linker.sets.pairs.table) and strangers:
+                strangers &= within_limits(index.space, linker.point, start)
             while strangers:
                 lane = lowest_bit(strangers & close if strangers & close else strangers)
                 other = start + lane

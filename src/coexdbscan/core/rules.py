@@ -48,11 +48,15 @@ class RuleSet:
             self.state_size += summary_size(width)
         self.constraints.append(constraint)
 
-    def bind(self, column: Callable[[int | str], NDArray], rank: NDArray) -> Rules:
-        """Rules over the rows `rank` of the columns that the constraints name."""
-        values = np.empty((len(rank), len(self.dims)))
+    def read(self, column: Callable[[int | str], NDArray], count: int) -> NDArray[np.float64]:
+        """The columns that the constraints name, in row order."""
+        values = np.empty((count, len(self.dims)))
         for position, dim in enumerate(self.dims):
             values[:, position] = column(dim)
+        return values
+
+    def bind(self, values: NDArray[np.float64], rank: NDArray) -> Rules:
+        """Rules over the rows `rank` of values such as `read` gives."""
         return Rules(self.table, values.take(rank, axis=0), np.zeros(len(self.table), np.bool_))
 
     def check(self, rules: Rules) -> None:

@@ -11,7 +11,7 @@ from coexdbscan.core.index import Index, walks
 from coexdbscan.core.jit import room, step
 from coexdbscan.core.machine import LANES, count_bits, lowest_bit
 from coexdbscan.core.rules import Rules, pair_holds
-from coexdbscan.core.space import point_misses, within
+from coexdbscan.core.space import point_misses, within, within_limits
 
 ALL = 2**62
 
@@ -43,6 +43,8 @@ def _collect(index: Index, search: Search, start: int, stop: int, total: int) ->
         if len(search.found) == 0:
             total += count_bits(close)
         else:
+            if close and len(search.pairs.table):
+                close &= within_limits(index.space, search.point, start)
             while close and total < search.enough:
                 other = start + lowest_bit(close)
                 close &= close - 1

@@ -23,7 +23,7 @@ checked = register_jitable(error_model="numpy", boundscheck=True, forceinline=Tr
 class Summary(NamedTuple):
     """A set of points over one constraint's dimensions.
 
-    Sums are kept relative to `origin`, a value of the set, so that offsets cost no precision.
+    Sums are kept relative to `origin`, which is near the set, so offsets cost no precision.
     """
 
     count: float  # type: ignore[assignment]
@@ -103,6 +103,18 @@ def extend_summary(before: Any, after: Any, point: Any, width: int) -> None:
 
 
 @step
+def set_mean(state: NDArray, width: int, i: int, origin: float, offset: float) -> None:
+    state[_cell(width, _ORIGIN, i)] = origin
+    state[_cell(width, _OFFSET, i)] = offset
+    state[_cell(width, _MEAN, i)] = origin + offset
+
+
+@step
+def set_comoment(state: NDArray, width: int, i: int, j: int, value: float) -> None:
+    state[_cell(width, _COMOMENT + i, j)] = state[_cell(width, _COMOMENT + j, i)] = value
+
+
+@step
 def summarise(state: NDArray, values: NDArray, rows: NDArray, work: NDArray) -> None:
     """Summarise `values[rows]`. `work` has shape (w + 1, len(rows)).
 
@@ -124,14 +136,12 @@ def summarise(state: NDArray, values: NDArray, rows: NDArray, work: NDArray) -> 
             total += (work[i, k] + grid) - grid
         for k in range(count):
             work[i, k] -= total / count
-        state[_cell(width, _ORIGIN, i)] = origin
-        state[_cell(width, _OFFSET, i)] = total / count
-        state[_cell(width, _MEAN, i)] = origin + total / count
+        set_mean(state, width, i, origin, total / count)
         for j in range(i + 1):
             grid, total = _grid_for(largest[i] * largest[j] * count), 0.0
             for k in range(count):
                 total += (work[i, k] * work[j, k] + grid) - grid
-            state[_cell(width, _COMOMENT + i, j)] = state[_cell(width, _COMOMENT + j, i)] = total
+            set_comoment(state, width, i, j, total)
 
 
 @step

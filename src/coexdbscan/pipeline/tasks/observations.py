@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.jit import kernel
 from coexdbscan.core.machine import prefetch
-from coexdbscan.pipeline.quantities import NO_TIME
+from coexdbscan.pipeline.quantities import NO_TIME, SECOND
 
 FIXED_COLUMNS = ("rank", "time", "lon", "lat")
 RANK, TIME, LON, LAT = range(4)
@@ -37,7 +37,8 @@ class Observations:
         """A column as constraints see it: time is in seconds, and NaN where unknown."""
         if name != "time":
             return self[name]
-        return np.where(self[name] == NO_TIME, np.nan, self[name] / 1e9)
+        seconds, nanoseconds = np.divmod(self[name], SECOND)  # so that it is rounded only once
+        return np.where(self[name] == NO_TIME, np.nan, seconds + nanoseconds / SECOND)
 
     def take(self, rows: NDArray) -> "Observations":
         return Observations(self.names, self.columns.take(rows, axis=1))
