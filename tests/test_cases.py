@@ -38,7 +38,7 @@ def test_on_the_sphere(tmp_path, client, name):
     positions, eps, least, labels = ON_THE_SPHERE[name]
     assert CoExDBSCAN(eps, least, metric="great_circle").fit_predict(positions).tolist() == labels
     source = write_archive(tmp_path / "in", positions, granules=1)
-    for output, tiles in (("whole", {}), ("tiled", {"size": 1})):
+    for output, tiles in (("whole", {}), ("tiled", {"size": max(1, eps / 10_000)})):
         result = run_job(client, tmp_path / output, source, eps, least, tiles)
         assert ranked(result).label.tolist() == labels
         if name.startswith("antimeridian"):
@@ -59,7 +59,9 @@ def test_a_latitude_of_120_suggests_swapped_columns(tmp_path, client):
 
 @pytest.mark.parametrize("spread", [0, 0.01])
 def test_a_million_observations_within_one_eps(tmp_path, client, spread):
-    positions = np.random.default_rng(0).uniform(-spread, spread, (1_000_000, 2))
+    positions = np.random.default_rng(0).uniform(-spread, spread, (1_000_000, 2)) + np.array(
+        [30, 0]
+    )
     source = write_archive(tmp_path / "in", positions, {"a": positions[:, 0]}, granules=1)
     gate = [MSEChange("a", "lat", 1)]
     for name, tiles, gates in (("a", {"max_points": 1000}, []), ("b", {"size": 30}, gate)):
