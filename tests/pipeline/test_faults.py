@@ -56,7 +56,12 @@ def reach(process, stage, output):
     elif stage == "commit":  # Its progress line comes too late, so watch for its first file.
         process.reach("write")
         before = set(output.glob("granules-*"))
-        while not (work / "draft").exists() and set(output.glob("granules-*")) == before:
+
+        def started():
+            drafts = [*work.glob("draft"), *work.glob("staging-*/new")]
+            return drafts or set(output.glob("granules-*")) != before
+
+        while not started():
             assert process.poll() is None
     else:
         process.reach(stage)

@@ -129,7 +129,7 @@ def test_replaced_groups_are_deleted_once_readers_have_had_time(archive, monkeyp
     assert len(ranked(old)) == 800
     monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
     archive.run()
-    wanted = {"zarr.json", new.manifest.catalog, *new.windows.group}
+    wanted = {"zarr.json", *new.manifest.catalog, *new.windows.group}
     assert {path.name for path in archive.output.iterdir()} == wanted
     with pytest.raises(CoExDBSCANError, match="open the result again"):
         ranked(old)

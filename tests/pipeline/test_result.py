@@ -1,17 +1,22 @@
-import json
 import subprocess
 import sys
+from pathlib import Path
 
 import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.stats import circmean, circstd
 
 from coexdbscan import BacteriaFarm, LocalSlope, MSEChange, open_result, run
 from coexdbscan.core.sphere import lon_lat, unit_vectors
 from coexdbscan.errors import GranuleError, ResultError, TooLargeError
 from coexdbscan.pipeline.store import groups
+from coexdbscan.pipeline.store.manifest import WindowRecord
+from coexdbscan.pipeline.store.summary import advice_for
+from coexdbscan.pipeline.tasks.memory import bytes_per_point
+from coexdbscan.pipeline.tasks.recipe import Recipe
 from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.reference import features, sky
 
@@ -51,10 +56,13 @@ def assert_table(table, observations):
             if names[0] in row:
                 inputs, y = members[x] - members[x].mean(), members.c - members.c.mean()
                 slopes = np.linalg.lstsq(inputs, y, rcond=1e-7)[0]
+                if np.linalg.matrix_rank(inputs, rtol=1e-7) < len(x) or len(members) <= len(x):
+                    slopes *= np.nan
                 expected |= dict(zip(names, slopes, strict=True))
-                expected[f"mse{suffix}"] = np.mean((y - inputs @ slopes) ** 2)
+                expected[f"mse{suffix}"] = np.mean((y - inputs @ slopes).to_numpy() ** 2)
                 expected[f"intercept{suffix}"] = members.c.mean() - members[x].mean() @ slopes
-        assert {name: row[name] for name in expected} == pytest.approx(expected, rel=1e-6, abs=1e-9)
+        found = {name: row[name] for name in expected}
+        assert found == pytest.approx(expected, rel=1e-6, abs=1e-9, nan_ok=True)
         assert pd.Index([row["first_time"], row["last_time"]]).equals(
             pd.Index(members.time.agg(["min", "max"]).values)
         )
@@ -103,7 +111,7 @@ def test_plain_xarray_reads_the_store(result):
     plain = xr.open_zarr(result.path, group=group, consolidated=False).load()
     ours = result.window("2020-01-01").observations.drop_vars("window").compute()
     xr.testing.assert_equal(plain, ours)
-    assert (plain.lon.units, plain.a.units, manifest["format"]) == ("degrees_east", "K", 1)
+    assert (plain.lon.units, plain.a.units, manifest["format"]) == ("degrees_east", "K", 2)
     table = xr.open_zarr(result.path, group=f"{group}/clusters", consolidated=False).table
     sizes = table[:, table.statistics.index("size")]
     np.testing.assert_array_equal(sizes, result.window("2020-01-01").clusters()["size"])
@@ -138,11 +146,89 @@ def test_damage_is_an_error_and_never_a_label(tmp_path, client):
         ranked(found)
     assert (xr.open_zarr(chunk.parent.parent, consolidated=False).label == -2).all()
 
-    root = json.loads((found.path / "zarr.json").read_text())
-    root["attributes"]["coexdbscan"]["format"] = 99
-    (found.path / "zarr.json").write_text(json.dumps(root))
-    with pytest.raises(ResultError, match="format 99"):
-        open_result(found.path)
+
+def test_a_fit_that_is_undetermined_is_nan(tmp_path, client):
+    clusters = [  # of (a, b, c)
+        [(1, 2, 3)],
+        [(1, 2, 3), (1, 5, 4), (1, 7, 9)],
+        [(1, 2, 3), (2, 7, 5)],
+        [(0.1, 0.3, 1), (0.2, 0.6, 2), (0.7, 2.1, 7), (0.3, 0.9, 3)],
+        [(0, 0, 0), (1, 0, 2), (0, 1, 3), (1, 1, 5)],
+    ]
+    positions = [(10 * k, 0) for k, points in enumerate(clusters) for _ in points]
+    columns = dict(zip("abc", np.concatenate(clusters).T, strict=True))
+    source = write_archive(tmp_path / "in", positions, columns, granules=1)
+    fits = [MSEChange("a", "c", 1e9), MSEChange(["a", "b"], "c", 1e9)]
+    table = run_job(client, tmp_path / "out", source, 5, 1, constraints=fits).clusters()
+    np.testing.assert_allclose(table.slope, [np.nan, np.nan, 2, 10, 2])
+    np.testing.assert_allclose(table.slope_2_on_b, [np.nan, np.nan, np.nan, np.nan, 3])
+    assert table[["mse", "intercept"]].isna().sum().tolist() == [2, 2]
+    assert table[["mse_2", "intercept_2"]].isna().sum().tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("repeats", [1, 10])  # small clusters are summed up in another way
+@pytest.mark.parametrize("tiles", [{}, {"size": 10}])
+def test_angles_that_wrap_have_a_circular_mean(tmp_path, client, tiles, repeats):
+    angles = {  # units, values, and the range of a circular mean
+        "wind": ("degree", [350, 358, 8, 16], (0, 360)),
+        "west_of_north": ("degrees_true", [340, 350, 355, 5], (0, 360)),
+        "azimuth": ("Degrees", [-175, -170, 179, -178], (-180, 180)),
+        "phase": ("rad", [6.2, 0.1, 0.2, 0.3], (0, 2 * np.pi)),
+        "zenith": ("degree", [0, 10, 20, 180], None),
+        "unwrapped": ("radians", [0, 4, 9, 30], None),
+        "heat": ("degrees C", [350, 358, 8, 16], None),
+    }
+    columns = {name: np.tile(values, repeats) for name, (_, values, _) in angles.items()}
+    positions = np.c_[np.linspace(-0.1, 0.1, 4 * repeats), np.ones(4 * repeats)]
+    source = write_archive(tmp_path / "in", positions, columns, granules=1)
+    with netCDF4.Dataset(tmp_path / "in" / "000.nc", "a") as file:
+        for name, (units, _, _) in angles.items():
+            file[name].units = units
+    [row] = run_job(client, tmp_path / "out", source, 50, 2, tiles).clusters().to_dict("records")
+    assert row["wind_mean"] == pytest.approx(3)
+    for name, (_, values, limits) in angles.items():
+        expected = np.mean(values), np.std(values)
+        if limits:
+            expected = circmean(values, *limits[::-1]), circstd(values, *limits[::-1])
+        assert (row[f"{name}_mean"], row[f"{name}_std"]) == pytest.approx(expected), name
+
+
+def resident_bytes(field):
+    [line] = [line for line in Path("/proc/self/status").read_text().split("\n") if field in line]
+    return 1024 * int(line.split()[1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(("size", "variables"), [(1, 2), (1, 12), (13, 12)])
+def test_the_estimate_of_memory_is_above_the_peak(tmp_path, client, size, variables):
+    """Clusters of one point have the largest table, and those of 13 the largest moments."""
+    rng, count = np.random.default_rng(0), 400_000
+    lattice = np.mgrid[-170:170:800j, -60:60:500j].reshape(2, -1).T
+    positions = np.repeat(lattice[: count // size], size, axis=0)
+    columns = {f"v{k}": rng.normal(size=len(positions)) for k in range(variables)}
+    fit = [MSEChange("v0", "v1", 1e9)]
+    few = {name: values[:99] for name, values in columns.items()}
+    warm_up = write_archive(tmp_path / "few", positions[:99], few)
+    run_job(client, tmp_path / "warm", warm_up, 1, 1, constraints=fit)
+    source = write_archive(tmp_path / "in", positions, columns, granules=8)
+    client.run(Path("/proc/self/clear_refs").write_text, "5")  # forget the peak so far
+    [idle] = client.run(resident_bytes, "VmRSS").values()
+    found = run_job(client, tmp_path / "out", source, 1, 1, constraints=fit)
+    [peak] = client.run(resident_bytes, "VmHWM").values()
+    assert (found.records[0].clusters, found.records[0].tiles) == (count // size, 1)
+    assert peak - idle < count * bytes_per_point(Recipe.of(found.job))
+
+
+def test_advice_is_true_of_the_windows_written():
+    def advice(*windows):
+        records = [WindowRecord(0, "", 1, "", "", "", 100, *each, 1, 0, {}) for each in windows]
+        return advice_for(records, has_gates=False)
+
+    assert advice(*[(1, 5)] * 215).startswith("Each of the 215 windows written has only one")
+    assert "lower eps" in advice((1, 5))
+    assert "Raise eps" in advice((1, 95))
+    assert "noise in the 2 windows written" in advice((0, 100), (0, 100))
+    assert advice((1, 5), (2, 5)) == advice((1, 5), (0, 100)) == advice() == ""
 
 
 def test_imports_stay_light(result):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from coexdbscan.cli.common import PATH, main, placement_options
-from coexdbscan.errors import JobError
+from coexdbscan.errors import JobError, ResultError
 
 INCOMPLETE = 3
 
@@ -46,6 +46,21 @@ def status(result: Path, as_json: bool) -> None:
 
     report = status(result)
     click.echo(json.dumps(report, indent=2) if as_json else status_text(report))
+
+
+@main.command()
+@click.argument("result", type=PATH)
+def verify(result: Path) -> None:
+    """Read a whole result, and compare its checksums.
+
+    Exits with 1 if anything is damaged or missing, and says how to have it redone.
+    """
+    from coexdbscan.pipeline.store.integrity import verify
+
+    report = verify(result)
+    click.echo(report)
+    if report.damage:
+        sys.exit(ResultError.exit_code)
 
 
 @main.command()

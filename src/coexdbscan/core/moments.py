@@ -13,6 +13,8 @@ from coexdbscan.core.machine import call
 from coexdbscan.core.rules import address
 from coexdbscan.core.summary import Summary, mse, slopes, summaries_from
 
+_COLLINEAR = 1e-12  # the share of variance below which one value only repeats the others
+
 
 class Moments(NamedTuple):
     """One row per cluster, over w values and a list of pairs of them."""
@@ -111,6 +113,18 @@ class _Fit(PairConstraint):
 def _measure_each(function: int, parameters: int, summaries: NDArray, out: NDArray) -> None:
     for row in range(len(out)):
         call(function, parameters, address(summaries, row), address(out, row), 0, 0)
+
+
+def is_determined(count: NDArray, comoment: NDArray) -> NDArray[np.bool_]:
+    """Whether each cluster has just one least-squares fit on k values; comoment is (m, k, k)."""
+    variances = np.diagonal(comoment, axis1=1, axis2=2)
+    varies = (variances > 0).all(axis=1) & np.isfinite(comoment).all(axis=(1, 2))
+    determined = varies & (count > comoment.shape[1])
+    if comoment.shape[1] > 1:
+        spread = np.sqrt(variances[determined])
+        correlation = comoment[determined] / spread[:, :, None] / spread[:, None, :]
+        determined[determined] = np.linalg.eigvalsh(correlation)[:, 0] > _COLLINEAR
+    return determined
 
 
 def fit_lines(count: NDArray, mean: NDArray, comoment: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -1,25 +1,23 @@
-"""The Zarr v3 groups of a result: writing them, and reading their chunks.
+"""Writing the Zarr v3 groups of a result.
 
 The layout is fixed and simple, so this writes it directly. zarr-python takes longer to create a
-window's arrays than a typical window takes to cluster, does not sync files, and reads a missing
-chunk as fill values where we want an error.
+window's arrays than a typical window takes to cluster, and does not sync files.
 """
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import google_crc32c
 import numpy as np
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from coexdbscan.errors import ResultError
 from coexdbscan.pipeline.files import replacing, sync
-from coexdbscan.pipeline.store.manifest import METADATA
+from coexdbscan.pipeline.store.metadata import write_metadata
 
 CHUNK_ROWS = 2**20
-TABLE_CHUNK_ROWS = 2**17
+TABLE_CHUNK_ROWS = 2**14  # few enough that summing them up takes little memory
 TABLE = "clusters/table"
 _CODEC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 
@@ -58,16 +56,9 @@ def chunk_ranges(count: int, most: int) -> list[tuple[int, int]]:
     return [(start, min(start + rows, count)) for start in range(0, count, rows)]
 
 
-def _write_json(folder: Path, content: dict[str, Any], durable: bool = False) -> Path:
-    folder.mkdir(exist_ok=True)
-    with replacing(folder / METADATA, durable) as file:
-        file.write(json.dumps({"zarr_format": 3, **content}).encode())
-    return folder / METADATA
-
-
 def declare_group(folder: Path, attributes: dict[str, Any], durable: bool = False) -> Path:
     """Write a group's metadata, and return the file to sync."""
-    return _write_json(folder, {"node_type": "group", "attributes": attributes}, durable)
+    return write_metadata(folder, {"node_type": "group", "attributes": attributes}, durable)
 
 
 def write_group(folder: Path, attributes: dict[str, Any]) -> None:
@@ -94,41 +85,21 @@ def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_r
                 "name": "blosc",
                 "configuration": blosc | {"typesize": np.dtype(column.dtype).itemsize},
             },
+            {"name": "crc32c"},
         ],
         "dimension_names": list(shape),
         "attributes": column.attributes,
     }
-    return _write_json(folder, content)
-
-
-def _chunk_path(array: Path, chunk: int, dimensions: int) -> Path:
-    return array / f"c.{chunk}{'.0' * (dimensions - 1)}"
+    return write_metadata(folder, content)
 
 
 def write_chunk(array: Path, chunk: int, rows: int, values: NDArray) -> Path:
     """Write a chunk of `rows` rows, padding the last one, and return the file to sync."""
     if len(values) < rows:
         values = np.concatenate([values, np.zeros_like(values, shape=(rows, *values.shape[1:]))])
-    with replacing(path := _chunk_path(array, chunk, values.ndim)) as file:
-        file.write(_CODEC.encode(np.ascontiguousarray(values[:rows])))
+    encoded = _CODEC.encode(np.ascontiguousarray(values[:rows]))
+    path = array / f"c.{chunk}{'.0' * (values.ndim - 1)}"
+    with replacing(path) as file:
+        file.write(encoded)
+        file.write(google_crc32c.value(encoded).to_bytes(4, "little"))
     return path
-
-
-def read_chunk(array: Path, chunk: int, dtype: str, shape: tuple[int, ...]) -> NDArray:
-    """The first `shape[0]` rows of a chunk."""
-    path = _chunk_path(array, chunk, len(shape))
-    try:
-        encoded = path.read_bytes()
-        # Blosc trusts the sizes in its header, so a truncated file must not reach it.
-        size, stored = np.frombuffer(encoded[:16], "<u4")[[1, 3]]
-        if stored != len(encoded):
-            raise ValueError(f"it has {len(encoded)} of {stored} bytes")
-        values = np.empty(size, np.uint8)
-        _CODEC.decode(encoded, values)
-        return values.view(dtype).reshape(-1, *shape[1:])[: shape[0]].reshape(shape)
-    except FileNotFoundError:
-        raise ResultError(
-            f"{path} is missing. If a later run has replaced this window, open the result again."
-        ) from None
-    except (IndexError, RuntimeError, ValueError) as error:
-        raise ResultError(f"{path} is damaged: {error}") from None

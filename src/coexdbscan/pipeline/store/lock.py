@@ -4,6 +4,8 @@ import fcntl
 import getpass
 import os
 import socket
+import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,14 +13,27 @@ from pathlib import Path
 from coexdbscan.errors import JobError, LockedError
 from coexdbscan.pipeline.marks import LOCK
 from coexdbscan.pipeline.store.manifest import now
+from coexdbscan.pipeline.store.work import work_folder
+
+_F_OFD_SETLK = 37  # Linux's number, which a Python built with old headers does not name
 
 
-def work_folder(output: Path) -> Path:
-    """Where a run keeps its lock and whatever it has not committed yet."""
-    return output.with_name(f"{output.name}.work")
+def _lock(descriptor: int) -> None:
+    """Lock the file, or raise BlockingIOError.
+
+    Some cluster file systems keep an `flock` to one node, and honour `fcntl` locks across all.
+    This kind belongs to the open file and not to the process, so two runs in one process exclude
+    each other, and closing another descriptor of the file does not release it.
+    """
+    # The first release locks by `flock`. On macOS and the BSDs that is the same lock as `fcntl`'s.
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    if sys.platform == "linux":
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # on NFS it might conflict with our own lock
+        whole_file = struct.pack("hhqqi0q", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        fcntl.fcntl(descriptor, _F_OFD_SETLK, whole_file)
 
 
-def _claim(work: Path) -> int | None:
+def _claim(output: Path, work: Path) -> int | None:
     """A descriptor that holds the lock, or None if its last holder was just clearing up."""
     work.mkdir(parents=True, exist_ok=True)
     try:
@@ -29,13 +44,12 @@ def _claim(work: Path) -> int | None:
     except FileNotFoundError:
         return None
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _lock(descriptor)
         with suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(descriptor), (work / LOCK).stat()):
                 return descriptor
-    except BlockingIOError:
+    except (BlockingIOError, PermissionError):  # POSIX allows either for a lock that is held
         os.close(descriptor)
-        output = work.with_suffix("")
         raise LockedError(
             f"{output} is being written by {holder(output) or 'another run'}"
         ) from None
@@ -47,8 +61,9 @@ def _claim(work: Path) -> int | None:
 def locked(output: Path) -> Iterator[Path]:
     """Hold the lock and yield the work folder, which is removed afterwards if it is empty."""
     work = work_folder(output)
-    while (descriptor := _claim(work)) is None:
-        pass
+    descriptor = None
+    while descriptor is None:
+        descriptor = _claim(output, work)
     try:
         who = f"process {os.getpid()} of {_user()} on {socket.gethostname()}, since {now()}"
         os.pwrite(descriptor, who.encode().ljust(512), 0)

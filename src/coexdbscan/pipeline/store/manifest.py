@@ -5,15 +5,17 @@ It lives in the attributes of the Zarr root, so replacing that file commits a ch
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from coexdbscan.errors import ResultError
+from coexdbscan.pipeline.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
 
-FORMAT = 1
-METADATA = "zarr.json"
+FORMAT = 2
 
 
 class GranuleRecord(NamedTuple):
@@ -55,6 +57,7 @@ class WindowRecord(NamedTuple):
     tiles: int
     joins: int
     duplicates: dict[str, int]  # by granule name
+    files: int = 0  # in its group, or 0 if they were never counted
 
 
 @dataclass
@@ -63,12 +66,20 @@ class Manifest:
     identity: dict[str, Any]  # the part of the job that decides the labels
     columns: list[str]  # stored variables and features
     versions: dict[str, str]
-    catalog: str = ""  # the group that lists every granule
+    catalog: list[str] = field(default_factory=list)  # the groups that list granules, oldest first
     windows: dict[int, WindowRecord] = field(default_factory=dict)
     pending: list[int] = field(default_factory=list)  # windows that are absent or out of date
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
     retired: dict[str, float] = field(default_factory=dict)  # replaced groups, and since when
     updated: str = ""
+    format: int = FORMAT
+
+    def groups(self) -> list[str]:
+        """The names of the groups that make up the result."""
+        return [*self.catalog, *(record.group for record in self.windows.values())]
+
+    def shares_groups(self, other: "Manifest") -> bool:
+        return not set(self.groups()).isdisjoint(other.groups())
 
     def cf_attributes(self) -> dict[str, str]:
         return {
@@ -79,7 +90,7 @@ class Manifest:
 
     def attributes(self) -> dict[str, Any]:
         windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
-        content = {"format": FORMAT, **vars(self), "windows": windows}
+        content = {"format": self.format, **vars(self), "windows": windows}
         return {**self.cf_attributes(), "coexdbscan": content}
 
 
@@ -100,35 +111,55 @@ def window_title(start: int, windowed: bool) -> str:
     return f"the window of {start_text(start)}" if windowed else "the input"
 
 
-def read_attributes(group: Path) -> dict[str, Any]:
-    try:
-        return json.loads((group / METADATA).read_bytes())["attributes"]
-    except FileNotFoundError:
-        raise ResultError(
-            f"{group} is missing. If a later run has replaced it, open the result again."
-        ) from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise ResultError(f"{group / METADATA} is damaged: {error}") from None
+def _known(content: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Leave out what a later version added, which needs no new format if it is optional."""
+    return {name: content[name] for name in names if name in content}
 
 
 def read_manifest(result: Path) -> Manifest:
     if not result.exists():
         raise ResultError(f"{result} does not exist")
-    content = read_attributes(result).get("coexdbscan") if (result / METADATA).exists() else None
+    attributes = read_attributes(result) if (result / METADATA).exists() else {}
+    content = attributes.get("coexdbscan")
     if not isinstance(content, dict):
         raise ResultError(f"{result} is not a coexdbscan result")
-    if (found := content.pop("format", None)) != FORMAT:
+    found = content.get("format")
+    if found not in range(1, FORMAT + 1):
         raise ResultError(
-            f"{result} has format {found}, and this version reads {FORMAT}: upgrade coexdbscan"
+            f"{result} has format {found}, and this version reads up to {FORMAT}: "
+            "upgrade coexdbscan"
         )
+    if found != 1 and CHECKSUM not in attributes:
+        raise DamagedError(result / METADATA, "it has no checksum")
     try:
-        windows = {each["start"]: WindowRecord(**each) for each in content["windows"]}
-        return Manifest(**{**content, "windows": windows})
+        known = _known(content, [each.name for each in fields(Manifest)])
+        records = (WindowRecord(**_known(each, WindowRecord._fields)) for each in known["windows"])
+        known["windows"] = {record.start: record for record in records}
+        if found == 1:
+            known["catalog"] = [known["catalog"]]
+        return Manifest(**known)
     except (KeyError, TypeError) as error:
-        raise ResultError(f"{result / METADATA} is damaged: {error}") from None
+        raise DamagedError(result / METADATA, str(error)) from None
+
+
+def catalog_attributes(records: Iterable[GranuleRecord], removed: Iterable[str]) -> dict[str, Any]:
+    """The content of a catalog group that adds or replaces some granules, and removes others."""
+    ranked = sorted(records, key=lambda record: os.fsencode(record.name))
+    return {"granules": [record._asdict() for record in ranked], "removed": sorted(removed)}
 
 
 def read_catalog(result: Path, manifest: Manifest) -> dict[str, GranuleRecord]:
     """Every granule that the result knows, by name and in order of rank."""
-    granules = read_attributes(result / manifest.catalog)["granules"]
-    return {each["name"]: GranuleRecord(**each) for each in granules}
+    catalog: dict[str, GranuleRecord] = {}
+    for group in manifest.catalog:
+        attributes = read_attributes(result / group)
+        try:
+            for each in attributes["granules"]:
+                catalog[each["name"]] = GranuleRecord(**_known(each, GranuleRecord._fields))
+        except (KeyError, TypeError) as error:
+            raise DamagedError(result / group / METADATA, str(error)) from None
+        for name in attributes.get("removed", ()):
+            catalog.pop(name, None)
+    if len(manifest.catalog) == 1:
+        return catalog
+    return {name: catalog[name] for name in sorted(catalog, key=os.fsencode)}

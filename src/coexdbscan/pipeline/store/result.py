@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.errors import JobError, ResultError
-from coexdbscan.pipeline.store import groups
+from coexdbscan.pipeline.store.arrays import open_array, open_column
 from coexdbscan.pipeline.store.manifest import (
     GranuleRecord,
     Manifest,
     WindowRecord,
-    read_attributes,
     read_catalog,
     read_manifest,
     start_text,
 )
+from coexdbscan.pipeline.store.metadata import read_attributes
 from coexdbscan.pipeline.store.summary import RunSummary, counted
 
 if TYPE_CHECKING:
@@ -38,15 +38,21 @@ class Chunk(NamedTuple):
 
     group: Path
     window: int  # its start, in ns since 1970
-    number: int
+    number: int  # among the chunks of `label`
     rows: int
 
     def read(self, name: str) -> NDArray:
-        """One column. `granule` counts within the window, in the order of `granules()`."""
+        """One column, which is NaN if the window is older than it.
+
+        `granule` counts within the window, in the order of `granules()`.
+        """
         if name == "window":
             return np.full(self.rows, self.window, "datetime64[ns]")
-        dtype = groups.FIXED[name].dtype if name in groups.FIXED else "float64"
-        values = groups.read_chunk(self.group / name, self.number, dtype, (self.rows,))
+        array = open_column(self.group, name)
+        if array is None:
+            return np.full(self.rows, np.nan)
+        start = self.number * open_array(self.group / "label").chunk_shape[0] if self.number else 0
+        values = array.read(start, start + self.rows)
         return values.view("datetime64[ns]") if name == "time" else values
 
     def granules(self) -> list[str]:
@@ -122,7 +128,8 @@ class Result:
     @property
     def units(self) -> dict[str, str]:
         """The units of the stored variables that have any."""
-        records = self.catalog.values()
+        # Format 1 has no digests, and rewrote units. So its records come first, and lose.
+        records = sorted(self.catalog.values(), key=lambda record: bool(record.digest))
         return {name: units for each in records for name, units in each.units.items() if units}
 
     def window(self, start: Any = None) -> "Result":
@@ -157,9 +164,9 @@ class Result:
     def chunks(self) -> Iterator[Chunk]:
         """The observations in pieces that fit in memory, window by window."""
         for record in self.records:
-            ranges = groups.chunk_ranges(record.observations, groups.CHUNK_ROWS)
-            for number, (start, stop) in enumerate(ranges):
-                yield Chunk(self.path / record.group, record.start, number, stop - start)
+            group = self.path / record.group
+            for number, (start, stop) in enumerate(open_array(group / "label").ranges()):
+                yield Chunk(group, record.start, number, stop - start)
 
     @cached_property
     def observations(self) -> "xr.Dataset":
@@ -202,7 +209,7 @@ class Result:
 
         table = pd.DataFrame(self.records, columns=WindowRecord._fields)
         table.index = pd.DatetimeIndex(table.pop("start").astype("datetime64[ns]"), name="window")
-        return table.drop(columns=["inputs", "duplicates"])
+        return table.drop(columns=["inputs", "duplicates", "files"])
 
     def tiles(self) -> "pd.DataFrame":
         """One row per tile: its window, its rectangle and its halo, in degrees."""

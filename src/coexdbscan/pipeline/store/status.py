@@ -6,24 +6,27 @@ from typing import Any
 from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.pipeline.granules import list_granules
 from coexdbscan.pipeline.job import load_reading_job
+from coexdbscan.pipeline.store.commits import differences
+from coexdbscan.pipeline.store.integrity import lacks_files
 from coexdbscan.pipeline.store.ledger import Ledger
-from coexdbscan.pipeline.store.lock import holder, work_folder
+from coexdbscan.pipeline.store.lock import holder
 from coexdbscan.pipeline.store.manifest import Manifest, start_text
 from coexdbscan.pipeline.store.result import Result
 from coexdbscan.pipeline.store.summary import counted
+from coexdbscan.pipeline.store.work import DRAFT, is_vacant, read_draft, work_folder
 
 
 def status(path: Path) -> dict[str, Any]:
     """JSON data on what is done, pending and skipped. It lists the input, and opens no granule."""
     path = path.resolve()
     report: dict[str, Any] = {"result": str(path), "writer": holder(path) or None}
-    if not path.exists() and work_folder(path).exists():
+    if is_vacant(path) and work_folder(path).exists():
         return report | {"state": "uncommitted", "done": [], "pending": [], "skipped": {}}
     result = Result(path)
     manifest = result.manifest
     counts = "revision", "written", "observations", "clusters", "noise", "tiles", "group"
     arrivals = _arrivals(result, manifest)
-    lost = [each.start for each in result.records if not (path / each.group).exists()]
+    lost = [each.start for each in result.records if lacks_files(path, each)]
     manifest.pending = sorted({*manifest.pending, *lost})
     incomplete = manifest.pending or manifest.skipped
     behind = arrivals.get("new_or_replaced")
@@ -40,6 +43,22 @@ def status(path: Path) -> dict[str, Any]:
         "pending": [start_text(start) for start in manifest.pending],
         "skipped": manifest.skipped,
         "input": arrivals,
+        "draft": _draft(path, manifest),
+    }
+
+
+def _draft(path: Path, manifest: Manifest) -> dict[str, Any] | None:
+    """How far an unfinished overwrite has come."""
+    folder = work_folder(path) / DRAFT
+    draft = read_draft(folder)
+    if draft is None or draft.shares_groups(manifest):
+        return None
+    return {
+        "path": str(folder),
+        "updated": draft.updated,
+        "done": [start_text(start) for start in draft.windows if start not in draft.pending],
+        "pending": [start_text(start) for start in draft.pending],
+        "changes": list(differences(manifest.identity, draft.identity)),
     }
 
 
@@ -78,6 +97,14 @@ def status_text(report: dict[str, Any]) -> str:
         elif names:
             granules = counted(len(names), "granule")
             lines.append(f"input     {granules} {change.replace('_', ' ')}, such as {names[0]}")
+    draft = report["draft"]
+    if draft:
+        lines += [
+            f"draft     an overwrite has {counted(len(draft['done']), 'window')} done and "
+            f"{len(draft['pending']):,} pending, as of {draft['updated']}",
+            *(f"          {change}" for change in draft["changes"]),
+            f"          Resume its job with --overwrite, or delete {draft['path']}",
+        ]
     return "\n".join(lines)
 
 

@@ -82,18 +82,25 @@ def _some(lines: list[str]) -> list[str]:
 
 
 def advice_for(windows: list[WindowRecord], has_gates: bool) -> str:
-    """What to try when a run finds no structure."""
+    """What to try when the windows that a run wrote have no structure."""
+    if not windows or any(window.clusters > 1 for window in windows):
+        return ""
     observations = sum(window.observations for window in windows)
     noise = sum(window.noise for window in windows)
-    if windows and noise == observations:
-        return (
-            "Everything is noise. Raise eps, lower min_samples or loosen the pair constraints. "
-            "`coexdbscan suggest` finds an eps for the share of noise that you want."
-        )
-    if windows and all(window.clusters == 1 for window in windows):
-        other = "lower the constraints' delta" if has_gates else "add a constraint"
-        return (
-            f"There is only one cluster. Lower eps, raise min_samples or {other}. "
-            "`coexdbscan sweep` compares several values at once."
-        )
-    return ""
+    loosen = (
+        "Raise eps, lower min_samples or loosen the pair constraints. "
+        "`coexdbscan suggest` finds an eps for the share of noise that you want."
+    )
+    if noise == observations:
+        return f"Everything is noise in the {counted(len(windows), 'window')} written. {loosen}"
+    if any(window.clusters == 0 for window in windows):
+        return ""
+    which = "The window" if len(windows) == 1 else f"Each of the {len(windows):,} windows"
+    found = f"{which} written has only one cluster"
+    if noise > observations / 2:
+        return f"{found}, and most observations are noise. If you expect more: {loosen}"
+    other = "lower the constraints' delta" if has_gates else "add or tighten a constraint"
+    return (
+        f"{found}. If you expect more, lower eps, raise min_samples or {other}. "
+        "`coexdbscan sweep` compares several values at once."
+    )

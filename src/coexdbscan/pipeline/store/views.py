@@ -1,26 +1,37 @@
 """A result's chunks as xarray and pandas objects."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from coexdbscan.errors import ResultError
 from coexdbscan.pipeline.store import groups
-from coexdbscan.pipeline.store.groups import TABLE, TABLE_CHUNK_ROWS
-from coexdbscan.pipeline.store.manifest import read_attributes
+from coexdbscan.pipeline.store.arrays import StoredArray, open_array, open_column
+from coexdbscan.pipeline.store.groups import TABLE
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from coexdbscan.pipeline.store.result import Result
+    from coexdbscan.pipeline.store.result import Chunk, Result
 
 DROPPED = -2
+
+
+def _common_dtype(result: "Result", name: str) -> DTypeLike:
+    """A type that holds a variable's values in every window, and NaN if any window lacks it."""
+    arrays = (open_column(result.path / record.group, name) for record in result.records)
+    dtypes = {array.dtype if array else np.dtype("float64") for array in arrays}
+    return np.result_type(*dtypes) if dtypes else "float64"
+
+
+def _read_as(chunk: "Chunk", name: str, dtype: DTypeLike) -> NDArray:
+    return chunk.read(name).astype(dtype, copy=False)
 
 
 def lazy_observations(result: "Result") -> "xr.Dataset":
@@ -40,22 +51,23 @@ def lazy_observations(result: "Result") -> "xr.Dataset":
     # An outdated window may have granules that the catalog no longer puts in it.
     numbers |= dict.fromkeys(result.manifest.pending, everyone)
 
-    def array(name: str, dtype: str) -> Any:
+    def array(name: str, dtype: DTypeLike) -> Any:
         if not chunks:
             return np.empty(0, dtype)
         tasks = {
             (f"{name}-{token}", k): (
                 partial(chunk.read_granules, numbers[chunk.window])
                 if name == "granule"
-                else partial(chunk.read, name),
+                else partial(_read_as, chunk, name, dtype),
             )
             for k, chunk in enumerate(chunks)
         }
         sizes = tuple(chunk.rows for chunk in chunks)
         return dask.array.Array(tasks, f"{name}-{token}", (sizes,), meta=np.empty(0, dtype))
 
+    dtypes = {name: _common_dtype(result, name) for name in result.manifest.columns}
     variables = {
-        name: ("observation", array(name, column.dtype), column.attributes)
+        name: ("observation", array(name, dtypes.get(name, column.dtype)), column.attributes)
         for name, column in groups.columns_of(result.manifest.columns, result.units).items()
     }
     variables["time"] = "observation", array("time", "datetime64[ns]"), {"standard_name": "time"}
@@ -64,24 +76,39 @@ def lazy_observations(result: "Result") -> "xr.Dataset":
     return xr.Dataset({"window": window, **variables}, attrs=attributes)
 
 
-def _statistics(result: "Result") -> list[str]:
-    if not result.all_records:
-        return []
-    return read_attributes(result.path / (result.records or result.all_records)[0].group / TABLE)[
-        "statistics"
-    ]
+class _Rows(NamedTuple):
+    """Some rows of one window's cluster table."""
+
+    window: int
+    labels: NDArray[np.int64]
+    values: NDArray[np.float64]
 
 
-def _table_chunks(result: "Result", width: int) -> Iterator[tuple[int, NDArray, NDArray]]:
-    for record in result.records:
-        for chunk, (start, stop) in enumerate(
-            groups.chunk_ranges(record.clusters, TABLE_CHUNK_ROWS)
-        ):
-            array, shape = result.path / record.group / TABLE, (stop - start, width)
-            yield record.start, np.arange(start, stop), groups.read_chunk(array, chunk, "f8", shape)
+def _tables(result: "Result") -> tuple[list[str], dict[int, StoredArray]]:
+    """The statistics that any window has, and each window's table by its start."""
+    tables = {
+        record.start: open_array(result.path / record.group / TABLE)
+        for record in result.records or result.all_records[:1]  # a table with no rows has columns
+    }
+    lists = dict.fromkeys(tuple(table.attributes["statistics"]) for table in tables.values())
+    fullest_first = sorted(lists, key=len, reverse=True)
+    names = list(dict.fromkeys(name for each in fullest_first for name in each))
+    return names, tables if result.manifest.windows else {}
 
 
-def _frame(names: list[str], chunks: Sequence[tuple[int, NDArray, NDArray]]) -> pd.DataFrame:
+def _table_chunks(names: list[str], tables: Mapping[int, StoredArray]) -> Iterator[_Rows]:
+    """The rows of the tables, with these columns. Those that a window lacks are NaN."""
+    for window, table in tables.items():
+        own = table.attributes["statistics"]
+        for start, stop in table.ranges():
+            values = stored = table.read(start, stop)
+            if own != names:
+                values = np.full((stop - start, len(names)), np.nan)
+                values[:, [names.index(name) for name in own]] = stored
+            yield _Rows(window, np.arange(start, stop), values)
+
+
+def _frame(names: list[str], chunks: Sequence[_Rows]) -> pd.DataFrame:
     starts = np.array([start for start, _, _ in chunks], "datetime64[ns]")
     values = np.concatenate([np.empty((0, len(names))), *(values for _, _, values in chunks)])
     columns: dict[str, Any] = {
@@ -97,13 +124,13 @@ def _frame(names: list[str], chunks: Sequence[tuple[int, NDArray, NDArray]]) -> 
 
 
 def cluster_table(result: "Result") -> pd.DataFrame:
-    names = _statistics(result)
-    return _frame(names, list(_table_chunks(result, len(names))))
+    names, tables = _tables(result)
+    return _frame(names, list(_table_chunks(names, tables)))
 
 
 def cluster_frames(result: "Result") -> Iterator[pd.DataFrame]:
-    names = _statistics(result)
-    return (_frame(names, [chunk]) for chunk in _table_chunks(result, len(names)))
+    names, tables = _tables(result)
+    return (_frame(names, [chunk]) for chunk in _table_chunks(names, tables))
 
 
 def _granule_name(result: "Result", granule: str | int | PathLike[str]) -> str:

@@ -33,9 +33,13 @@ class WindowWriter:
     clusters: int
     units: dict[str, str]
 
+    @property
+    def _table(self) -> Table:
+        return Table(self.recipe, self.units)
+
     def declare(self, attributes: dict[str, Any], sync: Sync) -> None:
         """Write all metadata. It comes first, as it makes the folders for the chunks."""
-        statistics, table = Table(self.recipe).names(), self.folder / TABLE
+        statistics, table = self._table.names(), self.folder / TABLE
         for folder in (self.folder, table.parent):
             folder.mkdir(exist_ok=True)
         shape = {"observation": self.observations}
@@ -46,7 +50,8 @@ class WindowWriter:
         sync(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS))
         sync(groups.declare_group(table.parent, {}))
         conventions = {"Conventions": "CF-1.11", "featureType": "point"}
-        sync(groups.declare_group(self.folder, conventions | attributes))
+        columns = {"columns": list(self.recipe.columns)}
+        sync(groups.declare_group(self.folder, conventions | attributes | columns))
 
     def chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.observations, CHUNK_ROWS)
@@ -66,7 +71,7 @@ class WindowWriter:
         length = groups.chunk_rows(self.observations, CHUNK_ROWS)
         for name, values in arrays.items():
             sync(groups.write_chunk(self.folder / name, chunk, length, values))
-        return Table(self.recipe).part(observations, rows.labels)
+        return self._table.part(observations, rows.labels)
 
     def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]], sync: Sync) -> int:
         """Write one chunk of the table from all parts, and count its clusters' observations."""
@@ -76,7 +81,7 @@ class WindowWriter:
             rows = slice(*np.searchsorted(labels, [start, stop]))
             return labels[rows] - start, Moments(*(array[rows] for array in moments))
 
-        table = Table(self.recipe).rows((within(*part) for part in parts), stop - start)
+        table = self._table.rows((within(*part) for part in parts), stop - start)
         length = groups.chunk_rows(self.clusters, TABLE_CHUNK_ROWS)
         rows = np.column_stack([*table.values()])
         sync(groups.write_chunk(self.folder / TABLE, chunk, length, rows))
