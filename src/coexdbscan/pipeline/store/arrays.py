@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -57,7 +57,7 @@ class StoredArray(NamedTuple):
     shape: tuple[int, ...]
     chunk_shape: tuple[int, ...]
     dtype: np.dtype
-    byte_order: str
+    byte_order: Literal["little", "big"]
     codecs: list[str]  # from bytes to bytes, in the order of writing
     separator: str
     attributes: dict[str, Any]
