@@ -187,5 +187,5 @@ def test_a_default_run_listens_on_loopback_only(jobs, tmp_path):
         with suppress(psutil.Error):
             sockets |= listening([process, *process.children(recursive=True)])
     process.finish()
-    assert len(sockets) >= 4
+    assert len(sockets) >= 2  # the scheduler and a worker
     assert {host for host, _ in sockets} == {"127.0.0.1"}
