@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.pipeline.granules.units import same_units
-from coexdbscan.pipeline.store.manifest import GranuleRecord, WindowRecord, digest, read_attributes
+from coexdbscan.pipeline.store.manifest import GranuleRecord, WindowRecord, digest
+from coexdbscan.pipeline.store.metadata import METADATA, read_attributes
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.granules import Granule
@@ -52,7 +53,11 @@ class Ledger:
         """A window need not wait for a vanished granule that was read but never committed in it."""
         for start, members in self.outdated().items():
             gone = {each.name for each in members} - self.present.keys()
-            if gone and (record := self.committed.get(start)) and (root / record.group).exists():
+            if (
+                gone
+                and (record := self.committed.get(start))
+                and (root / record.group / METADATA).exists()
+            ):
                 gone -= set(read_attributes(root / record.group)["granules"])
             self._never_joined |= {(name, start) for name in gone}
         for name in {name for name, _ in self._never_joined}:

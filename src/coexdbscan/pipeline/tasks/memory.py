@@ -16,7 +16,7 @@ def bytes_per_point(recipe: Recipe) -> int:
 
         return row + PEAK_BYTES_PER_POINT
     read = sum(len(each.dims()) for each in recipe.settings.constraints)
-    return max(2 * row + 40, row + 190 + 16 * (read + len(recipe.subspace)))
+    return max(2 * row + 40, row + 190 + 32 * (read + len(recipe.subspace)))
 
 
 def most_points(recipe: Recipe, task_memory: int | None) -> float:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import coexdbscan
 from coexdbscan.errors import WorkerError
+from coexdbscan.redaction import redact
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def attempt(version: str, markers: tuple[str, ...], call: bytes) -> tuple[bytes,
         function, args = pickle.loads(call)
         return cloudpickle.dumps(function(*args)), None
     except Exception as error:
-        trace = traceback.format_exc()
+        trace = redact(traceback.format_exc())
         try:
             pickled = cloudpickle.dumps(error)
             pickle.loads(pickled)
