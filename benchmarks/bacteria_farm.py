@@ -11,8 +11,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.measure import best_seconds, data_folder, print_table
 from coexdbscan import BacteriaFarm
-from coexdbscan.core.farm import default_base, plan_colonies, sample_rows
-from coexdbscan.core.front_runners import grow
+from coexdbscan.core.farm.colonies import default_base, plan_colonies, sample_rows
+from coexdbscan.core.farm.front_runners import grow
 from coexdbscan.core.sphere import unit_vectors
 
 NOISE = 0.05

@@ -1,9 +1,12 @@
 """What the pipeline is timed against. Each runs in a process of its own, by name."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+
+from coexdbscan.execution.executor import Task
 
 VARIABLES = {
     "flat": ["lon", "lat", "time", "h2o", "delta_d"],
@@ -49,12 +52,19 @@ def _read_files(layout, library, paths):
 
 def read(folder, layout, library):
     """Read the variables and drop them, on the workers that a run would have."""
-    from coexdbscan.pipeline.workers import Placement, connect
+    from coexdbscan.execution.connection import connect
+    from coexdbscan.execution.placement import Placement
 
     paths = sorted(map(str, Path(folder).rglob("*.nc")))
     with connect(Placement(workers=2), [Path(folder)]) as pool:
         for start in range(0, len(paths), 16):
-            pool.submit(_read_files, layout, library, paths[start : start + 16], tag=None)
+            pool.submit(
+                Task(
+                    partial(_read_files, layout, library, paths[start : start + 16]),
+                    "benchmark",
+                    "",
+                )
+            )
         print(sum(pool.next()[1] for _ in range(pool.pending)))
 
 

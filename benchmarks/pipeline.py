@@ -11,8 +11,8 @@ import xarray as xr
 
 from benchmarks.measure import best_seconds, data_folder, print_table, watch
 from coexdbscan import open_result, run
-from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.store.status import status
+from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.status import status
 from coexdbscan.synthetic import write_archive
 
 COMMAND = sys.executable, "-m", "coexdbscan"

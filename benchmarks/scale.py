@@ -5,6 +5,7 @@ import pickle
 import shutil
 import time
 import tracemalloc
+from functools import partial
 
 import netCDF4
 import numpy as np
@@ -12,11 +13,13 @@ import numpy as np
 from benchmarks.measure import print_table, watch
 from benchmarks.pipeline import COMMAND, USAGE, archive, figures, fresh_run, variant
 from coexdbscan import open_result
+from coexdbscan.execution.connection import connect
+from coexdbscan.execution.executor import Task
+from coexdbscan.execution.placement import Placement
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.partitioning.merge import Edge, Roster, join, number_clusters
 from coexdbscan.partitioning.tiles import plan_tiles
-from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.workers import Placement, connect
+from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.synthetic import write_archive
 
 
@@ -196,7 +199,7 @@ def driver(options):
     with connect(Placement(workers=2), [options.folder]) as pool:
         count, start = options.size(3000, 20), time.process_time()
         for number in range(count):
-            pool.submit(len, pickle.dumps(edges[0]), tag=None)
+            pool.submit(Task(partial(len, pickle.dumps(edges[0])), "benchmark", ""))
             if number >= 6:
                 pool.next()
         while pool.pending:

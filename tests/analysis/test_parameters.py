@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from coexdbscan import CoExDBSCAN, LocalSlope, MaxDifference, run
 from coexdbscan.analysis import k_distances, parameters, plot_k_distances, suggest_eps
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.job import load_job
+from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.synthetic import paper_data, write_archive
 from tests.archives import command
 

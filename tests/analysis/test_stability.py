@@ -11,7 +11,7 @@ from coexdbscan.analysis import stability
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.synthetic import paper_data, write_archive
 from tests.archives import command, ranked
-from tests.pipeline.reading import job_dict, soundings
+from tests.granules.reading import job_dict, soundings
 
 
 @pytest.fixture(scope="module")

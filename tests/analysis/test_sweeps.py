@@ -13,7 +13,7 @@ from coexdbscan import AtLeast, CoExDBSCAN, Dim, MaxDifference, MSEChange, PairC
 from coexdbscan.analysis import accuracy, plot_sweep, sweep
 from coexdbscan.cli import main
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.job import load_job
+from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.synthetic import paper_data, write_archive
 from tests.archives import command, ranked
 
@@ -77,7 +77,7 @@ def test_rows_equal_separate_runs(job, client, tmp_path, tiles):
 
 
 def test_tasks_import_no_heavy_library():
-    code = "import sys, coexdbscan.analysis.tally, coexdbscan.analysis.regions; print(*sys.modules)"
+    code = "import sys, coexdbscan.analysis.tally, coexdbscan.analysis.samples; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sklearn", "matplotlib", "pandas"} & set(loaded)
 

@@ -6,8 +6,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from coexdbscan import run
-from coexdbscan.analysis import overlaps
-from coexdbscan.analysis.tracks import track
+from coexdbscan.analysis.tracks import overlaps
+from coexdbscan.analysis.tracks.tracking import track
 from coexdbscan.core.sphere import KM_PER_DEGREE, chord, lon_lat, unit_vectors
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.synthetic import scene_events, write_archive
@@ -69,7 +69,7 @@ def test_the_scene_is_recovered(scene):
 def test_tiles_change_nothing(scene, monkeypatch, tmp_path):
     whole = track(scene)
     monkeypatch.setattr(overlaps, "TILE_POINTS", 500)
-    monkeypatch.setattr("coexdbscan.analysis.tracks._BATCH_OBSERVATIONS", 10_000)
+    monkeypatch.setattr("coexdbscan.analysis.tracks.tracking._BATCH_OBSERVATIONS", 10_000)
     tiled = track(scene.path, scratch=tmp_path)
     for name in ("tracks", "paths", "events"):
         pd.testing.assert_frame_equal(getattr(tiled, name), getattr(whole, name))

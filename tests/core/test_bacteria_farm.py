@@ -19,9 +19,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import coexdbscan
 from coexdbscan import BacteriaFarm
-from coexdbscan.core.farm import PEAK_BYTES_PER_POINT, default_base, farm_labels, sample_rows
-from coexdbscan.core.front_runners import grow
+from coexdbscan.core.farm.colonies import default_base, farm_labels, sample_rows
+from coexdbscan.core.farm.front_runners import grow
 from coexdbscan.core.sphere import unit_vectors
+from coexdbscan.pipeline.methods.bacteria_farm import PEAK_BYTES_PER_POINT
 
 seeded = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
@@ -286,5 +287,5 @@ def test_memory_stays_under_the_projection(sample_fraction):
 
 
 def test_a_worker_does_not_import_scikit_learn():
-    script = "import sys, coexdbscan.core.farm; sys.exit('sklearn' in sys.modules)"
+    script = "import sys, coexdbscan.core.farm.colonies; sys.exit('sklearn' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

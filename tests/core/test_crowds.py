@@ -6,10 +6,10 @@ import pytest
 
 from coexdbscan import AtLeast, CoExDBSCAN, Dim, LocalSlope, MaxDifference, MSEChange
 from coexdbscan import PairConstraint as Pair
-from coexdbscan.core import balls
-from coexdbscan.core.dbscan import Neighbourhoods
-from coexdbscan.core.forest import SKIP
-from coexdbscan.core.settings import Settings
+from coexdbscan.core.dbscan import balls
+from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
+from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.core.index.forest import SKIP
 from coexdbscan.errors import TooLargeError
 from tests.archives import ranked, run_job, write_archive
 from tests.reference import NearMean, SameSide, distances, features, fit, reference

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from coexdbscan import CoExDBSCAN, Dim, MaxDifference, PairConstraint
-from coexdbscan.core.meaning import code_digest
+from coexdbscan.core.compile.fingerprint import code_digest
 from coexdbscan.errors import ConstraintError
-from coexdbscan.pipeline.job.constraints import build, document
+from coexdbscan.job.constraints import build, document
 from tests.archives import ranked, run_job, write_archive
 
 MODULE = """

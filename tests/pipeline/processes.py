@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 import psutil
 from distributed import Client
 
-from coexdbscan.pipeline.workers.keys import new_keys
+from coexdbscan.execution.keys import new_keys
 
 TLS_ALERT = b"\x15\x03"
 

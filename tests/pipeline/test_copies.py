@@ -15,12 +15,16 @@ import xarray as xr
 
 from coexdbscan import MSEChange
 from coexdbscan.errors import GranuleError
-from coexdbscan.pipeline import runner
-from coexdbscan.pipeline.granules import list_granules, reader
-from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.store.manifest import digest
-from coexdbscan.pipeline.tasks.checksums import checksum_batch
-from coexdbscan.pipeline.tasks.spill import read_batch
+from coexdbscan.granules import reader
+from coexdbscan.granules.checksums import checksum_batch
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.pipeline import commit
+from coexdbscan.pipeline.batches import read_batch
+from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.read import GranuleSource
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.groups import write_group
+from coexdbscan.store.manifest import digest
 from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.pipeline.growing import Archive, days_written
 from tests.reference import features, sky
@@ -165,9 +169,9 @@ def test_a_replacement_of_the_same_size_and_time_is_noticed(archive):
 def test_a_replacement_is_not_forgotten_when_a_run_is_stopped(archive, monkeypatch):
     archive.run()
     in_secret(archive.path("d"), change_a_value)
-    monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(commit, "_SECONDS_BETWEEN_COMMITS", 0)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(runner.Spills, "release", lambda *_: 1 / 0)  # stop after the first commit
+        patch.setattr(GranuleSource, "release", lambda *_: 1 / 0)  # stop after the first commit
         archive.run()
     in_secret(archive.path("h"), change_a_value)
     shutil.rmtree(archive.folder / "out.zarr.work")
@@ -188,9 +192,9 @@ def test_the_spill_of_a_replaced_granule_is_not_adopted(archive):
 def test_a_digest_does_not_depend_on_slabs_or_batches(archive, monkeypatch):
     job = load_job(archive.job)
     granules = list_granules(job)
-    together, _ = read_batch(job, granules, archive.folder / "together", False)
+    together, _ = read_batch(job, granules, OnDisk(archive.folder / "together"), False)
     monkeypatch.setattr(reader, "SLAB_OBSERVATIONS", 37)
-    alone, _ = read_batch(job, granules[1:2], archive.folder / "alone", False)
+    alone, _ = read_batch(job, granules[1:2], OnDisk(archive.folder / "alone"), False)
     assert alone.granules == together.granules[1:2]
     assert len({record.digest for record in together.granules}) == 4
 
@@ -199,9 +203,10 @@ def as_first_released(result):
     """Leave a result's records as format 1 had them, with units that it had spelt wrongly."""
 
     def rewrite(path, edit):
-        content = json.loads(path.read_text())
-        edit(content["attributes"])
-        path.write_text(json.dumps(content))
+        attributes = json.loads(path.read_text())["attributes"]
+        del attributes["checksum"]
+        edit(attributes)
+        write_group(path.parent, attributes)
 
     def forget_digests(attributes):
         for record in attributes["granules"]:
@@ -214,7 +219,8 @@ def as_first_released(result):
             window["inputs"] = digest(sorted((each.name, each.fingerprint) for each in members))
 
     rewrite(result.path / "zarr.json", use_old_inputs)
-    rewrite(result.path / result.manifest.catalog / "zarr.json", forget_digests)
+    for group in result.manifest.catalog:
+        rewrite(result.path / group / "zarr.json", forget_digests)
 
 
 def test_granules_with_no_stamp_or_digest_on_record(archive):

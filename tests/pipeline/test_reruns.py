@@ -11,13 +11,15 @@ import pytest
 
 from coexdbscan import CoExDBSCANError, open_result
 from coexdbscan.errors import GranuleError, JobError, LockedError
-from coexdbscan.pipeline import runner
-from coexdbscan.pipeline.granules import list_granules, read_granule
-from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.store import commits
-from coexdbscan.pipeline.store.lock import locked
-from coexdbscan.pipeline.store.status import status
-from coexdbscan.pipeline.tasks import spill
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.reader import read_granule
+from coexdbscan.pipeline import batches, session
+from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.read import GranuleSource
+from coexdbscan.pipeline.status import status
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store import commits
+from coexdbscan.store.lock import locked
 from tests.archives import command, ranked, write_granule
 from tests.pipeline.growing import Archive, days_written
 
@@ -68,7 +70,7 @@ def test_a_late_granule_reads_only_its_window(archive):
 def test_with_nothing_new_no_cluster_starts_and_nothing_is_written(archive, monkeypatch):
     archive.run()
     before = contents(archive.output)
-    monkeypatch.setattr(runner, "connect", None)  # only workers open granules
+    monkeypatch.setattr(session, "connect", None)  # only workers open granules
     assert archive.run().summary.granules_read == 0
     assert contents(archive.output) == before
 
@@ -192,7 +194,7 @@ def test_skipped_granules_are_recorded_and_retried(archive):
 
 
 def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
-    hold = "import sys, pathlib, coexdbscan.pipeline.store.lock as l\n"
+    hold = "import sys, pathlib, coexdbscan.store.lock as l\n"
     hold += "with l.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, archive.output], **pipes) as first:
@@ -228,17 +230,17 @@ def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
         spills.append(len(list(tmp_path.glob("out.zarr.work/coexdbscan-scratch-*/spill-*"))))
         commit(self, catalog)
 
-    monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
     monkeypatch.setattr(commits.Store, "commit", counting)
     archive.run()
     assert spills == [8, 7, 6, 5, 4, 3, 2, 1]
 
 
 def test_a_granule_that_was_never_committed_may_simply_be_removed(archive, monkeypatch):
-    monkeypatch.setattr(runner, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
     archive.put("y", 9)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(runner.Spills, "release", lambda *_: 1 / 0)  # stop after the first commit
+        patch.setattr(GranuleSource, "release", lambda *_: 1 / 0)  # stop after the first commit
         archive.run()
     assert "2020-01-10T00:00:00" in status(archive.output)["pending"]
     archive.path("y").unlink()
@@ -281,8 +283,10 @@ def test_a_granule_that_fails_part_way_leaves_nothing_in_the_spill(archive, monk
     job = load_job(archive.job)
     granules = list_granules(job)
     others = [granule for granule in granules if granule.name != "d.nc"]
-    spill.read_batch(job, others, archive.folder / "expected", skip_unreadable=False)
-    monkeypatch.setattr(spill, "read_granule", fails_late)
-    _, skipped = spill.read_batch(job, granules, archive.folder / "found", skip_unreadable=True)
+    batches.read_batch(job, others, OnDisk(archive.folder / "expected"), skip_unreadable=False)
+    monkeypatch.setattr(batches, "read_granule", fails_late)
+    _, skipped = batches.read_batch(
+        job, granules, OnDisk(archive.folder / "found"), skip_unreadable=True
+    )
     assert list(skipped) == ["d.nc"]
     assert (archive.folder / "found").read_bytes() == (archive.folder / "expected").read_bytes()

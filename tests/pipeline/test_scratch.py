@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from coexdbscan.analysis.advice.check import check
 from coexdbscan.errors import JobError, ScratchError
-from coexdbscan.pipeline import limits, stages
-from coexdbscan.pipeline.advice.check import check
-from coexdbscan.pipeline.granules import list_granules
-from coexdbscan.pipeline.job import load_job
-from coexdbscan.pipeline.tasks.spill import Spiller, _spill_granule, read_batch
+from coexdbscan.execution import stages
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.pipeline import limits
+from coexdbscan.pipeline.batches import _Batch, read_batch
+from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.storage.disk import OnDisk
 from tests.archives import ranked, write_granule
 from tests.pipeline.growing import DAY, Archive, flip
 
@@ -37,12 +39,15 @@ DAMAGES = {
 }
 
 
+TASKS = {"cluster": "_cluster_tile", "link": "_find_links", "number": "number_tiles"}
+
+
 def before_stage(monkeypatch, task, action):
     """Call `action` whenever a window is about to submit this task."""
     bundles = stages._bundles
 
     def watched(stage):
-        if stage.task.__name__ == task:
+        if stage.calls[0].func.__name__ == TASKS.get(task, f"_{task}"):
             action(stage)
         return bundles(stage)
 
@@ -91,7 +96,7 @@ def test_damage_during_a_run_is_redone(archive, monkeypatch, task, pattern, dama
 
 def test_scratch_that_is_always_damaged_ends_the_run(archive, monkeypatch):
     before_stage(
-        monkeypatch, "link", lambda stage: zero_a_page(stage.task.__self__._path("tile", 0))
+        monkeypatch, "link", lambda stage: zero_a_page(stage.calls[0].args[0].file("tile", 0).path)
     )
     with pytest.raises(ScratchError, match=r"tile-0 is damaged.*--scratch"):
         archive.run()
@@ -146,9 +151,9 @@ def test_only_new_windows_count_towards_the_limit(archive, monkeypatch):
     monkeypatch.setattr(limits, "MOST_WINDOWS", 1)
     archive.put("all", 0, 1, 2, 3)
     job = load_job(archive.job)
-    read_batch(job, list_granules(job), archive.folder / "spill", False, committed=3)
+    read_batch(job, list_granules(job), OnDisk(archive.folder / "spill"), False, committed=3)
     with pytest.raises(JobError, match="at least 2 new windows"):
-        read_batch(job, list_granules(job), archive.folder / "spill", False, committed=2)
+        read_batch(job, list_granules(job), OnDisk(archive.folder / "spill"), False, committed=2)
     assert len(archive.run().records) == 4
 
 
@@ -157,5 +162,6 @@ def test_ten_years_of_hours_are_allowed_even_in_one_granule(tmp_path):
     put_series(archive, "a", np.arange(hours) * 3600)
     job = load_job(archive.job | {"window": "1h"})
     [granule] = list_granules(job)
-    unflushed = Spiller(None, job.columns)
-    assert len(_spill_granule(job, granule, 0, unflushed, 0).windows) == hours
+    batch = _Batch(job, None, 0)  # too few rows to be flushed
+    batch.add(granule)
+    assert len(batch.records[0].windows) == hours

@@ -6,9 +6,9 @@ from coexdbscan.lazy import lazy_exports
 _HOMES = {
     "accuracy": "scores",
     "adjusted_rand": "scores",
-    "export_clusters": "export",
-    "export_observations": "export",
-    "export_tracks": "export",
+    "export_clusters": "export.tables",
+    "export_observations": "export.tables",
+    "export_tracks": "export.tables",
     "k_distances": "parameters",
     "plot_k_distances": "plots.choices",
     "plot_map": "plots.figures",
@@ -16,10 +16,10 @@ _HOMES = {
     "plot_sweep": "plots.choices",
     "plot_values": "plots.figures",
     "plot_windows": "plots.figures",
-    "stability": "shuffles",
+    "stability": "reruns",
     "suggest_eps": "parameters",
     "sweep": "sweeps",
-    "track": "tracks",
+    "track": "tracks.tracking",
     "write_report": "report",
 }
 __all__ = list(_HOMES)

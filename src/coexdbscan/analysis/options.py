@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.quantities import SECOND, duration_ns
+from coexdbscan.job.quantities import SECOND, duration_ns
 
 MOST_COMBINATIONS = 100_000
 T = TypeVar("T")

@@ -4,20 +4,26 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.analysis import regions
+from coexdbscan.analysis import samples
 from coexdbscan.analysis.options import parsed, share
-from coexdbscan.analysis.trial import Spilled, is_estimator, job_of, problem_of, spilled
-from coexdbscan.core.settings import Settings
+from coexdbscan.analysis.subjects import is_estimator, job_of, problem_of, read_once
+from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.stages import Stage, Stages, run_stages
-from coexdbscan.pipeline.tasks.memory import most_points
-from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.execution.executor import Threads
+from coexdbscan.execution.progress import Progress
+from coexdbscan.execution.stages import Workers, each
+from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.window import Window
+
+T = TypeVar("T")
 
 SAMPLE_POINTS = 1_000_000  # a job with more is sampled ...
 _SAMPLE_WINDOWS, _SAMPLE_TILES = 48, 240  # ... in this many windows and tiles
@@ -75,44 +81,41 @@ class _Sample:
     """Regions, with their sizes and with how many like it each stands for."""
 
     settings: Settings
-    regions: list[regions.Region]
+    regions: list[samples.Area]
     sizes: NDArray
     weights: NDArray
-    call: Callable[[Stage], list[Any]]
+    workers: Workers
 
     def k_distances(self) -> KDistances:
         least = self.settings.min_samples
         share = min(_PROBES, max(_LISTED // least, 1000)) / (self.sizes @ self.weights)
         shares = zip(self.regions, share * self.weights, strict=True)
-        calls = [(region, self.settings, own) for region, own in shares]
-        found = self.call(Stage("measure", regions.measure_k_distances, calls, self._loads()))
+        measure = samples.measure_k_distances
+        found = self._each(
+            "measure", [partial(measure, area, self.settings, n) for area, n in shares]
+        )
         unit = "km" if self.settings.metric == "great_circle" else ""
         return KDistances(np.sort(np.concatenate(found)), least, unit)
 
     def noise(self, eps: float) -> float:
-        calls = [(region, replace(self.settings, eps=eps)) for region in self.regions]
-        counts = self.call(Stage("try", regions.count_noise, calls, self._loads()))
+        settings = replace(self.settings, eps=eps)
+        counts = self._each(
+            "try", [partial(samples.count_noise, a, settings) for a in self.regions]
+        )
         noise, total = self.weights @ np.array(counts)
         return float(noise / total)
 
-    def _loads(self) -> list[int]:
-        return (4 * self.sizes).tolist()  # halos and searching add to the work
+    def _each(self, stage: str, calls: list[Callable[[], T]]) -> list[T]:
+        loads = (4 * self.sizes).tolist()  # halos and searching add to the work
+        return self.workers.run_one("the sample", each(stage, calls, loads))
 
 
-def _on_workers(data: Spilled, stage: Stage) -> list[Any]:
-    def alone() -> Stages:
-        return (yield stage)
-
-    [(_, results)] = run_stages(data.pool, [(None, alone())], data.progress)
-    return results
-
-
-def _sample_job(data: Spilled, recipe: Recipe) -> _Sample:
+def _sample_job(workers: Workers, recipe: Recipe, windows: list[Window]) -> _Sample:
     """All of a small input. Of a large one, tiles from windows that are spread over it."""
-    assert recipe.settings
-    windows, memory = list(data.windows.values()), data.pool.task_memory
-    counts = np.array([window.observations for window in windows])
-    whole = int(min(SAMPLE_POINTS, most_points(recipe, memory)))
+    assert isinstance(recipe.method, CoExDBSCANMethod)
+    settings = recipe.method.settings
+    counts = np.array([window.size for window in windows])
+    whole = int(min(SAMPLE_POINTS, recipe.most_points))
     if counts.sum() <= whole:
         chosen, weights, points, most = np.arange(len(windows)), np.ones(len(windows)), whole, 1
     else:
@@ -121,17 +124,17 @@ def _sample_job(data: Spilled, recipe: Recipe) -> _Sample:
         drawn = np.searchsorted(np.cumsum(counts), marks * counts.sum() / _SAMPLE_WINDOWS)
         chosen, draws = np.unique(drawn, return_counts=True)
         weights, most = draws / counts[chosen], _SAMPLE_TILES // len(chosen)
-        points = max(2 * SAMPLE_POINTS // _SAMPLE_TILES, 20 * recipe.settings.min_samples)
-    calls = [(windows[number], points, most) for number in chosen]
-    found = _on_workers(data, Stage("plan", regions.choose_boxes, calls, counts[chosen].tolist()))
+        points = max(2 * SAMPLE_POINTS // _SAMPLE_TILES, 20 * settings.min_samples)
+    calls = [partial(samples.choose_boxes, windows[number], points, most) for number in chosen]
+    found = workers.run_one("the sample", each("plan", calls, counts[chosen].tolist()))
     rows = [
-        (regions.Tile(recipe, windows[number], box, memory), size, weight * stands_for)
+        (samples.WindowArea(recipe, windows[number], box), size, weight * stands_for)
         for number, weight, boxes in zip(chosen, weights, found, strict=True)
         for box, size, stands_for in boxes
     ]
     tiles, sizes, shares = zip(*rows, strict=True)
     sized = np.array(sizes), np.array(shares)
-    return _Sample(recipe.settings, list(tiles), *sized, lambda stage: _on_workers(data, stage))
+    return _Sample(settings, list(tiles), *sized, workers)
 
 
 @contextmanager
@@ -139,11 +142,12 @@ def _sample(source: Any, X: Any, options: dict[str, Any]) -> Iterator[_Sample]:
     if is_estimator(source, X):
         problem = problem_of(source, X, **options)
         sized = np.array([len(problem.points)]), np.ones(1)
-        arrays = regions.Arrays(problem)
-        yield _Sample(problem.settings, [arrays], *sized, lambda s: [s.task(*s.calls[0])])
+        arrays = samples.Arrays(problem)
+        with Threads(1) as thread:
+            yield _Sample(problem.settings, [arrays], *sized, Workers(thread, Progress()))
     else:
-        with spilled(job := job_of(source), **options) as data:
-            yield _sample_job(data, Recipe.of(job))
+        with read_once(job_of(source), **options) as (session, recipe, windows):
+            yield _sample_job(session.workers, recipe, windows)
 
 
 def k_distances(source: Any, X: Any = None, **options: Any) -> KDistances:

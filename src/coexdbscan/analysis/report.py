@@ -12,9 +12,9 @@ import yaml
 
 from coexdbscan.analysis.extra import require
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.files import replacing
-from coexdbscan.pipeline.store import html
-from coexdbscan.pipeline.store.result import Result
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store import html
+from coexdbscan.store.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,7 +48,7 @@ def write_report(
     several, granules = len(result.records) > 1, result.granules
     source = (files(__package__) / "report.html.jinja").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
-    with replacing(Path(path)) as file:
+    with OnDisk(Path(path)).create() as file:
         page = template.render(
             result=result,
             facts=html.facts(result),

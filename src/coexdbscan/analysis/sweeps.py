@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import product
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,21 @@ from joblib import effective_n_jobs
 
 from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, series, threshold
 from coexdbscan.analysis.scores import numbered
+from coexdbscan.analysis.subjects import is_estimator, job_of, problem_of, read_once
 from coexdbscan.analysis.tally import Scoring, Tally
-from coexdbscan.analysis.trial import Spilled, is_estimator, job_of, problem_of, spilled
-from coexdbscan.core.constraints import AtLeast, Constraint, Dim, Dims
-from coexdbscan.core.dbscan import cluster
-from coexdbscan.core.settings import Settings
+from coexdbscan.core.dbscan.neighbourhoods import cluster
+from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.files import remove
-from coexdbscan.pipeline.hints import nearest_names
-from coexdbscan.pipeline.quantities import distance_km
-from coexdbscan.pipeline.stages import Stage, Stages, WindowRun, run_stages
-from coexdbscan.pipeline.tasks.memory import fitted
-from coexdbscan.pipeline.tasks.recipe import Recipe
+from coexdbscan.execution.stages import Stages, Work, once
+from coexdbscan.job.hints import nearest_names
+from coexdbscan.job.quantities import distance_km
+from coexdbscan.pipeline.methods.method import Method
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.run import process
+from coexdbscan.pipeline.session import Session
+from coexdbscan.pipeline.tiles import TileFiles
+from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.write import Destination
 
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this
 _SMALL = 500_000  # up to this many rows, threads take a combination each instead of sharing one
@@ -68,16 +71,17 @@ def sweep(
         return _sweep_arrays(source, X, axes, thresholds or {}, truth, fit, options)
     job = job_of(source)
     recipe = Recipe.of(job)
-    assert recipe.settings
-    values, grid = _grid(recipe.settings, axes, thresholds or {})
-    scoring, known = Scoring(_fitted(recipe.settings, fit), truth), recipe.names[1:]
+    values, grid = _grid(recipe.method.parameters(), distance_km, axes, thresholds or {})
+    for changes in grid:
+        recipe.method.varied(changes)  # to refuse bad values before any granule is read
+    scoring, known = Scoring(_fitted(recipe.method.fits(), fit), truth), recipe.names[1:]
     for field, name in [*(("fit", dim) for dim in scoring.fit), ("truth", truth)]:
         if name is not None and not (isinstance(name, str) and name in known):
             raise JobError(f"{field}: the job stores no {name!r}. {nearest_names(name, known)}")
     totals = np.zeros((len(grid), len(Tally._fields)))
-    with spilled(job, **options) as data:
-        work = _work(data, recipe, grid, scoring)
-        for rows, tallies in run_stages(data.pool, work, data.progress):
+    with read_once(job, **options) as (session, recipe, windows):
+        methods = [recipe.method.varied(changes) for changes in grid]
+        for rows, tallies in session.workers.run(_work(session, recipe, windows, methods, scoring)):
             totals[rows] += tallies
     return _table(values, totals, scoring)
 
@@ -102,8 +106,10 @@ def _sweep_arrays(
         truth = X[truth]
     points, settings, columns, weights = problem_of(model, X, **options)
     classes = None if truth is None else numbered(truth, "truth", len(points))
-    values, grid = _grid(settings, axes, thresholds)
-    scoring = Scoring(_fitted(settings, fit), None if truth is None else _TRUTH)
+    parse_eps = distance_km if settings.metric == "great_circle" else float
+    values, combinations = _grid(settings.parameters(), parse_eps, axes, thresholds)
+    grid = [settings.varied(changes) for changes in combinations]
+    scoring = Scoring(_fitted(settings.regressions(), fit), None if truth is None else _TRUTH)
     threads = effective_n_jobs(model.n_jobs)
     side_by_side = threads if len(points) <= _SMALL else 1
 
@@ -117,9 +123,9 @@ def _sweep_arrays(
     return _table(values, np.array(tallies), scoring)
 
 
-def _fitted(settings: Settings, fit: Any) -> tuple[Any, ...]:
+def _fitted(fits: list[tuple[tuple[Any, ...], Any]], fit: Any) -> tuple[Any, ...]:
     if fit is None:
-        return next(((*x, y) for x, y in settings.regressions()), ())
+        return next(((*x, y) for x, y in fits), ())
     if not isinstance(fit, list | tuple) or len(fit) != 2:
         raise JobError(f"fit: expected (x, y), not {fit!r}")
     return (*fit[0], fit[1]) if isinstance(fit[0], list | tuple) else tuple(fit)
@@ -136,86 +142,61 @@ def _listed(name: str, values: Any, parse: Callable[[str], Any]) -> Sequence[Any
 
 
 def _grid(
-    settings: Settings, axes: dict[str, Any], thresholds: Mapping[str, Any]
-) -> tuple[pd.DataFrame, list[Settings]]:
-    """Every combination, as a table of values and as checked settings."""
-    targets = [_target(settings, name) for name in thresholds]
-    given = [(name, getattr(settings, name) if v is None else v) for name, v in axes.items()]
-    parsers = {
-        "eps": distance_km if settings.metric == "great_circle" else float,
-        "min_samples": int,
-    }
-    lists = [_listed(name, values, parsers[name]) for name, values in given]
+    parameters: Mapping[str, float],
+    parse_eps: Callable[[str], float],
+    axes: dict[str, Any],
+    thresholds: Mapping[str, Any],
+) -> tuple[pd.DataFrame, list[dict[str, float]]]:
+    """Every combination, as a table and as changes to the parameters."""
+    names = [*axes, *(_full_name(parameters, name) for name in thresholds)]
+    parsers = {"eps": parse_eps, "min_samples": int}
+    lists = [_listed(n, parameters[n] if v is None else v, parsers[n]) for n, v in axes.items()]
     lists += [_listed(name, values, threshold) for name, values in thresholds.items()]
-    if (count := math.prod(map(len, lists))) > MOST_COMBINATIONS:
+    count = math.prod(map(len, lists))
+    if count > MOST_COMBINATIONS:
         raise JobError(f"a sweep has at most {MOST_COMBINATIONS:,} combinations, not {count:,}")
-    rows, grid = list(product(*lists)), []
-    for eps, min_samples, *values in rows:
-        changes = list(zip(targets, values, strict=True))
-        constraints = [_changed(each, changes) for each in settings.constraints]
-        grid.append(replace(settings, eps=eps, min_samples=min_samples, constraints=constraints))
-    return pd.DataFrame(rows, columns=[*axes, *thresholds]), grid
+    rows = list(product(*lists))
+    table = pd.DataFrame(rows, columns=[*axes, *thresholds])
+    return table, [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def _target(settings: Settings, name: str) -> tuple[Constraint, str]:
-    """The constraint and the field that a threshold's name stands for."""
-    members = (member for each in settings.constraints for member in each.members())
-    known = {
-        f"{number}.{field}": (member, field)
-        for number, member in enumerate(members)
-        for field, value in member.fields().items()
-        if isinstance(value, Real) and member._types[field] not in (Dim, Dims)
-    }
-    fitting = [key for key, (_, field) in known.items() if name in (key, field)]
+def _full_name(parameters: Mapping[str, float], name: str) -> str:
+    """Such as `1.delta` for `delta`, if only the second constraint has one."""
+    fields = {key: key.partition(".")[2] for key in parameters if "." in key}
+    fitting = [key for key, field in fields.items() if name in (key, field)]
     if len(fitting) > 1:
         raise JobError(f"several constraints have a {name}: choose {' or '.join(fitting)}")
     if not fitting:
-        fields = {field for _, field in known.values()}
-        raise JobError(f"no constraint has a threshold {name!r}. {nearest_names(name, fields)}")
-    return known[fitting[0]]
-
-
-def _changed(constraint: Any, changes: list[tuple[tuple[Constraint, str], Any]]) -> Constraint:
-    if isinstance(constraint, AtLeast):
-        return AtLeast(constraint.k, [_changed(each, changes) for each in constraint.constraints])
-    return replace(constraint, **{field: v for (of, field), v in changes if of is constraint})
+        hint = nearest_names(name, set(fields.values()))
+        raise JobError(f"no constraint has a threshold {name!r}. {hint}")
+    return fitting[0]
 
 
 def _work(
-    data: Spilled, recipe: Recipe, grid: list[Settings], scoring: Scoring
-) -> Iterator[tuple[slice, Stages]]:
-    """Stages that return the tallies of one window for some rows of the grid."""
-    folder, memory = data.folder, data.pool.task_memory
-    recipe = fitted(recipe, memory)
-    runs = [
-        WindowRun(recipe, w, title, folder, folder, memory) for title, w in data.windows.items()
-    ]
-    for run in runs:
-        run.refuse_if_too_large()
-    fair_share = -(-len(grid) * len(runs) // (4 * data.pool.slots))
-    for number, run in enumerate(runs):
-        if recipe.is_one_tile(count := run.window.observations):
-            size = max(min(_TASK_POINTS // count, fair_share), 1)
-            for start in range(0, len(grid), size):
-                yield slice(start, start + size), _whole(run, grid[start : start + size], scoring)
-            continue
-        for row, settings in enumerate(grid):
-            own = folder / f"tiles-{number}-{row}"
-            changed = replace(recipe, settings=settings)
-            tiled = replace(run, recipe=changed, scratch=own, group=own / "group")
-            yield slice(row, row + 1), _tiled(tiled, scoring)
+    session: Session, recipe: Recipe, windows: list[Window], methods: list[Method], scoring: Scoring
+) -> Iterator[Work[tuple[slice, list[Tally]]]]:
+    """Each piece of work tallies one window for some rows of the grid."""
 
+    def whole(window: Window, rows: slice) -> Stages[tuple[slice, list[Tally]]]:
+        return rows, (yield from once("sweep", partial(scoring.of_window, window, methods[rows])))
 
-def _whole(run: WindowRun, grid: list[Settings], scoring: Scoring) -> Stages:
-    [tallies] = yield Stage("sweep", scoring.of_window, [(run.recipe, run.window, grid)])
-    return tallies
+    def tiled(window: Window, row: int) -> Stages[tuple[slice, list[Tally]]]:
+        folder = session.scratch / f"tiles-{window.start}-{row}"
+        folder.make_folder()
+        varied, group = replace(recipe, method=methods[row]), folder / "group"
+        outcome = yield from process(varied, window, TileFiles(folder), Destination(group, {}))
+        tally = yield from once("sweep", partial(scoring.of_group, group, outcome))
+        folder.remove()
+        return slice(row, row + 1), [tally]
 
-
-def _tiled(run: WindowRun, scoring: Scoring) -> Stages:
-    outcome = yield from run.stages()
-    tallies = yield Stage("sweep", scoring.of_group, [(run.group, outcome)])
-    remove(run.scratch)
-    return tallies
+    fair_share = -(-len(methods) * len(windows) // (4 * session.workers.executor.slots))
+    for window in windows:
+        if recipe.is_one_tile(window.size):
+            size = max(min(_TASK_POINTS // window.size, fair_share), 1)
+            starts = range(0, len(methods), size)
+            yield from (Work(window.title, whole(window, slice(k, k + size))) for k in starts)
+        else:
+            yield from (Work(window.title, tiled(window, row)) for row in range(len(methods)))
 
 
 def _table(values: pd.DataFrame, totals: Any, scoring: Scoring) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Summing up one clustering of one window, for a sweep. These are the tasks that workers run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.scores import contingency, pair_keys
 from coexdbscan.core.moments import fit_lines, moments_of
-from coexdbscan.core.settings import Settings
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.store import groups
-from coexdbscan.pipeline.store.result import Chunk
-from coexdbscan.pipeline.tasks.observations import NO_TIME
-from coexdbscan.pipeline.tasks.recipe import Recipe
-from coexdbscan.pipeline.tasks.whole import Outcome, WindowInput, load_window
+from coexdbscan.job.quantities import NO_TIME
+from coexdbscan.pipeline.methods.method import Method
+from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.write import Outcome
+from coexdbscan.storage.location import Location
+from coexdbscan.store import groups
+from coexdbscan.store.result import Chunk
 
 
 class Tally(NamedTuple):
@@ -73,18 +74,18 @@ class Scoring:
     def of_labels(self, labels: NDArray, columns: Callable[[Any], NDArray]) -> Tally:
         return self.tally([Block(lambda: labels, columns)], int(labels.max()) + 1)
 
-    def of_window(
-        self, recipe: Recipe, window: WindowInput, grid: Sequence[Settings]
-    ) -> list[Tally]:
-        """Load a window that is one tile, and cluster it under each of the settings."""
-        observations, _ = load_window(recipe, window)
-        labellings = (replace(recipe, settings=each).cluster(observations).labels for each in grid)
+    def of_window(self, window: Window, methods: Sequence[Method]) -> list[Tally]:
+        """Load a window that is one tile, and cluster it with each of the methods."""
+        observations, _ = window.load()
+        labellings = (method.cluster(observations).labels for method in methods)
         return [self.of_labels(labels, observations.numbers) for labels in labellings]
 
-    def of_group(self, group: Path, outcome: Outcome) -> Tally:
+    def of_group(self, group: Location, outcome: Outcome) -> Tally:
         """Read back, a chunk at a time, a window that was clustered in tiles."""
         ranges = enumerate(groups.chunk_ranges(outcome.observations, groups.CHUNK_ROWS))
-        chunks = (Chunk(group, 0, number, stop - start) for number, (start, stop) in ranges)
+        chunks = (
+            Chunk(Path(str(group)), 0, number, stop - start) for number, (start, stop) in ranges
+        )
         return self.tally([_block_of(chunk) for chunk in chunks], outcome.clusters)
 
 

@@ -9,7 +9,8 @@ import click
 from coexdbscan.analysis.options import box, series, share, threshold
 from coexdbscan.cli.common import PATH, main, placement_options
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.quantities import distance_km, instant
+from coexdbscan.job.quantities import distance_km, instant
+from coexdbscan.storage.disk import OnDisk
 
 _SHOWN = 10
 _skip_unreadable = click.option("--skip-unreadable", is_flag=True, help="Pass over bad granules.")
@@ -37,7 +38,7 @@ def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
 def _check_files(overwrite: bool, *tables: Path | None, plot: Path | None = None) -> None:
     """Refuse bad names before the long part."""
     for path in filter(None, tables):
-        from coexdbscan.analysis.export import destination
+        from coexdbscan.analysis.export.tables import destination
 
         destination(path, (".csv", ".parquet"), overwrite)
     if plot:
@@ -50,9 +51,7 @@ def _check_files(overwrite: bool, *tables: Path | None, plot: Path | None = None
 
 def _write(table: Any, path: Path | None) -> None:
     if path:
-        from coexdbscan.pipeline.files import replacing
-
-        with replacing(path) as file:
+        with OnDisk(path).create() as file:
             write = table.to_csv if path.suffix.lower() == ".csv" else table.to_parquet
             write(file, index=False)
         click.echo(f"Wrote {path}", err=True)
@@ -156,7 +155,7 @@ def stability(
     result: Path, clusters: Path | None, observations: Path | None, overwrite: bool, **options: Any
 ) -> None:
     """Rerun a window under shuffles of the rank, to see which clusters to believe."""
-    from coexdbscan.analysis.shuffles import stability
+    from coexdbscan.analysis.reruns import stability
 
     _check_files(overwrite, clusters, observations)
     click.echo(found := stability(result, **options))
@@ -190,9 +189,9 @@ def stability(
 @_overwrite
 def track(result: Path, since: Any, until: Any, overwrite: bool, **options: Any) -> None:
     """Follow clusters from window to window."""
-    from coexdbscan.analysis.export import TABLE_SUFFIXES, destination, export_tracks
-    from coexdbscan.analysis.tracks import track
-    from coexdbscan.pipeline.store.result import open_result
+    from coexdbscan.analysis.export.tables import TABLE_SUFFIXES, destination, export_tracks
+    from coexdbscan.analysis.tracks.tracking import track
+    from coexdbscan.store.result import open_result
 
     files = {name: options.pop(name) for name in ("paths", "events")}
     files = {name: f for name, f in {"tracks": options.pop("output"), **files}.items() if f}

@@ -13,7 +13,7 @@ import click
 
 from coexdbscan import __version__
 from coexdbscan.errors import CoExDBSCANError
-from coexdbscan.pipeline.progress import say
+from coexdbscan.execution.progress import say
 from coexdbscan.redaction import redact
 
 PATH = click.Path(path_type=Path)

@@ -30,7 +30,7 @@ def run(job: Path, **options: Any) -> None:
       3  granules were skipped, or windows wait for missing ones
       4  another run holds the lock
     """
-    from coexdbscan.pipeline.runner import run
+    from coexdbscan.api.run import run
 
     summary = run(job, **options).summary
     if summary and not summary.complete:
@@ -42,7 +42,7 @@ def run(job: Path, **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every window.")
 def status(result: Path, as_json: bool) -> None:
     """Show what is done, pending and skipped in a result."""
-    from coexdbscan.pipeline.store.status import status, status_text
+    from coexdbscan.pipeline.status import status, status_text
 
     report = status(result)
     click.echo(json.dumps(report, indent=2) if as_json else status_text(report))
@@ -55,7 +55,7 @@ def verify(result: Path) -> None:
 
     Exits with 1 if anything is damaged or missing, and says how to have it redone.
     """
-    from coexdbscan.pipeline.store.integrity import verify
+    from coexdbscan.store.integrity import verify
 
     report = verify(result)
     click.echo(report)
@@ -70,7 +70,7 @@ def verify(result: Path) -> None:
 )
 def init(granule: str, job: Path) -> None:
     """List what a granule holds, and write a job that runs on it."""
-    from coexdbscan.pipeline.advice.starter import describe, write_job
+    from coexdbscan.analysis.advice.starter import describe, write_job
 
     click.echo(describe(granule))
     for doubt in write_job(granule, job):
@@ -85,8 +85,8 @@ def check(job: Path) -> None:
 
     Exits with 2 if it read the whole input and nothing is kept.
     """
-    from coexdbscan.pipeline.advice.check import check
-    from coexdbscan.pipeline.job import load_job
+    from coexdbscan.analysis.advice.check import check
+    from coexdbscan.pipeline.methods.registry import load_job
 
     report = check(load_job(job))
     click.echo(report)

@@ -12,7 +12,7 @@ from coexdbscan.cli.common import PATH, main, placement_options
 from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
-    from coexdbscan.pipeline.store.result import Result
+    from coexdbscan.store.result import Result
 
 
 def _plot_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,7 +60,7 @@ _KINDS = {
 def plot(result: Path, output: Path | None, kind: str, dpi: int, **options: Any) -> None:
     """Draw a result: a map, a value space, both as panels, or a map of each window."""
     from coexdbscan.analysis.plots import figures
-    from coexdbscan.pipeline.store.result import open_result
+    from coexdbscan.store.result import open_result
 
     source = click.get_current_context().get_parameter_source
     given = {
@@ -85,7 +85,7 @@ def plot(result: Path, output: Path | None, kind: str, dpi: int, **options: Any)
 def report(result: Path, output: Path, values: Any, **options: Any) -> None:
     """Write one self-contained HTML page about a result."""
     from coexdbscan.analysis.report import write_report
-    from coexdbscan.pipeline.store.result import open_result
+    from coexdbscan.store.result import open_result
 
     write_report(open_result(result), output, values=values or None, **options)
     click.echo(f"Wrote {output}")
@@ -117,9 +117,9 @@ def export(
     tracks        the same; also their `paths` and `events`
     observations  the same, or .nc
     """
-    from coexdbscan.analysis import export
-    from coexdbscan.pipeline.quantities import distance_km, instant
-    from coexdbscan.pipeline.store.result import open_result
+    from coexdbscan.analysis.export import tables as export
+    from coexdbscan.job.quantities import distance_km, instant
+    from coexdbscan.store.result import open_result
 
     tracking = {name: value for name, value in tracking.items() if value is not None}
     if tracking and what not in export.TRACK_TABLES:
@@ -130,7 +130,7 @@ def export(
     if not part.records:
         raise JobError(f"{result} has no window{' in that period' * any(period)}")
     if what in export.TRACK_TABLES:
-        from coexdbscan.analysis.tracks import track
+        from coexdbscan.analysis.tracks.tracking import track
 
         export.destination(file, export.TABLE_SUFFIXES, overwrite)  # before the long part
         export.export_tracks(track(part, distance, **tracking), file, what, overwrite=overwrite)
@@ -145,7 +145,7 @@ def export(
 def demo(folder: Path, **placement: Any) -> None:
     """Write a small synthetic archive in FOLDER (default: demo), cluster it and draw a map."""
     from coexdbscan.analysis.extra import INSTALL, MissingExtraError
-    from coexdbscan.pipeline.runner import run
+    from coexdbscan.api.run import run
     from coexdbscan.synthetic import write_demo
 
     # write_demo refuses any job but its own, so a result beside one is an earlier demo's.
@@ -181,7 +181,7 @@ def _against_truth(result: "Result") -> str:
     import numpy as np
     from sklearn.metrics import adjusted_rand_score
 
-    from coexdbscan.pipeline.store.summary import counted
+    from coexdbscan.store.summary import counted
 
     if "truth" not in result.manifest.columns:
         return "The job does not store `truth`, so the clusters cannot be scored."

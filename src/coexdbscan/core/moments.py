@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compiler import address_of
-from coexdbscan.core.constraints import Dim, Dims, PairConstraint
-from coexdbscan.core.jit import kernel
-from coexdbscan.core.machine import call
-from coexdbscan.core.rules import address
+from coexdbscan.core.compile.compiler import address_of
+from coexdbscan.core.compile.intrinsics import call
+from coexdbscan.core.compile.jit import kernel
+from coexdbscan.core.constraints.kinds import Dim, Dims, PairConstraint
+from coexdbscan.core.constraints.rules import address
 from coexdbscan.core.summary import Summary, mse, slopes, summaries_from
 
 _COLLINEAR = 1e-12  # the share of variance below which one value only repeats the others

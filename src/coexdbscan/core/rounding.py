@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from coexdbscan.core.jit import kernel
+from coexdbscan.core.compile.jit import kernel
 
 ARITHMETIC = 2.0**-36  # of a limit, for values that are what is left of larger ones
 LARGEST_SHARE = 1 / 8  # of a limit, so that a limit of 0 still means equal

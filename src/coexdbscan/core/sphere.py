@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from coexdbscan.core.jit import in_chunks, kernel, step
+from coexdbscan.core.compile.jit import in_chunks, kernel, step
 
 EARTH_RADIUS_KM = 6371.0088
 KM_PER_DEGREE = math.radians(EARTH_RADIUS_KM)

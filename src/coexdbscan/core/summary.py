@@ -12,8 +12,8 @@ from numba import carray
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from coexdbscan.core.jit import step
-from coexdbscan.core.machine import floats_at, read_only
+from coexdbscan.core.compile.intrinsics import floats_at, read_only
+from coexdbscan.core.compile.jit import step
 
 _ROUNDING = 2.0**-52
 _COLLINEAR = 1e-12  # an x is redundant if the others leave less than this share of its variance

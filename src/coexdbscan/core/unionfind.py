@@ -7,8 +7,8 @@ of the unions.
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.jit import kernel, step
-from coexdbscan.core.machine import compare_and_swap
+from coexdbscan.core.compile.intrinsics import compare_and_swap
+from coexdbscan.core.compile.jit import kernel, step
 
 
 @step

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.jit import kernel, step
+from coexdbscan.core.compile.jit import kernel, step
 
 _BITS = 16
 CELL_DEGREES = 360 / 2**_BITS  # about 600 m

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.jit import kernel, step
-from coexdbscan.core.settings import Settings
+from coexdbscan.core.compile.jit import kernel, step
+from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import KM_PER_DEGREE
 from coexdbscan.partitioning.cells import Rectangle, haversine
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.dbscan import Clustering
-from coexdbscan.core.linking import NOISE
+from coexdbscan.core.dbscan.linking import NOISE
+from coexdbscan.core.dbscan.neighbourhoods import Clustering
 from coexdbscan.partitioning.pieces import lowest_by_group
 
 

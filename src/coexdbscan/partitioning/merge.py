@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.linking import NOISE
+from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.core.unionfind import lowest_linked
 from coexdbscan.partitioning.pieces import (
     NO_RANK,

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.dbscan import Neighbourhoods
-from coexdbscan.core.linking import NOISE
+from coexdbscan.core.dbscan.linking import NOISE
+from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
 from coexdbscan.core.unionfind import lowest_linked
 from coexdbscan.partitioning.halos import MARGIN, OWNED
 

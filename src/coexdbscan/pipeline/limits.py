@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.quantities import SECOND
+from coexdbscan.job.quantities import SECOND
 
 if TYPE_CHECKING:
-    from coexdbscan.pipeline.job import Job
+    from coexdbscan.job.model import Job
 
 MOST_WINDOWS = 100_000  # eleven years of hours
 MOST_SHORT_WINDOWS = 10_000  # of less than a minute, which in such numbers are nearly always a slip

@@ -9,9 +9,10 @@ from typing import Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, NothingKeptError
-from coexdbscan.pipeline.files import remove
 from coexdbscan.pipeline.limits import TooManyWindowsError
-from coexdbscan.pipeline.store.manifest import METADATA, digest
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.manifest import digest
+from coexdbscan.store.metadata import METADATA
 
 _PREFIX = "coexdbscan-scratch-"
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/|:|$)")  # a Path turns s3://a into s3:/a
@@ -62,5 +63,5 @@ def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) ->
 def _clear(link: Path) -> None:
     for folder in (link.readlink(), link.with_name(link.readlink().name)):  # it may have moved
         if folder.name.startswith(_PREFIX) and folder.is_dir():
-            remove(folder)
+            OnDisk(folder).remove()
     link.unlink()

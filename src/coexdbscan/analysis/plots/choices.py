@@ -12,7 +12,7 @@ from coexdbscan.analysis.parameters import KDistances, Suggestion
 from coexdbscan.analysis.plots.colours import INK, PALETTE
 from coexdbscan.analysis.plots.figures import Plot
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.hints import nearest_names
+from coexdbscan.job.hints import nearest_names
 
 _TITLES = {
     "clusters": "Clusters",

@@ -18,10 +18,10 @@ from coexdbscan.analysis.plots.projections import Pole, View, choose_view
 from coexdbscan.analysis.plots.raster import Raster
 from coexdbscan.analysis.plots.values import draw_values
 from coexdbscan.errors import JobError
-from coexdbscan.pipeline.files import replacing
-from coexdbscan.pipeline.store.html import window_name
-from coexdbscan.pipeline.store.result import Result
-from coexdbscan.pipeline.store.summary import counted
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.html import window_name
+from coexdbscan.store.result import Result
+from coexdbscan.store.summary import counted
 
 LINES = 100
 _MAP_PIXELS = 2_000_000
@@ -159,7 +159,7 @@ def image_format(path: Path) -> str:
 def save(figure: Figure, path: str | PathLike[str], dpi: float = 150) -> None:
     """Write a figure whole or not at all, in the format that the name ends in."""
     suffix = image_format(Path(path))
-    with replacing(Path(path)) as file:
+    with OnDisk(Path(path)).create() as file:
         figure.savefig(file, format=suffix, dpi=dpi)
 
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from coexdbscan.analysis.plots.colours import MOST_PLACED, colour_clusters
 from coexdbscan.core.sphere import check_positions, unit_vectors
 from coexdbscan.errors import JobError, ResultError
-from coexdbscan.pipeline.expressions import parse
-from coexdbscan.pipeline.hints import nearest_names
-from coexdbscan.pipeline.store.groups import CHUNK_ROWS
-from coexdbscan.pipeline.store.html import largest_clusters, window_name
-from coexdbscan.pipeline.store.result import Result
-from coexdbscan.pipeline.store.summary import counted
+from coexdbscan.job.expressions import parse
+from coexdbscan.job.hints import nearest_names
+from coexdbscan.store.groups import CHUNK_ROWS
+from coexdbscan.store.html import largest_clusters, window_name
+from coexdbscan.store.result import Result
+from coexdbscan.store.summary import counted
 
 Axis = str | int
 """A column, or an expression of columns such as `h2o * delta_d`."""

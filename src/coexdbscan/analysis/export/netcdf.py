@@ -1,0 +1,90 @@
+"""A result's observations as one netCDF-4 file of CF point data."""
+
+import json
+from typing import Any
+
+import netCDF4
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.store.groups import Column, columns_of
+from coexdbscan.store.manifest import now
+from coexdbscan.store.result import Chunk, Result
+
+# Microseconds, as cftime reads nothing finer.
+_TIME = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+_NO_TIME = np.iinfo(np.int64).min
+_FLAGS = {"flag_values": np.array([0, 1], np.int8), "flag_meanings": "not_core core"}
+# These shrink a hundredfold. Measurements barely do, and deflating them takes longer than a run.
+_COMPRESSED = "window", "label", "is_core", "granule"
+_CHUNK_ROWS = 2**17
+
+
+def write_observations(result: Result, path: str) -> None:
+    chunks, columns = list(result.chunks()), _columns(result)
+    if all(np.isnat(chunk.read("time")).all() for chunk in chunks):
+        del columns["time"]
+    located = [name for name in ("time", "lat", "lon") if name in columns]
+    with netCDF4.Dataset(path, "w") as file:
+        file.set_fill_off()
+        # CF's point features need a time.
+        file.setncatts(
+            _attributes(result) | ({"featureType": "point"} if "time" in columns else {})
+        )
+        _write_granule_names(file, result)
+        count = sum(chunk.rows for chunk in chunks)
+        file.createDimension("observation", count)
+        for name, column in columns.items():
+            variable = _declare(file, name, column, count)
+            if name not in located:
+                variable.coordinates = " ".join(located)
+            start = 0
+            for chunk in chunks:
+                variable[start : start + chunk.rows] = _values(chunk, name, result.granule_numbers)
+                start += chunk.rows
+
+
+def _attributes(result: Result) -> dict[str, str]:
+    return result.manifest.cf_attributes() | {
+        "history": f"{now()} exported from a result that was updated {result.manifest.updated}",
+        "coexdbscan_job": json.dumps(result.manifest.job),
+    }
+
+
+def _columns(result: Result) -> dict[str, Column]:
+    job, columns = result.manifest.job, columns_of(result.manifest.columns, result.units)
+    for name in result.manifest.columns:
+        columns[name].attributes["long_name"] = job["features"].get(name, name)
+    columns["time"] = Column("int64", _NO_TIME, {"standard_name": "time", **_TIME})
+    columns["is_core"] = Column("int8", None, columns["is_core"].attributes | _FLAGS)
+    if job["window"]:
+        meaning = f"start of the window of {job['window']}"
+        columns["window"] = Column("int64", None, {"long_name": meaning, **_TIME})
+    return columns
+
+
+def _write_granule_names(file: netCDF4.Dataset, result: Result) -> None:
+    dimension, name = "granules", "granule_name"
+    while {dimension, name} & set(result.manifest.columns):
+        dimension, name = f"{dimension}_", f"{name}_"
+    file.createDimension(dimension, len(result.catalog))
+    variable = file.createVariable(name, str, (dimension,))
+    variable.long_name = "table of granules"
+    texts = [each.encode(errors="backslashreplace").decode() for each in result.catalog]
+    variable[:] = np.array(texts, object)
+
+
+def _declare(file: netCDF4.Dataset, name: str, column: Column, count: int) -> Any:
+    options: dict[str, Any] = {"fill_value": _NO_TIME if name == "time" else False}
+    if name in _COMPRESSED and count:
+        options |= {"compression": "zlib", "complevel": 1, "chunksizes": [min(count, _CHUNK_ROWS)]}
+    variable = file.createVariable(name, column.dtype, ("observation",), **options)
+    variable.set_var_chunk_cache(size=2**22)
+    variable.setncatts(column.attributes)
+    variable.set_auto_maskandscale(False)
+    return variable
+
+
+def _values(chunk: Chunk, name: str, numbers: dict[str, int]) -> NDArray:
+    values = chunk.read_granules(numbers) if name == "granule" else chunk.read(name)
+    return values.astype("datetime64[us]").view(np.int64) if values.dtype.kind == "M" else values

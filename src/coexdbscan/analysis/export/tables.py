@@ -1,0 +1,153 @@
+"""Clusters, tracks and observations as CSV, Parquet or GeoJSON, and observations as CF netCDF.
+
+Each is written a chunk at a time under another name, and moved into place when it is whole.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coexdbscan.analysis.export import geojson
+from coexdbscan.errors import JobError
+from coexdbscan.job.hints import nearest_names
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.groups import FIXED
+from coexdbscan.store.result import Result
+
+if TYPE_CHECKING:
+    from coexdbscan.analysis.tracks.tracking import Tracks
+
+TABLE_SUFFIXES = ".csv", ".parquet", ".geojson"
+TRACK_TABLES = "tracks", "paths", "events"
+_ROWS = 2**17
+_FEATURES = 2**12  # rows that are Python objects at once
+_Shape = Callable[[dict[str, Any]], geojson.Geometry]
+
+
+def export_clusters(result: Result, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    """Write `result.clusters()` as .csv, .parquet or .geojson, where a cluster is its extent."""
+
+    def extent(row: dict[str, Any]) -> geojson.Geometry:
+        return geojson.box(row["west"], row["east"], row["south"], row["north"])
+
+    any_clusters = any(record.clusters for record in result.records)
+    frames = result.cluster_chunks() if any_clusters else [result.clusters()]
+    _write_table(destination(path, TABLE_SUFFIXES, overwrite), frames, extent)
+
+
+def export_tracks(
+    tracks: "Tracks", path: str | PathLike[str], table: str = "tracks", *, overwrite: bool = False
+) -> None:
+    """Write the table "tracks", "paths" or "events" as .csv, .parquet or .geojson.
+
+    In GeoJSON a track is the line through its clusters' centroids, and other rows are points.
+    """
+    if table not in TRACK_TABLES:
+        raise JobError(f"table: there is no {table!r}. {nearest_names(table, TRACK_TABLES)}")
+    positions = tracks.paths[["lon", "lat"]].to_numpy()
+    starts = np.append(0, np.cumsum(np.bincount(tracks.paths["track"])))
+
+    def shape(row: dict[str, Any]) -> geojson.Geometry:
+        if table != "tracks":
+            return geojson.point(row["lon"], row["lat"])
+        return geojson.path(positions[starts[row["track"]] : starts[row["track"] + 1]].tolist())
+
+    rows = getattr(tracks, table)
+    frames = (rows.iloc[start : start + _ROWS] for start in range(0, len(rows) or 1, _ROWS))
+    _write_table(destination(path, TABLE_SUFFIXES, overwrite), frames, shape)
+
+
+def export_observations(
+    result: Result, path: str | PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Write every observation, with its label and stored columns, as CF netCDF or as a table."""
+    from coexdbscan.analysis.export.netcdf import write_observations
+
+    path = destination(path, (".nc", *TABLE_SUFFIXES), overwrite)
+    if path.suffix.lower() != ".nc":
+        _write_table(path, _observation_frames(result), lambda r: geojson.point(r["lon"], r["lat"]))
+        return
+    with OnDisk(path).create() as file:
+        try:
+            write_observations(result, file.name)
+        except RuntimeError as error:  # how netCDF4 reports a full disk
+            raise OSError(None, f"cannot be written ({error})", str(path)) from error
+
+
+def _observation_frames(result: Result) -> Iterator[pd.DataFrame]:
+    if not result.records:
+        yield result.observations.to_dataframe()
+    for chunk in result.chunks():
+        columns = {name: chunk.read(name) for name in ["window", *FIXED, *result.manifest.columns]}
+        frame = pd.DataFrame(columns | {"granule": chunk.read_granules(result.granule_numbers)})
+        yield from (frame.iloc[start : start + _ROWS] for start in range(0, len(frame), _ROWS))
+
+
+def destination(path: str | PathLike[str], suffixes: Iterable[str], overwrite: bool) -> Path:
+    path = Path(path)
+    if path.suffix.lower() not in suffixes:
+        raise JobError(f"{path}: the name must end in {' or '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise JobError(f"{path}: there is no folder {path.parent}")
+    if path.exists() and not overwrite:
+        raise JobError(f"{path} exists. Choose another name, or replace it with --overwrite")
+    return path
+
+
+def _write_table(path: Path, frames: Iterable[pd.DataFrame], shape: _Shape) -> None:
+    """There is at least one frame, if only an empty one that names the columns."""
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    with OnDisk(path).create() as file:
+        if path.suffix.lower() == ".parquet":
+            from pyarrow.parquet import ParquetWriter
+
+            _stream(ParquetWriter, file, tables)
+        elif path.suffix.lower() == ".csv":
+            from pyarrow.csv import CSVWriter
+
+            # No cell can be a formula: text is ours, and users' names are identifiers.
+            _stream(CSVWriter, file, map(_plain, tables))
+        else:
+            _write_features(file, map(_plain, tables), shape)
+
+
+def _stream(writer_class: Any, file: BinaryIO, tables: Iterator[pa.Table]) -> None:
+    first = next(tables)
+    with writer_class(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _plain(table: pa.Table) -> pa.Table:
+    """Only text, finite numbers and nulls: times in ISO 8601, and durations in hours."""
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_timestamp(column.type):
+            text = pc.replace_substring(column.cast(pa.string()), " ", "T")
+            column = pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
+        elif pa.types.is_duration(column.type):
+            name, column = f"{name}_hours", pa.array(column.to_numpy() / np.timedelta64(1, "h"))
+        elif pa.types.is_dictionary(column.type):
+            column = column.cast(pa.string())
+        elif pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_finite(column), column, None)
+        columns[name] = column
+    return pa.table(columns)
+
+
+def _write_features(file: BinaryIO, tables: Iterable[pa.Table], shape: _Shape) -> None:
+    encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+    batches = (batch for table in tables for batch in table.to_batches(_FEATURES))
+    file.write(b'{"type":"FeatureCollection","features":[')
+    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+        feature = {"type": "Feature", "geometry": shape(row), "properties": row}
+        file.write(f"{',' * (number > 0)}\n{encode(feature)}".encode())
+    file.write(b"\n]}\n")

@@ -1,0 +1,1 @@
+"""Following clusters from window to window. Start at `tracking`."""

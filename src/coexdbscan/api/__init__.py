@@ -1,0 +1,1 @@
+"""What users hold: `run`, `open_result` and `Result`."""

@@ -1,0 +1,71 @@
+"""Running a job from Python."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from coexdbscan.execution.progress import say
+from coexdbscan.job.loading import JobLike
+from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.session import Where
+from coexdbscan.pipeline.update import update
+from coexdbscan.store.result import Result
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def run(
+    job: JobLike,
+    client: "Client | None" = None,
+    *,
+    workers: int | None = None,
+    memory: str | None = None,
+    dask: str | PathLike[str] | None = None,
+    scheduler: str | None = None,
+    scratch: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    prune: bool = False,
+    skip_unreadable: bool = False,
+    progress: bool = True,
+) -> Result:
+    """Bring a job's result up to date, doing only what is needed, and return it.
+
+    Parameters
+    ----------
+    job : path or dict
+        The path of a job file, or the same content as a dict.
+    client : distributed.Client, optional
+        A Dask client to run on. Without one, a cluster is started and closed.
+    workers : int, optional
+        How many workers to start. The default for a local cluster is one per core.
+    memory : str, optional
+        Each of those workers' memory, such as "4GB".
+    dask : path, optional
+        A Dask configuration file, such as one of `cluster_configs/`.
+    scheduler : str, optional
+        The address of a running Dask scheduler.
+    scratch : path, optional
+        A folder that every worker sees, and not a URL. The default is beside the output.
+    overwrite : bool
+        Build the result anew, even if a different job made it.
+    prune : bool
+        Remove from the result the granules that have vanished from the input.
+    skip_unreadable : bool
+        Record unreadable granules and go on. The next run tries them again.
+    progress : bool
+        Show progress and the closing summary, which is also `result.summary`.
+    """
+    job = load_job(job)
+    where = Where(
+        client=client,
+        workers=workers,
+        memory=memory,
+        dask=dask,
+        scheduler=scheduler,
+        scratch=scratch,
+        progress=progress,
+    )
+    summary = update(job, where, overwrite=overwrite, prune=prune, skip_unreadable=skip_unreadable)
+    if progress:
+        say(str(summary))
+    return Result(summary.output, summary=summary, job=job)

@@ -1,0 +1,166 @@
+"""Compiling a constraint's methods into C functions.
+
+Kernels call these by address. So kernels compile once and are cached, whatever the constraints,
+and a user's constraint costs the same to call as a built-in one.
+"""
+
+import hashlib
+import inspect
+import re
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import carray, types
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.extending import overload
+
+from coexdbscan.core.compile.intrinsics import floats_at
+from coexdbscan.core.compile.jit import cached_with, is_cacheable
+from coexdbscan.core.constraints.kinds import Constraint, dependencies
+from coexdbscan.core.summary import checked, summary_at, values_at
+from coexdbscan.errors import ConstraintError
+
+RAISED = -1
+_compiled: dict[tuple[Any, ...], Any] = {}
+_lock = threading.Lock()
+
+
+def _verdict(answer: Any) -> int:
+    return int(answer)
+
+
+@overload(_verdict)
+def _typed_verdict(answer: Any) -> Any:
+    """A forgotten `return` would otherwise count as False, and make everything noise."""
+    if not isinstance(answer, types.Boolean):
+        raise ConstraintError(f"it must return True or False on every path, not {answer}")
+
+    def verdict(answer: Any) -> int:
+        return 1 if answer else 0
+
+    return verdict
+
+
+# An exception cannot cross a C call, so each adapter reports one as RAISED.
+
+
+def _adapt_pair(holds: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, p: int, q: int, unused: int, count: int) -> int:
+        try:
+            return _verdict(holds(self, values_at(p, width), values_at(q, width)))
+        except Exception:
+            return RAISED
+
+    return adapter
+
+
+def _adapt_gate(holds: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, before: int, after: int, p: int, count: int) -> int:
+        try:
+            without, with_point = summary_at(before, width), summary_at(after, width)
+            return _verdict(holds(self, without, with_point, values_at(p, width)))
+        except Exception:
+            return RAISED
+
+    return adapter
+
+
+def _adapt_measure(measure: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, ball: int, out: int, unused: int, count: int) -> int:
+        try:
+            measure(self, summary_at(ball, width), carray(floats_at(out), width))
+        except Exception:
+            return RAISED
+        return 1
+
+    return adapter
+
+
+def _adapt_core(holds: Any, width: int) -> Callable[..., int]:
+    def adapter(self: Any, p: int, rows: int, ranks: int, count: int) -> int:
+        try:
+            ranked = values_at(rows, (count, width))[np.argsort(values_at(ranks, count))]
+            return _verdict(holds(self, values_at(p, width), ranked))
+        except Exception:
+            return RAISED
+
+    return adapter
+
+
+_ADAPTERS = {
+    "pair": (_adapt_pair, "self, p, q"),
+    "admit": (_adapt_gate, "self, before, after, p"),
+    "expand": (_adapt_gate, "self, before, after, p"),
+    "core": (_adapt_core, "self, p, neighbours"),
+    "measure": (_adapt_measure, "self, ball, out"),
+}
+
+
+def address_of(constraint: Constraint, method: str = "holds") -> int:
+    """The address of a compiled method. It stays valid for the life of the process."""
+    layout = constraint.parameters(1).dtype
+    width = len(constraint.dims())
+    role = constraint.kind if method == "holds" else method
+    # Dask makes a new class each time it unpickles one from a notebook, so go by the code.
+    reached = dependencies(constraint)
+    key = (type(constraint).__qualname__, role, reached.digest(), str(layout), width)
+    with _lock:
+        if key not in _compiled:
+            for helper in reached.helpers:  # Numba froze their globals, in memory or in its cache
+                helper.recompile()
+            function = getattr(type(constraint), method)
+            function = getattr(function, "py_func", function)  # in case it has numba.njit
+            name = f"{key[0]}_{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+            _compiled[key] = _compile(function, role, layout, width, name, constraint.is_builtin())
+        return _compiled[key].address
+
+
+def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, ours: bool) -> Any:
+    adapt, parameters = _ADAPTERS[role]
+    if len(inspect.signature(function).parameters) != len(parameters.split()):
+        raise ConstraintError(f"{function.__qualname__} must take ({parameters})")
+    if not ours:  # Numba remembers a function with the globals that it had, so give it a new one
+        function = FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
+    adapter = adapt(checked(function), width)
+    adapter.__qualname__ = name  # a cache index each, as Numba's cannot take concurrent writers
+    signature = types.int64(numba.from_dtype(layout), *[types.int64] * 4)
+    # Only our own code is cached on disk: nothing would notice an edit to a user's.
+    cache = ours and is_cacheable(function, adapter)
+    try:
+        with cached_with(function, adapter) if cache else nullcontext():
+            return numba.cfunc(signature, cache=cache, error_model="numpy")(adapter)
+    except KeyError as error:  # how Numba reports an attribute that a record lacks
+        raise ConstraintError(
+            f"{function.__qualname__} cannot be compiled: self has no field {error}. "
+            f"It has {', '.join(layout.names or ())}, and no methods."
+        ) from None
+    except (ConstraintError, NumbaError, UnsupportedBytecodeError) as error:
+        raise ConstraintError(
+            f"{function.__qualname__} cannot be compiled: {_cause(error)}\n"
+            "It may use numbers, NumPy, math, the functions of coexdbscan.core.summary, "
+            "and your own functions if they are decorated with numba.njit. Points are read-only, "
+            "and the x of a fit must be a field of type Dims."
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    """Numba's innermost complaint and the line that it is about, without the layers around it."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    complaint = re.split(r"Failed in nopython mode pipeline.*\n", text)[-1].strip()
+    complaint = re.split(r"\n\s*\n(?! *>>>)", complaint)[0]
+    places = re.findall(r'File "(.+)", line (\d+):\n.*\n(?:.*<source elided>\n)?(.*)', text)
+    for file, line, source in places:
+        if not any(f"{name}/" in file for name in ("coexdbscan/core", "numba")):
+            return f"{' '.join(complaint.split())}\n  {file}, line {line}: {source.strip()}"
+    return " ".join(complaint.split())

@@ -1,0 +1,102 @@
+"""The built-in constraints. Listing a class in `BUILTIN` makes it a `type` in job files."""
+
+import math
+
+from numpy.typing import NDArray
+
+from coexdbscan.core.constraints.kinds import (
+    AdmitConstraint,
+    AtLeast,
+    Constraint,
+    Dim,
+    Dims,
+    ExpandConstraint,
+    PairConstraint,
+)
+from coexdbscan.core.rounding import ARITHMETIC, LARGEST_SHARE, rounding
+from coexdbscan.core.summary import Summary, mse, residual, slopes, variance
+
+
+class MaxDifference(PairConstraint):
+    """Points are neighbours only if they differ by at most `limit` in `dim`, but for rounding."""
+
+    dim: Dim
+    limit: float
+
+    def validate(self) -> None:
+        self.require_at_least_zero("limit")
+
+    def holds(self, p: NDArray, q: NDArray) -> bool:
+        a, b, limit = p[self.dim], q[self.dim], self.limit
+        excess = abs(a - b) - limit
+        if 0 < excess <= 2 * LARGEST_SHARE * limit:
+            return excess <= rounding(a, limit) + rounding(b, limit)
+        return abs(a - b) <= limit
+
+
+class LocalSlope(PairConstraint):
+    """Points are neighbours only if their slopes of `y` on `x` are at most `tolerance` apart.
+
+    Each point's slopes are fitted over all points within eps of it.
+    """
+
+    x: Dims
+    y: Dim
+    tolerance: float
+
+    def validate(self) -> None:
+        self.require_at_least_zero("tolerance")
+
+    def measure(self, ball: Summary, out: NDArray) -> None:
+        for i, slope in enumerate(slopes(ball, self.x, self.y)):
+            out[i] = slope
+
+    def holds(self, p: NDArray, q: NDArray) -> bool:
+        distance = 0.0
+        for i in range(len(p)):
+            distance += (p[i] - q[i]) ** 2
+        return math.sqrt(distance) <= self.tolerance * (1 + ARITHMETIC)
+
+
+class MSEChange(ExpandConstraint):
+    """A core point expands only if it changes the MSE of `y` on `x` by less than `delta`."""
+
+    x: Dims
+    y: Dim
+    delta: float
+
+    def validate(self) -> None:
+        self.require_at_least_zero("delta")
+
+    def holds(self, before: Summary, after: Summary, p: NDArray) -> bool:
+        return abs(mse(after, self.x, self.y) - mse(before, self.x, self.y)) < self.delta
+
+
+class ResidualRatio(AdmitConstraint):
+    """A point joins only if its squared residual is at most `delta` times the cluster's MSE.
+
+    A cluster of fewer than `min_samples` points admits any. After Ertl et al., ICCS 2021.
+    """
+
+    x: Dims
+    y: Dim
+    delta: float
+
+    def validate(self) -> None:
+        self.require_at_least_zero("delta")
+
+    def holds(self, before: Summary, after: Summary, p: NDArray) -> bool:
+        if before.count < self.min_samples:  # type: ignore[attr-defined]
+            return True
+        usual = mse(before, self.x, self.y)
+        allowed = (self.delta * usual if usual else 0.0) + 1e-12 * variance(after, self.y)
+        return residual(after, self.x, self.y, p) ** 2 <= allowed
+
+
+BUILTIN: dict[str, type[Constraint]] = {
+    "at_least": AtLeast,
+    "local_slope": LocalSlope,
+    "max_difference": MaxDifference,
+    "mse_change": MSEChange,
+    "residual_ratio": ResidualRatio,
+}

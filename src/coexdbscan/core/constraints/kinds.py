@@ -1,0 +1,246 @@
+"""The kinds of constraint. Built-in constraints and users' own are subclasses of these."""
+
+import dataclasses
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+
+from coexdbscan.core.compile.dependencies import Dependencies
+from coexdbscan.core.compile.fingerprint import code_digest
+from coexdbscan.errors import ConstraintError
+
+Dim = Annotated[Any, "one dimension"]
+"""A field that names a dimension: a column's number or name, or a job's feature."""
+
+Dims = Annotated[Any, "one dimension or several"]
+"""A field that names one dimension or several."""
+
+_MAX_MEMBERS = 62  # verdicts wait for their AtLeast in the bits of one word
+
+
+@dataclass_transform()
+class Constraint:
+    """A dataclass whose fields are dimensions and numbers, and whose `holds` Numba compiles.
+
+    There, `self` has those fields and `min_samples`. A point is an array of the values of the
+    constraint's own dimensions, a `Dim` field is a position in it, and a `Dims` field is an array
+    of positions.
+    """
+
+    kind: ClassVar[str]
+    _types: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls) -> None:
+        declared = inspect.get_annotations(cls, eval_str=True)
+        if taken := [field for field in declared if field in _RESERVED]:
+            raise ConstraintError(f"{cls.__name__}: a field cannot be called {taken[0]}")
+        cls._types = {**cls._types, **declared}
+        dataclasses.dataclass(cls)
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        if not callable(getattr(self, "holds", None)):
+            raise ConstraintError(f"{name} needs a method `holds`")
+        if hasattr(self, "measure") and not isinstance(self, PairConstraint):
+            raise ConstraintError(f"{name}: only a PairConstraint can have a method `measure`")
+        for field, value in self.fields().items():
+            if wanted := _unmet(self._types[field], value):
+                raise ConstraintError(f"{name}: {field} must {wanted}, not {value!r}")
+        if not self.dims():
+            raise ConstraintError(f"{name} needs a field of type Dim or Dims, to say what it reads")
+        self.validate()
+
+    def validate(self) -> None:
+        """Override this to refuse bad parameters, in plain Python."""
+
+    def require_at_least_zero(self, field: str) -> None:
+        value = getattr(self, field)
+        if not isinstance(value, Real) or not 0 <= float(value) <= math.inf:
+            name = type(self).__name__
+            raise ConstraintError(f"{name}: {field} must be a number, 0 or more, not {value!r}")
+
+    def fields(self) -> dict[str, Any]:
+        declared = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {field.name: getattr(self, field.name) for field in declared}
+
+    def named_dims(self) -> dict[str, list[int | str]]:
+        """The dimensions that each `Dim` or `Dims` field names."""
+        fields = self.fields().items()
+        return {field: _listed(v) for field, v in fields if self._types[field] in (Dim, Dims)}
+
+    def numbers(self) -> dict[str, float]:
+        """The fields that hold one number."""
+        fields = self.fields().items()
+        dims = self.named_dims()
+        return {f: float(v) for f, v in fields if isinstance(v, Real) and f not in dims}
+
+    def replaced(self, changes: Mapping[str, object]) -> Self:
+        return type(self)(**{**self.fields(), **changes})
+
+    def dims(self) -> list[int | str]:
+        """The dimensions that a point holds, in order."""
+        return [dim for dims in self.named_dims().values() for dim in dims]
+
+    def _replacing_dims(self, replace: Callable[[int | str], Any]) -> dict[str, Any]:
+        """The fields, with each dimension replaced, in order."""
+        fields = self.fields()
+        for field, dims in self.named_dims().items():
+            replaced = list(map(replace, dims))
+            fields[field] = replaced if self._types[field] is Dims else replaced[0]
+        return fields
+
+    def parameters(self, min_samples: int) -> np.ndarray:
+        """The record that compiled code sees as `self`."""
+        values, positions = {"min_samples": np.asarray(min_samples, np.int64)}, itertools.count()
+        for field, value in self._replacing_dims(lambda dim: next(positions)).items():
+            whole = self._types[field] in (int, bool, Dim, Dims)
+            values[field] = np.asarray(value, np.int64 if whole else np.float64)
+        layout = [(field, value.dtype, value.shape) for field, value in values.items()]
+        return np.array(tuple(values.values()), np.dtype(layout, align=True))
+
+    def members(self) -> Iterator["Constraint"]:
+        """The constraints with code of their own that make up this one."""
+        yield self
+
+    def is_builtin(self) -> bool:
+        return type(self).__module__.startswith("coexdbscan.")
+
+    def describe(self) -> dict[str, Any]:
+        """JSON data that changes whenever this constraint's meaning does."""
+        fields = self._replacing_dims(lambda dim: dim if isinstance(dim, str) else int(dim))
+        for field in fields.keys() - self.named_dims().keys():
+            fields[field] = np.asarray(fields[field], np.float64).tolist()
+        described = {"type": type(self).__name__, **fields}
+        if not self.is_builtin():
+            described["code"] = self.code_digest()
+            described.setdefault("reaches", dependencies(self).digest())  # a field may be so named
+        return described
+
+    def code_digest(self) -> str:
+        """A digest of the compiled methods, and of the functions and constants that they use."""
+        return code_digest(_compiled_methods(self))
+
+
+def _compiled_methods(constraint: Constraint) -> list[object]:
+    return [getattr(type(constraint), name, None) for name in ("holds", "measure")]
+
+
+def dependencies(constraint: Constraint) -> Dependencies:
+    """All that a constraint's compiled methods reach."""
+    return Dependencies(_compiled_methods(constraint))
+
+
+def _is_dim(value: Any) -> bool:
+    return isinstance(value, str | Integral) and not isinstance(value, bool)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
+
+
+def _unmet(expected: Any, value: Any) -> str | None:
+    """What a field of this type must do, if its value does not."""
+    if expected is Dim:
+        return None if _is_dim(value) else "name one dimension"
+    if expected is Dims:
+        dims = _listed(value)
+        return None if dims and all(map(_is_dim, dims)) else "name one dimension or several"
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "biuf" or np.isnan(numbers).any():
+        return "be a number"
+    whole = np.isfinite(numbers).all() and (np.rint(numbers) == numbers).all()
+    return "be a whole number" if expected in (int, bool) and not whole else None
+
+
+_RESERVED = {"kind", "type", "code", "holds", "measure", *vars(Constraint)}
+
+
+class PairConstraint(Constraint):
+    """Decides whether two points within eps are neighbours.
+
+    Write `holds(self, p, q)`, where p has the lower rank. To compare surroundings instead of
+    values, also write `measure(self, ball, out)`. It sees the `Summary` of all points within eps
+    of a point and fills `out`, which `holds` then gets in place of that point.
+    """
+
+    kind = "pair"
+
+
+class AdmitConstraint(Constraint):
+    """Decides whether a point that a cluster has reached joins it.
+
+    Write `holds(self, before, after, p)`, where `before` and `after` are the `Summary` of the
+    cluster without p and with it.
+    """
+
+    kind = "admit"
+
+
+class ExpandConstraint(Constraint):
+    """Decides whether a core point that joined a cluster expands it.
+
+    Write `holds(self, before, after, p)`, as for `AdmitConstraint`.
+    """
+
+    kind = "expand"
+
+
+class CorePredicate(Constraint):
+    """Decides whether a point is core, in place of counting its neighbours.
+
+    Write `holds(self, p, neighbours)`, where `neighbours` has one row per neighbour, p included,
+    in order of rank.
+    """
+
+    kind = "core"
+
+
+class AtLeast(Constraint):
+    """Holds when at least `k` of `constraints` do. They must be of one kind."""
+
+    k: int
+    constraints: Sequence[Constraint]
+
+    def __post_init__(self) -> None:
+        check_constraints(self.constraints)
+        count = len(self.constraints)
+        if not isinstance(self.k, Integral) or not 1 <= self.k <= count:
+            raise ConstraintError(f"AtLeast: k must be from 1 to {count}, not {self.k!r}")
+        if len(kinds := sorted({member.kind for member in self.constraints})) > 1:
+            raise ConstraintError(f"AtLeast: constraints must be of one kind, not of {kinds}")
+        if len(list(self.members())) > _MAX_MEMBERS:
+            raise ConstraintError(f"AtLeast: it can hold at most {_MAX_MEMBERS} constraints")
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.constraints[0].kind
+
+    def members(self) -> Iterator[Constraint]:
+        for constraint in self.constraints:
+            yield from constraint.members()
+
+    def dims(self) -> list[int | str]:
+        return [dim for member in self.members() for dim in member.dims()]
+
+    def describe(self) -> dict[str, Any]:
+        members = [constraint.describe() for constraint in self.constraints]
+        return {"type": "AtLeast", "k": int(self.k), "constraints": members}
+
+
+def check_constraints(constraints: Any) -> None:
+    """Raise ConstraintError unless this is a list of pair, admit and expand constraints."""
+    if not isinstance(constraints, list | tuple):
+        raise ConstraintError(f"constraints must be a list, not {constraints!r}")
+    for constraint in constraints:
+        if isinstance(constraint, CorePredicate):
+            raise ConstraintError(f"{constraint!r} is a core predicate: give it as `core`")
+        if not isinstance(constraint, Constraint) or not hasattr(constraint, "kind"):
+            raise ConstraintError(
+                f"constraints: {constraint!r} is not an instance of PairConstraint, "
+                "AdmitConstraint or ExpandConstraint"
+            )

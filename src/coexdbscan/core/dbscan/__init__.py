@@ -1,0 +1,1 @@
+"""CoExDBSCAN on arrays. Start at `neighbourhoods`, then read `growth`."""

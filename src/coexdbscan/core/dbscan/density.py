@@ -1,0 +1,106 @@
+"""Which points are core."""
+
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.jit import kernel, step
+from coexdbscan.core.constraints.rules import FUNCTION, Rules, address, run
+from coexdbscan.core.index.bits import Bits
+from coexdbscan.core.index.forest import NO_NODE, START, STOP
+from coexdbscan.core.index.search import ALL, neighbours
+from coexdbscan.core.index.walk import Index
+
+
+@step
+def _clique_size(index: Index, point: int) -> int:
+    clique = index.forest.clique_of[point]
+    if clique == NO_NODE:
+        return 1
+    return index.forest.nodes[clique, STOP] - index.forest.nodes[clique, START]
+
+
+@kernel
+def core_by_count(
+    index: Index,
+    pairs: Rules,
+    everyone: Bits,
+    min_samples: int,
+    core: NDArray,
+    found: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    """Mark the points with at least `min_samples` neighbours. A large clique needs no search."""
+    unconstrained = len(pairs.table) == 0
+    found = found[:0] if unconstrained else found
+    for point in range(start, stop):
+        if unconstrained and _clique_size(index, point) >= min_samples:
+            core[point] = True
+        else:
+            count = neighbours(index, pairs, point, everyone, found, min_samples)
+            core[point] = count >= min_samples
+
+
+@step
+def _total(weights: NDArray, points: NDArray) -> float:
+    """A sum that carries its rounding errors along, so that the order of terms does not matter."""
+    total = lost = 0.0
+    for point in points:
+        rounded = total + weights[point]
+        kept = rounded - total
+        lost += (total - (rounded - kept)) + (weights[point] - kept)
+        total = rounded
+    return total + lost
+
+
+@kernel
+def core_by_weight(
+    index: Index,
+    pairs: Rules,
+    weighted: Bits,
+    weights: NDArray,
+    min_weight: float,
+    negative: float,
+    core: NDArray,
+    found: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    """Mark the points whose neighbours weigh at least `min_weight`.
+
+    It looks at a few neighbours, and then at more, until not even all the `negative` weight that
+    there is could change the answer.
+    """
+    for point in range(start, stop):
+        wanted = int(min(min_weight, len(found)))
+        while True:
+            count = neighbours(index, pairs, point, weighted, found, wanted)
+            total = _total(weights, found[:count])
+            core[point] = total >= min_weight
+            if total + negative >= min_weight or count < wanted:
+                break
+            wanted *= 4
+
+
+@kernel
+def core_by_predicate(
+    index: Index,
+    pairs: Rules,
+    everyone: Bits,
+    predicate: Rules,
+    core: NDArray,
+    rows: NDArray,
+    ranks: NDArray,
+    found: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    """Mark the points that a core predicate accepts. `rows` and `ranks` are work space."""
+    values, function = predicate.values, predicate.table[0, FUNCTION]
+    for point in range(start, stop):
+        count = neighbours(index, pairs, point, everyone, found, ALL)
+        for k in range(count):
+            ranks[k] = index.rank[found[k]]
+            for dim in range(values.shape[1]):
+                rows[k, dim] = values[found[k], dim]
+        own = address(values, point)
+        core[point] = run(predicate, 0, function, own, address(rows, 0), address(ranks, 0), count)

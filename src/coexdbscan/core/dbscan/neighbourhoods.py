@@ -1,0 +1,220 @@
+"""CoExDBSCAN on arrays: index the points, find the core ones, then link or grow."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.compiler import address_of
+from coexdbscan.core.compile.jit import in_chunks, kernel
+from coexdbscan.core.constraints.limits import Keys, keys_of, unlimited_keys
+from coexdbscan.core.constraints.rules import Rules, RuleSet
+from coexdbscan.core.dbscan import balls, density
+from coexdbscan.core.dbscan.growth import Gates, grow
+from coexdbscan.core.dbscan.linking import link, link_core_points
+from coexdbscan.core.dbscan.settings import METRICS, Settings
+from coexdbscan.core.index.bits import bits_of
+from coexdbscan.core.index.forest import Leaves
+from coexdbscan.core.index.reach import reach
+from coexdbscan.core.index.search import ALL, room_for_neighbours
+from coexdbscan.core.index.walk import Index, Ruler, index_graph, index_points
+
+Columns = Callable[[Any], NDArray]
+"""Gives the values of a dimension that a constraint names, in order of rank."""
+
+_THREADED_FROM = 20_000  # points; below this, starting threads costs more than it saves
+
+
+class Problem(NamedTuple):
+    """The arguments of `cluster`."""
+
+    points: Any
+    settings: Settings
+    columns: Columns
+    weights: NDArray | None
+
+
+class Clustering(NamedTuple):
+    labels: NDArray[np.int64]
+    core: NDArray[np.bool_]
+
+
+def _leaves(settings: Settings, dims: int) -> Leaves:
+    """Sizes found by measuring. Linking gains from small cliques, which only a surface has."""
+    if settings.constraints or settings.core:
+        return Leaves(loose=128, tight=128)
+    spread = dims - (settings.metric == "great_circle")
+    return Leaves(loose=16 if spread <= 2 else 64 if spread == 3 else 256, tight=2048)
+
+
+def _build_index(points: Any, settings: Settings, keys: Keys, threads: int) -> Index:
+    if settings.metric == "precomputed":
+        return index_graph(points.indptr, points.indices)
+    points = np.require(points, np.float64, ["C", "W"])
+    dims = points.shape[1]
+    ruler = Ruler(*settings.geometry(dims), METRICS[settings.metric], tuple(settings.radii))
+    return index_points(points, ruler, keys, _leaves(settings, dims), threads)
+
+
+def _measure(
+    points: Any, settings: Settings, pair_set: RuleSet, values: NDArray, threads: int
+) -> None:
+    """Replace the `values` of pair constraints that measure balls by what they measure."""
+    rules = [k for k, each in enumerate(pair_set.constraints) if hasattr(each, "measure")]
+    if not rules:
+        return
+    index = _build_index(points, settings, unlimited_keys(values), threads)
+    balls.require_time(index, type(pair_set.constraints[rules[0]]).__name__)
+    pairs = pair_set.bind(values, index.rank)
+    for rule in rules:
+        function = address_of(pair_set.constraints[rule], "measure")
+        balls.measure_balls(index, pairs, rule, function, threads)
+    pair_set.check(pairs)
+    values[index.rank] = pairs.values
+
+
+class Neighbourhoods:
+    """Indexed points under their pair constraints.
+
+    `points` has shape (n, d) with n >= 1, or is a symmetric CSR graph with loops. Methods take and
+    return arrays in index order, in which point k is row `rank[k]`. `pair_values`, in row order,
+    are those of an earlier instance that saw more of the points' surroundings.
+    """
+
+    def __init__(
+        self,
+        points: Any,
+        settings: Settings,
+        columns: Columns,
+        threads: int = 1,
+        pair_values: NDArray | None = None,
+    ) -> None:
+        self.settings, self.columns = settings, columns
+        self.threads = threads if points.shape[0] >= _THREADED_FROM else 1
+        constraints = settings.of_kind("pair")
+        self._pair_set = RuleSet(constraints, settings.min_samples)
+        if pair_values is None:
+            pair_values = self._pair_set.read(columns, points.shape[0])
+            _measure(points, settings, self._pair_set, pair_values, self.threads)
+        self.index = _build_index(points, settings, keys_of(constraints, pair_values), self.threads)
+        self.rank = self.index.rank
+        self._everyone = bits_of(np.ones(len(self.rank), np.bool_))
+        self.pairs = self._pair_set.bind(pair_values, self.rank)
+
+    def _bind(self, rule_set: RuleSet) -> Rules:
+        return rule_set.bind(rule_set.read(self.columns, len(self.rank)), self.rank)
+
+    def _for_all_points(self, work: Callable[..., None]) -> None:
+        """Call `work(found, start, stop)` in threads."""
+        count = len(self.rank)
+        in_chunks(lambda *ends: work(room_for_neighbours(self.index), *ends), count, self.threads)
+        self._pair_set.check(self.pairs)
+
+    def pair_values(self) -> NDArray[np.float64]:
+        """What the pair constraints compare, in row order."""
+        values = np.empty_like(self.pairs.values)
+        values[self.rank] = self.pairs.values
+        return values
+
+    def find_core(self, weights: NDArray | None = None) -> NDArray[np.bool_]:
+        """Which points are core. `weights` are in row order."""
+        core = np.empty(len(self.rank), np.bool_)
+        least = min(int(self.settings.min_samples), ALL)
+        if self.settings.core:
+            self._find_core_by_predicate(core)
+        elif weights is None:
+            counting = self.index, self.pairs, self._everyone, least, core
+            self._for_all_points(lambda *chunk: density.core_by_count(*counting, *chunk))
+        else:
+            weights = np.asarray(weights, np.float64)[self.rank]
+            negative = weights[weights < 0].sum() * (1 + 1e-9)
+            weighing = self.index, self.pairs, bits_of(weights != 0), weights, float(least)
+            self._for_all_points(
+                lambda *chunk: density.core_by_weight(*weighing, negative, core, *chunk)
+            )
+        return core
+
+    def _find_core_by_predicate(self, core: NDArray) -> None:
+        assert self.settings.core
+        rule_set = RuleSet([self.settings.core], self.settings.min_samples)
+        predicate = self._bind(rule_set)
+        shared = self.index, self.pairs, self._everyone, predicate, core
+        self._for_all_points(
+            lambda *chunk: density.core_by_predicate(
+                *shared, np.empty_like(predicate.values), np.empty(len(core)), *chunk
+            )
+        )
+        rule_set.check(predicate)
+
+    def link(self, core: NDArray, borders: bool = True) -> NDArray[np.int32]:
+        """The labels without gates, of the core points and optionally of the others."""
+        method = link if borders else link_core_points
+        labels = method(self.index, self.pairs, bits_of(core), self.threads)
+        self._pair_set.check(self.pairs)
+        return labels
+
+    def grow(self, core: NDArray, eligible: NDArray) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+        """The labels with gates, over the eligible points, and which points expanded."""
+        least = self.settings.min_samples
+        rule_set = RuleSet(self.settings.of_kind("admit", "expand"), least)
+        admits = sum(constraint.kind == "admit" for constraint in rule_set.constraints)
+        rules = self._bind(rule_set)
+        gates = Gates(rules, admits, np.zeros((2, rule_set.state_size)))
+        grown = grow(self.index, self.pairs, gates, bits_of(core), eligible)
+        self._pair_set.check(self.pairs)
+        rule_set.check(rules)
+        return grown
+
+    def reach(self, group_of: NDArray, is_target: NDArray) -> tuple[NDArray, NDArray]:
+        """Each (group, target) in which the target is a neighbour of a member, once."""
+        reached = reach(self.index, self.pairs, group_of, is_target)
+        self._pair_set.check(self.pairs)
+        return reached
+
+    def label(self, core: NDArray) -> Clustering:
+        """The whole clustering, in row order."""
+        if self.settings.has_gates:
+            labels, _ = self.grow(core, np.ones_like(core))
+        else:
+            labels = self.link(core)
+        count = len(core)
+        result = Clustering(np.empty(count, np.int64), np.empty(count, np.bool_))
+        in_chunks(
+            lambda *ends: _scatter(self.rank, labels, core, result, *ends), count, self.threads
+        )
+        in_chunks(lambda *ends: _unpack(result, *ends), count, self.threads)
+        return result
+
+
+@kernel
+def _scatter(
+    rank: NDArray, labels: NDArray, core: NDArray, out: Clustering, start: int, stop: int
+) -> None:
+    """The flag travels in the label's lowest bit, which halves the cache misses."""
+    for point in range(np.uint64(start), np.uint64(stop)):
+        out.labels[np.uint64(rank[point])] = labels[point] << 1 | core[point]
+
+
+@kernel
+def _unpack(out: Clustering, start: int, stop: int) -> None:
+    for row in range(np.uint64(start), np.uint64(stop)):
+        out.core[row] = out.labels[row] & 1
+        out.labels[row] >>= 1
+
+
+def cluster(
+    points: Any,
+    settings: Settings,
+    columns: Columns | None = None,
+    weights: NDArray | None = None,
+    threads: int = 1,
+) -> Clustering:
+    """Cluster finite points of shape (n, d), whose rank is their row.
+
+    By default, constraints name columns of `points`.
+    """
+    if points.shape[0] == 0:
+        return Clustering(np.empty(0, np.int64), np.empty(0, np.bool_))
+    around = Neighbourhoods(points, settings, columns or (lambda dim: points[:, dim]), threads)
+    return around.label(around.find_core(weights))

@@ -1,0 +1,1 @@
+"""Bacteria-Farm on arrays."""

@@ -1,0 +1,70 @@
+"""Finding the neighbours of one point among a set of points."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.intrinsics import LANES, count_bits, lowest_bit
+from coexdbscan.core.compile.jit import room, step
+from coexdbscan.core.constraints.rules import Rules, pair_holds
+from coexdbscan.core.index.bits import Bits, first, members
+from coexdbscan.core.index.forest import START, STOP
+from coexdbscan.core.index.space import point_misses, within, within_limits
+from coexdbscan.core.index.walk import Index, walks
+
+ALL = 2**62
+
+
+class Search(NamedTuple):
+    point: int
+    among: Bits
+    pairs: Rules
+    found: NDArray[np.int32]  # receives the neighbours; if it is empty, they are only counted
+    enough: int
+    stop: int
+
+
+@step
+def _holds_none(index: Index, search: Search, node: int) -> bool:
+    nodes = index.forest.nodes
+    start, stop = nodes[np.uint64(node), START], nodes[np.uint64(node), STOP]
+    return first(search.among, start, stop) == stop or point_misses(
+        index.space, search.point, index.forest.boxes, node
+    )
+
+
+@step
+def _collect(index: Index, search: Search, start: int, stop: int, total: int) -> int:
+    while start < stop and total < search.enough:
+        close = members(search.among, start, stop)
+        if close:
+            close &= within(index.space, search.point, start)
+        if len(search.found) == 0:
+            total += count_bits(close)
+        else:
+            if close and len(search.pairs.table):
+                close &= within_limits(index.space, search.point, start)
+            while close and total < search.enough:
+                other = start + lowest_bit(close)
+                close &= close - 1
+                search.found[np.uint64(total)] = other
+                total += pair_holds(search.pairs, index.rank, search.point, other)
+        start += LANES
+    return total
+
+
+search_tree, _search_around = walks(_holds_none, _collect)
+
+
+@step
+def neighbours(
+    index: Index, pairs: Rules, point: int, among: Bits, found: NDArray, enough: int
+) -> int:
+    """Put a point's neighbours in `found`, in no order, and count them. Stop at `enough`."""
+    return _search_around(index, Search(point, among, pairs, found, enough, ALL))
+
+
+def room_for_neighbours(index: Index) -> NDArray[np.int32]:
+    """One thread's `found`."""
+    return room(len(index.rank) + 1, np.int32)

@@ -1,0 +1,141 @@
+"""Workers in a batch queue: the jobs that are submitted, replaced and cancelled.
+
+dask-jobqueue's clusters replace a lost job only if it held one process and had connected, and only
+log a refused submission. So only its scripts are used here.
+"""
+
+import itertools
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Client, Security
+
+from coexdbscan import __version__
+from coexdbscan.errors import WorkerError
+from coexdbscan.execution.batch import BatchSystem, JobId
+from coexdbscan.execution.keys import new_keys
+from coexdbscan.execution.placement import Placement, seconds
+from coexdbscan.execution.scripts import JobTemplate
+
+_FAILED_ROUNDS = 3
+
+
+@dataclass
+class _Submitted:
+    job: JobId
+    connected: bool = False
+    seen: float = field(default_factory=time.monotonic)
+
+
+class JobCrew:
+    """Keeps a fixed number of jobs in the queue, from a thread that no signal interrupts."""
+
+    def __init__(self, placement: Placement, scratch: Path) -> None:
+        self._template = template = JobTemplate(placement)
+        self.key_home = Path(template.setting("shared-temp-directory") or scratch).expanduser()
+        has_own_keys = dask.config.get("distributed.comm.tls.ca-file")
+        self.security = Security(require_encryption=True) if has_own_keys else new_keys()
+        self._count = -(-(placement.worker_count() or 1) // template.processes)
+        self.slots = self._count * template.processes * template.threads
+        self.task_memory = template.worker_memory // template.threads
+        self.advice = (
+            f"look at the {template.queue} queue and the jobs' logs, and check that the nodes have "
+            f"coexdbscan {__version__}, can reach this host (jobqueue.{template.queue}.interface) "
+            f"and can read {self.key_home}"
+        )
+        self._interval, self._grace = (
+            seconds(key, dask.config.get(key))
+            for key in ("distributed.adaptive.interval", "distributed.deploy.lost-worker-timeout")
+        )
+        self._jobs: dict[str, _Submitted] = {}
+        self._names = (f"job{number}" for number in itertools.count())
+        self._refusals = self._stillborn = 0
+        self._failure: Exception | None = None
+        self._stopping = threading.Event()
+        self._keeper: threading.Thread | None = None
+
+    @property
+    def scheduler_options(self) -> dict[str, Any]:
+        options = dict(self._template.setting("scheduler-options") or {})
+        if "host" not in options:
+            options.setdefault("interface", self._template.setting("interface"))
+        return options
+
+    def start(self, client: Client, config: dict[str, Any]) -> None:
+        """Have workers join this client's scheduler, with these Dask settings."""
+        scheduler = client.cluster.scheduler
+        system = self._template.system(scheduler.contact_address or scheduler.address, config)
+        self._keeper = threading.Thread(target=self._keep, args=(client, system), name="batch jobs")
+        self._keeper.start()
+
+    def tend(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    def stop(self) -> None:
+        """Cancel every job."""
+        self._stopping.set()
+        if self._keeper is not None:
+            self._keeper.join()
+
+    def _keep(self, client: Client, system: BatchSystem) -> None:
+        try:
+            while not self._stopping.is_set():
+                self._fill(system)
+                self._stopping.wait(self._interval)
+                self._drop_lost(system, client.sync(_job_names, client.cluster.scheduler))
+        except Exception as error:
+            self._failure = error
+        finally:
+            self._cancel(system, list(self._jobs))
+
+    def _fill(self, system: BatchSystem) -> None:
+        while len(self._jobs) < self._count and not self._stopping.is_set():
+            name = next(self._names)
+            try:
+                job = system.submit(name)
+            except (OSError, ValueError) as error:
+                # With other jobs in the queue this is a quota, and the run goes on with those.
+                self._refusals += not self._jobs
+                if self._refusals >= _FAILED_ROUNDS:
+                    raise WorkerError(f"{system.submit_command[0]} failed: {error}") from None
+                self._stopping.wait(self._grace if self._jobs else 0)
+                return
+            self._jobs[name], self._refusals = _Submitted(job), 0
+
+    def _drop_lost(self, system: BatchSystem, present: set[str]) -> None:
+        """Forget the jobs whose workers have gone, and those that ended before they connected."""
+        now = time.monotonic()
+        for name in present & self._jobs.keys():
+            if not self._jobs[name].connected:
+                self._stillborn = 0
+            self._jobs[name].connected, self._jobs[name].seen = True, now
+        overdue = {name: job for name, job in self._jobs.items() if now - job.seen > self._grace}
+        lost = [name for name, job in overdue.items() if job.connected]
+        ended = self._ended(system, [name for name in overdue if name not in lost])
+        self._stillborn += len(ended)
+        self._cancel(system, lost + ended)
+        if not present and self._stillborn >= _FAILED_ROUNDS * self._count:
+            raise WorkerError(f"{self._stillborn} jobs ended before they connected; {self.advice}")
+
+    def _ended(self, system: BatchSystem, waiting: list[str]) -> list[str]:
+        """Those of the waiting jobs that have left the queue."""
+        if not waiting:
+            return []
+        for submitted in self._jobs.values():  # so that one question serves them all next time
+            if not submitted.connected:
+                submitted.seen = time.monotonic()
+        gone = system.ended([self._jobs[name].job for name in waiting])
+        return [name for name in waiting if self._jobs[name].job in gone]
+
+    def _cancel(self, system: BatchSystem, names: list[str]) -> None:
+        system.cancel([self._jobs.pop(name).job for name in names])
+
+
+async def _job_names(scheduler: Any) -> set[str]:
+    """The jobs that have a worker connected. Dask names those of job7 job7-0, job7-1 and so on."""
+    return {str(worker.name).partition("-")[0] for worker in scheduler.workers.values()}

@@ -1,0 +1,126 @@
+"""Progress by stage: bars on a terminal or in a notebook, and otherwise timestamped lines."""
+
+import sys
+import time
+from collections import Counter
+from typing import Any, Self
+
+from coexdbscan.store.manifest import now
+
+_UNITS = {
+    "read": "granules",
+    "compare": "granules",
+    "plan": "windows",
+    "cluster": "tiles",
+    "commit": "windows",
+}
+_SECONDS_BETWEEN_LINES = 30
+
+
+def is_interactive() -> bool:
+    return sys.stderr.isatty() or _in_notebook()
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def say(text: str) -> None:
+    """Tell the user something, on standard error except in a notebook, which paints that red."""
+    stream = sys.stdout if _in_notebook() else sys.stderr
+    for line in text.splitlines():
+        print(line if is_interactive() else f"{now()} {line}", file=stream, flush=True)
+
+
+class Progress:
+    """Counts work by stage, and shows nothing."""
+
+    def __init__(self) -> None:
+        self.expected, self.done = Counter[str](), Counter[str]()
+        self._foreseen = Counter[str]()
+
+    def foresee(self, stage: str, count: int) -> None:
+        """Announce work early, for a truer total. It will be announced again by `expect`."""
+        self._foreseen[stage] += count
+
+    def expect(self, stage: str, count: int) -> None:
+        self.expected[stage] += count
+        self._show(stage)
+
+    def advance(self, stage: str, count: int) -> None:
+        self.done[stage] += count
+        self._show(stage)
+
+    def total(self, stage: str) -> int:
+        return max(self.expected[stage], self._foreseen[stage])
+
+    def note(self, text: str) -> None:
+        pass
+
+    def _show(self, stage: str) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+class _Lines(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: dict[str, tuple[float, str]] = {}
+
+    def note(self, text: str) -> None:
+        self._catch_up()
+        say(text)
+
+    def _show(self, stage: str, last: bool = False) -> None:
+        line = f"{stage}: {self.done[stage]:,}/{self.total(stage):,} {_UNITS.get(stage, 'steps')}"
+        shown_at, shown = self._shown.get(stage, (0.0, ""))
+        if not shown:  # a new stage, so say how the earlier ones stand
+            self._catch_up()
+        due = last or not shown or time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES
+        if due and line != shown:
+            say(line)
+            self._shown[stage] = time.monotonic(), line
+
+    def _catch_up(self) -> None:
+        for stage in self._shown:
+            self._show(stage, last=True)
+
+    def __exit__(self, *exception: object) -> None:
+        self._catch_up()
+
+
+class _Bars(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bars: dict[str, Any] = {}
+
+    def note(self, text: str) -> None:
+        say(text)
+
+    def _show(self, stage: str) -> None:
+        if stage not in self._bars:
+            from tqdm.auto import tqdm
+
+            form = "{desc:8}{bar} {n_fmt}/{total_fmt} {unit} [{elapsed}<{remaining}]"
+            unit = _UNITS.get(stage, "steps")
+            self._bars[stage] = tqdm(
+                desc=stage, total=self.total(stage), unit=unit, bar_format=form
+            )
+        bar = self._bars[stage]
+        bar.total = self.total(stage)
+        bar.update(self.done[stage] - bar.n)
+        if bar.n == bar.total:
+            bar.refresh()
+
+    def __exit__(self, *exception: object) -> None:
+        for bar in self._bars.values():
+            bar.close()
+
+
+def show_progress(wanted: bool) -> Progress:
+    return Progress() if not wanted else _Bars() if is_interactive() else _Lines()

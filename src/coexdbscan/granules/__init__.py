@@ -1,0 +1,1 @@
+"""From the files that a job names to observations. Start at `reader`."""

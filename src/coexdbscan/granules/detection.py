@@ -1,0 +1,222 @@
+"""Find longitude, latitude and time where the job leaves them out.
+
+The cheap places come first: what the variables name as their coordinates, then the usual names
+in their groups and those above. Only then is the whole granule searched. The order in which a
+granule lists its arrays decides nothing.
+"""
+
+import math
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from coexdbscan.granules.formats.source import Array, Source, text, units_of
+from coexdbscan.granules.times import has_epoch, is_duration
+from coexdbscan.job.hints import MendableError, MisfitError
+
+STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
+_UNITS = {"lon": r"degrees?_?(e|east)", "lat": r"degrees?_?(n|north)"}
+_PROJECTED = re.compile(r"projection_[xy]_(angular_)?coordinate|grid_(longitude|latitude)")
+_ROTATED = re.compile(r"(?i)^rotated|in (the )?rotated")
+_REFERENCE_TIME = re.compile(r"(?i)ref(erence)?_?time|time_?ref")
+_NEEDS_POSITIONS = (
+    "this is a projected grid, and needs each cell's longitude and latitude. If the granule lacks "
+    "them, compute them, as pyproj can, and pass an xarray Dataset or a new file"
+)
+_FIELD_NAMES = {
+    "year": ("year",),
+    "month": ("month",),
+    "day": ("dayofmonth", "day"),
+    "day_of_year": ("dayofyear", "doy"),
+    **{name: (name, f"{name}s") for name in ("hour", "minute", "second", "millisecond")},
+}
+
+
+class _Evidence(NamedTuple):
+    """Reasons to take an array for a role, strongest first."""
+
+    is_plausible: bool  # nothing says that it is a projection's axis or a reference time
+    has_standard_name: bool
+    has_name: bool
+    has_units: bool
+
+
+def _projection(array: Array) -> str:
+    """What the array says that it is, if that is an axis of a projected grid."""
+    standard = text(array.attrs.get("standard_name"))
+    if _PROJECTED.fullmatch(standard):
+        return standard
+    if standard not in STANDARD_NAMES.values() and _ROTATED.search(
+        text(array.attrs.get("long_name"))
+    ):
+        return "rotated coordinate"
+    return ""
+
+
+def refuse_projected(array: Array) -> None:
+    """Scan angles, metres on a map and rotated poles must not pass for degrees on the globe."""
+    if projection := _projection(array):
+        raise MisfitError(f"{array.path} is a {projection}: {_NEEDS_POSITIONS}")
+
+
+def refuse_rotated(source: Source, lon: Array, lat: Array, variables: Sequence[Array]) -> None:
+    """Under a rotated pole, the two axes of a grid are not geographic, whatever their names."""
+    if not len(lon.shape) == len(lat.shape) == 1:
+        return
+    for variable in variables:
+        for mapping in _named_in("grid_mapping", source, variable):
+            kind = text(mapping.attrs.get("grid_mapping_name"))
+            if kind == "rotated_latitude_longitude" and lon.dims != lat.dims:
+                raise MisfitError(f"{variable.path} has a rotated pole: {_NEEDS_POSITIONS}")
+
+
+def is_units_of(role: str, units: str) -> bool:
+    """Whether CF reserves these units for `role`, which is lon or lat."""
+    return bool(re.fullmatch(_UNITS[role], units.lower()))
+
+
+def _groups(arrays: Sequence[Array]) -> list[str]:
+    """The arrays' groups and those above them, nearest first."""
+    groups = []
+    for array in arrays:
+        path = array.path
+        while path:
+            path = path.rpartition("/")[0]
+            groups.append(path)
+    return list(dict.fromkeys(groups)) or [""]
+
+
+def _named_in(attribute: str, source: Source, array: Array) -> Iterator[Array]:
+    """The arrays that an attribute such as `coordinates` names."""
+    for name in re.findall(r"[^\s,:]+", text(array.attrs.get(attribute))):
+        paths = (posixpath.normpath(posixpath.join("/", g, name)) for g in _groups([array]))
+        if found := next(filter(None, (source.array(p.lstrip("/")) for p in paths)), None):
+            yield found
+
+
+def _evidence(role: str, array: Array) -> _Evidence | None:
+    """None if there is no reason to take the array for `role`."""
+    name = array.path.rpartition("/")[2].lower()
+    standard = text(array.attrs.get("standard_name"))
+    has_units = has_epoch(array) if role == "time" else is_units_of(role, units_of(array))
+    reasons = standard == STANDARD_NAMES[role], name in (role, STANDARD_NAMES[role]), has_units
+    if not (has_units if role == "time" else any(reasons)):
+        return None
+    is_other = (
+        _REFERENCE_TIME.search(f"{standard} {name}") if role == "time" else _projection(array)
+    )
+    return _Evidence(not is_other, *reasons)
+
+
+def _declared(source: Source, role: str, near: Sequence[Array]) -> list[Array]:
+    """The best of the arrays' `coordinates`. On a tie, the largest, then the first array's."""
+    ranked: dict[tuple[_Evidence, int, int], dict[str, Array]] = {}
+    for position, owner in enumerate(near):
+        for array in _named_in("coordinates", source, owner):
+            why = _evidence(role, array)
+            if why and why.is_plausible:
+                rank = why, math.prod(array.shape), -position
+                ranked.setdefault(rank, {})[array.path] = array
+    return list(ranked[max(ranked)].values()) if ranked else []
+
+
+def _usual(source: Source, role: str, near: Sequence[Array]) -> list[Array]:
+    names = (STANDARD_NAMES[role], role)
+    for group in _groups(near):
+        for name in dict.fromkeys((*names, *map(str.title, names))):
+            array = source.array(posixpath.join(group, name))
+            why = _evidence(role, array) if array else None
+            if array and why and why.is_plausible:
+                return [array]
+    return []
+
+
+def _timely_names(source: Source, near: Sequence[Array]) -> list[str]:
+    return [
+        posixpath.join(group, name)
+        for group in _groups(near)
+        for name in source.names(group)
+        if re.search(r"time|date|^t$", name.lower())
+    ]
+
+
+def _anywhere(source: Source, role: str, near: Sequence[Array], needed: bool) -> list[Array]:
+    lengths = {length for array in near for length in array.shape} | {1}
+    ranked: dict[_Evidence, list[Array]] = {}
+    for path in source.paths() if needed else _timely_names(source, near):
+        array = source.array(path)
+        if array and (not near or lengths >= set(array.shape)) and (why := _evidence(role, array)):
+            ranked.setdefault(why, []).append(array)
+    return ranked[max(ranked)] if ranked else []
+
+
+def detect(source: Source, role: str, near: Sequence[Array], needed: bool = True) -> Array | None:
+    """The array for `role` that belongs with the arrays `near`. Raises MisfitError if several do.
+
+    Where a time is not `needed`, only arrays with a likely name are opened.
+    """
+    best = (
+        _declared(source, role, near)
+        or _usual(source, role, near)
+        or _anywhere(source, role, near, needed)
+    )
+    best = sorted(_nearest(best, near), key=lambda array: array.path)
+    if len(best) > 1:
+        choices = ", ".join(array.path for array in best[:6])
+        raise MendableError(
+            f"set input.{role} to one of {choices}, which could each be it", {role: best[0].path}
+        )
+    return next(iter(best), None)
+
+
+def _nearest(arrays: Sequence[Array], near: Sequence[Array]) -> list[Array]:
+    """Those that share the most groups with the arrays `near`."""
+    groups = set(_groups(near))
+    shared = [len(groups.intersection(_groups([array]))) for array in arrays]
+    return [array for array, count in zip(arrays, shared, strict=True) if count == max(shared)]
+
+
+def time_fields(source: Source, near: Sequence[Array]) -> dict[str, str]:
+    """The paths of a date that is kept as year, month and so on. Empty if there is none."""
+    paths = [path for path in source.paths() if posixpath.basename(path).lower() == "year"]
+    years = _nearest([array for array in map(source.array, paths) if array], near)
+    if len(years) != 1:
+        return {}
+    group = posixpath.dirname(years[0].path)
+    names = {name.lower().replace("_", ""): name for name in source.names(group)}
+    fields = {
+        key: posixpath.join(group, names[spelling])
+        for key, spellings in _FIELD_NAMES.items()
+        for spelling in reversed(spellings)
+        if spelling in names
+    }
+    unwanted = ["day_of_year"] if {"month", "day"} <= fields.keys() else ["month", "day"]
+    fields = {key: path for key, path in fields.items() if key not in unwanted}
+    return fields if fields.keys() & {"day", "day_of_year"} else {}
+
+
+def _mentions_reference(array: Array) -> bool:
+    about = (text(array.attrs.get(name)) for name in ("long_name", "comment", "description"))
+    return any("reference" in words.lower() for words in about)
+
+
+def time_offset(source: Source, time: Array, near: Sequence[Array]) -> Array | None:
+    """The variable that most likely holds each observation's offset from a reference time."""
+    lengths = {length for array in near for length in array.shape} | {1}
+    offsets = [
+        array
+        for array in map(source.array, _timely_names(source, [time, *near]))
+        if array
+        and array.path != time.path
+        and max(array.shape, default=1) > 1
+        and lengths >= set(array.shape)
+        and (is_duration(array) or has_epoch(array))
+        # A name such as wind_dtime_from_sst gives the age of something else.
+        and not re.search(r"bnds|bounds|_from_(?!ref)", array.path)
+    ]
+    offsets.sort(key=lambda array: (not _mentions_reference(array), len(array.path), array.path))
+    named = [array for array in offsets if re.search(r"dtime|delta|offset", array.path.lower())]
+    if math.prod(time.shape) > 1:  # swaths may be stacked, each with its own reference time
+        return next((array for array in named if len(array.shape) > len(time.shape)), None)
+    return next(iter(named + offsets), None)

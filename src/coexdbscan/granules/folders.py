@@ -1,0 +1,222 @@
+"""One view of local and remote folders, for the listing to walk."""
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
+
+from coexdbscan.errors import JobError
+from coexdbscan.granules.index_pages import members
+from coexdbscan.job.urls import is_url, is_web, links_of
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+_VERSION_KEYS = (
+    *("ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "created"),
+    *("modify", "CRC"),  # of FTP, and of a zip file's members
+)
+_CACHES = ("simplecache", "filecache", "blockcache", "cached")
+# fsspec shares instances within a process. These would keep old content, or a dead connection.
+_NEVER_SHARED = ("ftp", *_CACHES)
+
+
+class Entry(NamedTuple):
+    """A file or folder. `version` changes with a file's content, and is None until asked for.
+
+    `stamp` is the change time, which no copying tool can set. It is empty where there is none.
+    """
+
+    name: str
+    path: str
+    is_folder: bool
+    size: int = 0
+    version: str | None = None
+    stamp: str = ""
+
+
+class Remote(NamedTuple):
+    """A URL, taken apart: an fsspec file system, a path in it, and what stands around the path."""
+
+    fs: "AbstractFileSystem"
+    path: str
+    caches: str  # the links of a chain that come before the path's own
+    host: str  # such as ftp://user@host, where paths do not include it
+    query: str  # of a web address, with its ?
+    containers: str  # the links that come after
+
+    def url(self, path: str) -> str:
+        """The URL of another path in the same file system."""
+        link = self.host + path if self.host else self.fs.unstrip_protocol(path)
+        return f"{self.caches}{link}{self.query}{self.containers}"
+
+
+def locate(url: str, options: dict[str, Any]) -> Remote:
+    """Connect to a URL's file system, past any cache in front, which could hide a replacement."""
+    from fsspec.core import url_to_fs
+
+    links = links_of(url)
+    protocols = [link.partition("://")[0] for link in links]
+    options = dict(options)
+    for protocol in set(protocols) & set(_NEVER_SHARED):
+        options[protocol] = {**options.get(protocol, {}), "skip_instance_cache": True}
+    try:
+        fs, path = url_to_fs(url, **options)
+    except ImportError as error:
+        raise JobError(
+            f"input.granules: {error}. For S3 and HTTP: pip install 'coexdbscan[remote]'"
+        ) from None
+    caches = ""
+    while protocols.pop(0) in _CACHES:
+        fs = fs.fs
+        caches += f"{links.pop(0)}::"
+    link, *containers = links
+    host = query = ""
+    if is_web(link):
+        path = link.partition("?")[0]
+        query = link.removeprefix(path)
+    elif "host" in fs.storage_options:
+        host = "/".join(link.split("/")[:3])
+        path = link.removeprefix(host)
+    return Remote(fs, path, caches, host, query, "".join(f"::{each}" for each in containers))
+
+
+class LocalFolders:
+    def entries(self, folder: str) -> list[Entry]:
+        with os.scandir(folder or "/") as found:
+            return [Entry(entry.name, entry.path, entry.is_dir()) for entry in found]
+
+    def find(self, path: str) -> Entry | None:
+        try:
+            status = os.stat(path or "/")  # noqa: PTH116 (a Path for each of 10,000 files is slow)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        is_folder = status.st_mode & 0o170000 == 0o040000
+        name = path.rpartition("/")[2]
+        version, stamp = str(status.st_mtime_ns), str(status.st_ctime_ns)
+        return Entry(name, path, is_folder, status.st_size, version, stamp)
+
+    def find_all(self, paths: list[str]) -> list[Entry | None]:
+        return [self.find(path) for path in paths]
+
+    def read(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def location(self, path: str) -> str:
+        return path
+
+    def name(self, path: str) -> str:
+        return path
+
+    def pattern(self, part: str) -> str:
+        return part
+
+
+class RemoteFolders:
+    def __init__(self, remote: Remote) -> None:
+        self.remote, self.fs = remote, remote.fs
+        # File systems are shared within a process, and would remember an earlier run's listing.
+        self.fs.invalidate_cache()
+
+    def entries(self, folder: str) -> list[Entry]:
+        try:
+            infos = self._list(folder)
+        except FileNotFoundError:
+            return []
+        entries = {entry.path: entry for entry in map(self._entry, infos)}
+        # A listing may include the folder itself.
+        return [e for e in entries.values() if e.name and e.path.rpartition("/")[0] == folder]
+
+    def _list(self, folder: str) -> list[dict[str, Any]]:
+        return self.fs.ls(folder, detail=True)
+
+    def find(self, path: str) -> Entry | None:
+        try:
+            entry = self._entry(self._info(path))
+        except FileNotFoundError:
+            return None
+        return entry._replace(version=entry.version or "")
+
+    def _info(self, path: str) -> dict[str, Any]:
+        return self.fs.info(path)
+
+    def find_all(self, paths: list[str]) -> list[Entry | None]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        # The others have one connection, which threads cannot share.
+        with ThreadPoolExecutor(8 if self.fs.async_impl else 1) as pool:
+            return list(pool.map(self.find, paths))
+
+    def read(self, path: str) -> bytes:
+        return self.fs.cat_file(path + self.remote.query)
+
+    def resolve(self, path: str) -> str:
+        return path
+
+    def location(self, path: str) -> str:
+        return self.remote.url(path)
+
+    def name(self, path: str) -> str:
+        """A path, or part of one, as people write it."""
+        return path
+
+    def pattern(self, part: str) -> str:
+        """Part of a glob, in the spelling of `name`."""
+        return part
+
+    def _entry(self, info: dict[str, Any]) -> Entry:
+        path = info["name"].rstrip("/")
+        version = next((str(info[key]).strip('"') for key in _VERSION_KEYS if key in info), None)
+        is_folder = info["type"] == "directory"
+        stamp = str(info.get("created", "")) if "file" in self.fs.protocol else ""
+        size = info.get("size") or 0
+        return Entry(self.name(path.rpartition("/")[2]), path, is_folder, size, version, stamp)
+
+
+class WebFolders(RemoteFolders):
+    """Folders that are known by their index pages. The URL's query goes with every request."""
+
+    def _list(self, folder: str) -> list[dict[str, Any]]:
+        page = self.read(f"{folder}/").decode(errors="replace")
+        return [
+            {"name": f"{folder}/{name}", "type": "directory" if name.endswith("/") else "file"}
+            for name in members(folder, page)
+        ]
+
+    def _info(self, path: str) -> dict[str, Any]:
+        try:
+            info = self.fs.info(path + self.remote.query)
+        except FileNotFoundError as error:
+            # Over HTTP, fsspec reports every failure as a missing file.
+            cause = error.__cause__
+            if cause and getattr(cause, "status", None) != 404:
+                raise cause from None
+            raise
+        is_folder = info.get("url", path).partition("?")[0].endswith("/")
+        return info | {"name": path, "type": "directory" if is_folder else "file"}
+
+    def name(self, path: str) -> str:
+        return unquote(path)
+
+    def pattern(self, part: str) -> str:
+        return re.sub(r"(%[\da-fA-F]{2})+", lambda match: glob.escape(unquote(match[0])), part)
+
+
+Folders = LocalFolders | RemoteFolders
+
+
+def remote_folders(remote: Remote) -> RemoteFolders:
+    return WebFolders(remote) if is_web(remote.path) else RemoteFolders(remote)
+
+
+def folders_of(location: str, options: dict[str, Any]) -> tuple[Folders, str]:
+    """The folders that hold `location`, and its path among them."""
+    if not is_url(location):
+        return LocalFolders(), location.rstrip("/")
+    remote = locate(location, options)
+    return remote_folders(remote), remote.path.rstrip("/")

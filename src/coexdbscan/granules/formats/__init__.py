@@ -1,0 +1,1 @@
+"""One module for each format, whose library loads on first use."""

@@ -1,0 +1,60 @@
+"""An open xarray Dataset, shown as its file would be, so that both give the same observations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.granules.formats.source import DECODED_FROM, Key, Source
+
+
+class _Array:
+    def __init__(self, path: str, variable: Any) -> None:
+        self.variable = variable.to_base_variable()  # an index cannot be computed
+        self.path = path
+        self.shape: tuple[int, ...] = variable.shape
+        self.dims: tuple[str | None, ...] = tuple(map(str, variable.dims))
+        self.dtype: np.dtype = variable.dtype
+        encoding = variable.encoding
+        stored = np.dtype(encoding.get("dtype", self.dtype))
+        restored = ["coordinates", "grid_mapping"]
+        if (self.dtype.kind == "f" or "_Unsigned" in encoding) and stored.kind in "iu":
+            self.dtype = stored
+            restored += ["scale_factor", "add_offset", "_FillValue", "_Unsigned"]
+        attrs = {name: encoding[name] for name in restored if name in encoding} | variable.attrs
+        if self.dtype.kind in "MO" and stored.kind == "f" and "units" in encoding:
+            calendar = str(encoding.get("calendar", "standard")).lower()
+            attrs[DECODED_FROM] = encoding["units"], calendar, stored
+        self.attrs: Mapping[str, Any] = attrs
+        self.packing = [
+            float(np.ravel(encoding.get(name, default) if name in restored else default)[0])
+            for name, default in (("scale_factor", 1), ("add_offset", 0))
+        ]
+
+    def read(self, key: Key) -> NDArray:
+        # This may run inside a Dask task, which must not wait for others.
+        values = np.asarray(self.variable[key].compute(scheduler="synchronous").values)
+        scale, offset = self.packing
+        if (scale, offset) == (1, 0):
+            return values
+        # xarray unpacks in float32, where 40 × 0.01 is below 0.4. Find the 40 again.
+        packed = (values.astype(np.float64) - offset) / scale
+        whole = np.rint(packed)
+        rounding = 2 * np.finfo(np.float32).eps * (np.abs(packed) + abs(offset / scale))
+        return np.where(np.abs(packed - whole) <= rounding, whole, packed)
+
+
+class DatasetSource(Source):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def array(self, path: str) -> _Array | None:
+        variable = self.dataset.variables.get(path)
+        return None if variable is None else _Array(path, variable)
+
+    def names(self, group: str) -> list[str]:
+        return [] if group else [str(name) for name in self.dataset.variables]
+
+    def attributes(self, group: str) -> Mapping[str, Any]:
+        return {} if group else self.dataset.attrs

@@ -1,0 +1,263 @@
+"""HDF5 and netCDF-4, through h5py's low-level calls, which touch only what is asked for."""
+
+import math
+import os
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
+from numpy.typing import NDArray
+
+from coexdbscan.granules.formats.source import DEFAULT_FILLS, Array, Key, Source, text
+from coexdbscan.job.hints import MisfitError
+
+_CACHED_FROM = 2**20  # values; a smaller array is read in one slab
+_MAX_CACHE_BYTES = 256 * 2**20
+_ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+# netCDF gives this prefix to a variable that has a dimension's name without being its coordinate.
+_RENAMED = "_nc4_non_coord_"
+
+
+def _add_netcdf_filters() -> None:
+    """netCDF4's wheel has the filters zstd, bzip2 and blosc. Importing it would be slow."""
+    package = find_spec("netCDF4")
+    for folder in (package and package.submodule_search_locations) or ():
+        if Path(folder, "plugins").is_dir():
+            h5pl.append(os.fsencode(Path(folder, "plugins")))
+
+
+_add_netcdf_filters()
+
+
+@contextmanager
+def open_hdf5(file: Any) -> Iterator["HDF5Source"]:
+    """`file` is a path or a file object. Lustre and NFS often refuse locks, so none is taken."""
+    try:
+        handle = h5py.File(file, "r", locking=False)
+    except OSError as error:
+        if "truncated file" in str(error):
+            raise MisfitError("is truncated. Download it again") from None
+        if "signature not found" in str(error):
+            raise MisfitError("is not a netCDF or HDF5 file") from None
+        if "locking" not in str(error):
+            raise
+        handle = h5py.File(file, "r")  # this process has it open already, with a lock
+    with handle:
+        yield HDF5Source(handle)
+
+
+class _Attributes(Mapping[str, Any]):
+    """Reads a value only when it is asked for."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        self.stored: list[bytes] = []
+        self.known: dict[str, Any] = {}
+        h5a.iterate(owner, self.stored.append)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(os.fsdecode, self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __contains__(self, name: object) -> bool:
+        return str(name).encode() in self.stored
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.known:
+            if name not in self:
+                raise KeyError(name)
+            self.known[name] = self._read(h5a.open(self.owner, name.encode()))
+        return self.known[name]
+
+    @staticmethod
+    def _read(attribute: Any) -> Any:
+        shape, kind = attribute.shape, attribute.get_type()
+        if shape is None:
+            return None
+        # Reading fixed-length text as it is stored saves building a type to convert it to.
+        if isinstance(kind, h5t.TypeStringID) and not shape and not kind.is_variable_str():
+            value = np.empty((), f"S{kind.get_size()}")
+            attribute.read(value, kind)
+            return value.item().partition(b"\0")[0]
+        value = np.empty(shape, kind.dtype)
+        attribute.read(value)
+        return value
+
+
+class _Array:
+    """`written` is the shape in the file, where each variable ends at its own last record."""
+
+    def __init__(self, source: "HDF5Source", path: str, link: bytes, dataset: Any) -> None:
+        self.source, self.path, self.link, self.dataset = source, path, link, dataset
+        self.dtype: np.dtype = dataset.dtype.newbyteorder("=")
+        self.attrs: Mapping[str, Any] = _Attributes(dataset)
+        self.has_cache = False
+        self.written, unlimited = _extent(dataset)
+        self.shape: tuple[int, ...] = tuple(
+            max(length, source.records(self.scales[axis])) if axis in unlimited else length
+            for axis, length in enumerate(self.written)
+        )
+
+    @cached_property
+    def scales(self) -> tuple[Any, ...]:
+        """The dimension scale of each axis, or None."""
+        scales = [None] * len(self.written)
+        if "DIMENSION_LIST" in self.attrs:
+            for axis, references in enumerate(self.attrs["DIMENSION_LIST"][: len(scales)]):
+                scales[axis] = self.source.follow(references[0]) if len(references) else None
+        elif scales and text(self.attrs.get("CLASS")) == "DIMENSION_SCALE":
+            scales[0] = h5d.open(self.source.file.id, self.link)
+        return tuple(scales)
+
+    @cached_property
+    def dims(self) -> tuple[str | None, ...]:
+        if "DIMENSION_LIST" in self.attrs:
+            return tuple(map(self.source.dimension, self.scales))
+        if len(self.shape) == 1 and text(self.attrs.get("CLASS")) == "DIMENSION_SCALE":
+            return (self.path.rpartition("/")[2],)
+        return (None,) * len(self.shape)
+
+    def read(self, key: Key) -> NDArray:
+        spans = [range(n)[k] for k, n in zip(key, self.shape, strict=True)]
+        ranges = [s if isinstance(s, range) else range(s, s + 1) for s in spans]
+        written = [
+            r[: len(range(r.start, n, r.step))] for r, n in zip(ranges, self.written, strict=True)
+        ]
+        values = self._read_written(written)
+        if written != ranges:
+            values = self._pad(values, tuple(map(len, ranges)))
+        return values.reshape([len(span) for span in spans if isinstance(span, range)])
+
+    def _read_written(self, ranges: list[range]) -> NDArray:
+        counts = tuple(map(len, ranges))
+        out = np.empty(counts, self.dtype)
+        if out.size and counts == self.written:
+            self.dataset.read(h5s.ALL, h5s.ALL, out)
+        elif out.size:
+            starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
+            # The first axis that is cut is the one along which slabs advance.
+            self._cache_chunks(next(a for a, n in enumerate(counts) if n < self.written[a]))
+            space = self.dataset.get_space()
+            space.select_hyperslab(starts, counts, steps)
+            self.dataset.read(h5s.create_simple(counts), space, out)
+        return out
+
+    def _pad(self, values: NDArray, shape: tuple[int, ...]) -> NDArray:
+        """Add missing values for the records that were never written."""
+        if self.dtype.kind not in "iufb":
+            padded = np.full(shape, b"", self.dtype)
+        elif self.dtype.kind == "f" or self.dtype.itemsize < 8:
+            padded = np.full(shape, np.nan, self.dtype if self.dtype.kind == "f" else np.float64)
+        else:  # no float holds all of these integers
+            fill = self.attrs.get("_FillValue", DEFAULT_FILLS[self.dtype.str[1:]])
+            padded = np.full(shape, fill, self.dtype)
+        padded[tuple(map(slice, values.shape))] = values
+        return padded
+
+    def _cache_chunks(self, axis: int) -> None:
+        """Make room for one row of chunks, so that the next slab need not inflate them again."""
+        if self.has_cache or math.prod(self.shape) < _CACHED_FROM:
+            return
+        self.has_cache = True
+        creation = self.dataset.get_create_plist()
+        if creation.get_layout() != h5d.CHUNKED or not creation.get_nfilters():
+            return
+        chunks = creation.get_chunk()
+        across = [-(-n // c) for n, c in zip(self.shape, chunks, strict=True)][axis + 1 :]
+        size = math.prod(across) * math.prod(chunks) * self.dtype.itemsize
+        access = h5p.create(h5p.DATASET_ACCESS)
+        access.set_chunk_cache(10_007, min(size, _MAX_CACHE_BYTES), 1.0)
+        self.dataset.close()
+        self.dataset = h5d.open(self.source.file.id, self.link, access)
+        self.attrs = _Attributes(self.dataset)
+
+
+def _extent(dataset: Any) -> tuple[tuple[int, ...], list[int]]:
+    """A dataset's shape, and those of its axes that are unlimited."""
+    space = dataset.get_space()
+    limits = space.get_simple_extent_dims(True) or ()
+    return space.shape or (), [axis for axis, n in enumerate(limits) if n == h5s.UNLIMITED]
+
+
+class HDF5Source(Source):
+    def __init__(self, file: h5py.File) -> None:
+        self.file = file
+        self.arrays: dict[str, _Array | None] = {}
+        self.dimensions: dict[Any, str | None] = {None: None}
+        self.lengths: dict[Any, int] = {None: 0}
+
+    def array(self, path: str) -> _Array | None:
+        if path not in self.arrays:
+            group, _, name = path.rpartition("/")
+            self.arrays[path] = self._open(path, path) or self._open(
+                path, f"{group}/{_RENAMED}{name}"
+            )
+        return self.arrays[path]
+
+    def _open(self, path: str, link: str) -> _Array | None:
+        try:
+            dataset = h5o.open(self.file.id, link.encode())
+        except KeyError:
+            return None
+        if not isinstance(dataset, h5d.DatasetID):
+            return None
+        array = _Array(self, path, link.encode(), dataset)
+        return None if text(array.attrs.get("NAME")).startswith(_ONLY_A_DIMENSION) else array
+
+    def follow(self, reference: Any) -> Any:
+        """The dataset that is referred to, or None. Tools that cut files leave stale references."""
+        try:
+            found = h5r.dereference(reference, self.file.id)
+        except (KeyError, ValueError):
+            return None
+        return found if isinstance(found, h5d.DatasetID) else None
+
+    def dimension(self, scale: Any) -> str | None:
+        """The name of a dimension scale. Finding it is a search, so it is remembered."""
+        if scale not in self.dimensions:
+            name = text(h5i.get_name(scale)).rpartition("/")[2]
+            self.dimensions[scale] = None if re.fullmatch(r"(phony_dim_\d+)?", name) else name
+        return self.dimensions[scale]
+
+    def records(self, scale: Any) -> int:
+        """The length of an unlimited dimension, which is that of its longest variable."""
+        if scale not in self.lengths:
+            users = _Attributes(scale).get("REFERENCE_LIST", ())
+            lengths = [0]
+            for dataset, axis in [(scale, 0), *((self.follow(u[0]), u[1]) for u in users)]:
+                shape, unlimited = ((), []) if dataset is None else _extent(dataset)
+                if axis in unlimited:
+                    lengths.append(shape[axis])
+            self.lengths[scale] = max(lengths)
+        return self.lengths[scale]
+
+    def axis_keys(self, array: Array) -> tuple[Hashable, ...]:
+        return array.scales if isinstance(array, _Array) else array.dims
+
+    def names(self, group: str) -> list[str]:
+        links: list[bytes] = []
+        with suppress(KeyError):
+            opened = h5o.open(self.file.id, f"/{group}".encode())
+            opened.links.iterate(links.append)
+        return [text(link).removeprefix(_RENAMED) for link in links]
+
+    def attributes(self, group: str) -> Mapping[str, Any]:
+        try:
+            return _Attributes(h5o.open(self.file.id, f"/{group}".encode()))
+        except KeyError:
+            return {}
+
+    def paths(self) -> list[str]:
+        links: list[str] = []
+        self.file.visit_links(links.append)
+        paths = dict.fromkeys(link.replace(_RENAMED, "") for link in links)
+        return [path for path in paths if self.array(path)]

@@ -1,0 +1,95 @@
+"""Open a granule with the library for its format."""
+
+import io
+import mmap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
+from coexdbscan.granules.failures import cause_of, is_from_storage
+from coexdbscan.granules.folders import locate
+from coexdbscan.granules.formats.source import Source
+from coexdbscan.granules.listing import Granule
+from coexdbscan.job.hints import MisfitError, UndeclaredFillError
+from coexdbscan.job.urls import is_url, without_secrets
+
+_HEAD_BYTES = 512
+_REMOTE_BLOCK_BYTES = 256 * 1024
+_SLOW_TO_SEEK = ("ftp", "zip", "tar")
+
+
+@contextmanager
+def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[Source]:
+    """Open a granule. What is wrong with it, in the body too, becomes an error that names it.
+
+    That is a GranuleError, which a run may skip, or a JobError if only the job can settle it.
+    A bug of ours passes through as it is.
+    """
+    shown = without_secrets(granule.location)
+    failure: CoExDBSCANError
+    try:
+        with ExitStack() as stack:
+            yield _open(granule, options, stack)
+        return
+    except UndeclaredFillError as error:
+        failure = JobError(f"{shown}: {error}")
+    except MisfitError as error:
+        failure = GranuleError(f"{shown}: {error}")
+    except Exception as error:
+        if isinstance(error, MemoryError) or not is_from_storage(error):
+            raise
+        failure = GranuleError(f"{shown}: cannot be read: {cause_of(error)}")
+    try:
+        raise failure from None
+    finally:
+        # Dask would pickle the library's exception too. It may refuse, or hold a secret.
+        failure.__context__ = None
+
+
+def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> Source:
+    if granule.dataset is not None:
+        from coexdbscan.granules.formats.dataset import DatasetSource
+
+        return DatasetSource(granule.dataset)
+    if granule.is_zarr:
+        from coexdbscan.granules.formats.zarr_store import ZarrSource
+
+        return ZarrSource(granule.location, options)
+    remote = is_url(granule.location)
+    file = stack.enter_context(
+        _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
+    )
+    head = file.read(_HEAD_BYTES)
+    _refuse_other_formats(head)
+    if head.startswith(b"CDF"):
+        from coexdbscan.granules.formats.netcdf3 import open_netcdf3
+
+        content = head + file.read() if remote else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        return stack.enter_context(open_netcdf3(content))
+    from coexdbscan.granules.formats.hdf5 import open_hdf5
+
+    return stack.enter_context(open_hdf5(file if remote else granule.location))
+
+
+def _open_remote(granule: Granule, options: dict[str, Any]) -> Any:
+    remote = locate(granule.location, options)
+    fs, path = remote.fs, remote.path + remote.query
+    if granule.size <= 2 * _REMOTE_BLOCK_BYTES or fs.protocol in _SLOW_TO_SEEK:
+        return io.BytesIO(fs.cat_file(path))
+    # A web server that does not serve ranges answers with the whole file.
+    if "http" in fs.protocol and len(head := fs.cat_file(path, 0, _HEAD_BYTES)) > _HEAD_BYTES:
+        return io.BytesIO(head)
+    return fs.open(path, "rb", block_size=_REMOTE_BLOCK_BYTES, cache_type="blockcache")
+
+
+def _refuse_other_formats(head: bytes) -> None:
+    if not head:
+        raise MisfitError("is an empty file. Download it again")
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html")):
+        raise MisfitError("is a web page, probably a login or error page. Download it again")
+    if head.startswith(b"\x0e\x03\x13\x01"):
+        raise MisfitError("is HDF4, which is not supported. Convert it with h4tonccf or h4toh5")
+    if head.startswith((b"\x1f\x8b", b"BZh", b"PK\x03\x04")):
+        raise MisfitError("is a compressed archive. Unpack it first")

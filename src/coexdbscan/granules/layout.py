@@ -1,0 +1,186 @@
+"""Resolve a job against one open granule: which arrays it reads, and how they fit together."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.granules import detection
+from coexdbscan.granules.decoding import Decoder, numbers
+from coexdbscan.granules.formats.source import Array, Key, Source, text
+from coexdbscan.granules.grid import Grid
+from coexdbscan.granules.times import Clock, check_parts, has_epoch
+from coexdbscan.granules.view import View, mark_level_axis
+from coexdbscan.job.hints import MendableError, MisfitError, as_lines, nearest_names
+from coexdbscan.job.input import TimePart, Variable
+from coexdbscan.job.model import Job
+
+_DETECTED = TimePart.model_construct(path="")
+
+
+class Field(NamedTuple):
+    view: View
+    decoder: Decoder
+
+
+class TimeField(NamedTuple):
+    view: View
+    clock: Clock
+
+
+class _Attribute:
+    """An attribute in the guise of an array with one value."""
+
+    def __init__(self, path: str, value: Any, is_number: bool) -> None:
+        self.value = np.array(numbers(value)[0] if is_number and numbers(value) else text(value))
+        self.path = f"the attribute {path}"
+        self.shape: tuple[int, ...] = ()
+        self.dims: tuple[str | None, ...] = ()
+        self.dtype: np.dtype = self.value.dtype
+        self.attrs: Mapping[str, Any] = {}
+
+    def read(self, key: Key) -> NDArray:
+        return self.value
+
+
+class Layout:
+    """Reads only metadata. Raises MisfitError where the granule does not fit the job.
+
+    `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
+    """
+
+    def __init__(self, job: Job, source: Source) -> None:
+        self.job, self.source = job, source
+        self.variables = {
+            name: self._field(f"input.variables.{name}", spec, name in job.bit_fields)
+            for name, spec in job.input.variables.items()
+        }
+        self.lon = self._position("lon", job.input.lon, self._arrays())
+        self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
+        if self.lon.view.spec.units is None and self.lat.view.spec.units is None:
+            detection.refuse_rotated(
+                source, self.lon.view.array, self.lat.view.array, self._arrays()
+            )
+        self.heights = (
+            self._field("input.level.in", job.input.level.heights) if job.input.level else None
+        )
+        self.no_time = ""
+        self.times = self._given_times()
+        if self.times:
+            self.grid = self._grid()
+            return
+        try:
+            self._detect_time()
+        except MisfitError as error:
+            self.times = []
+            self.grid = self._grid()
+            if job.needs_time:
+                raise MendableError(
+                    f"{job.needs_time} needs each observation's time, but {error}",
+                    getattr(error, "fix", None),
+                ) from None
+            self.no_time = str(error)
+
+    def _arrays(self) -> list[Array]:
+        return [field.view.array for field in self.variables.values()]
+
+    def _view(self, key: str, spec: Variable) -> View:
+        array = self.source.array(spec.name)
+        if array is None:
+            hint = nearest_names(spec.name, self.source.paths())
+            raise MisfitError(f"has no variable {spec.name} ({key}). {hint}")
+        return View(array, spec)
+
+    def _field(self, key: str, spec: Variable, bit_field: bool = False) -> Field:
+        view = self._view(key, spec)
+        return Field(view, Decoder(self.source, view.array, spec, bit_field))
+
+    def _position(self, role: str, spec: Variable | None, near: list[Array]) -> Field:
+        if spec:
+            field = self._field(f"input.{role}", spec)
+            if spec.units is None:
+                detection.refuse_projected(field.view.array)
+            other = "lat" if role == "lon" else "lon"
+            if detection.is_units_of(other, field.decoder.units):
+                raise MisfitError(
+                    f"input.{role} is {spec.name}, in {field.decoder.units}: "
+                    "are longitude and latitude swapped?"
+                )
+            return field
+        array = detection.detect(self.source, role, near)
+        if array is None or not array.shape:  # such as the point below a geostationary satellite
+            for other_array in filter(None, map(self.source.array, self.source.paths())):
+                detection.refuse_projected(other_array)
+        if array is None:
+            name = detection.STANDARD_NAMES[role]
+            hint = nearest_names(name, self.source.paths())
+            raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
+        detection.refuse_projected(array)
+        return Field(View(array, _DETECTED), Decoder(self.source, array, _DETECTED))
+
+    def _time_part(self, part: TimePart) -> TimeField:
+        if part.attribute is None:
+            view = self._view("input.time", part)
+        else:
+            group, _, name = part.attribute.lstrip("/").rpartition("/")
+            attributes = self.source.attributes(group)
+            if name not in attributes:
+                hint = nearest_names(name, attributes)
+                raise MisfitError(f"has no attribute {part.attribute} (input.time). {hint}")
+            view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
+        return TimeField(view, Clock(self.source, view.array, part))
+
+    def _given_times(self) -> list[TimeField]:
+        parts = [self._time_part(part) for part in self.job.input.time]
+        # An offset may count from the reference time and say so in its units. So only the part
+        # with the earliest epoch is a date, and the others are durations.
+        parts.sort(key=lambda part: (part.clock.epoch_ns is None, part.clock.epoch_ns or 0))
+        if parts:
+            check_parts([part.clock for part in parts])
+        return parts
+
+    def _detect_time(self) -> None:
+        near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
+        array = detection.detect(self.source, "time", near, bool(self.job.needs_time))
+        if array is None:
+            if self.job.needs_time and (fields := detection.time_fields(self.source, near)):
+                fix = {"time": fields}
+                raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
+            raise MisfitError(
+                "no variable is marked as time. Set input.time to a variable, a list of parts, "
+                "or `{attribute: NAME}`"
+            )
+        view = View(array, _DETECTED)
+        self.times = [TimeField(view, Clock(self.source, array, _DETECTED))]
+        self.grid = self._grid()
+        if math.prod(view.shape) < self.grid.size:
+            self._refuse_reference_time(array, near)
+
+    def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
+        problem = f"{time.path} has one value for the whole swath, and may be only a reference time"
+        if offset := detection.time_offset(self.source, time, near):
+            parts = [offset.path] if has_epoch(offset) else [time.path, offset.path]
+            raise MendableError(
+                f"{problem}. {offset.path} looks like the offset: "
+                f"set {as_lines({'time': parts})} under input",
+                {"time": parts},
+            )
+        is_swath = set(self.lon.view.axes) & set(self.lat.view.axes)
+        if is_swath and math.prod(time.shape) == 1:
+            raise MisfitError(f"{problem}. Set `time: {time.path}` if it is right for all")
+
+    def _grid(self) -> Grid:
+        times = [part.view for part in self.times]
+        others = [field.view for field in self.variables.values()]
+        if self.heights:
+            views = [*others, self.lon.view, self.lat.view, *times]
+            mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
+            others.append(self.heights.view)
+        return Grid(self.source, self.lon.view, self.lat.view, times, others)
+
+    def units(self) -> dict[str, str]:
+        """Each variable's units, as written. The heights' are under their field."""
+        fields = self.variables | ({"input.level.in": self.heights} if self.heights else {})
+        return {name: field.decoder.units for name, field in fields.items()}

@@ -1,0 +1,219 @@
+"""Find a job's granules, and name and fingerprint them, without opening any."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from coexdbscan.errors import CoExDBSCANError, JobError
+from coexdbscan.granules.datasets import prepare
+from coexdbscan.granules.failures import cause_of, is_from_storage
+from coexdbscan.granules.folders import Entry, Folders, folders_of
+from coexdbscan.granules.markers import LOCK, METADATA, is_manifest
+from coexdbscan.job.input import DATASET
+from coexdbscan.job.model import Job
+from coexdbscan.job.patterns import escaped_name
+from coexdbscan.job.urls import without_secrets
+
+SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
+_ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
+
+
+class Granule(NamedTuple):
+    """A file, a Zarr store or an open Dataset. `size` is in bytes."""
+
+    name: str
+    fingerprint: str
+    size: int
+    location: str
+    is_zarr: bool = False
+    dataset: Any = None
+    stamp: str = ""  # the change time, where there is one: if it moves, the content may have
+
+
+def list_granules(job: Job) -> list[Granule]:
+    """The job's granules, sorted bytewise by name. Raises JobError if there are none."""
+    if job.input.granules == (DATASET,):
+        return [_dataset_granule(job)]
+    by_location: dict[str, Granule] = {}
+    for pattern in job.input.granules:
+        for granule in find_granules(pattern, job.input.storage_options):
+            by_location.setdefault(granule.location, granule)
+    if not by_location:
+        raise JobError(_nothing_matches(job.input.granules))
+    by_name: dict[str, Granule] = {}
+    for granule in by_location.values():
+        other = by_name.setdefault(granule.name, granule)
+        if other is not granule:
+            raise JobError(
+                f"input.granules: {without_secrets(other.location)} and "
+                f"{without_secrets(granule.location)} would both be named {granule.name}. "
+                "Match them with one glob, so that their folders become part of their names"
+            )
+    return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
+
+
+def find_granules(pattern: str, options: dict[str, Any]) -> list[Granule]:
+    """What one glob, folder or file holds, apart from our own results.
+
+    A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
+    """
+    try:
+        folders, path = folders_of(pattern, options)
+        return _Search(folders).granules(path)
+    except CoExDBSCANError:
+        raise
+    except Exception as error:
+        # A malformed URL is a ValueError from whichever parser meets it first.
+        if not is_from_storage(error) and not isinstance(error, ValueError):
+            raise
+        cause = str(error) if getattr(error, "filename", None) else cause_of(error)
+    # Raised here, it does not carry the library's exception, which may hold a secret.
+    raise JobError(f"input.granules: cannot list {without_secrets(pattern)}: {cause}")
+
+
+def _nothing_matches(patterns: tuple[str, ...]) -> str:
+    message = f"input.granules: no granule matches {', '.join(map(without_secrets, patterns))}"
+    if any("\\" in pattern for pattern in patterns):
+        return f"{message}. Separate folders with /"
+    if not any(map(_is_glob, patterns)):
+        return f"{message}. A folder is searched for Zarr stores and {', '.join(SUFFIXES)} files"
+    return message
+
+
+def _is_glob(text: str) -> bool:
+    # In a web address, ? starts the query.
+    return bool(re.search(r"[*?[]", without_secrets(text)))
+
+
+class _Search:
+    def __init__(self, folders: Folders) -> None:
+        self.folders = folders
+
+    def granules(self, path: str) -> list[Granule]:
+        root, parts = self._fixed_part(path)
+        if parts:
+            entries = list(self._match(root, parts, ()))
+        elif not (entry := self._find_plain(root)):
+            raise JobError(_nothing_matches((self.folders.location(root),)))
+        elif entry.is_folder and not self._is_store(entry):
+            found = self._match(root, ["**", "*"], ())
+            entries = [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
+        else:
+            root, entries = entry.path.rpartition("/")[0], [entry]
+        granules = []
+        for entry in self._with_versions(entries):
+            if entry.is_folder and self._is_ours(self.folders.entries(entry.path)):
+                continue
+            whole = self._whole_store(entry) if entry.is_folder else entry
+            location = self.folders.location(entry.path)
+            name = self.folders.name(entry.path.removeprefix(root).lstrip("/"))
+            # A store that is the whole of a zip file takes the name of that file.
+            name = name or without_secrets(location).rpartition("/")[2]
+            fingerprint = f"{whole.size}-{whole.version}"
+            granules.append(
+                Granule(name, fingerprint, whole.size, location, entry.is_folder, stamp=whole.stamp)
+            )
+        return granules
+
+    def _is_ours(self, entries: list[Entry]) -> bool:
+        """Whether a folder with these entries is a result, or the work folder of one."""
+        files = {entry.name: entry.path for entry in entries if not entry.is_folder}
+        if LOCK in files:
+            return True
+        return METADATA in files and is_manifest(self.folders.read(files[METADATA]))
+
+    def _fixed_part(self, path: str) -> tuple[str, list[str]]:
+        """The leading folders with no wildcard, and the rest. `run [2]` may be a real name."""
+        parts = path.split("/")
+        for count in range(1, len(parts) + 1):
+            part, prefix = parts[count - 1], "/".join(parts[:count])
+            if name := escaped_name(part):
+                parts[count - 1] = name
+            elif _is_glob(part) and _is_glob(prefix) and ("*" in part or not self._exists(prefix)):
+                patterns = [self.folders.pattern(each) for each in parts[count - 1 :]]
+                return "/".join(parts[: count - 1]), patterns
+        return "/".join(parts), []
+
+    def _exists(self, path: str) -> bool:
+        return self.folders.find(path) is not None
+
+    def _find_plain(self, path: str) -> Entry | None:
+        # A web server need not answer for the folder of a Zarr store.
+        if path.endswith(".zarr") and self._markers(path):
+            return Entry(path.rpartition("/")[2], path, True)
+        return self.folders.find(path)
+
+    def _markers(self, folder: str) -> list[Entry]:
+        found = (self.folders.find(f"{folder}/{marker}") for marker in _ZARR_MARKERS)
+        return [entry for entry in found if entry]
+
+    def _is_store(self, folder: Entry) -> bool:
+        return bool(self._markers(folder.path))
+
+    def _match(self, folder: str, parts: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
+        """Files and Zarr stores below `folder`. `above` holds real paths, to stop link loops."""
+        real = self.folders.resolve(folder)
+        if real in above:
+            return
+        try:
+            entries = self.folders.entries(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        if not self._is_ours(entries):
+            yield from self._match_entries(entries, parts, (*above, real))
+
+    def _match_entries(
+        self, entries: list[Entry], parts: list[str], above: tuple[str, ...]
+    ) -> Iterator[Entry]:
+        part, *rest = parts
+        if part == "**":
+            yield from self._match_entries(entries, rest or ["*"], above)
+            entries, rest = [entry for entry in entries if entry.is_folder], parts
+        for entry in entries:
+            hidden = entry.name.startswith(".") and not part.startswith(".")
+            if hidden or not fnmatchcase(entry.name, part):
+                continue
+            is_granule = not entry.is_folder or self._is_store(entry)
+            if is_granule and not rest:
+                yield entry
+            elif rest and not is_granule:
+                yield from self._match(entry.path, rest, above)
+
+    def _with_versions(self, entries: list[Entry]) -> list[Entry]:
+        """A file that cannot be found, such as a broken link, stays in: reading it will say so."""
+        unknown = [entry.path for entry in entries if entry.version is None and not entry.is_folder]
+        found = dict(zip(unknown, self.folders.find_all(unknown), strict=True))
+        return [found.get(entry.path) or entry for entry in entries]
+
+    def _whole_store(self, store: Entry) -> Entry:
+        """A Zarr store, with the size, version and stamp of all its files together."""
+        files, pending = [], [store.path]
+        while pending:
+            entries = self.folders.entries(pending.pop())
+            files += [entry for entry in entries if not entry.is_folder]
+            pending += [entry.path for entry in entries if entry.is_folder]
+        files = self._with_versions(files or self._markers(store.path))
+        versions = sorted((file.path[len(store.path) :], file.size, file.version) for file in files)
+        stamps = sorted((file.path[len(store.path) :], file.stamp) for file in files if file.stamp)
+        return store._replace(
+            size=sum(file.size for file in files),
+            version=_digest(versions),
+            stamp=_digest(stamps) if stamps else "",
+        )
+
+
+def _digest(values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
+
+
+def _dataset_granule(job: Job) -> Granule:
+    from dask.base import tokenize
+
+    if job.dataset is None:
+        raise JobError("input.granules: this job read an xarray Dataset. Pass the Dataset again")
+    # Only what the job may read is hashed, and travels to a worker.
+    dataset = prepare(job.dataset, {spec.name for spec in job.input.arrays()})
+    return Granule("dataset", tokenize(dataset), dataset.nbytes, DATASET, dataset=dataset)

@@ -1,0 +1,339 @@
+"""Read a granule as slabs of observations: decoded, filtered, and with their features."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.sphere import check_positions, wrap_longitude
+from coexdbscan.granules import fills
+from coexdbscan.granules.decoding import Decoder, StoredValues
+from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.layout import Field, Layout
+from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.sentinels import (
+    SHORTEST_RUN,
+    as_written,
+    may_hold_fill,
+    undeclared_fills,
+    unwritten_positions,
+)
+from coexdbscan.granules.times import decode_parts, window_starts
+from coexdbscan.granules.view import Block, View, flatten
+from coexdbscan.job import expressions
+from coexdbscan.job.hints import MisfitError
+from coexdbscan.job.input import Period, Region
+from coexdbscan.job.model import Job
+from coexdbscan.job.quantities import NO_TIME, SECOND, instant_ns
+
+SLAB_OBSERVATIONS = 2**20
+# A swath may count on past 360 to stay continuous, but not for a second turn.
+_LONGITUDE_LIMIT = 720
+
+
+class Slab(NamedTuple):
+    """The observations kept from part of a granule. All arrays have one length.
+
+    `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
+    unknown. `values` has the job's columns, all finite. `dropped` counts each of the other
+    observations once, under the first reason that applies.
+    """
+
+    index: NDArray[np.int64]  # type: ignore[assignment]
+    lon: NDArray[np.float64]
+    lat: NDArray[np.float64]
+    time: NDArray[np.int64]
+    window: NDArray[np.int64] | None
+    values: dict[str, NDArray[np.float64]]
+    dropped: dict[str, int]
+    units: dict[str, str]
+
+
+def split_by_window(
+    slab: Slab, refuse_many: Callable[[int], None] | None = None
+) -> dict[int, NDArray]:
+    """The rows that a slab has in each window. `refuse_many` first hears how many there are."""
+    if not len(slab.index):
+        return {}
+    if slab.window is None or slab.window.min() == slab.window.max():
+        return {0 if slab.window is None else int(slab.window[0]): np.arange(len(slab.index))}
+    order = np.argsort(slab.window, kind="stable")
+    cuts = np.flatnonzero(np.diff(slab.window[order])) + 1
+    if refuse_many:
+        refuse_many(len(cuts) + 1)
+    return {int(slab.window[rows[0]]): rows for rows in np.split(order, cuts)}
+
+
+def read_granule(job: Job, granule: Granule) -> Iterator[Slab]:
+    """At least one slab, in order of index. Any failure is a GranuleError naming the granule."""
+    with open_granule(granule, job.input.storage_options) as source:
+        layout = Layout(job, source)
+        for start, block in slab_blocks(layout):
+            yield BlockReader(layout, block).slab(start)
+
+
+def slab_blocks(layout: Layout) -> Iterator[tuple[int, Block]]:
+    # Choosing a level holds whole profiles in memory, so their slabs are smaller.
+    levels = (layout.heights and layout.heights.view.levels) or 1
+    return layout.grid.blocks(max(1, SLAB_OBSERVATIONS // math.ceil(levels / 4)))
+
+
+class BlockReader:
+    """Reads one block of the grid. Each step narrows `keep`, and arrays are cut once at the end."""
+
+    def __init__(self, layout: Layout, block: Block) -> None:
+        self.layout, self.job, self.block = layout, layout.job, block
+        self.keep = np.ones(math.prod(map(len, block)), bool)
+        self.kept = len(self.keep)
+        self.dropped: dict[str, int] = {}
+        self.level: NDArray[np.intp] | None = None
+        self.no_level: NDArray[np.bool_] | None = None
+        self.stored_times: list[NDArray] = []
+
+    def slab(self, start: int) -> Slab:
+        if not self.kept:
+            return self._empty()
+        lon, lat = self.positions()
+        if self.job.input.region:
+            self._drop("outside region", ~inside(self.job.input.region, lon, lat))
+        time, window = self._times(lon)
+        if not self.kept:
+            return self._empty()
+        whole = stored = self._variables()
+        known: dict[str, NDArray] = {"lon": lon, "lat": lat, "time": time}
+        if self.job.input.where:
+            self._apply_where(self.job.input.where, known, stored)
+        rows = self._rows()
+        known = {name: array[rows] for name, array in known.items()}
+        stored = {name: StoredValues(s.decoder, s.stored[rows]) for name, s in stored.items()}
+        index = np.arange(start, start + self.kept) if isinstance(rows, slice) else rows + start
+        self.keep = np.ones(self.kept, bool)
+        values = self._evaluate(self.job.columns, known, stored, {})
+        finite = self._rows()
+        slab = Slab(
+            index[finite],
+            known["lon"][finite],
+            known["lat"][finite],
+            known["time"][finite],
+            None if window is None else window[rows][finite],
+            {name: values[name][finite] for name in self.job.columns},
+            self.dropped,
+            self.layout.units(),
+        )
+        # Only what is kept can do harm, so a `where` that leaves fills out is enough.
+        kept = finite if isinstance(rows, slice) else rows[finite]
+        self._refuse_unwritten_positions(slab)
+        self._refuse_fills_in_time(kept)
+        for name, (decoder, column) in stored.items():
+            doubtful = [value for value in decoder.doubtful if value in column[finite]]
+            if doubtful:
+                self._found_fills(name, doubtful, fills.BY_DEFAULT)
+            elif not decoder.is_flag and may_hold_fill(column[finite]):
+                found = _kept_fills(decoder, whole[name].stored, kept)
+                if found:
+                    self._found_fills(name, found, fills.FAR_OUT)
+        return slab
+
+    def _found_fills(self, name: str, found: list[float], why: str) -> None:
+        raise fills.in_variable(self.job.input, name, found, why)
+
+    def _refuse_fills_in_time(self, kept: slice | NDArray[np.intp]) -> None:
+        for (view, clock), stored in zip(self.layout.times, self.stored_times, strict=True):
+            if self.job.needs_time and clock.decoder and clock.is_count and stored.size > 1:
+                stored = clock.decoder.native(stored)
+                if may_hold_fill(_present(clock.decoder, stored)):
+                    found = _kept_fills(clock.decoder, flatten(stored, self.block), kept)
+                    if found:
+                        raise fills.in_time([part.view for part in self.layout.times], view, found)
+
+    def _refuse_unwritten_positions(self, slab: Slab) -> None:
+        lon, lat = self.layout.lon, self.layout.lat
+        on_equator = slab.lon[slab.lat == 0]
+        if np.count_nonzero(on_equator == 0) < SHORTEST_RUN:
+            return
+        if 0 in lon.decoder.not_fills | lat.decoder.not_fills:
+            return
+        angles = self.angles(lon), self.angles(lat)
+        count = unwritten_positions(*angles) if angles[0].shape == angles[1].shape else 0
+        if count:
+            raise fills.at_zero(self.job.input, lon.view, count)
+
+    def _empty(self) -> Slab:
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        window = whole if self.job.window else None
+        values = dict.fromkeys(self.job.columns, real)
+        return Slab(whole, real, real, whole, window, values, self.dropped, self.layout.units())
+
+    def _rows(self) -> slice | NDArray[np.intp]:
+        return slice(None) if self.kept == len(self.keep) else np.flatnonzero(self.keep)
+
+    def _drop(self, reason: str, bad: NDArray[np.bool_] | None) -> None:
+        if bad is None:
+            return
+        self.keep &= ~bad
+        kept = int(np.count_nonzero(self.keep))
+        if kept < self.kept:
+            self.dropped[reason] = self.dropped.get(reason, 0) + self.kept - kept
+            self.kept = kept
+
+    def _read(self, view: View) -> NDArray:
+        """Stored values that broadcast to the block, at each observation's level."""
+        if view.levels is None:
+            return view.read(self.block)
+        level = self._choose_level()
+        first, last = int(level.min()), int(level.max())
+        profiles = view.read(self.block, slice(first, last + 1))
+        return np.take_along_axis(profiles, level - first, -1)[..., 0]
+
+    def _choose_level(self) -> NDArray[np.intp]:
+        """The position of the nearest level, on a last axis of length 1. The first wins a tie."""
+        if self.level is None:
+            heights, wanted = self.layout.heights, self.job.input.level
+            assert heights and wanted
+            stored = heights.decoder.native(heights.view.read(self.block))
+            distance = heights.decoder.unpack(stored) - wanted.nearest
+            np.abs(distance, out=distance)
+            if (missing := heights.decoder.missing(stored)) is not None:
+                np.putmask(distance, missing, np.inf)
+            self.level = distance.argmin(-1, keepdims=True)
+            least = np.take_along_axis(distance, self.level, -1)[..., 0]
+            # Only a target that is far from every level can be far outside them.
+            if not wanted.within and abs(wanted.nearest) / 3 < least.min() < np.inf:
+                _refuse_far_level(wanted.nearest, heights, heights.decoder.decode(stored))
+            self.no_level = flatten(least > (wanted.within or np.finfo(float).max), self.block)
+        assert self.level is not None
+        return self.level
+
+    def _stored(self, field: Field, reason: str) -> NDArray:
+        stored = field.decoder.native(self._read(field.view))
+        if (missing := field.decoder.missing(stored)) is not None:
+            self._drop(reason, flatten(missing, self.block))
+        return flatten(stored, self.block)
+
+    def angles(self, field: Field) -> NDArray[np.float64]:
+        """A longitude or latitude in degrees, NaN where missing, that broadcasts to the block."""
+        angles = field.decoder.decode(field.decoder.native(self._read(field.view)))
+        return np.degrees(angles) if field.decoder.units.lower().startswith("rad") else angles
+
+    def positions(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Longitudes in [-180, 180) and latitudes. Both are 0 where either is missing."""
+        lon, lat = (flatten(self.angles(f), self.block) for f in (self.layout.lon, self.layout.lat))
+        if lon.min() >= -180 and lon.max() < 180 and lat.min() >= -90 and lat.max() <= 90:
+            return lon, lat
+        missing = np.isnan(lon) | np.isnan(lat)
+        self._drop("missing position", missing)
+        lon, lat = np.where(missing, 0, lon), np.where(missing, 0, lat)
+        try:
+            check_positions(np.where(np.abs(lon) > _LONGITUDE_LIMIT, lon, 0), lat)
+        except ValueError as error:
+            raise self._bad_position(str(error)) from None
+        return wrap_longitude(lon), lat
+
+    def _bad_position(self, problem: str) -> MisfitError:
+        found = {}
+        limits = ("lon", self.layout.lon, _LONGITUDE_LIMIT), ("lat", self.layout.lat, 90)
+        for role, field, limit in limits:
+            stored = field.decoder.native(self._read(field.view))
+            bad = stored[np.abs(self.angles(field)) > limit]
+            if len(bad):
+                found[role] = field.view, as_written(bad)
+        return fills.in_positions(problem, found)
+
+    def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
+        """Each observation's time and the start of its window."""
+        if not self.layout.times:
+            return np.full(len(lon), NO_TIME), None
+        clocks = [part.clock for part in self.layout.times]
+        self.stored_times = [self._read(part.view) for part in self.layout.times]
+        time = flatten(decode_parts(clocks, self.stored_times), self.block)
+        if self.job.needs_time:
+            self._drop("missing time", time == NO_TIME)
+        window = window_starts(time, lon, self.job.window) if self.job.window else None
+        if self.job.input.period:
+            outside = _outside(self.job.input.period, time if window is None else window)
+            self._drop("outside period", outside)
+        return time, window
+
+    def _variables(self) -> dict[str, StoredValues]:
+        if self.layout.heights:
+            self._choose_level()
+            self._drop("no level", self.no_level)
+        return {
+            name: StoredValues(field.decoder, self._stored(field, f"missing {name}"))
+            for name, field in self.layout.variables.items()
+        }
+
+    def _apply_where(
+        self, where: str, known: dict[str, NDArray], stored: dict[str, StoredValues]
+    ) -> None:
+        condition = expressions.parse(where)
+        values = self._evaluate(sorted(condition.names), known, stored, {})
+        result = condition(values, stored)
+        self._drop("where", ~result if result.dtype == bool else (result == 0) | np.isnan(result))
+
+    def _evaluate(
+        self,
+        names: Iterable[str],
+        known: dict[str, NDArray],
+        stored: dict[str, StoredValues],
+        values: dict[str, NDArray],
+    ) -> dict[str, NDArray[np.float64]]:
+        """Add to `values` the named ones and their parts. Drops rows where a feature fails."""
+        for name in names:
+            if name in values:
+                continue
+            if name in stored:
+                values[name] = stored[name].decoder.unpack(stored[name].stored)
+            elif name in known:
+                values[name] = known[name] / SECOND if name == "time" else known[name]
+            else:
+                feature = expressions.parse(self.job.features[name])
+                self._evaluate(sorted(feature.names), known, stored, values)
+                result = feature(values, stored).astype(np.float64, copy=False)
+                values[name] = result if result.ndim else np.full(len(self.keep), result)
+                self._drop(f"missing {name}", ~np.isfinite(values[name]))
+        return values
+
+
+def _present(decoder: Decoder, stored: NDArray) -> NDArray:
+    missing = decoder.missing(stored)
+    return stored if missing is None else stored[~missing]
+
+
+def _kept_fills(decoder: Decoder, stored: NDArray, kept: slice | NDArray[np.intp]) -> list[float]:
+    """Undeclared fills in the rows `kept`. All rows are compared, as few may have been kept."""
+    suspects = undeclared_fills(_present(decoder, stored), decoder.not_fills)
+    return as_written(suspects[np.isin(suspects, stored[kept])]) if len(suspects) else []
+
+
+def _refuse_far_level(target: float, field: Field, heights: NDArray[np.float64]) -> None:
+    """Refuse a target that is probably in other units, such as Pa for hPa."""
+    low, high = float(np.nanmin(heights)), float(np.nanmax(heights))
+    end = min(max(target, low), high)
+    other_scale = min(target, end) > 0 and not 1 / 5 < target / end < 5
+    if other_scale or abs(target - end) > max(high - low, abs(end) / 2):
+        span = f"{low:g} to {high:g} {field.decoder.units}".strip()
+        raise MisfitError(
+            f"input.level.nearest is {target:g}, far outside the levels of {field.view.array.path} "
+            f"({span}). Give it in their units, or set `within` to the distance that you accept"
+        )
+
+
+def inside(region: Region, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+    in_band = (lat >= region.south) & (lat <= region.north)
+    if region.east - region.west >= 360:
+        return in_band
+    west, east = wrap_longitude([region.west, region.east])
+    from_west, to_east = lon >= west, lon <= east
+    return in_band & (from_west & to_east if west < east else from_west | to_east)
+
+
+def _outside(period: Period, time: NDArray[np.int64]) -> NDArray[np.bool_]:
+    outside = np.zeros(len(time), bool)
+    if period.start:
+        outside |= time < instant_ns(period.start)
+    if period.until:
+        outside |= time >= instant_ns(period.until)
+    return outside

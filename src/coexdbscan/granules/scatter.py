@@ -1,0 +1,50 @@
+"""Put values for observations back on the grid of their granule."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.layout import Layout
+from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.reader import BlockReader
+from coexdbscan.job.hints import MisfitError
+from coexdbscan.job.model import Job
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def to_grid(
+    job: Job, granule: Granule, index: NDArray, columns: Mapping[str, tuple[NDArray, Any]]
+) -> "xr.Dataset":
+    """Scatter each column, given as (values, fill), to the positions `index` of the grid.
+
+    The Dataset has the granule's dimensions, after subscripts, and `lon` and `lat` as coordinates.
+    Longitudes are as the granule stores them, so that the result aligns with its variables.
+    """
+    import xarray as xr
+
+    with open_granule(granule, job.input.storage_options) as source:
+        layout = Layout(job, source)
+        grid = layout.grid
+        if len(index) and index.max() >= grid.size:
+            raise MisfitError(
+                "has fewer observations than when it was clustered. Run the job again"
+            )
+        names = grid.dims
+        dims = [n if n and names.count(n) == 1 else f"dim_{axis}" for axis, n in enumerate(names)]
+        reader = BlockReader(layout, tuple(map(range, grid.shape)))
+        coords = {}
+        for name, field, units in (("lon", layout.lon, "east"), ("lat", layout.lat, "north")):
+            axes = [axis for axis in range(len(dims)) if axis in field.view.axes]
+            angles = reader.angles(field).reshape([grid.shape[axis] for axis in axes])
+            coords[name] = [dims[axis] for axis in axes], angles, {"units": f"degrees_{units}"}
+    data = {}
+    for name, (values, fill) in columns.items():
+        cells = np.full(grid.size, fill, values.dtype)
+        cells[index] = values
+        data[name] = dims, cells.reshape(grid.shape)
+    return xr.Dataset(data, coords, {"granule": granule.name})

@@ -1,0 +1,320 @@
+"""Decode times and durations to int64 nanoseconds, and find each observation's window."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.granules.decoding import Decoder
+from coexdbscan.granules.epochs import epoch_ns
+from coexdbscan.granules.formats.source import DECODED_FROM, Array, Source, text, units_of
+from coexdbscan.job.hints import MisfitError, as_yaml
+from coexdbscan.job.input import TimePart, Window
+from coexdbscan.job.quantities import (
+    DAY,
+    NANOSECONDS,
+    NO_TIME,
+    SECOND,
+    TIME_LIMIT,
+    instant,
+    instant_ns,
+)
+
+DIGIT_UNITS = ("yyyymmdd", "hhmmss", "yyyymmddhhmmss")
+_DATE_FIELDS = ("year", "month", "day of month", "day of year")
+_FIELDS_EXAMPLE = "`time: {year: ..., month: ..., day: ..., hour: ..., minute: ..., second: ...}`"
+_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d(\.\d*)?)?Z?")
+# Round lengths of time. From the microsecond up, each divides the next.
+_TICKS = np.array(
+    [1, *(10**power for power in range(3, 11)), *(60 * SECOND * n for n in (1, 5, 15, 60)), DAY]
+)
+
+
+def has_epoch(array: Array) -> bool:
+    """Whether the array says that it holds points in time."""
+    return array.dtype.kind == "M" or " since " in units_of(array).lower()
+
+
+def is_duration(array: Array) -> bool:
+    return array.dtype.kind == "m" or units_of(array).lower() in NANOSECONDS
+
+
+def _split_units(units: str) -> tuple[str, str]:
+    """The unit in lower case, and the epoch, which may be empty."""
+    unit, *epoch = re.split(r"(?i)\s+since\s+", units, maxsplit=1)
+    return unit.lower(), "".join(epoch)
+
+
+class Clock:
+    """Decodes one part of the time. `epoch_ns` is None for a duration."""
+
+    def __init__(self, source: Source, array: Array, spec: TimePart) -> None:
+        self.path, self.spec, self.unit = array.path, spec, ""
+        self.epoch_ns: int | None = None
+        self.decoded_from = array.attrs.get(DECODED_FROM) if array.dtype.kind in "MO" else None
+        self.decoder = Decoder(source, array, spec) if array.dtype.kind in "iuf" else None
+        if self.decoder is None:
+            first = array.read((0,) * len(array.shape)) if all(array.shape) else np.array("")
+            self._calendar(getattr(first.item(), "calendar", ""))  # as cftime's dates have
+            if array.dtype.kind != "m" and not _TIME_OF_DAY.fullmatch(text(first)):
+                self.epoch_ns = 0
+            return
+        units = self.decoder.units
+        self.unit, epoch = _split_units(units)
+        if self.unit in (*DIGIT_UNITS, *_DATE_FIELDS) and not epoch:
+            self.epoch_ns = 0 if self.unit.startswith("y") else None
+            if self.unit.startswith("yyyymmdd") and array.dtype == np.float32:
+                raise MisfitError(f"{self.path} is float32, which cannot hold the digits {units}")
+        elif self.unit not in NANOSECONDS:
+            raise MisfitError(
+                f"{self.path} has {f'the units {units!r}' if units else 'no units'}. Give units "
+                f"such as {self.with_epoch('seconds')}, or milliseconds, YYYYMMDD or hhmmss. "
+                f"For a date in separate variables, write {_FIELDS_EXAMPLE}"
+            )
+        elif epoch:
+            calendar = self._calendar(text(array.attrs.get("calendar")))
+            try:
+                self.epoch_ns = epoch_ns(epoch, calendar)
+            except MisfitError as error:
+                raise MisfitError(
+                    f"cannot use the units {units!r} of {self.path}: {error}. "
+                    f"Write {self.with_epoch(self.unit)}"
+                ) from None
+
+    def with_epoch(self, unit: str) -> str:
+        keys = self.spec.long_form(self.path, units=f"{unit} since YYYY-MM-DD")
+        return f"`{as_yaml(keys)}`, with the epoch from the product's guide"
+
+    def _calendar(self, declared: str) -> str:
+        calendar = self.spec.calendar or declared.lower() or "standard"
+        if calendar not in _CALENDARS:
+            keys = self.spec.long_form(self.path, calendar="standard")
+            raise MisfitError(
+                f"{self.path} has the calendar {calendar}, whose dates are not those in use. "
+                f"If the product means the usual one, write `time: {as_yaml(keys)}`"
+            )
+        return calendar
+
+    @property
+    def is_count(self) -> bool:
+        """Whether any number is a time, so that a fill would pass for one."""
+        return self.unit in NANOSECONDS
+
+    @property
+    def is_written_date(self) -> bool:
+        """Whether the values are calendar dates, which make no sense as durations."""
+        return self.epoch_ns is not None and self.unit not in NANOSECONDS
+
+    def decode(self, stored: NDArray, from_epoch: bool) -> NDArray[np.int64]:
+        """Nanoseconds since 1970 if `from_epoch`, else as a duration. NO_TIME where missing.
+
+        A year, a month or a day of the month stays the number that it is.
+        """
+        if self.decoder is None:
+            return self._rounded(self._from_objects(stored))
+        stored = self.decoder.native(stored)
+        missing = self.decoder.missing(stored)
+        counts = self.decoder.unpack(stored) if self.decoder.is_packed else stored
+        if missing is not None:
+            counts = np.where(missing, 0, counts)
+        if self.unit in DIGIT_UNITS:
+            times = _from_digits(counts.astype(np.float64), self.unit)
+            present = np.ones(counts.shape, bool) if missing is None else ~missing
+            if present.any() and (times[present] == NO_TIME).all():
+                example = counts[present][0]
+                raise MisfitError(
+                    f"{self.path}: no value fits {self.decoder.units}, such as {example}"
+                )
+        elif self.unit == "day of year":
+            times = _round_times(_from_counts(counts, DAY, -DAY), self._doubt(stored, counts, DAY))
+            times = np.where((counts >= 1) & (counts < 367), times, NO_TIME)
+        elif self.unit in _DATE_FIELDS:
+            most = {"year": 9999, "month": 12, "day of month": 31}[self.unit]
+            times = np.where((counts >= 1) & (counts <= np.int64(most)), counts, 0).astype(np.int64)
+        else:
+            epoch = (self.epoch_ns or 0) if from_epoch else 0
+            unit = NANOSECONDS[self.unit]
+            times = _from_counts(counts, unit, epoch)
+            times = _round_times(times, self._doubt(stored, counts, unit))
+        return times if missing is None else np.where(missing, NO_TIME, times)
+
+    def _doubt(self, stored: NDArray, counts: NDArray, unit: int) -> NDArray[np.float64] | None:
+        assert self.decoder
+        is_packed, (factor, _, divisor) = self.decoder.is_packed, self.decoder.packing
+        if is_packed and self.decoder.array.dtype.kind == "f":
+            return _rounding_error(stored, unit * abs(factor / divisor))
+        return _rounding_error(counts, unit)
+
+    def _rounded(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Round times that xarray has decoded from floats, as their file's would be."""
+        if not self.decoded_from:
+            return times
+        units, calendar, dtype = self.decoded_from
+        name, epoch = _split_units(units)
+        with suppress(KeyError, MisfitError):  # xarray reads more spellings than these
+            unit = NANOSECONDS[name]
+            counts = (times - float(epoch_ns(epoch, calendar))) / unit
+            return _round_times(times, _rounding_error(counts.astype(dtype), unit))
+        return times
+
+    def _from_objects(self, stored: NDArray) -> NDArray[np.int64]:
+        if stored.dtype.kind in "mM":
+            return _from_numpy(stored)
+        day = "1970-01-01T" if self.epoch_ns is None else ""
+        items = [text(item) for item in stored.ravel().tolist()]
+        times = {}
+        for item in set(items):
+            with suppress(ValueError):  # such as N/A
+                times[item] = instant_ns(instant(day + item))
+        if not times and (example := next(filter(None, items), None)):
+            raise MisfitError(
+                f"{self.path}: no value is a time such as 2017-06-01T12:00:00Z. One is {example!r}"
+            )
+        return np.array([times.get(i, NO_TIME) for i in items], np.int64).reshape(stored.shape)
+
+
+def _from_numpy(stored: NDArray) -> NDArray[np.int64]:
+    """NumPy wraps round in silence where a time does not fit in nanoseconds."""
+    nanoseconds = np.dtype(f"{stored.dtype.kind}8[ns]")
+    times = stored.astype(nanoseconds)
+    is_coarser = np.can_cast(stored.dtype, nanoseconds)
+    values = stored if is_coarser else times
+    low, high = np.array([-TIME_LIMIT, TIME_LIMIT]).view(nanoseconds).astype(values.dtype)
+    return np.where((values > low) & (values <= high), times.view(np.int64), NO_TIME)
+
+
+def _rounding_error(counts: NDArray, unit: float) -> NDArray[np.float64] | None:
+    """How many nanoseconds each count may lie from the time that was meant. None if under 1 µs.
+
+    A float32 was rounded once, on being stored. A float64 has its maker's arithmetic in it too.
+    """
+    if counts.dtype.kind != "f" or not counts.size:
+        return None
+    per_spacing = unit * (2.0 if counts.itemsize >= 8 else 0.5)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if float(np.spacing(max(abs(counts.min()), abs(counts.max())))) * per_spacing < 500:
+            return None
+        return np.multiply(np.spacing(np.abs(counts)), per_spacing, dtype=np.float64)
+
+
+def _round_times(times: NDArray[np.int64], error: NDArray[np.float64] | None) -> NDArray[np.int64]:
+    """Move each time to a round one, such as a whole hour, if one lies within its error."""
+    if error is None:
+        return times
+    tick = _TICKS[np.searchsorted(_TICKS[:-1], np.where(error < 500, 0, 2 * error))]
+    past = times % tick
+    change = np.where(2 * past > tick, tick - past, -past)
+    # The times have been rounded to microseconds already.
+    return np.where((np.abs(change) <= error + 500) & (times != NO_TIME), times + change, times)
+
+
+def _from_counts(counts: NDArray, unit: int, epoch: int) -> NDArray[np.int64]:
+    """Nanoseconds since 1970. NO_TIME for an undeclared fill, or a date that no satellite saw."""
+    shift = epoch // unit
+    low = max(-TIME_LIMIT // unit - shift, -TIME_LIMIT)
+    high = min(TIME_LIMIT // unit - shift, TIME_LIMIT)
+    if counts.size and low <= counts.min().item() <= counts.max().item() <= high:
+        return _scale_counts(counts, unit, epoch)
+    possible = (counts >= np.float64(low)) & (counts <= np.float64(high))
+    times = np.full(counts.shape, NO_TIME)
+    if possible.any():
+        times[possible] = _scale_counts(counts[possible], unit, epoch)
+    return times
+
+
+def _scale_counts(counts: NDArray, unit: int, epoch: int) -> NDArray[np.int64]:
+    """Whole units and fractions are scaled apart, since float64 cannot hold the nanoseconds."""
+    shift, remainder = divmod(epoch, unit)
+    times = counts.astype(np.int64)
+    if counts.dtype.kind == "f":
+        tick = 1000 if unit > 1000 else 1
+        remainder = remainder + np.rint((counts - times) * (unit // tick)).astype(np.int64) * tick
+    # An epoch may be too far away for int64, though the times that count from it are not.
+    times += shift // 2
+    times += shift - shift // 2
+    times *= unit
+    times += remainder
+    return times
+
+
+def _from_digits(digits: NDArray[np.float64], unit: str) -> NDArray[np.int64]:
+    """Dates and times of day that are written as decimal digits, such as 20160625."""
+    if unit == "hhmmss":
+        hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
+        real = (digits >= 0) & (hours <= 24) & (minutes < 60) & (seconds < 61)
+        total = np.where(real, hours * 3600 + minutes * 60 + seconds, 0)
+        return np.where(real, _from_counts(total, SECOND, 0), NO_TIME)
+    if unit == "yyyymmddhhmmss":
+        parts = _from_digits(digits // 10**6, "yyyymmdd"), _from_digits(digits % 10**6, "hhmmss")
+        return add_times(parts)
+    real = (digits >= 1700_01_01) & (digits < 2250_01_01)
+    date = np.where(real, digits, 1970_01_01).astype(np.int64)
+    month = date // 100 % 100
+    months = ((date // 10_000 - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (date % 100 - 1)
+    real &= (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
+    return np.where(real, days.astype(np.int64) * DAY, NO_TIME)
+
+
+def check_parts(clocks: Sequence[Clock]) -> None:
+    """Raise MisfitError unless the parts, the earliest epoch first, add up to a time."""
+    first, *others = clocks
+    fields = sorted(clock.unit for clock in clocks if clock.unit in _DATE_FIELDS)
+    counted_from_a_date = fields == ["day of year"] and first.epoch_ns is not None
+    if counted_from_a_date or fields not in (
+        [],
+        ["day of month", "month", "year"],
+        ["day of year", "year"],
+    ):
+        raise MisfitError("input.time: give year with either month and day, or day_of_year")
+    if first.epoch_ns is None:
+        raise MisfitError(
+            f"input.time: {first.path} is a duration. Add the time that it counts from, as in "
+            f"`time: [time, offset]`, or write {first.with_epoch(first.unit or 'seconds')}"
+        )
+    for clock in others:
+        if clock.is_written_date or (clock.epoch_ns is not None and first.is_written_date):
+            raise MisfitError(
+                f"input.time: {first.path} and {clock.path} are both dates, "
+                "which cannot be added. Give one the units of a duration, or leave it out"
+            )
+
+
+def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[np.int64]:
+    """Nanoseconds since 1970, from the stored values of parts that passed `check_parts`."""
+    parts, fields = [], {}
+    for clock, values in zip(clocks, stored, strict=True):
+        decoded = clock.decode(values, from_epoch=clock is clocks[0])
+        if clock.unit in _DATE_FIELDS[:3]:
+            fields[clock.unit] = np.maximum(decoded, 0)
+        else:
+            parts.append(decoded)
+    if fields:
+        year = fields["year"]
+        if 0 < year.max() < 1700:
+            raise MisfitError(
+                f"{clocks[0].path} has the year {year.max()}. Give its century as `offset`"
+            )
+        digits = year * 10_000.0 + fields.get("month", 1) * 100 + fields.get("day of month", 1)
+        parts.append(_from_digits(digits, "yyyymmdd"))
+    return add_times(parts)
+
+
+def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """The sum of arrays that broadcast, missing wherever a part is or the sum is out of range."""
+    total = parts[0]
+    for part in parts[1:]:
+        is_possible = np.abs(np.add(total, part, dtype=np.float64)) <= TIME_LIMIT
+        is_known = (total != NO_TIME) & (part != NO_TIME)
+        total = np.where(is_possible & is_known, np.add(total, part), NO_TIME)
+    return total
+
+
+def window_starts(time: NDArray[np.int64], lon: NDArray, window: Window) -> NDArray[np.int64]:
+    """In nanoseconds on the window's own clock. `lon` is in [-180, 180)."""
+    if window.solar:
+        time = time + np.rint(lon * (DAY / 360)).astype(np.int64)
+    return time // window.length_ns * window.length_ns

@@ -1,0 +1,1 @@
+"""The job: what to compute, checked before any granule is opened."""

@@ -1,0 +1,294 @@
+"""The expressions of `where` and `features`: arithmetic and logic over whole arrays.
+
+An expression is data. Its syntax tree is checked against a short list when the job loads, and
+is then walked by simpleeval. Python never compiles or runs it.
+"""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from functools import lru_cache, reduce
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from simpleeval import SimpleEval
+
+from coexdbscan.job import pitfalls as slips
+from coexdbscan.job.hints import nearest_names
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 100
+CONSTANTS = {"pi": np.pi}
+FUNCTIONS: dict[str, np.ufunc] = {
+    name: getattr(np, name)
+    for names in (
+        ("abs", "sign", "floor", "ceil", "minimum", "maximum", "sqrt", "hypot"),
+        ("exp", "log", "log2", "log10", "log1p", "tanh", "radians", "degrees"),
+        ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+    )
+    for name in names
+}
+_ARGUMENTS = {name: f.nin for name, f in FUNCTIONS.items()} | {"bit": 2, "flag": 2}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+}
+_COMPARISONS: dict[type, Callable[..., Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: np.isin,
+    ast.NotIn: lambda values, choices: ~np.isin(values, choices),
+}
+_BITWISE: dict[type, Callable[..., Any]] = {
+    ast.BitAnd: np.bitwise_and,
+    ast.BitOr: np.bitwise_or,
+    ast.LShift: np.left_shift,
+    ast.RShift: np.right_shift,
+}
+_SYNTAX = (
+    *(ast.Name, ast.Load, ast.Constant, ast.Call, ast.IfExp, ast.Compare, ast.Tuple, ast.List),
+    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.And, ast.Or, ast.Not, ast.Invert),
+    *_OPERATORS,
+    *_COMPARISONS,
+    *_BITWISE,
+)
+
+
+class Stored(Protocol):
+    """What a granule knows about a variable beyond its float64 values."""
+
+    @property
+    def single_precision(self) -> bool: ...
+
+    def bits(self) -> NDArray[np.uint64]: ...
+
+    def flag(self, meaning: str) -> NDArray[np.bool_]: ...
+
+
+class Expression:
+    """A checked expression. `names` are those it uses, and `bit_fields` those it takes bits of."""
+
+    def __init__(self, source: str) -> None:
+        self._tree = _syntax_tree(source)
+        nodes = list(ast.walk(self._tree))
+        for node in nodes:
+            _check(node)
+        self.text = ast.unparse(self._tree)
+        calls = [node for node in nodes if isinstance(node, ast.Call)]
+        self.names = _names(nodes) - set(CONSTANTS)
+        self.flagged = _names([c.args[0] for c in calls if _function(c) == "flag"])
+        self.bit_fields = _names(
+            [c.args[0] for c in calls if _function(c) == "bit"]
+            + [side for n in nodes if _is_bitwise(n) for side in ast.iter_child_nodes(n)]
+        )
+
+    def __call__(self, values: Mapping[str, NDArray], stored: Mapping[str, Stored]) -> NDArray:
+        """Evaluate on arrays that broadcast together. An undefined result is NaN or infinite."""
+        evaluator = _Evaluator(values, stored)
+        with np.errstate(all="ignore"):
+            result = evaluator.eval(self.text, self._tree)
+        evaluator.nodes = None  # a cycle, which would hold the arrays until the next collection
+        return np.asarray(result)
+
+
+@lru_cache(maxsize=256)
+def parse(source: str) -> Expression:
+    """Raise ValueError unless `source` keeps to the listed syntax and functions."""
+    return Expression(source)
+
+
+def _syntax_tree(source: str) -> ast.expr:
+    if len(source) > MAX_LENGTH:
+        raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
+    source = " ".join(source.split())
+    slips.refuse_dates(source)
+    try:
+        tree = ast.parse(source, mode="eval").body
+    except (SyntaxError, MemoryError, RecursionError) as error:
+        cause = getattr(error, "msg", "it nests too deeply")
+        raise ValueError(
+            f"cannot read the expression {source!r}: {cause}."
+            " Compare with ==, and join with and, or, not"
+        ) from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ValueError(f"an expression may nest at most {MAX_DEPTH} operations")
+    _check_operand(tree)
+    return tree
+
+
+def _function(call: ast.Call) -> str:
+    return ast.unparse(call.func)
+
+
+def _names(nodes: list[Any]) -> frozenset[str]:
+    functions = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return frozenset(n.id for n in nodes if isinstance(n, ast.Name) and n not in functions)
+
+
+def _is_bitwise(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and type(node.op) in _BITWISE
+
+
+def _is_condition(node: ast.AST) -> bool:
+    match node:
+        case ast.Compare() | ast.BoolOp() | ast.UnaryOp(op=ast.Not() | ast.Invert()):
+            return True
+        case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+            return _is_condition(node.left) or _is_condition(node.right)
+    return isinstance(node, ast.Call) and _function(node) in ("bit", "flag")
+
+
+def _check(node: ast.AST) -> None:
+    if isinstance(node, ast.BitXor):
+        raise ValueError("^ is not allowed: write a power as x ** 2")
+    if not isinstance(node, _SYNTAX):
+        what = ast.unparse(node) or type(node).__name__
+        raise ValueError(f"{what!r} is not allowed: use names, numbers, operators and functions")
+    operands = list(ast.iter_child_nodes(node))
+    match node:
+        case ast.Call():
+            operands = _check_call(node)
+        case ast.Compare():
+            operands = _check_comparison(node)
+        case ast.UnaryOp(op=ast.Invert()) if not _is_condition(node.operand):
+            raise ValueError("~ negates only a condition")
+        case ast.BinOp() if _is_condition(node) and not (
+            _is_condition(node.left) and _is_condition(node.right)
+        ):
+            raise ValueError("& and | bind tighter than a comparison: join with and, or")
+    for operand in operands:
+        _check_operand(operand)
+
+
+def _check_operand(node: ast.AST) -> None:
+    if isinstance(node, ast.Tuple | ast.List):
+        raise ValueError("a list may only follow `in`, and a decimal point is written as a dot")
+    if isinstance(node, ast.Constant):
+        if not isinstance(node.value, int | float):
+            raise ValueError(f"{node.value!r} is not a number. Names are written without quotes")
+        if abs(node.value) > 1e308:
+            raise ValueError("a number is too large")
+
+
+def _check_call(call: ast.Call) -> list[ast.AST]:
+    """Return the arguments that are ordinary operands."""
+    name = _function(call)
+    if name not in _ARGUMENTS:
+        known = slips.OTHER_NAMES.get(name)
+        hint = f"Did you mean {known}?" if known else nearest_names(name, _ARGUMENTS)
+        raise ValueError(f"there is no function {name}. {hint}")
+    if call.keywords or len(call.args) != _ARGUMENTS[name]:
+        raise ValueError(f"{name} takes {_ARGUMENTS[name]} unnamed argument(s)")
+    match name, call.args:
+        case "flag", [ast.Name(), ast.Constant(str())]:
+            return []
+        case "flag", _:
+            raise ValueError("write flag(variable, 'meaning')")
+        case "bit", [value, ast.Constant(int(number))] if number < 64:
+            return [value]
+        case "bit", _:
+            raise ValueError("write bit(variable, number), with a number from 0 to 63")
+    return list(call.args)
+
+
+def _check_comparison(node: ast.Compare) -> list[ast.AST]:
+    """Return the sides that are ordinary operands."""
+    slips.refuse_impossible_bounds(node)
+    if any(_is_bitwise(middle) for middle in node.comparators[:-1]):
+        raise ValueError("& and | bind tighter than a comparison: join with and, or")
+    if not any(isinstance(op, ast.In | ast.NotIn) for op in node.ops):
+        return [node.left, *node.comparators]
+    match node.comparators:
+        case [ast.List(items) | ast.Tuple(items)] if not any(
+            _names(list(ast.walk(item))) for item in items
+        ):
+            return [node.left]
+    raise ValueError("`in` takes one list of numbers, as in `quality in [4, 5]`")
+
+
+def as_bits(values: NDArray) -> NDArray[np.uint64]:
+    """Whole numbers as bit patterns. What a NaN gives does not matter, as its row is dropped."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(values).astype(np.int64).astype(np.uint64)
+
+
+class _Evaluator(SimpleEval):
+    """Makes logic element-wise, and all arithmetic float64 so that no power can run away."""
+
+    def __init__(self, values: Mapping[str, NDArray], stored: Mapping[str, Stored]) -> None:
+        super().__init__(_OPERATORS, functions={}, names={**CONSTANTS, **values})
+        self.stored = stored
+        self.nodes[ast.List] = self.nodes[ast.Tuple] = lambda n: [self._eval(e) for e in n.elts]
+
+    def _number(self, node: ast.expr) -> NDArray[np.float64]:
+        return np.asarray(self._eval(node), np.float64)
+
+    def _truth(self, node: ast.expr) -> NDArray[np.bool_]:
+        return np.asarray(self._eval(node), bool)
+
+    def _bits(self, node: ast.expr) -> NDArray[np.uint64]:
+        """Bits come from the stored integers, since float64 holds only 53 of them."""
+        match node:
+            case ast.Name(name) if name in self.stored:
+                return self.stored[name].bits()
+            case ast.Constant(int(number)):
+                return np.array(number % 2**64, np.uint64)
+            case ast.BinOp(left, op, right) if type(op) in _BITWISE:
+                return _BITWISE[type(op)](self._bits(left), self._bits(right))
+        return as_bits(self._number(node))
+
+    def _eval_binop(self, node: ast.BinOp) -> NDArray:
+        if _is_bitwise(node):
+            return self._bits(node)
+        return _OPERATORS[type(node.op)](self._number(node.left), self._number(node.right))
+
+    def _eval_unaryop(self, node: ast.UnaryOp) -> NDArray:
+        if isinstance(node.op, ast.Not | ast.Invert):
+            return ~self._truth(node.operand)
+        return _OPERATORS[type(node.op)](self._number(node.operand))
+
+    def _eval_boolop(self, node: ast.BoolOp) -> NDArray:
+        join = operator.and_ if isinstance(node.op, ast.And) else operator.or_
+        return reduce(join, map(self._truth, node.values))
+
+    def _eval_ifexp(self, node: ast.IfExp) -> NDArray:
+        return np.where(self._truth(node.test), self._number(node.body), self._number(node.orelse))
+
+    def _eval_compare(self, node: ast.Compare) -> NDArray:
+        sides = [node.left, *node.comparators]
+        values = [self._number(side) for side in sides]
+        tests = []
+        for i, op in enumerate(node.ops):
+            pair = values[i : i + 2]
+            # A float32 that was written as 0.7 must pass `>= 0.7`.
+            if any(map(self._is_single, sides[i : i + 2])):
+                pair = [side.astype(np.float32) for side in pair]
+            tests.append(_COMPARISONS[type(op)](*pair))
+        return reduce(operator.and_, tests)
+
+    def _is_single(self, node: ast.expr) -> bool:
+        stored = self.stored.get(node.id) if isinstance(node, ast.Name) else None
+        return stored is not None and stored.single_precision
+
+    def _eval_call(self, node: Any) -> NDArray:
+        name, first = node.func.id, node.args[0]
+        if name == "flag":
+            return self.stored[first.id].flag(node.args[1].value)
+        if name == "bit":
+            return self._bits(first) & np.uint64(1 << node.args[1].value) != 0
+        return FUNCTIONS[name](*map(self._number, node.args))

@@ -1,0 +1,56 @@
+"""From a job file or a mapping to a checked job."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from coexdbscan.errors import ConstraintError, JobError
+from coexdbscan.job.clustering import Clustering
+from coexdbscan.job.input import DATASET, absolute
+from coexdbscan.job.model import Job
+from coexdbscan.job.schema import explain
+from coexdbscan.job.yaml_file import read_yaml
+
+JobLike = str | os.PathLike[str] | Mapping[str, Any] | Job
+Methods = Mapping[str, type[Clustering]]
+
+
+def load_job_with(methods: Methods, source: JobLike) -> Job:
+    """`methods` has the keys that `clustering` may have, by method. The first is the default."""
+    if isinstance(source, Job):
+        return source
+    if isinstance(source, Mapping):
+        return _validate(source, Path.cwd(), "", methods)
+    if not isinstance(source, str | os.PathLike):
+        raise JobError(f"a job is the path of a YAML file or a dict, not {type(source).__name__}")
+    path = Path(absolute(source, Path.cwd()))
+    return _validate(read_yaml(path), path.parent, f"{source}: ", methods)
+
+
+def load_reading_job(document: Mapping[str, Any], granules: Any = None) -> Job:
+    """The job of a result's `document`, good for reading its granules and for nothing else.
+
+    It imports none of the code that the document names. `granules` replaces `input.granules`.
+    """
+    inputs = dict(document["input"]) | ({} if granules is None else {"granules": granules})
+    return load_job_with({"": Clustering}, {**document, "input": inputs, "clustering": {}})
+
+
+def _validate(content: Any, folder: Path, prefix: str, methods: Methods) -> Job:
+    inputs = content.get("input") if isinstance(content, Mapping) else None
+    dataset = inputs.get("granules") if isinstance(inputs, Mapping) else None
+    if hasattr(dataset, "data_vars"):
+        content = {**content, "input": {**content["input"], "granules": DATASET}}
+    else:
+        dataset = None
+    try:
+        job = Job.model_validate(content, context={"folder": folder, "methods": methods})
+    except ValidationError as error:
+        cause = error.errors()[0].get("ctx", {}).get("error")
+        kind = ConstraintError if isinstance(cause, ConstraintError) else JobError
+        raise kind(prefix + explain(error)) from None
+    job._folder, job._dataset = folder, dataset
+    return job

@@ -1,0 +1,206 @@
+"""The job's model: its sections, and the checks that span them."""
+
+import keyword
+import os
+import unicodedata
+from collections.abc import Mapping
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import (
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from coexdbscan.job import expressions
+from coexdbscan.job.clustering import Clustering, Tiles
+from coexdbscan.job.hints import nearest_names
+from coexdbscan.job.input import (
+    Input,
+    Window,
+    absolute,
+)
+from coexdbscan.job.quantities import instant_ns
+from coexdbscan.job.schema import Formula, Section
+from coexdbscan.job.urls import is_url, without_secrets
+
+COORDINATES = ("lon", "lat", "time")
+RESERVED = (
+    *COORDINATES,
+    *("window", "label", "is_core", "granule", "index", "rank", "observation", "clusters"),
+    *expressions.CONSTANTS,
+)
+# Storage options that are known to hold no secret, and may be recorded in a result.
+_PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
+
+
+class Job(Section):
+    """A checked job, whose paths are absolute. Make one with `load_job`."""
+
+    input: Input
+    features: dict[str, Formula] = Field({})
+    window: Window | None = None
+    clustering: Clustering
+    tiles: Tiles = Field(default_factory=lambda: Tiles.model_construct())
+    output: Path
+    _folder: Path = PrivateAttr()
+    _dataset: Any = PrivateAttr(None)
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _locate(cls, path: Any, info: ValidationInfo) -> str:
+        if not isinstance(path, str | os.PathLike) or not path or is_url(os.fspath(path)):
+            raise ValueError("must be a path on a file system, such as clusters.zarr")
+        return absolute(path, (info.context or {})["folder"])
+
+    @field_validator("clustering", mode="before")
+    @classmethod
+    def _choose_method(cls, keys: object, info: ValidationInfo) -> Clustering:
+        return Clustering.choose(keys, info.context or {})
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        variables = self.input.variables
+        for section, names in (("input.variables", variables), ("features", self.features)):
+            for name in names:
+                _check_name(section, name)
+        if both := sorted(set(variables) & set(self.features)):
+            raise ValueError(f"features.{both[0]}: a variable already has this name")
+        known = [*COORDINATES, *variables, *self.features]
+        for name, field in self._uses().items():
+            if name not in known:
+                raise ValueError(
+                    f"{field}: {name!r} is not in input.variables or features. "
+                    + nearest_names(name, known)
+                )
+        for field, expression in self._expressions().items():
+            if derived := sorted(expression.flagged - set(variables)):
+                raise ValueError(f"{field}: flag() needs a variable, and {derived[0]} is not one")
+        try:
+            parts = {name: expressions.parse(text).names for name, text in self.features.items()}
+            TopologicalSorter(parts).prepare()
+        except CycleError as error:
+            raise ValueError(f"features.{error.args[1][0]}: it is made from itself") from None
+        return self
+
+    @model_validator(mode="after")
+    def _period_has_a_window(self) -> Self:
+        period = self.input.period
+        if self.window and period and period.start and period.until:
+            length = self.window.length_ns
+            if -(-instant_ns(period.start) // length) * length >= instant_ns(period.until):
+                raise ValueError(
+                    f"input.period: it keeps the windows that start in it, and no {self.window} "
+                    "window does. Widen the period, or shorten or remove the window"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _tiles_suit_method(self) -> Self:
+        self.clustering.check_tiles(self.tiles)
+        return self
+
+    def _expressions(self) -> dict[str, expressions.Expression]:
+        texts = {f"features.{name}": text for name, text in self.features.items()}
+        if self.input.where:
+            texts["input.where"] = self.input.where
+        return {field: expressions.parse(text) for field, text in texts.items()}
+
+    def _uses(self) -> dict[Any, str]:
+        """Each name that the job reads, with a field that names it: `where` only if no other."""
+        fields = reversed(self._expressions().items())
+        return {name: field for field, e in fields for name in e.names} | self.clustering.uses()
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """What is stored: the variables, then the features, each in order of name."""
+        return [*self.input.variables, *sorted(self.features)]
+
+    @cached_property
+    def filters(self) -> frozenset[str]:
+        """The variables that `where` uses, and no feature or constraint does."""
+        uses = self._uses()
+        return frozenset(name for name in self.input.variables if uses.get(name) == "input.where")
+
+    @cached_property
+    def needs_time(self) -> str | None:
+        """A field that needs each observation's time, if any does."""
+        if self.window or self.input.period:
+            return "window" if self.window else "input.period"
+        return self._uses().get("time")
+
+    @cached_property
+    def bit_fields(self) -> frozenset[str]:
+        """The variables that an expression takes bits of."""
+        return frozenset().union(*(e.bit_fields for e in self._expressions().values()))
+
+    @property
+    def dataset(self) -> Any:
+        """The xarray Dataset given as input, if any. It is lost when the job is pickled."""
+        return self._dataset
+
+    def identity(self) -> dict[str, Any]:
+        """JSON data for all that affects the result, however the job spells it."""
+        document = self._described()
+        # `not_fill` only answers a question that stopped a run, and changes no value.
+        for spec in _variables_in(document["input"]):
+            spec.pop("not_fill", None)
+        return document
+
+    def _described(self) -> dict[str, Any]:
+        unrecorded = {"granules", "storage_options"}
+        inputs = self.input.model_dump(
+            mode="json", by_alias=True, exclude=unrecorded, exclude_defaults=True
+        )
+        return {
+            "input": {key: value for key, value in inputs.items() if value},
+            "features": dict(sorted(self.features.items())),
+            "window": self.window and str(self.window),
+            "clustering": self.clustering.identity(),
+            "tiles": self.tiles.model_dump(),
+        }
+
+    def document(self) -> dict[str, Any]:
+        """JSON data that `load_job` accepts from any folder. It holds no credentials."""
+        document = self._described()
+        document["input"]["granules"] = [without_secrets(g) for g in self.input.granules]
+        if public := {
+            key: without_secrets(value) if isinstance(value, str) else value
+            for key, value in self.input.storage_options.items()
+            if key in _PUBLIC_OPTIONS
+        }:
+            document["input"]["storage_options"] = public
+        document["clustering"] = self.clustering.document(self._folder)
+        return document | {"output": str(self.output)}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Job):
+            return NotImplemented
+        return (self.identity(), self.document()) == (other.identity(), other.document())
+
+    def __getstate__(self) -> dict[Any, Any]:
+        private = {"_folder": self._folder, "_dataset": None}
+        return super().__getstate__() | {"__pydantic_private__": private}
+
+
+def _variables_in(inputs: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The long forms in a dumped `input`."""
+    positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
+    return [*positions, *inputs.get("time", ()), *inputs.get("variables", {}).values()]
+
+
+def _check_name(section: str, name: str) -> None:
+    if name in RESERVED:
+        use = "is always available" if name in COORDINATES else "is reserved"
+        raise ValueError(f"{section}: the name {name} {use}. Choose another")
+    plain = name == unicodedata.normalize("NFKC", name) and not name.startswith("__")
+    if not (plain and name.isidentifier()) or keyword.iskeyword(name):
+        raise ValueError(
+            f"{section}: {name!r} cannot be a name. Use letters, digits and _, "
+            "as in `short_name: path in the granule`"
+        )

@@ -1,0 +1,95 @@
+"""The task that reads a batch of granules into one spill."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from coexdbscan.errors import GranuleError
+from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.reader import read_granule, split_by_window
+from coexdbscan.job.model import Job
+from coexdbscan.pipeline.limits import require_few_windows
+from coexdbscan.pipeline.observations import FIXED_COLUMNS, INDEX_BITS
+from coexdbscan.pipeline.spill import Spiller, check_count
+from coexdbscan.storage.arrays import ArrayWriter, extend_checksum, writing_arrays
+from coexdbscan.storage.location import Location
+from coexdbscan.store.manifest import GranuleRecord, digest
+
+
+class Spill(NamedTuple):
+    file: Location
+    granules: list[GranuleRecord]  # ranks in the file number these
+    segments: list[tuple[int, int]]  # window and number of observations
+
+    @classmethod
+    def from_note(cls, file: Location, note: list[list]) -> "Spill":
+        granules, segments = note
+        return cls(file, [GranuleRecord(*each) for each in granules], segments)
+
+
+class _Batch:
+    """The result has `committed` windows already, which do not count towards the limit."""
+
+    def __init__(self, job: Job, writer: ArrayWriter, committed: int) -> None:
+        self._job, self._committed = job, committed
+        self._windows: set[int] = set()
+        self.spiller = Spiller(writer)
+        self.records: list[GranuleRecord] = []
+
+    def _refuse_many(self, windows: int) -> None:
+        require_few_windows(self._job, windows - self._committed)
+
+    def add(self, granule: Granule) -> None:
+        names = self._job.columns
+        kept, dropped, windows, units = 0, Counter[str](), set[int](), {}
+        checksums = [0] * (len(FIXED_COLUMNS) + len(names))  # by column, so slabs leave no trace
+        for slab in read_granule(self._job, granule):
+            rows = split_by_window(slab, self._refuse_many)
+            windows |= rows.keys()
+            self._windows |= rows.keys()
+            self._refuse_many(len(self._windows))
+
+            values = [slab.time, slab.lon, slab.lat, *(slab.values[name] for name in names)]
+            checksums = list(map(extend_checksum, checksums, [slab.index, *values]))
+            self.spiller.add([slab.index | len(self.records) << INDEX_BITS, *values], rows)
+            kept += len(slab.index)
+            dropped.update({reason: int(count) for reason, count in slab.dropped.items() if count})
+            units = slab.units
+        # With the size in it, only granules with equal digests can be copies of each other.
+        content = digest([granule.size, kept, units, checksums])
+        counts = sorted(windows), kept, dict(dropped), units
+        self.records.append(
+            GranuleRecord(granule.name, granule.fingerprint, *counts, granule.stamp, content)
+        )
+
+
+def read_batch(
+    job: Job, granules: Sequence[Granule], file: Location, skip_unreadable: bool, committed: int = 0
+) -> tuple[Spill, dict[str, str]]:
+    """Spill granules to a file. Also return why any could not be read, by name."""
+    skipped: dict[str, str] = {}
+
+    def fill(batch: _Batch) -> bool:
+        """False if a granule failed after part of it was spilled."""
+        for granule in (each for each in granules if each.name not in skipped):
+            before = batch.spiller.taken
+            try:
+                batch.add(granule)
+            except GranuleError as error:
+                if not skip_unreadable:
+                    raise
+                skipped[granule.name] = str(error)
+                if batch.spiller.taken > before:
+                    return False
+        return True
+
+    while True:
+        with writing_arrays(file) as writer:
+            batch = _Batch(job, writer, committed)
+            if fill(batch):  # or else the file has no note, and so counts as damaged
+                batch.spiller.flush()
+                records, segments = batch.records, batch.spiller.segments
+                spilled = sum(count for _, count in segments)
+                check_count("spilling", sum(record.kept for record in records), spilled)
+                writer.note = records, segments
+                return Spill(file, records, segments), skipped

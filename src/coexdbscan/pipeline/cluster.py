@@ -1,0 +1,72 @@
+"""Cluster: each tile loads its observations and its halo, and the method finds its pieces."""
+
+from functools import partial
+
+import numpy as np
+
+from coexdbscan.execution.stages import Stages, each
+from coexdbscan.partitioning.cells import Rectangle, cell_keys
+from coexdbscan.partitioning.halos import OWNED
+from coexdbscan.pipeline.methods.method import Tiling
+from coexdbscan.pipeline.observations import RANK
+from coexdbscan.pipeline.plan import plan_without_duplicates
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.tiles import Span, Tiled, TileFiles, TileNote, column
+from coexdbscan.pipeline.window import Window
+from coexdbscan.storage.arrays import note_of, writing_arrays
+
+
+def cluster(
+    recipe: Recipe, window: Window, files: TileFiles, loads: list[int]
+) -> Stages[Tiled | None]:
+    """Cluster the planned tiles. None says that the window is to be one tile after all."""
+    assert recipe.tiling
+    tiled = yield from _cluster_tiles(recipe, window, files, loads)
+    has_duplicates = any(note.duplicates for note in tiled.notes.values())
+    if not (has_duplicates and recipe.tiling.changes_labels):
+        return tiled
+
+    # Where the tiling is part of the result, duplicates must have no say in it. Only tiles can
+    # find them, so a window without any pays nothing, and one with some may start again.
+    if recipe.is_one_tile(sum(tiled.loads)):
+        what = f"{window.title}, with its duplicates,"
+        recipe.require_room(window.size, what, "lower tiles.max_points")
+        return None
+    files = TileFiles(files.folder / "without-duplicates")
+    loads = yield from plan_without_duplicates(recipe, tiled, files)
+    if loads:
+        tiled = yield from _cluster_tiles(recipe, window, files, loads)
+    return tiled
+
+
+def _cluster_tiles(
+    recipe: Recipe, window: Window, files: TileFiles, loads: list[int]
+) -> Stages[Tiled]:
+    assert recipe.tiling
+    calls = [partial(_cluster_tile, recipe.tiling, files, tile) for tile in range(len(loads))]
+    found = yield from each("cluster", calls, loads)
+    notes = {tile: note for tile, note in enumerate(found) if note.owned}
+    return Tiled(window, files, notes, recipe.max_points, recipe.require_room)
+
+
+def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
+    finished = note_of(files.file("tile", number), verify=True)  # by an interrupted run
+    if finished:
+        count, duplicates, outbox = finished
+        return TileNote(count, duplicates, [Span(*span) for span in outbox])
+
+    window, plan = files.planned
+    box = Rectangle(*plan.boxes[number].tolist())
+    tile = window.load_tile(box, tiling.halo, plan.loads[number])
+    owned = np.flatnonzero(tile.zone == OWNED)
+    if not len(owned):
+        return TileNote(0, {}, [])
+
+    with writing_arrays(files.file("tile", number)) as writer:
+        outbox = tiling.cluster(tile, plan, writer)
+        for position in range(RANK + 1, len(window.names)):
+            writer.add_rows(column(position), tile.observations.columns[position], owned)
+        keys = cell_keys(tile.duplicates["lon"], tile.duplicates["lat"])
+        writer.add_sorted("duplicate_keys", np.sort(keys).astype(np.int64))
+        writer.note = note = TileNote(len(owned), window.count_by_granule(tile.duplicates), outbox)
+    return note

@@ -1,0 +1,94 @@
+"""An observation that two granules hold, which would otherwise double the density there."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.jit import kernel
+from coexdbscan.errors import GranuleError
+from coexdbscan.job.quantities import NO_TIME
+from coexdbscan.pipeline.observations import INDEX_BITS, LAT, LON, RANK, TIME, Observations
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def _hash_places(columns: NDArray, row_bits: int, words: NDArray) -> None:
+    for row in range(len(words)):
+        mixed = np.uint64(0)
+        for column in range(TIME, LAT + 1):
+            mixed = (mixed ^ np.uint64(columns[column, row])) * _MIX
+            mixed ^= mixed >> np.uint64(32)
+        words[row] = np.int64(mixed * _MIX) >> row_bits << row_bits | row
+
+
+def _suspects(observations: Observations) -> NDArray[np.int64]:
+    """The rows with a time, whose time and place hash like another's, in order of rank."""
+    row_bits = len(observations).bit_length()
+    words = np.empty(len(observations), np.int64)
+    _hash_places(observations.columns, row_bits, words)
+    words.sort()
+    alike = np.flatnonzero((words[1:] ^ words[:-1]) >> row_bits == 0)
+    suspect = np.zeros(len(words), np.bool_)
+    for neighbour in (alike, alike + 1):
+        suspect[words[neighbour] & ((1 << row_bits) - 1)] = True
+    return np.flatnonzero(suspect & (observations["time"] != NO_TIME))
+
+
+def _first_and_last_alike(keys: NDArray) -> tuple[NDArray, NDArray]:
+    """For each column of `keys`, the first and the last that equal it."""
+    order = np.lexsort(keys)
+    ranked = keys[:, order]
+    starts = np.flatnonzero(np.append(True, (ranked[:, 1:] != ranked[:, :-1]).any(axis=0)))
+    sizes = np.diff(starts, append=len(order))
+    first, last = np.empty_like(order), np.empty_like(order)
+    first[order] = np.repeat(order[starts], sizes)
+    last[order] = np.repeat(order[starts + sizes - 1], sizes)
+    return first, last
+
+
+def find_duplicates(
+    observations: Observations, policy: str, names: Sequence[str], copies: Sequence[int]
+) -> NDArray[np.int64]:
+    """The rows to drop from observations in order of rank. `names` are the window's granules.
+
+    Without a time, equal values at one place may be from different days. Such a row is dropped
+    only if its granule's number is in `copies`, those with the same bytes as an earlier one.
+    """
+    rows = _at_the_same_time(observations, policy, names)
+    if not copies:
+        return rows
+    dropped = np.isin(observations["rank"] >> INDEX_BITS, copies)
+    dropped &= observations["time"] == NO_TIME
+    dropped[rows] = True
+    return np.flatnonzero(dropped)
+
+
+def _at_the_same_time(observations: Observations, policy: str, names: Sequence[str]) -> NDArray:
+    """The rows to drop of those that share a time and a place with another granule's.
+
+    Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
+    """
+    several = len(observations) and len(set(observations["rank"][[0, -1]] >> INDEX_BITS)) > 1
+    rows = _suspects(observations) if several else np.empty(0, np.int64)
+    if not len(rows):
+        return rows
+    columns = observations.take(rows).columns
+    columns[LON:] = (columns[LON:].view(np.float64) + 0.0).view(np.int64)  # -0.0 equals 0.0
+    granule = columns[RANK] >> INDEX_BITS
+    first_here, last_here = _first_and_last_alike(columns[TIME : LAT + 1])
+    if policy == "last":
+        return rows[granule[last_here] != granule]
+    copied = granule[_first_and_last_alike(columns[TIME:])[0]] != granule
+    differs = ~copied & (granule[first_here] != granule)
+    if policy != "keep" and differs.any():
+        k = np.argmax(differs)
+        lon, lat = observations["lon"][rows[k]], observations["lat"][rows[k]]
+        when = np.datetime64(int(columns[TIME, k]), "ns").astype("datetime64[ms]")
+        raise GranuleError(
+            f"{names[granule[first_here[k]]]} and {names[granule[k]]} both have an observation "
+            f"at lon {lon:g}, lat {lat:g} on {when}, with different values. If they are two "
+            "versions, remove one or set input.duplicates to last. To use both, set it to keep."
+        )
+    return rows[copied]

@@ -1,0 +1,82 @@
+"""The method interface: its keys in a job, clustering a window, tiles, memory and parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
+
+from coexdbscan.core.dbscan.neighbourhoods import Clustering as Labels
+from coexdbscan.execution.stages import Stages
+from coexdbscan.job.clustering import Clustering
+from coexdbscan.partitioning.halos import Halo
+from coexdbscan.partitioning.tiles import Plan
+from coexdbscan.pipeline.observations import Observations
+from coexdbscan.pipeline.tiles import Span, Tiled
+from coexdbscan.pipeline.window import Tile
+from coexdbscan.storage.arrays import ArrayWriter
+from coexdbscan.store.manifest import WindowRecord
+
+
+class Tiling(ABC):
+    """How a method clusters a window in tiles."""
+
+    changes_labels: ClassVar[bool] = False
+    """Whether other tiles could give other labels, which makes the tiling part of the result."""
+
+    @property
+    @abstractmethod
+    def halo(self) -> Halo: ...
+
+    @abstractmethod
+    def cluster(self, tile: Tile, plan: Plan, findings: ArrayWriter) -> list[Span]:
+        """On a worker: write `rank` and `core` of the owned points, and whatever `join` needs.
+
+        Return which rows of the findings are for which other tiles.
+        """
+
+    @abstractmethod
+    def join(self, tiled: Tiled) -> Stages[int]:
+        """Write each tile's `clusters` file, and return how many pieces were joined."""
+
+
+class Method(Clustering, ABC):
+    """Its fields are the keys under `clustering`. Tasks carry it to the workers."""
+
+    title: ClassVar[str]
+
+    @abstractmethod
+    def cluster(self, observations: Observations) -> Labels:
+        """Cluster at least one observation as one tile, taking rows as ranks."""
+
+    @abstractmethod
+    def bytes_per_point(self, columns: int) -> int:
+        """An upper estimate of a task's peak memory for each observation of this many columns."""
+
+    def tiling(self, exact: bool) -> Tiling | None:
+        """None if it needs a window whole. `exact` asks for the labels of one tile."""
+        return None
+
+    def fits(self) -> list[tuple[tuple[str, ...], str]]:
+        """The (x, y) of the least-squares fits that belong in the cluster table."""
+        return []
+
+    def parameters(self) -> dict[str, float]:
+        """The numbers that a sweep may vary, by name."""
+        return {}
+
+    def varied(self, changes: Mapping[str, float]) -> Self:
+        """The method with other values of some `parameters`."""
+        return self
+
+    def prepare(self) -> None:
+        """On the driver, before any work: fail on what only compiling users' code can show."""
+
+    def kernels(self) -> object:
+        """JSON data that differs between jobs that need different kernels."""
+        return self.method
+
+    def rehearse(self) -> None:
+        """Compile those of its kernels that need no observations, while a worker does the rest."""
+
+    def advice(self, windows: Sequence[WindowRecord]) -> str:
+        """What to try, if the windows that a run wrote show no structure."""
+        return ""

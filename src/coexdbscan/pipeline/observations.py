@@ -1,0 +1,123 @@
+"""Observations in memory. Every column is eight bytes wide, so that one array holds them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.intrinsics import prefetch
+from coexdbscan.core.compile.jit import kernel
+from coexdbscan.job.quantities import NO_TIME, SECOND
+
+FIXED_COLUMNS = ("rank", "time", "lon", "lat")
+RANK, TIME, LON, LAT = range(4)
+INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
+INDEX_MASK = (1 << INDEX_BITS) - 1
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Observations:
+    """`rank` and `time` (ns since 1970) are int64. The other columns are the bits of float64."""
+
+    names: tuple[str, ...]
+    columns: NDArray[np.int64]  # (len(names), n)
+
+    def __len__(self) -> int:
+        return self.columns.shape[1]
+
+    def __getitem__(self, name: str) -> NDArray:
+        position = self.names.index(name)
+        column = self.columns[position]
+        return column if position < LON else column.view(np.float64)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """A column as constraints see it: time is in seconds, and NaN where unknown."""
+        if name != "time":
+            return self[name]
+        seconds, nanoseconds = np.divmod(self[name], SECOND)  # so that it is rounded only once
+        return np.where(self[name] == NO_TIME, np.nan, seconds + nanoseconds / SECOND)
+
+    def take(self, rows: NDArray) -> "Observations":
+        return Observations(self.names, self.columns.take(rows, axis=1))
+
+    def without(self, rows: NDArray) -> "Observations":
+        return self.take(np.delete(np.arange(len(self)), rows)) if len(rows) else self
+
+    def between(self, start: int, stop: int) -> "Observations":
+        return Observations(self.names, self.columns[:, start:stop])
+
+
+@kernel
+def _transpose(records: NDArray, order: NDArray, columns: NDArray) -> None:
+    """Work in blocks whose records stay in cache while each column is copied."""
+    for start in range(0, len(order), _BLOCK):
+        for row in order[start + _BLOCK : start + 2 * _BLOCK]:
+            record = np.int64(records.ctypes.data) + row * records.strides[0]
+            prefetch(record)
+            prefetch(record + records.strides[0] - 1)
+        rows = order[start : start + _BLOCK]
+        for column in range(len(columns)):
+            out = columns[column, start:]
+            for k in range(len(rows)):
+                out[k] = records[np.uint64(rows[k]), column]
+
+
+def fill_records(records: NDArray, columns: Sequence[Any]) -> None:
+    """Copy eight-byte columns into an (n, len(columns)) array, in blocks that stay in cache."""
+    for start in range(0, len(records), 8192):
+        rows = slice(start, start + 8192)
+        for field, column in zip(records[rows].T, columns, strict=True):
+            field[:] = column[rows].view(np.int64)
+
+
+def from_records(names: Sequence[str], records: NDArray, order: NDArray) -> Observations:
+    """The rows `order` of an (n, len(names)) array."""
+    columns = np.empty((len(names), len(order)), np.int64)
+    _transpose(records, order, columns)
+    return Observations(tuple(names), columns)
+
+
+@kernel
+def _pack_with_rows(keys: NDArray, row_bits: int, words: NDArray) -> None:
+    for row in range(len(keys)):
+        words[row] = np.int64(keys[row]) << row_bits | row
+
+
+def ascending(keys: NDArray, bits: int) -> NDArray[np.int64]:
+    """A stable argsort of non-negative keys below 2^bits.
+
+    Where each key and its row fit in one word, a plain sort of those words is much quicker.
+    """
+    row_bits = len(keys).bit_length()
+    if bits + row_bits > 63:
+        return np.argsort(keys, kind="stable")
+    words = np.empty(len(keys), np.int64)
+    _pack_with_rows(keys, row_bits, words)
+    words.sort()
+    words &= (1 << row_bits) - 1
+    return words
+
+
+@kernel
+def _close_gaps(records: NDArray, rows: NDArray, keys: NDArray) -> int:
+    """Fill `keys` with the ranks of `rows`, less the bits that no index uses. Return a bound."""
+    used = 0
+    for k in range(len(rows)):
+        keys[k] = records[np.uint64(rows[k]), RANK]
+        used |= keys[k]
+    index_bits = 0
+    while (used & INDEX_MASK) >> index_bits:
+        index_bits += 1
+    for k in range(len(rows)):
+        keys[k] = keys[k] >> INDEX_BITS << index_bits | keys[k] & INDEX_MASK
+    return used >> INDEX_BITS << index_bits | used & INDEX_MASK
+
+
+def by_rank(records: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Some rows of an (n, columns) array, in order of rank."""
+    keys = np.empty(len(rows), np.int64)
+    bits = _close_gaps(records, rows, keys).bit_length()
+    return rows.take(ascending(keys, bits), out=keys, mode="clip")

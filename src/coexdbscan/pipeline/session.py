@@ -1,0 +1,99 @@
+"""The one way in which every command gets workers, scratch space and windows."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict
+
+from coexdbscan.errors import JobError
+from coexdbscan.execution.connection import connect
+from coexdbscan.execution.executor import Threads
+from coexdbscan.execution.placement import Placement
+from coexdbscan.execution.progress import show_progress
+from coexdbscan.execution.stages import Workers
+from coexdbscan.pipeline.scratch import scratch_parent
+from coexdbscan.pipeline.window import Window
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.location import Location
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class Where(TypedDict, total=False):
+    """The options that say where a command runs. `coexdbscan.run` describes them."""
+
+    client: "Client | None"
+    workers: int | None
+    memory: str | None
+    dask: str | PathLike[str] | None
+    scheduler: str | None
+    scratch: str | PathLike[str] | None
+    progress: bool
+
+
+def placement_of(where: Where) -> Placement:
+    for key in where.keys() - Where.__annotations__.keys():
+        raise JobError(
+            f"there is no option {key}. These say where: {', '.join(Where.__annotations__)}"
+        )
+    dask = where.get("dask")
+    return Placement(
+        where.get("client"),
+        where.get("workers"),
+        where.get("memory"),
+        Path(dask) if dask else None,
+        where.get("scheduler"),
+    )
+
+
+class Session(NamedTuple):
+    workers: Workers
+    scratch: Location  # a folder that every worker sees
+
+
+class Source(Protocol):
+    """Where observations come from: granules (`read`), or an earlier result (`reread`)."""
+
+    def read(self, session: Session) -> list[Window]:
+        """Put the observations on scratch, and return their windows in order."""
+
+    def release(self, window: Window) -> None:
+        """Free the scratch space that only this window still needs."""
+
+
+@contextmanager
+def open_session(
+    where: Where, scratch: Location, *shared: Location, threads: int | None = None
+) -> Iterator[Session]:
+    """Start or join the workers, which must see the folders `scratch` and `shared`.
+
+    Given `threads`, the default is that many in this process, and not a local cluster.
+    """
+    placement = placement_of(where)
+    with ExitStack() as stack:
+        if threads and placement == Placement():
+            progress = stack.enter_context(show_progress(where.get("progress", False)))
+            yield Session(Workers(stack.enter_context(Threads(threads)), progress), scratch)
+        else:
+            progress = stack.enter_context(show_progress(where.get("progress", True)))
+            pool = stack.enter_context(connect(placement, [scratch, *shared]))
+            yield Session(Workers(pool, progress), scratch)
+
+
+@contextmanager
+def temporary_session(where: Where, result: Path, threads: int | None = None) -> Iterator[Session]:
+    """A session whose scratch goes afterwards. Workers get it beside `result` by default."""
+    parent = scratch_parent(where.get("scratch"), result)
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    elif not threads or placement_of(where) != Placement():
+        parent = next(filter(Path.is_dir, result.parents))
+    # A task that was under way on a borrowed cluster may still be writing.
+    folder = tempfile.TemporaryDirectory(
+        prefix="coexdbscan-", dir=parent, ignore_cleanup_errors=True
+    )
+    with folder as name, open_session(where, OnDisk(Path(name)), threads=threads) as session:
+        yield session

@@ -1,1 +1,0 @@
-"""What workers do with observations, from the spill to the written window."""

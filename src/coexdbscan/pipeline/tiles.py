@@ -1,0 +1,99 @@
+"""The files on scratch in which the tasks of a tiled window hand work to each other.
+
+Each task is a pure function of those files and writes its own whole, so it may be lost, repeated
+or run twice at once.
+
+| File | Written by | Holds |
+|---|---|---|
+| plan | plan | the window, and its tiles' rectangles and loads |
+| tile-N | cluster | the owned observations in order of rank, `core`, and the method's findings |
+| clusters-N | merge | each owned observation's `cluster`, as a position in the tile's roster |
+| labels | merge | the final label of each position in each roster |
+| moments-N | write | one chunk's part of the cluster table |
+"""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.partitioning.tiles import Plan
+from coexdbscan.pipeline.observations import RANK, Observations
+from coexdbscan.pipeline.window import Window
+from coexdbscan.storage.arrays import ArrayFile, save_arrays
+from coexdbscan.storage.location import Location
+
+
+class Span(NamedTuple):
+    """Some rows of an array in a tile's file."""
+
+    tile: int
+    start: int
+    stop: int
+
+
+class TileNote(NamedTuple):
+    """What the driver learns from clustering a tile."""
+
+    owned: int
+    duplicates: dict[str, int]  # by granule
+    outbox: list[Span]  # the other tiles that it has findings for, and where those are
+
+
+@dataclass(frozen=True)
+class TileFiles:
+    folder: Location
+
+    def file(self, kind: str, part: int | str = "") -> Location:
+        return self.folder / f"{kind}-{part}"
+
+    def open(self, kind: str, part: int | str = "") -> ArrayFile:
+        return ArrayFile(self.file(kind, part))
+
+    def save_plan(self, window: Window, plan: Plan) -> None:
+        """The window goes in the file, so that its long list of spills travels with no task."""
+        self.folder.make_folder()
+        pickled = np.frombuffer(pickle.dumps(window), np.uint8)
+        save_arrays(self.file("plan"), window=pickled, **plan._asdict())
+
+    @cached_property
+    def planned(self) -> tuple[Window, Plan]:
+        with self.open("plan") as file:
+            return pickle.loads(file["window"].data), file.load(Plan)
+
+    def owned(self, tile: int, rows: NDArray[np.intp]) -> Observations:
+        """Some of a tile's owned observations."""
+        names = self.planned[0].names
+        with self.open("tile", tile) as file:
+            return Observations(names, np.array([file[column(k)][rows] for k in range(len(names))]))
+
+
+def column(position: int) -> str:
+    """A column's name in a tile's file, where users' names could clash with a method's."""
+    return "rank" if position == RANK else f"column{position}"
+
+
+class Tiled(NamedTuple):
+    """A window whose tiles have been clustered, as the driver knows it."""
+
+    window: Window
+    files: TileFiles
+    notes: dict[int, TileNote]  # of the tiles that own any observation
+    max_points: int
+    require_room: Callable[[int, str, str], None]
+
+    @property
+    def loads(self) -> list[int]:
+        return [note.owned for note in self.notes.values()]
+
+    def inboxes(self) -> dict[int, list[Span]]:
+        """For each tile, where the other tiles' findings for it are."""
+        inboxes: dict[int, list[Span]] = {tile: [] for tile in self.notes}
+        for sender, note in self.notes.items():
+            for receiver, start, stop in note.outbox:
+                inboxes[receiver].append(Span(sender, start, stop))
+        return inboxes

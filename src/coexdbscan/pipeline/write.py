@@ -1,0 +1,140 @@
+"""Write: a clustered window becomes a group of the result, whole or a chunk at a time."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.dbscan.linking import NOISE
+from coexdbscan.core.moments import Moments
+from coexdbscan.execution.stages import Stages, each, once
+from coexdbscan.partitioning.cells import GLOBE
+from coexdbscan.pipeline.merge import Merged
+from coexdbscan.pipeline.observations import Observations
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.spill import check_count
+from coexdbscan.pipeline.tiles import Span, Tiled, TileFiles, column
+from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.writer import Labelled, WindowWriter
+from coexdbscan.storage.arrays import save_arrays
+from coexdbscan.storage.location import Location
+
+
+class Destination(NamedTuple):
+    group: Location
+    attributes: dict[str, object]
+
+
+class Outcome(NamedTuple):
+    """A written window's counts."""
+
+    observations: int
+    clusters: int
+    noise: int
+    tiles: int
+    joins: int
+    duplicates: dict[str, int]
+
+
+def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Stages[Outcome]:
+    """A window that is one tile needs no plan and no merge, and takes one task."""
+    return once("cluster", partial(_cluster_and_write, recipe, window, destination))
+
+
+def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Outcome:
+    observations, dropped = window.load()
+    labels, core = recipe.method.cluster(observations)
+    group, attributes = destination
+    writer = WindowWriter(recipe, group, len(observations), int(labels.max()) + 1, window.units)
+    with group.syncing() as sync:
+        writer.declare({**attributes, "tiles": [GLOBE]}, sync)
+        parts = []
+        for chunk, (a, b) in enumerate(writer.chunks()):
+            rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])
+            parts.append(writer.write_observations(chunk, rows, sync))
+        table = range(len(writer.table_chunks()))
+        noise = len(labels) - sum(writer.write_table(chunk, parts, sync) for chunk in table)
+    return Outcome(len(labels), writer.clusters, noise, 1, 0, window.count_by_granule(dropped))
+
+
+def write(
+    recipe: Recipe, tiled: Tiled, merged: Merged, destination: Destination
+) -> Stages[Outcome]:
+    window, files, count = tiled.window, tiled.files, sum(tiled.loads)
+    writer = WindowWriter(recipe, destination.group, count, merged.clusters, window.units)
+    declare = partial(_declare, files, writer, list(tiled.notes), destination.attributes)
+    yield from once("write", declare)
+
+    chunks = enumerate(_spans(tiled, writer.chunks()))
+    noise = yield from each("write", [partial(_write, files, writer, *chunk) for chunk in chunks])
+    table = range(len(writer.table_chunks()))
+    clustered = yield from each("write", [partial(_tabulate, files, writer, k) for k in table])
+
+    duplicates = sum((Counter(note.duplicates) for note in tiled.notes.values()), Counter[str]())
+    check_count(f"clustering {window.title}", window.size, count + duplicates.total())
+    check_count(f"writing {window.title}", count, sum(noise) + sum(clustered))
+    tiles = len(tiled.notes)
+    return Outcome(count, merged.clusters, sum(noise), tiles, merged.joins, dict(duplicates))
+
+
+def _spans(tiled: Tiled, chunks: list[tuple[int, int]]) -> Iterator[list[Span]]:
+    """Cut the tiles' rows, laid end to end, into chunks."""
+    left = deque(Span(tile, 0, note.owned) for tile, note in tiled.notes.items())
+    for start, stop in chunks:
+        spans, wanted = [], stop - start
+        while wanted:
+            span = left.popleft()
+            if span.stop - span.start > wanted:
+                left.appendleft(span._replace(start=span.start + wanted))
+                span = span._replace(stop=span.start + wanted)
+            spans.append(span)
+            wanted -= span.stop - span.start
+        yield spans
+
+
+def _declare(
+    files: TileFiles, writer: WindowWriter, tiles: list[int], attributes: dict[str, object]
+) -> None:
+    with writer.folder.syncing() as sync:
+        writer.declare({**attributes, "tiles": files.planned[1].boxes[tiles].tolist()}, sync)
+
+
+def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[Span]) -> int:
+    """Write one chunk of observations, which these spans make up, and count its noise."""
+    names, count = writer.recipe.names, sum(span.stop - span.start for span in spans)
+    columns = np.empty((len(names), count), np.int64)
+    labels, core = np.empty(count, np.int32), np.empty(count, np.bool_)
+    filled = 0
+    with files.open("labels") as numbers:
+        for tile, start, stop in spans:
+            rows = slice(filled, filled + stop - start)
+            with files.open("tile", tile) as file:
+                file.read_into("core", start, core[rows])
+                for position, values in enumerate(columns):
+                    file.read_into(column(position), start, values[rows])
+            with files.open("clusters", tile) as file:
+                labels[rows] = numbers[str(tile)][file.read("cluster", start, stop)]
+            filled = rows.stop
+    with writer.folder.syncing() as sync:
+        labelled = Labelled(Observations(names, columns), labels, core)
+        present, moments = writer.write_observations(chunk, labelled, sync)
+    save_arrays(files.file("moments", chunk), labels=present, **moments._asdict())
+    return int((labels == NOISE).sum())
+
+
+def _tabulate(files: TileFiles, writer: WindowWriter, chunk: int) -> int:
+    """Write one chunk of the cluster table, and count the observations in its clusters."""
+
+    def parts() -> Iterator[tuple[NDArray, Moments]]:
+        for part in range(len(writer.chunks())):
+            with files.open("moments", part) as file:
+                labels = file["labels"]
+                rows = np.searchsorted(labels, writer.table_chunks()[chunk]).tolist()
+                moments = Moments(*(file.read(name, *rows) for name in Moments._fields))
+            yield labels[slice(*rows)], moments
+
+    with writer.folder.syncing() as sync:
+        return writer.write_table(chunk, parts(), sync)

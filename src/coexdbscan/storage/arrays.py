@@ -1,0 +1,222 @@
+"""The array files in which tasks hand work on.
+
+Scratch is not synced, so a node's crash may leave any part of a file zeroed or stale, and no byte
+of an array file is used unchecked. One is its arrays, a table of checksums, a JSON table of
+contents and a trailer. Entry k of the checksums is the CRC-32C of all that precedes block k, so
+two entries check any run of blocks.
+"""
+
+import json
+import math
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, BinaryIO, NamedTuple, Self, TypeVar
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.errors import ScratchError
+from coexdbscan.storage.location import Location
+
+_TRAILER = struct.Struct("<QI8s")  # the arrays' bytes, the checksum of both tables, and _END
+_END = b"coexdb\x00\x03"  # it changes with the layout or meaning of any file on scratch
+_BLOCK_BYTES = 2**14  # a read checks whole blocks, so they are small
+_VERIFY_BYTES = 2**20
+_GATHER_ROWS = 2**15
+_FENCE_ITEMS = 4096
+
+_Arrays = TypeVar("_Arrays", bound=NamedTuple)
+
+
+class DamagedScratchError(ScratchError):
+    """A file on scratch is missing, or is not what was written."""
+
+
+def _bytes_of(array: NDArray) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
+
+
+def extend_checksum(checksum: int, array: NDArray) -> int:
+    """The CRC-32C of some bytes and then the array's, given that of the first. Start from 0."""
+    return google_crc32c.extend(checksum, _bytes_of(np.ascontiguousarray(array)))
+
+
+class ArrayWriter:
+    """Appends named arrays to an empty, open file. `note` is any JSON data to keep with them."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._contents: dict[str, tuple[int, str, tuple[int, ...]]] = {}
+        self._size = 0
+        self.note: object = None
+        self._checksums = [0]  # the last one grows until its block is full
+
+    def add(self, **arrays: NDArray) -> None:
+        for name, array in arrays.items():
+            self._add(name, array, len(array), [np.ascontiguousarray(array)])
+
+    def add_sorted(self, name: str, array: NDArray) -> None:
+        """Add an array for `search`, with the first item of each stretch as its fences."""
+        self.add(**{name: array})
+        if len(array) > _FENCE_ITEMS:
+            self.add(**{f"{name}.fences": array[::_FENCE_ITEMS]})
+
+    def add_rows(self, name: str, array: NDArray, rows: NDArray) -> None:
+        """Add `array[rows]` without holding all of it, which also keeps the copy in cache."""
+        starts = range(0, len(rows), _GATHER_ROWS)
+        parts = (array.take(rows[start : start + _GATHER_ROWS], axis=0) for start in starts)
+        self._add(name, array, len(rows), parts)
+
+    def _add(self, name: str, like: NDArray, rows: int, parts: Iterable[NDArray]) -> None:
+        self._write(np.zeros(-self._size % 8, np.uint8))
+        self._contents[name] = self._size, like.dtype.str, (rows, *like.shape[1:])
+        for part in parts:
+            self._write(_bytes_of(part))
+
+    def _write(self, data: NDArray[np.uint8]) -> None:
+        self._file.write(data.data)
+        room = -self._size % _BLOCK_BYTES  # in the last block
+        checksums = self._checksums
+        checksums[-1] = google_crc32c.extend(checksums[-1], data[:room])
+        for start in range(room, len(data), _BLOCK_BYTES):
+            block = data[start : start + _BLOCK_BYTES]
+            checksums.append(google_crc32c.extend(checksums[-1], block))
+        self._size += len(data)
+
+    def finish(self) -> None:
+        tables = np.array(self._checksums, "<u4").tobytes()
+        tables += json.dumps([self._contents, self.note]).encode()
+        self._file.write(tables + _TRAILER.pack(self._size, google_crc32c.value(tables), _END))
+
+
+@contextmanager
+def writing_arrays(location: Location) -> Iterator[ArrayWriter]:
+    with location.create() as file:
+        writer = ArrayWriter(file)
+        yield writer
+        writer.finish()
+
+
+def save_arrays(location: Location, /, **arrays: NDArray) -> None:
+    with writing_arrays(location) as writer:
+        writer.add(**arrays)
+
+
+def _blocks_in(size: int) -> int:
+    return -(-size // _BLOCK_BYTES)
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: bytes) -> Any:
+    """A spill with thousands of windows is opened once for each. Callers must not alter this."""
+    return json.loads(text)
+
+
+class ArrayFile:
+    """Reads whole arrays, or ranges along their first axis. Damage raises DamagedScratchError."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        try:
+            self._file = location.open()
+        except FileNotFoundError:
+            raise self._damaged("it is missing") from None
+        try:
+            self._size, tables = self._read_tables()
+        except BaseException:
+            self._file.close()
+            raise
+        self._checksums = np.frombuffer(tables, "<u4", _blocks_in(self._size) + 1)
+        self._contents, self.note = _parsed(tables[self._checksums.nbytes :])
+
+    def _read_tables(self) -> tuple[int, bytes]:
+        stop = self._file.size - _TRAILER.size
+        if stop < 0:
+            raise self._damaged("it ends early")
+        start, checksum, end = _TRAILER.unpack(self._get(stop, _TRAILER.size))
+        if end != _END or start >= stop:
+            raise self._damaged("it has no table of contents")
+        tables = self._get(start, stop - start)
+        if google_crc32c.value(tables) != checksum:
+            raise self._damaged("its table of contents fails its checksum")
+        return start, tables
+
+    def _get(self, start: int, size: int) -> bytes:
+        data = np.empty(size, np.uint8)
+        self._file.read_into(start, data)
+        return data.tobytes()
+
+    def _damaged(self, why: str) -> DamagedScratchError:
+        return DamagedScratchError(f"{self.location} is damaged: {why}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._contents[name][2])
+
+    def __getitem__(self, name: str) -> NDArray:
+        return self.read(name, 0, self.shape(name)[0])
+
+    def load(self, kind: type[_Arrays]) -> _Arrays:
+        """The arrays that are named as a record's fields."""
+        return kind._make(self[name] for name in kind._fields)
+
+    def read(self, name: str, start: int, stop: int) -> NDArray:
+        out = np.empty((stop - start, *self.shape(name)[1:]), self._contents[name][1])
+        self.read_into(name, start, out)
+        return out
+
+    def read_into(self, name: str, start: int, out: NDArray) -> None:
+        offset, _, shape = self._contents[name]
+        self._read_bytes(offset + start * out.itemsize * math.prod(shape[1:]), _bytes_of(out))
+
+    def _read_bytes(self, start: int, out: NDArray[np.uint8]) -> None:
+        stop = start + len(out)
+        first, last = start // _BLOCK_BYTES, _blocks_in(stop)
+        before = np.empty(start - first * _BLOCK_BYTES, np.uint8)
+        after = np.empty(min(last * _BLOCK_BYTES, self._size) - stop, np.uint8)
+        try:
+            self._file.read_into(first * _BLOCK_BYTES, before, out, after)
+        except EOFError:
+            raise self._damaged("it ends early") from None
+        checksum = int(self._checksums[first])
+        for part in (before, out, after):
+            checksum = google_crc32c.extend(checksum, part)
+        if checksum != self._checksums[last]:
+            raise self._damaged("it fails its checksum")
+
+    def search(self, name: str, values: NDArray) -> NDArray[np.intp]:
+        """How many items of a sorted array are below each of `values`, without reading it all."""
+        [length] = self.shape(name)
+        if length <= _FENCE_ITEMS or not values.size:
+            return np.searchsorted(self[name], values)
+        stretch = np.maximum(np.searchsorted(self[f"{name}.fences"], values) - 1, 0)
+        wanted = np.unique(stretch)
+        runs = np.split(wanted * _FENCE_ITEMS, np.flatnonzero(np.diff(wanted) > 1) + 1)
+        items = [self.read(name, run[0], min(run[-1] + _FENCE_ITEMS, length)) for run in runs]
+        skipped = stretch - np.searchsorted(wanted, stretch)
+        return np.searchsorted(np.concatenate(items), values) + skipped * _FENCE_ITEMS
+
+    def verify(self) -> None:
+        """Check every byte."""
+        buffer = np.empty(_VERIFY_BYTES, np.uint8)
+        for start in range(0, self._size, _VERIFY_BYTES):
+            self._read_bytes(start, buffer[: self._size - start])
+
+
+def note_of(location: Location, verify: bool = False) -> Any:
+    """An array file's note, or None if that is damaged. With `verify`, if any of the file is."""
+    try:
+        with ArrayFile(location) as file:
+            if verify:
+                file.verify()
+            return file.note
+    except DamagedScratchError:
+        return None

@@ -1,0 +1,122 @@
+"""Storage on a file system, local or shared."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.storage.location import Location
+
+_SYNC_THREADS = 4
+
+
+def sync(path: Path) -> None:
+    """Make a file, or the names in a folder, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("rb", buffering=0)
+        self.size = os.fstat(self._file.fileno()).st_size
+
+    def read_into(self, start: int, *buffers: NDArray[np.uint8]) -> None:
+        self._file.seek(start)
+        for buffer in buffers:
+            rest = buffer.data
+            while rest:
+                count = self._file.readinto(rest)
+                if not count:
+                    raise EOFError
+                rest = rest[count:]
+
+    def close(self) -> None:
+        self._file.close()
+
+
+@dataclass(frozen=True)
+class OnDisk(Location):
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def __truediv__(self, name: str) -> "OnDisk":
+        return OnDisk(self.path / name)
+
+    @contextmanager
+    def create(self, durable: bool = False) -> Iterator[BinaryIO]:
+        draft = self.path.with_name(f".{self.name}.{secrets.token_hex(4)}.part")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            draft.replace(self.path)
+        except BaseException as error:
+            draft.unlink(missing_ok=True)
+            if isinstance(error, OSError) and error.filename in (None, str(draft)):
+                error.filename = str(self.path)
+            raise
+        if durable:
+            sync(self.path.parent)
+
+    @contextmanager
+    def syncing(self) -> Iterator[Callable[["OnDisk"], None]]:
+        """Syncs that run together share the disk's delay, and work goes on meanwhile."""
+        started: dict[Path, Future[None]] = {}
+        with ThreadPoolExecutor(_SYNC_THREADS) as pool:
+            yield lambda file: started.update({file.path: pool.submit(sync, file.path)})
+            folders = {path.parent for path in started}
+            started |= {folder: pool.submit(sync, folder) for folder in folders}
+        for each in started.values():
+            each.result()
+
+    def replace_if_unchanged(self, old: bytes | None, new: bytes) -> bool:
+        """The comparison and the write are two steps here, so the caller holds a lock as well."""
+        if (self.get() if self.exists() else None) != old:
+            return False
+        self.put(new, durable=True)
+        return True
+
+    def get(self) -> bytes:
+        return self.path.read_bytes()
+
+    def open(self) -> _Reader:
+        return _Reader(self.path)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self.path)  # noqa: PTH208
+        except FileNotFoundError:
+            return []
+
+    def make_folder(self) -> None:
+        self.path.mkdir(exist_ok=True)
+
+    def remove(self) -> None:
+        if self.path.is_dir():
+            # A worker of a killed run may still be writing.
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            self.path.unlink(missing_ok=True)

@@ -1,0 +1,104 @@
+"""Writing the Zarr v3 groups of a result.
+
+The layout is fixed and simple, so this writes it directly. zarr-python takes longer to create a
+window's arrays than a typical window takes to cluster, and does not sync files.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+from numcodecs import Blosc
+from numpy.typing import NDArray
+
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.metadata import write_metadata
+
+CHUNK_ROWS = 2**20
+TABLE_CHUNK_ROWS = 2**14  # few enough that summing them up takes little memory
+TABLE = "clusters/table"
+_CODEC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
+
+
+class Column(NamedTuple):
+    dtype: str
+    fill: Any  # what a chunk that was never written reads as in other Zarr readers
+    attributes: dict[str, Any]
+
+
+_TIME_UNITS = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+FIXED = {
+    "label": Column("int32", -2, {"long_name": "cluster within the window, or -1 for noise"}),
+    "is_core": Column("bool", False, {"long_name": "whether the observation is a core point"}),
+    "granule": Column("int32", -1, {"long_name": "position in the table of granules"}),
+    "index": Column("int64", -1, {"long_name": "C-order position in the granule's grid"}),
+    "lon": Column("float64", "NaN", {"standard_name": "longitude", "units": "degrees_east"}),
+    "lat": Column("float64", "NaN", {"standard_name": "latitude", "units": "degrees_north"}),
+    "time": Column("int64", -(2**63), {"standard_name": "time", **_TIME_UNITS}),
+}
+
+
+def columns_of(names: list[str], units: Mapping[str, str]) -> dict[str, Column]:
+    """The arrays of a window with these variables and features."""
+    described = {name: {"units": units[name]} if units.get(name) else {} for name in names}
+    return FIXED | {name: Column("float64", "NaN", described[name]) for name in names}
+
+
+def chunk_rows(count: int, most: int) -> int:
+    """The length of the fewest equal chunks that hold `count` rows."""
+    return -(-count // -(-count // most)) if count else 1
+
+
+def chunk_ranges(count: int, most: int) -> list[tuple[int, int]]:
+    rows = chunk_rows(count, most)
+    return [(start, min(start + rows, count)) for start in range(0, count, rows)]
+
+
+def declare_group(folder: Path, attributes: dict[str, Any], durable: bool = False) -> Path:
+    """Write a group's metadata, and return the file to sync."""
+    return write_metadata(folder, {"node_type": "group", "attributes": attributes}, durable)
+
+
+def write_group(folder: Path, attributes: dict[str, Any]) -> None:
+    """Write or replace a group's metadata, durably."""
+    declare_group(folder, attributes, durable=True)
+
+
+def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_rows: int) -> Path:
+    """Write the metadata of an array that is chunked by rows, and return the file to sync."""
+    rows, *others = shape.values()
+    blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
+    chunks = {"chunk_shape": [chunk_rows(rows, most_rows), *others]}
+    content = {
+        "node_type": "array",
+        "shape": [rows, *others],
+        "data_type": column.dtype,
+        "chunk_grid": {"name": "regular", "configuration": chunks},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": column.fill,
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            {
+                "name": "blosc",
+                "configuration": blosc | {"typesize": np.dtype(column.dtype).itemsize},
+            },
+            {"name": "crc32c"},
+        ],
+        "dimension_names": list(shape),
+        "attributes": column.attributes,
+    }
+    return write_metadata(folder, content)
+
+
+def write_chunk(array: Path, chunk: int, rows: int, values: NDArray) -> Path:
+    """Write a chunk of `rows` rows, padding the last one, and return the file to sync."""
+    if len(values) < rows:
+        values = np.concatenate([values, np.zeros_like(values, shape=(rows, *values.shape[1:]))])
+    encoded = _CODEC.encode(np.ascontiguousarray(values[:rows]))
+    path = array / f"c.{chunk}{'.0' * (values.ndim - 1)}"
+    with OnDisk(path).create() as file:
+        file.write(encoded)
+        file.write(google_crc32c.value(encoded).to_bytes(4, "little"))
+    return path

@@ -1,0 +1,121 @@
+"""A result at a glance: its view in a notebook, and the facts and tables that a report shares."""
+
+from collections import Counter
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from coexdbscan.store.manifest import start_text
+from coexdbscan.store.summary import counted
+
+if TYPE_CHECKING:
+    from coexdbscan.store.result import Result
+
+_MOST_WINDOWS = 20
+_MOST_CLUSTERS = 10
+
+
+def window_name(result: "Result", start: int) -> str:
+    if not (length := result.manifest.job["window"]):
+        return "all input"
+    when = start_text(start, "%Y-%m-%d %H:%M:%S").removesuffix(":00")
+    return f"{when} {'solar' if 'solar' in length else 'UTC'}"
+
+
+def largest_clusters(result: "Result", count: int) -> pd.DataFrame:
+    """The rows of `clusters()` for the `count` largest, largest first, in bounded memory."""
+    best = None
+    for chunk in result.cluster_chunks():
+        if best is not None and (best["size"] >= chunk["size"].max()).sum() == count:
+            continue
+        both = pd.concat([best, chunk.nlargest(count, "size")], ignore_index=True)
+        best = both.sort_values("size", ascending=False, kind="stable").head(count)
+    return result.clusters() if best is None else best.reset_index(drop=True)
+
+
+def drops(result: "Result") -> Counter[str]:
+    """How many observations of the result's granules were dropped, by reason."""
+    counts = result.granules.drop(columns=["name", "kept", "dropped"], errors="ignore")
+    return Counter({str(reason): int(count) for reason, count in counts.sum().items()})
+
+
+def facts(result: "Result") -> dict[str, str]:
+    """Plain text, by heading."""
+    records, manifest = result.records, result.manifest
+    total = {
+        name: sum(getattr(record, name) for record in records)
+        for name in ("observations", "clusters", "noise", "tiles", "joins")
+    }
+    windows = f"{len(records):,}"
+    if records and manifest.job["window"]:
+        ends = dict.fromkeys(window_name(result, records[k].start) for k in (0, -1))
+        windows += f" of {manifest.job['window']}, starting {' to '.join(ends)}"
+    found = {
+        "Observations": f"{total['observations']:,} kept, {drops(result).total():,} dropped, "
+        f"from {counted(len(result.granules), 'granule')}",
+        "Windows": windows,
+        "Clusters": f"{total['clusters']:,}",
+        "Noise": f"{total['noise']:,} ({total['noise'] / max(total['observations'], 1):.1%})",
+        "Tiles": f"{total['tiles']:,}, with {counted(total['joins'], 'piece')} joined",
+        "Clustering": _settings(manifest.job["clustering"]),
+        "Columns": ", ".join(manifest.columns),
+        "Incomplete": f"{counted(len(manifest.pending), 'window')} absent or out of date"
+        * bool(manifest.pending),
+        "Skipped": counted(len(manifest.skipped), "unreadable granule") * bool(manifest.skipped),
+        "Updated": f"{manifest.updated} by coexdbscan {manifest.versions['coexdbscan']}",
+    }
+    return {heading: text for heading, text in found.items() if text}
+
+
+def _settings(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_settings, value))
+    if not isinstance(value, dict):
+        return str(value)
+    given = {key: each for key, each in value.items() if each not in (None, {}, [])}
+    kind = given.pop("type", None)
+    text = ", ".join(f"{key} = {_settings(each)}" for key, each in given.items())
+    return f"{kind}({text})" if kind else text
+
+
+def _html(table: pd.DataFrame, most: int | None = None) -> str:
+    """pandas escapes both cells and headings."""
+    formats = dict.fromkeys(table.select_dtypes("integer").columns, "{:,}".format)
+    return table.to_html(
+        index=False, border=0, max_rows=most, formatters=formats, float_format="{:.5g}".format
+    )
+
+
+def clusters_html(result: "Result", count: int) -> str:
+    table = largest_clusters(result, count).dropna(axis="columns", how="all")
+    if table.empty:
+        return "<p>There are no clusters.</p>"
+    for name in table.select_dtypes("datetime").columns:
+        table[name] = table[name].dt.strftime("%Y-%m-%d %H:%M")
+    return _html(table if len(result.records) > 1 else table.drop(columns="window"))
+
+
+def windows_html(result: "Result", most: int | None = None) -> str:
+    table = result.windows[["observations", "clusters", "noise", "tiles", "revision", "written"]]
+    table.insert(0, "window", [window_name(result, record.start) for record in result.records])
+    return _html(table, most)
+
+
+def result_html(result: "Result") -> str:
+    """Reads the manifest, the catalog and the cluster table, and no observation."""
+    left = 'style="text-align: left"'
+    rows = "".join(
+        f"<tr><th {left}>{heading}</th><td {left}>{escape(text)}</td></tr>"
+        for heading, text in facts(result).items()
+    )
+    folds = {"Largest clusters": clusters_html(result, _MOST_CLUSTERS)}
+    if len(result.records) > 1:
+        folds["Windows"] = windows_html(result, _MOST_WINDOWS)
+    details = "".join(
+        f'<details><summary>{heading}</summary><div style="overflow-x: auto; white-space: nowrap">'
+        f"{table}</div></details>"
+        for heading, table in folds.items()
+    )
+    name = escape(str(result.path))
+    return f"<div><b>Result</b> <code>{name}</code><table>{rows}</table>{details}</div>"

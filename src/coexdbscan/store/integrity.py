@@ -1,0 +1,112 @@
+"""Whether a result still holds what was written: a quick look, and a reading of every byte."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from coexdbscan.store.arrays import open_array, stored_columns
+from coexdbscan.store.groups import FIXED, TABLE
+from coexdbscan.store.manifest import WindowRecord, read_catalog, read_manifest
+from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
+from coexdbscan.store.summary import counted
+from coexdbscan.store.work import GROUP_FILE
+
+
+def count_files(group: str | Path) -> int:
+    """How many files of metadata and chunks a group has. This opens none of them."""
+    try:
+        with os.scandir(group) as entries:
+            return sum(
+                count_files(entry.path)
+                if entry.is_dir(follow_symlinks=False)
+                else bool(GROUP_FILE.fullmatch(entry.name))
+                for entry in entries
+            )
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def lacks_files(root: Path, record: WindowRecord) -> bool:
+    """Whether a window has lost a file. Its metadata is read only if the count is not the same."""
+    group = root / record.group
+    if record.files and count_files(group) == record.files:
+        return False
+    return any(_damage(group, read_chunks=False))
+
+
+def _damage(group: Path, read_chunks: bool) -> Iterator[DamagedError]:
+    """What is missing or damaged in a window's group."""
+    columns = []
+    try:
+        columns = stored_columns(group)
+        read_attributes((group / TABLE).parent)
+    except DamagedError as error:
+        yield error
+        if not group.is_dir():
+            return
+    for name in [*FIXED, *columns, TABLE]:
+        try:
+            array = open_array(group / name)
+        except DamagedError as error:
+            yield error
+            continue
+        for position in array.positions():
+            try:
+                if read_chunks:
+                    array.read_chunk(position)
+                elif not array.path(position).exists():
+                    yield DamagedError(array.path(position))
+            except DamagedError as error:
+                yield error
+
+
+@dataclass
+class Verification:
+    """What reading a whole result found."""
+
+    path: Path
+    windows: int = 0
+    unchecked: int = 0  # windows of format 1, which have no checksums
+    damage: list[DamagedError] = field(default_factory=list)
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        lines = list(dict.fromkeys(error.finding for error in self.damage))
+        if self.unchecked:
+            lines.append(
+                f"{counted(self.unchecked, 'window')} of format 1 had no checksums to compare. "
+                "--overwrite writes them anew."
+            )
+        sound = f"{self.path}: no damage found in {counted(self.windows, 'window')}."
+        return "\n".join([*lines, self.remedy if self.damage else sound])
+
+
+def verify(path: Path) -> Verification:
+    """Read all metadata and every chunk of a result, and compare their checksums."""
+    report = Verification(path)
+    try:
+        manifest = read_manifest(path)
+    except DamagedError as error:
+        remedy = f"Restore {METADATA} from a backup, or move the result away and run the job again."
+        return replace(report, damage=[error], remedy=remedy)
+    for record in manifest.windows.values():
+        group = path / record.group
+        damage = list(_damage(group, read_chunks=True))
+        report.damage += damage
+        report.windows += 1
+        report.unchecked += not damage and CHECKSUM not in read_attributes(group)
+    report.remedy = (
+        "Delete the damaged files, and run the job again. It redoes each window that lacks a "
+        "file, for which it needs that window's granules."
+    )
+    for name in manifest.catalog:
+        try:
+            read_catalog(path, replace(manifest, catalog=[name]))
+        except DamagedError as error:
+            report.damage.append(error)
+            report.remedy = (
+                f"Restore {name} from a backup, or run the job with --overwrite --prune, which "
+                "builds the result anew from the granules that are present."
+            )
+    return report

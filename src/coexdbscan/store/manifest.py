@@ -1,0 +1,165 @@
+"""The manifest of a result: the one file that says which groups make it up.
+
+It lives in the attributes of the Zarr root, so replacing that file commits a change.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from coexdbscan.errors import ResultError
+from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
+
+FORMAT = 2
+
+
+class GranuleRecord(NamedTuple):
+    """What reading one version of a granule gave."""
+
+    name: str
+    fingerprint: str
+    windows: list[int]  # the starts, in ns since 1970, of those in which it has observations
+    kept: int  # duplicates included, as only a window knows of those
+    dropped: dict[str, int]
+    units: dict[str, str]
+    # Format 1 recorded none of these.
+    stamp: str = ""  # its change time when it was last seen
+    digest: str = ""  # of the observations that it gave
+    checksum: str = ""  # of its bytes, where only those can tell a copy
+
+    @classmethod
+    def pruned(cls, name: str) -> "GranuleRecord":
+        """The row that a pruned granule keeps until no committed window mentions it."""
+        return cls(name, "", [], 0, {}, {})
+
+    @property
+    def is_pruned(self) -> bool:
+        return not self.fingerprint
+
+
+class WindowRecord(NamedTuple):
+    """One committed revision of a window."""
+
+    start: int  # ns since 1970; 0 if the job has no windows
+    group: str
+    revision: int
+    inputs: str  # a digest of its granules' names and fingerprints
+    written: str
+    version: str
+    observations: int
+    clusters: int
+    noise: int
+    tiles: int
+    joins: int
+    duplicates: dict[str, int]  # by granule name
+    files: int = 0  # in its group, or 0 if they were never counted
+
+
+@dataclass
+class Manifest:
+    job: dict[str, Any]
+    identity: dict[str, Any]  # the part of the job that decides the labels
+    columns: list[str]  # stored variables and features
+    versions: dict[str, str]
+    catalog: list[str] = field(default_factory=list)  # the groups that list granules, oldest first
+    windows: dict[int, WindowRecord] = field(default_factory=dict)
+    pending: list[int] = field(default_factory=list)  # windows that are absent or out of date
+    skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
+    retired: dict[str, float] = field(default_factory=dict)  # replaced groups, and since when
+    updated: str = ""
+    format: int = FORMAT
+
+    def groups(self) -> list[str]:
+        """The names of the groups that make up the result."""
+        return [*self.catalog, *(record.group for record in self.windows.values())]
+
+    def shares_groups(self, other: "Manifest") -> bool:
+        return not set(self.groups()).isdisjoint(other.groups())
+
+    def cf_attributes(self) -> dict[str, str]:
+        return {
+            "Conventions": "CF-1.11",
+            "title": "Clusters of satellite observations",
+            "source": f"coexdbscan {self.versions['coexdbscan']}",
+        }
+
+    def attributes(self) -> dict[str, Any]:
+        windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
+        content = {"format": self.format, **vars(self), "windows": windows}
+        return {**self.cf_attributes(), "coexdbscan": content}
+
+
+def digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def start_text(start: int, form: str = "%Y-%m-%dT%H:%M:%S") -> str:
+    return (datetime(1970, 1, 1) + timedelta(microseconds=start // 1000)).strftime(form)
+
+
+def window_title(start: int, windowed: bool) -> str:
+    """How messages name a window."""
+    return f"the window of {start_text(start)}" if windowed else "the input"
+
+
+def _known(content: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Leave out what a later version added, which needs no new format if it is optional."""
+    return {name: content[name] for name in names if name in content}
+
+
+def read_manifest(result: Path) -> Manifest:
+    if not result.exists():
+        raise ResultError(f"{result} does not exist")
+    attributes = read_attributes(result) if (result / METADATA).exists() else {}
+    content = attributes.get("coexdbscan")
+    if not isinstance(content, dict):
+        raise ResultError(f"{result} is not a coexdbscan result")
+    found = content.get("format")
+    if found not in range(1, FORMAT + 1):
+        raise ResultError(
+            f"{result} has format {found}, and this version reads up to {FORMAT}: "
+            "upgrade coexdbscan"
+        )
+    if found != 1 and CHECKSUM not in attributes:
+        raise DamagedError(result / METADATA, "it has no checksum")
+    try:
+        known = _known(content, [each.name for each in fields(Manifest)])
+        records = (WindowRecord(**_known(each, WindowRecord._fields)) for each in known["windows"])
+        known["windows"] = {record.start: record for record in records}
+        if found == 1:
+            known["catalog"] = [known["catalog"]]
+        return Manifest(**known)
+    except (KeyError, TypeError) as error:
+        raise DamagedError(result / METADATA, str(error)) from None
+
+
+def catalog_attributes(records: Iterable[GranuleRecord], removed: Iterable[str]) -> dict[str, Any]:
+    """The content of a catalog group that adds or replaces some granules, and removes others."""
+    ranked = sorted(records, key=lambda record: os.fsencode(record.name))
+    return {"granules": [record._asdict() for record in ranked], "removed": sorted(removed)}
+
+
+def read_catalog(result: Path, manifest: Manifest) -> dict[str, GranuleRecord]:
+    """Every granule that the result knows, by name and in order of rank."""
+    catalog: dict[str, GranuleRecord] = {}
+    for group in manifest.catalog:
+        attributes = read_attributes(result / group)
+        try:
+            for each in attributes["granules"]:
+                catalog[each["name"]] = GranuleRecord(**_known(each, GranuleRecord._fields))
+        except (KeyError, TypeError) as error:
+            raise DamagedError(result / group / METADATA, str(error)) from None
+        for name in attributes.get("removed", ()):
+            catalog.pop(name, None)
+    if len(manifest.catalog) == 1:
+        return catalog
+    return {name: catalog[name] for name in sorted(catalog, key=os.fsencode)}
