@@ -15,7 +15,7 @@ class Clustering(Section):
     """Each method adds its keys in a subclass."""
 
     method: str
-    """The method's name."""
+    """The clustering method, which is `coexdbscan` (the default) or `bacteria_farm`."""
 
     @classmethod
     def choose(cls, keys: object, context: Mapping[str, Any]) -> "Clustering":
@@ -61,5 +61,8 @@ class Tiles(Section):
     """Tiles adapt to hold `max_points` each, unless `size` fixes a grid, in degrees."""
 
     max_points: Count = 2_000_000
+    """Tiles are split until each holds at most this many observations, its halo included."""
     size: Annotated[Positive, Field(le=360)] | None = None
+    """Tiles form a fixed grid of this many degrees instead, at least 1/100 of `eps` wide."""
     exact: bool = False
+    """If true, the labels are those of a single tile even under expand gates."""

@@ -66,12 +66,19 @@ class Variable(Section):
     """
 
     path: str
+    """The variable's path in the granule, with any subscripts, such as `PRODUCT/qa_value[0]`."""
     units: str | None = None
+    """These units replace the file's `units` attribute. Values are not converted."""
     fill: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = ()
+    """One or more further values that mean "missing", written as they are stored."""
     not_fill: Annotated[tuple[Number, ...], BeforeValidator(as_list)] = ()
+    """Stored values that look like fills but are data. Adding them does not change the job."""
     dims: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    """Names for the stored axes, where lengths cannot match them or the file's names differ."""
     scale: Number | None = None
+    """This replaces the file's scale factor. A value is stored × `scale` + `offset`."""
     offset: Number | None = None
+    """This replaces the file's offset. A value is stored × `scale` + `offset`."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -118,8 +125,11 @@ class TimePart(Variable):
     """One term of the sum that gives the time: a variable, or an attribute of the granule."""
 
     path: str = ""
+    """The path of the variable that holds this part of the time, with any subscripts."""
     attribute: str | None = None
+    """The name of an attribute that holds this part of the time, given in place of `path`."""
     calendar: Literal["standard", "proleptic_gregorian"] | None = None
+    """This replaces the calendar that the file states for the time."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -132,17 +142,27 @@ class Level(Section):
     """Chooses, for each observation, the level whose height is nearest, in the file's units."""
 
     nearest: Number
+    """Each observation takes the level whose height is nearest to this, in the units of `in`."""
     heights: Variable = Field(alias="in")
+    """The variable that holds the height of each level."""
     within: Positive | None = None
+    """An observation is dropped if its nearest level is farther than this from `nearest`.
+
+    Without it, a target far outside all levels is an error.
+    """
 
 
 class Region(Section):
     """A box in degrees, edges included. It crosses the antimeridian if west > east."""
 
     west: Annotated[Number, Field(ge=-180, le=360)] = -180.0
+    """The western edge, in degrees east. If it exceeds `east`, the box crosses the antimeridian."""
     east: Annotated[Number, Field(ge=-180, le=360)] = 180.0
+    """The eastern edge, in degrees east."""
     south: Annotated[Number, Field(ge=-90, le=90)] = -90.0
+    """The southern edge, in degrees north."""
     north: Annotated[Number, Field(ge=-90, le=90)] = 90.0
+    """The northern edge, in degrees north."""
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -157,7 +177,9 @@ class Period(Section):
     """A half-open span of time. With windows, it selects those that start within it."""
 
     start: Annotated[datetime, BeforeValidator(instant)] | None = Field(None, alias="from")
+    """The first moment that is kept, as an ISO date or time, in UTC unless it gives a zone."""
     until: Annotated[datetime, BeforeValidator(instant)] | None = None
+    """The first moment that is no longer kept, written in the same way."""
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -170,7 +192,9 @@ class Window(Section):
     """Half-open spans aligned to 1970-01-01, in UTC or in mean solar time."""
 
     length_ns: int
+    """The length of each window, in nanoseconds."""
     solar: bool
+    """If true, windows follow mean solar time, which is UTC + longitude / 15 hours."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -183,16 +207,44 @@ class Window(Section):
 
 class Input(Section):
     granules: tuple[str, ...]
+    """The data to read: a file, Zarr store, folder, glob or URL, or a list of them.
+
+    In a dict, it may also be an xarray Dataset.
+    """
     storage_options: dict[str, Any] = Field({}, repr=False)
+    """fsspec's options for opening URLs, such as `{anon: true}` or `{endpoint_url: ...}`."""
     lon: Variable | None = None
+    """The variable that holds each observation's longitude. It is detected if left out."""
     lat: Variable | None = None
+    """The variable that holds each observation's latitude. It is detected if left out."""
     time: Annotated[tuple[TimePart, ...], BeforeValidator(as_list)] = ()
+    """Where each observation's time is found. It is detected if left out.
+
+    Give a variable, `{attribute: NAME}`, a list of these to add together, or calendar fields as
+    `{year: ..., month: ..., day: ...}`.
+    """
     level: Level | None = None
+    """This chooses one level of a profile for each observation, for the subscript `level`."""
     variables: dict[str, Variable] = Field({})
+    """The variables to read and store, as a mapping of short name to variable.
+
+    In a list, each takes the last part of its path as its name.
+    """
     where: Formula | None = None
+    """Observations for which this expression is false are dropped, as with `quality >= 2`."""
     region: Region | None = None
+    """Only observations in this box of longitude and latitude are kept, edges included."""
     period: Period | None = None
+    """Only observations in this span of time are kept.
+
+    With a `window`, it keeps the whole windows that start in the period, and one must.
+    """
     duplicates: Literal["error", "keep", "last"] = "error"
+    """What to do when two granules give different values for one time and place.
+
+    `error` stops the run, `keep` keeps both, and `last` takes the granule that is last by name.
+    Equal values count once. Without a time, only a file with identical bytes is a duplicate.
+    """
 
     @field_validator("granules", mode="before")
     @classmethod

@@ -43,11 +43,24 @@ class Job(Section):
     """A checked job, whose paths are absolute. Make one with `load_job`."""
 
     input: Input
+    """Which granules to read, and which of their variables and observations to keep."""
     features: dict[str, Formula] = Field({})
+    """New values to compute and store for each observation, as a mapping of name to expression.
+
+    A feature that is NaN or infinite drops its observation.
+    """
     window: Window | None = None
+    """Time is cut into windows of this length, such as `90 min`, `1d` or `12h solar`.
+
+    Clusters do not cross windows, which are aligned to 1970-01-01. Add `solar` for mean solar
+    time. Without this key, all input is one window.
+    """
     clustering: Clustering
+    """The clustering method and its parameters."""
     tiles: Tiles = Field(default_factory=lambda: Tiles.model_construct())
+    """How each window is divided into tiles, which workers cluster separately."""
     output: Path
+    """The folder in which the result is stored, on a file system that the workers share."""
     _folder: Path = PrivateAttr()
     _dataset: Any = PrivateAttr(None)
 

@@ -40,7 +40,11 @@ class Section(BaseModel):
 
     # Building on first use spares the workers, which only unpickle jobs.
     model_config = ConfigDict(
-        frozen=True, defer_build=True, coerce_numbers_to_str=True, arbitrary_types_allowed=True
+        frozen=True,
+        defer_build=True,
+        coerce_numbers_to_str=True,
+        arbitrary_types_allowed=True,
+        use_attribute_docstrings=True,
     )
 
     @classmethod
