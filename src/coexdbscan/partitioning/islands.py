@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.dbscan.linking import NOISE
-from coexdbscan.core.dbscan.neighbourhoods import Clustering
+from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.partitioning.pieces import lowest_by_group
 
 
@@ -43,7 +43,7 @@ def pack_islands(parts: Sequence[tuple[NDArray, NDArray]], max_points: int) -> l
     ]
 
 
-def seed_ranks(grown: Clustering, rank: NDArray) -> NDArray[np.int64]:
+def seed_ranks(grown: Labels, rank: NDArray) -> NDArray[np.int64]:
     """For each point, the rank of its cluster's seed, which names it in every tile, or NOISE."""
     seeds = lowest_by_group(grown.labels[grown.core], rank[grown.core], grown.labels.max() + 1)
     return np.append(seeds, NOISE)[grown.labels]

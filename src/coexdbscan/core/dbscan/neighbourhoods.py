@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     weights: NDArray | None
 
 
-class Clustering(NamedTuple):
+class Labels(NamedTuple):
     labels: NDArray[np.int64]
     core: NDArray[np.bool_]
 
@@ -172,14 +172,14 @@ class Neighbourhoods:
         self._pair_set.check(self.pairs)
         return reached
 
-    def label(self, core: NDArray) -> Clustering:
+    def label(self, core: NDArray) -> Labels:
         """The whole clustering, in row order."""
         if self.settings.has_gates:
             labels, _ = self.grow(core, np.ones_like(core))
         else:
             labels = self.link(core)
         count = len(core)
-        result = Clustering(np.empty(count, np.int64), np.empty(count, np.bool_))
+        result = Labels(np.empty(count, np.int64), np.empty(count, np.bool_))
         in_chunks(
             lambda *ends: _scatter(self.rank, labels, core, result, *ends), count, self.threads
         )
@@ -189,7 +189,7 @@ class Neighbourhoods:
 
 @kernel
 def _scatter(
-    rank: NDArray, labels: NDArray, core: NDArray, out: Clustering, start: int, stop: int
+    rank: NDArray, labels: NDArray, core: NDArray, out: Labels, start: int, stop: int
 ) -> None:
     """The flag travels in the label's lowest bit, which halves the cache misses."""
     for point in range(np.uint64(start), np.uint64(stop)):
@@ -197,7 +197,7 @@ def _scatter(
 
 
 @kernel
-def _unpack(out: Clustering, start: int, stop: int) -> None:
+def _unpack(out: Labels, start: int, stop: int) -> None:
     for row in range(np.uint64(start), np.uint64(stop)):
         out.core[row] = out.labels[row] & 1
         out.labels[row] >>= 1
@@ -209,12 +209,12 @@ def cluster(
     columns: Columns | None = None,
     weights: NDArray | None = None,
     threads: int = 1,
-) -> Clustering:
+) -> Labels:
     """Cluster finite points of shape (n, d), whose rank is their row.
 
     By default, constraints name columns of `points`.
     """
     if points.shape[0] == 0:
-        return Clustering(np.empty(0, np.int64), np.empty(0, np.bool_))
+        return Labels(np.empty(0, np.int64), np.empty(0, np.bool_))
     around = Neighbourhoods(points, settings, columns or (lambda dim: points[:, dim]), threads)
     return around.label(around.find_core(weights))

@@ -15,7 +15,7 @@ from coexdbscan.core.compile.intrinsics import (
     subtract,
 )
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
-from coexdbscan.core.index.grid import Grid
+from coexdbscan.core.index.grid import CellTable
 from coexdbscan.core.index.space import HIGH, LOW, Space, is_tight
 
 NO_NODE = -1
@@ -169,7 +169,7 @@ def _widen(space: Space, boxes: NDArray, slack: NDArray) -> None:
 def _plant_cells(
     space: Space,
     rank: NDArray,
-    grid: Grid,
+    grid: CellTable,
     forest: Forest,
     cuts: Cuts,
     path: NDArray,
@@ -202,7 +202,7 @@ def bare_forest(cells: int, count: int, dims: int) -> Forest:
     )
 
 
-def plant(space: Space, rank: NDArray, grid: Grid, cuts: Cuts, threads: int) -> Forest:
+def plant(space: Space, rank: NDArray, grid: CellTable, cuts: Cuts, threads: int) -> Forest:
     """Build the trees, which reorders `space` and `rank` within each cell."""
     forest = bare_forest(len(grid.cell_runs), len(rank), len(cuts.scale))
 

@@ -19,7 +19,7 @@ _SLACK = 1 + 1e-6
 _BLOCK = 512  # rows that stay in cache while a simple loop runs over each dimension
 
 
-class Grid(NamedTuple):
+class CellTable(NamedTuple):
     """Occupied cells in row-major order. A run is the points of adjacent cells in a row."""
 
     cell_of: NDArray[np.int32]  # (n,)
@@ -110,7 +110,7 @@ def _find_cells(keys: NDArray, row_bits: int, cell_of: NDArray, cell_start: NDAr
 
 @kernel
 def _find_runs(
-    keys: NDArray, rows: NDArray, cursors: NDArray, grid: Grid, start: int, stop: int
+    keys: NDArray, rows: NDArray, cursors: NDArray, grid: CellTable, start: int, stop: int
 ) -> None:
     """Keys rise, so one cursor for each adjacent row only ever moves forward."""
     filled = start * len(rows)
@@ -133,7 +133,7 @@ def _find_runs(
 
 def sort_into_grid(
     points: NDArray, widths: NDArray, spare_rows: int, threads: int
-) -> tuple[Grid, NDArray, NDArray]:
+) -> tuple[CellTable, NDArray, NDArray]:
     """The grid, each sorted point's row in `points`, and the coordinates of a `Space`.
 
     `points` has shape (n, d) with n >= 1. Close points differ by at most `widths`, shape (d,).
@@ -163,7 +163,7 @@ def sort_into_grid(
     shifts = product((0, -1, 1), repeat=len(axes.dims) - 1)
     rows = np.array([np.dot(shift, axes.stride[1:]) for shift in shifts], np.int64)
     runs = np.empty((cells * len(rows), 2), np.int32)  # pages that stay unused cost no memory
-    grid = Grid(cell_of, cell_start[: cells + 1], np.empty((cells, 2), np.int64), runs)
+    grid = CellTable(cell_of, cell_start[: cells + 1], np.empty((cells, 2), np.int64), runs)
 
     def find_runs(start: int, stop: int) -> None:
         cursors = np.searchsorted(keys[:cells], keys[start] + rows - 1)

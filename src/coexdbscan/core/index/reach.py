@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel, room
 from coexdbscan.core.constraints.rules import Rules
 from coexdbscan.core.index.bits import Bits, bits_of, first, insert, remove
-from coexdbscan.core.index.grid import Grid
+from coexdbscan.core.index.grid import CellTable
 from coexdbscan.core.index.search import ALL, neighbours
 from coexdbscan.core.index.walk import Index
 
 
 @kernel
-def _list_sources(grid: Grid, group_of: NDArray, targets: Bits, sources: NDArray) -> int:
+def _list_sources(grid: CellTable, group_of: NDArray, targets: Bits, sources: NDArray) -> int:
     """List as (group, point) the members in cells with a target around them, and count them."""
     count = 0
     for cell in range(len(grid.cell_runs)):

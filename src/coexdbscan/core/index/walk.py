@@ -25,7 +25,7 @@ from coexdbscan.core.index.forest import (
     is_leaf,
     plant,
 )
-from coexdbscan.core.index.grid import Grid, sort_into_grid
+from coexdbscan.core.index.grid import CellTable, sort_into_grid
 from coexdbscan.core.index.space import EUCLIDEAN, Space
 from coexdbscan.core.rounding import roundings
 
@@ -34,7 +34,7 @@ _SHORT_RUN = 12 * LANES  # scanning this many points is quicker than looking at 
 
 class Index(NamedTuple):
     space: Space
-    grid: Grid
+    grid: CellTable
     forest: Forest
     rank: NDArray[np.int32]
 
@@ -84,7 +84,7 @@ def index_graph(starts: NDArray, targets: NDArray) -> Index:
     runs = np.column_stack([targets, targets + 1]).astype(np.int32)
     none, no_votes = np.empty(0), np.empty((0, 3), np.int64)
     space = Space(np.empty((0, count + LANES)), none, EUCLIDEAN, 0.0, 0, 0, none, no_votes)
-    grid = Grid(cells[:-1], cells, cell_runs, runs)
+    grid = CellTable(cells[:-1], cells, cell_runs, runs)
     return Index(space, grid, bare_forest(count, count, 0), cells[:-1])
 
 

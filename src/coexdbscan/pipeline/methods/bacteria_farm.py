@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from coexdbscan.core.dbscan.neighbourhoods import Clustering as Labels
+from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.job.schema import Count, Number, Positive, Whole
 from coexdbscan.pipeline.methods.method import Method

@@ -22,8 +22,7 @@ from coexdbscan.core.constraints.kinds import (
     check_constraints,
     dependencies,
 )
-from coexdbscan.core.dbscan.neighbourhoods import Clustering as Labels
-from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods, cluster
+from coexdbscan.core.dbscan.neighbourhoods import Labels, Neighbourhoods, cluster
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import KM_PER_DEGREE, unit_vectors
 from coexdbscan.errors import ConstraintError

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Self
 
-from coexdbscan.core.dbscan.neighbourhoods import Clustering as Labels
+from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.execution.stages import Stages
 from coexdbscan.job.clustering import Clustering
 from coexdbscan.partitioning.halos import Halo
