@@ -19,8 +19,9 @@ benchmark: $(VENV)/ready
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
-		--no-annotate --custom-compile-command "make lock" pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--group dev --group docs --no-annotate \
+		--custom-compile-command "make lock" pyproject.toml -o requirements.lock
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
