@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.granules.units import same_units
+from coexdbscan.granules.cf.units import same_units
 from tests.granules.reading import make_job, read, soundings
 
 i1, i2, f4 = np.int8, np.int16, np.float32

@@ -11,7 +11,7 @@ import zarr
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.listing import list_granules
-from coexdbscan.job.hints import MisfitError, UndeclaredFillError
+from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.pipeline.methods.registry import load_job
 from tests.granules.reading import job_dict, make_job, read, soundings

@@ -21,7 +21,7 @@ from coexdbscan.analysis.advice.check import check
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.reader import read_granule
-from coexdbscan.job.urls import without_secrets
+from coexdbscan.job.paths import without_secrets
 from coexdbscan.redaction import redact
 from tests.archives import command
 from tests.granules.reading import job_dict, make_job, read, soundings

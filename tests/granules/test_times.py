@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.granules.epochs import epoch_ns
+from coexdbscan.granules.cf.epochs import epoch_ns
 from coexdbscan.job.quantities import NO_TIME
 from tests.granules.reading import dates, make_job, read, soundings, write
 

@@ -23,7 +23,7 @@ from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.stages import each
 from coexdbscan.granules.reader import inside
-from coexdbscan.job.input import Region
+from coexdbscan.job.input import Box
 from coexdbscan.job.model import Job
 from coexdbscan.job.schema import explain
 from coexdbscan.pipeline.methods.method import Method
@@ -119,7 +119,7 @@ def stability(
 
 
 def _of_result(
-    result: Result, region: Region | None, shuffles: int, seed: int, where: Where
+    result: Result, region: Box | None, shuffles: int, seed: int, where: Where
 ) -> Stability:
     recipe = Recipe.of(_original_job(result))
     recipe.method.prepare()
@@ -200,14 +200,14 @@ def _refitting(model: Any, X: Any, arguments: dict[str, Any]) -> Callable[[Any],
     return rerun
 
 
-def _region(given: Mapping[str, float] | None) -> Region:
+def _region(given: Mapping[str, float] | None) -> Box:
     try:
-        return Region.model_validate({} if given is None else given)
+        return Box.model_validate({} if given is None else given)
     except ValidationError as error:
         raise JobError(f"region: {explain(error)}") from None
 
 
-def _lies_in(region: Region, chunk: Chunk) -> NDArray[np.bool_]:
+def _lies_in(region: Box, chunk: Chunk) -> NDArray[np.bool_]:
     return inside(region, chunk.read("lon"), chunk.read("lat"))
 
 

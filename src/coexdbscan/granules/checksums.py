@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Folders, LocalFolders, folders_of
-from coexdbscan.job.urls import without_secrets
+from coexdbscan.job.paths import without_secrets
 from coexdbscan.redaction import redact
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.index_pages import members
-from coexdbscan.job.urls import is_url, is_web, links_of
+from coexdbscan.job.paths import is_url, is_web, links_of
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem

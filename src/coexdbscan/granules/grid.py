@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
-from coexdbscan.granules.formats.source import Source
+from coexdbscan.granules.formats.granule_file import GranuleFile
+from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.view import Block, View, middle
-from coexdbscan.job.hints import MendableError, MisfitError, as_lines, as_yaml
+from coexdbscan.job.hints import as_lines, as_yaml
 
 _MADE_UP = re.compile(r"(?i)(phony_|fake|)dim_?\d+")
 
@@ -16,7 +17,7 @@ class Grid:
     """The axes of a granule's observations: those of the array with the most, lon's on a tie."""
 
     def __init__(
-        self, source: Source, lon: View, lat: View, times: Sequence[View], others: Sequence[View]
+        self, file: GranuleFile, lon: View, lat: View, times: Sequence[View], others: Sequence[View]
     ) -> None:
         coordinates, self.views = [lon, lat, *times], [lon, lat, *times, *others]
         self.shape = lon.shape
@@ -26,9 +27,9 @@ class Grid:
             and bool(others or len(lon.shape) > 1)
         )
         if is_one_shape:
-            keys, in_order = lon.axis_keys(source), tuple(range(len(lon.shape)))
+            keys, in_order = lon.axis_keys(file), tuple(range(len(lon.shape)))
             for view in self.views:
-                view.axes = in_order if view.axis_keys(source) == keys else _place(view, lon)
+                view.axes = in_order if view.axis_keys(file) == keys else _place(view, lon)
             return
         for view in coordinates:
             _inherit_subscripts(view, others)

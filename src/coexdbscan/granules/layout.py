@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules import detection
-from coexdbscan.granules.decoding import Decoder, numbers
-from coexdbscan.granules.formats.source import Array, Key, Source, text
+from coexdbscan.granules.cf import detection
+from coexdbscan.granules.cf.decoding import Decoder, numbers
+from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
+from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
-from coexdbscan.granules.times import Clock, check_parts, has_epoch
+from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.view import View, mark_level_axis
-from coexdbscan.job.hints import MendableError, MisfitError, as_lines, nearest_names
+from coexdbscan.job.hints import as_lines, nearest_names
 from coexdbscan.job.input import TimePart, Variable
 from coexdbscan.job.model import Job
 
@@ -51,8 +52,8 @@ class Layout:
     `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
     """
 
-    def __init__(self, job: Job, source: Source) -> None:
-        self.job, self.source = job, source
+    def __init__(self, job: Job, file: GranuleFile) -> None:
+        self.job, self.file = job, file
         self.variables = {
             name: self._field(f"input.variables.{name}", spec, name in job.bit_fields)
             for name, spec in job.input.variables.items()
@@ -60,9 +61,7 @@ class Layout:
         self.lon = self._position("lon", job.input.lon, self._arrays())
         self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
         if self.lon.view.spec.units is None and self.lat.view.spec.units is None:
-            detection.refuse_rotated(
-                source, self.lon.view.array, self.lat.view.array, self._arrays()
-            )
+            detection.refuse_rotated(file, self.lon.view.array, self.lat.view.array, self._arrays())
         self.heights = (
             self._field("input.level.in", job.input.level.heights) if job.input.level else None
         )
@@ -87,15 +86,15 @@ class Layout:
         return [field.view.array for field in self.variables.values()]
 
     def _view(self, key: str, spec: Variable) -> View:
-        array = self.source.array(spec.name)
+        array = self.file.array(spec.name)
         if array is None:
-            hint = nearest_names(spec.name, self.source.paths())
+            hint = nearest_names(spec.name, self.file.paths())
             raise MisfitError(f"has no variable {spec.name} ({key}). {hint}")
         return View(array, spec)
 
     def _field(self, key: str, spec: Variable, bit_field: bool = False) -> Field:
         view = self._view(key, spec)
-        return Field(view, Decoder(self.source, view.array, spec, bit_field))
+        return Field(view, Decoder(self.file, view.array, spec, bit_field))
 
     def _position(self, role: str, spec: Variable | None, near: list[Array]) -> Field:
         if spec:
@@ -109,28 +108,28 @@ class Layout:
                     "are longitude and latitude swapped?"
                 )
             return field
-        array = detection.detect(self.source, role, near)
+        array = detection.detect(self.file, role, near)
         if array is None or not array.shape:  # such as the point below a geostationary satellite
-            for other_array in filter(None, map(self.source.array, self.source.paths())):
+            for other_array in filter(None, map(self.file.array, self.file.paths())):
                 detection.refuse_projected(other_array)
         if array is None:
             name = detection.STANDARD_NAMES[role]
-            hint = nearest_names(name, self.source.paths())
+            hint = nearest_names(name, self.file.paths())
             raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
         detection.refuse_projected(array)
-        return Field(View(array, _DETECTED), Decoder(self.source, array, _DETECTED))
+        return Field(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
 
     def _time_part(self, part: TimePart) -> TimeField:
         if part.attribute is None:
             view = self._view("input.time", part)
         else:
             group, _, name = part.attribute.lstrip("/").rpartition("/")
-            attributes = self.source.attributes(group)
+            attributes = self.file.attributes(group)
             if name not in attributes:
                 hint = nearest_names(name, attributes)
                 raise MisfitError(f"has no attribute {part.attribute} (input.time). {hint}")
             view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
-        return TimeField(view, Clock(self.source, view.array, part))
+        return TimeField(view, Clock(self.file, view.array, part))
 
     def _given_times(self) -> list[TimeField]:
         parts = [self._time_part(part) for part in self.job.input.time]
@@ -143,9 +142,9 @@ class Layout:
 
     def _detect_time(self) -> None:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
-        array = detection.detect(self.source, "time", near, bool(self.job.needs_time))
+        array = detection.detect(self.file, "time", near, bool(self.job.needs_time))
         if array is None:
-            if self.job.needs_time and (fields := detection.time_fields(self.source, near)):
+            if self.job.needs_time and (fields := detection.time_fields(self.file, near)):
                 fix = {"time": fields}
                 raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
             raise MisfitError(
@@ -153,14 +152,14 @@ class Layout:
                 "or `{attribute: NAME}`"
             )
         view = View(array, _DETECTED)
-        self.times = [TimeField(view, Clock(self.source, array, _DETECTED))]
+        self.times = [TimeField(view, Clock(self.file, array, _DETECTED))]
         self.grid = self._grid()
         if math.prod(view.shape) < self.grid.size:
             self._refuse_reference_time(array, near)
 
     def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
         problem = f"{time.path} has one value for the whole swath, and may be only a reference time"
-        if offset := detection.time_offset(self.source, time, near):
+        if offset := detection.time_offset(self.file, time, near):
             parts = [offset.path] if has_epoch(offset) else [time.path, offset.path]
             raise MendableError(
                 f"{problem}. {offset.path} looks like the offset: "
@@ -178,7 +177,7 @@ class Layout:
             views = [*others, self.lon.view, self.lat.view, *times]
             mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
             others.append(self.heights.view)
-        return Grid(self.source, self.lon.view, self.lat.view, times, others)
+        return Grid(self.file, self.lon.view, self.lat.view, times, others)
 
     def units(self) -> dict[str, str]:
         """Each variable's units, as written. The heights' are under their field."""

@@ -14,8 +14,7 @@ from coexdbscan.granules.folders import Entry, Folders, folders_of
 from coexdbscan.granules.markers import LOCK, METADATA, is_manifest
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
-from coexdbscan.job.patterns import escaped_name
-from coexdbscan.job.urls import without_secrets
+from coexdbscan.job.paths import escaped_name, without_secrets
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")

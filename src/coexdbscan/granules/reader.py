@@ -8,23 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.sphere import check_positions, wrap_longitude
-from coexdbscan.granules import fills
-from coexdbscan.granules.decoding import Decoder, StoredValues
-from coexdbscan.granules.formats.opening import open_granule
-from coexdbscan.granules.layout import Field, Layout
-from coexdbscan.granules.listing import Granule
-from coexdbscan.granules.sentinels import (
+from coexdbscan.granules import fill_errors
+from coexdbscan.granules.cf.decoding import Decoder, StoredValues
+from coexdbscan.granules.cf.fills import (
     SHORTEST_RUN,
     as_written,
     may_hold_fill,
     undeclared_fills,
     unwritten_positions,
 )
-from coexdbscan.granules.times import decode_parts, window_starts
+from coexdbscan.granules.cf.times import decode_parts, window_starts
+from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.layout import Field, Layout
+from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block, View, flatten
 from coexdbscan.job import expressions
-from coexdbscan.job.hints import MisfitError
-from coexdbscan.job.input import Period, Region
+from coexdbscan.job.input import Box, Period
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME, SECOND, instant_ns
 
@@ -68,8 +68,8 @@ def split_by_window(
 
 def read_granule(job: Job, granule: Granule) -> Iterator[Slab]:
     """At least one slab, in order of index. Any failure is a GranuleError naming the granule."""
-    with open_granule(granule, job.input.storage_options) as source:
-        layout = Layout(job, source)
+    with open_granule(granule, job.input.storage_options) as file:
+        layout = Layout(job, file)
         for start, block in slab_blocks(layout):
             yield BlockReader(layout, block).slab(start)
 
@@ -129,15 +129,15 @@ class BlockReader:
         for name, (decoder, column) in stored.items():
             doubtful = [value for value in decoder.doubtful if value in column[finite]]
             if doubtful:
-                self._found_fills(name, doubtful, fills.BY_DEFAULT)
+                self._found_fills(name, doubtful, fill_errors.BY_DEFAULT)
             elif not decoder.is_flag and may_hold_fill(column[finite]):
                 found = _kept_fills(decoder, whole[name].stored, kept)
                 if found:
-                    self._found_fills(name, found, fills.FAR_OUT)
+                    self._found_fills(name, found, fill_errors.FAR_OUT)
         return slab
 
     def _found_fills(self, name: str, found: list[float], why: str) -> None:
-        raise fills.in_variable(self.job.input, name, found, why)
+        raise fill_errors.in_variable(self.job.input, name, found, why)
 
     def _refuse_fills_in_time(self, kept: slice | NDArray[np.intp]) -> None:
         for (view, clock), stored in zip(self.layout.times, self.stored_times, strict=True):
@@ -146,7 +146,9 @@ class BlockReader:
                 if may_hold_fill(_present(clock.decoder, stored)):
                     found = _kept_fills(clock.decoder, flatten(stored, self.block), kept)
                     if found:
-                        raise fills.in_time([part.view for part in self.layout.times], view, found)
+                        raise fill_errors.in_time(
+                            [part.view for part in self.layout.times], view, found
+                        )
 
     def _refuse_unwritten_positions(self, slab: Slab) -> None:
         lon, lat = self.layout.lon, self.layout.lat
@@ -158,7 +160,7 @@ class BlockReader:
         angles = self.angles(lon), self.angles(lat)
         count = unwritten_positions(*angles) if angles[0].shape == angles[1].shape else 0
         if count:
-            raise fills.at_zero(self.job.input, lon.view, count)
+            raise fill_errors.at_zero(self.job.input, lon.view, count)
 
     def _empty(self) -> Slab:
         whole, real = np.empty(0, np.int64), np.empty(0)
@@ -239,7 +241,7 @@ class BlockReader:
             bad = stored[np.abs(self.angles(field)) > limit]
             if len(bad):
                 found[role] = field.view, as_written(bad)
-        return fills.in_positions(problem, found)
+        return fill_errors.in_positions(problem, found)
 
     def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
         """Each observation's time and the start of its window."""
@@ -321,7 +323,7 @@ def _refuse_far_level(target: float, field: Field, heights: NDArray[np.float64])
         )
 
 
-def inside(region: Region, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+def inside(region: Box, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
     in_band = (lat >= region.south) & (lat <= region.north)
     if region.east - region.west >= 360:
         return in_band

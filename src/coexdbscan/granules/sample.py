@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.decoding import StoredValues
+from coexdbscan.granules.cf.decoding import StoredValues
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.reader import BlockReader, Slab, slab_blocks, split_by_window
 from coexdbscan.granules.view import Block, flatten

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.reader import BlockReader
-from coexdbscan.job.hints import MisfitError
 from coexdbscan.job.model import Job
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ def to_grid(
     """
     import xarray as xr
 
-    with open_granule(granule, job.input.storage_options) as source:
-        layout = Layout(job, source)
+    with open_granule(granule, job.input.storage_options) as file:
+        layout = Layout(job, file)
         grid = layout.grid
         if len(index) and index.max() >= grid.size:
             raise MisfitError(

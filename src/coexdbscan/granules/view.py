@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.source import Array, Source
-from coexdbscan.job.hints import MisfitError
+from coexdbscan.granules.formats.granule_file import Array, GranuleFile
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.job.input import LEVEL, Subscript, Variable
 
 Block = tuple[range, ...]  # the positions that it spans on each axis of the grid
@@ -42,9 +42,9 @@ class View:
         pairs = zip(self.stored_dims, self.picks, strict=True)
         return tuple(dim for dim, pick in pairs if isinstance(pick, range))
 
-    def axis_keys(self, source: Source) -> list[Hashable]:
+    def axis_keys(self, file: GranuleFile) -> list[Hashable]:
         """Stands in for `dims`, which may be slow: views with equal keys have equal `dims`."""
-        pairs = zip(self.spec.dims or source.axis_keys(self.array), self.picks, strict=True)
+        pairs = zip(self.spec.dims or file.axis_keys(self.array), self.picks, strict=True)
         return [key for key, pick in pairs if isinstance(pick, range)]
 
     @property

@@ -6,22 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 
-class MisfitError(ValueError):
-    """A granule is damaged, or does not fit the job."""
-
-
-class MendableError(MisfitError):
-    """A job does not fit a granule, but probably would with the keys `fix` under `input`."""
-
-    def __init__(self, message: str, fix: Mapping[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.fix = fix or {}
-
-
-class UndeclaredFillError(MendableError):
-    """Values look like fills that nothing declares. The job must say, so skipping is no cure."""
-
-
 def as_yaml(value: Any) -> str:
     """One line that YAML reads back as the same text, number, list or mapping."""
     if isinstance(value, Mapping):

@@ -5,16 +5,14 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from coexdbscan.job.hints import nearest_names
-from coexdbscan.job.patterns import as_pattern
+from coexdbscan.job.paths import absolute, as_pattern, is_url
 from coexdbscan.job.quantities import duration_ns, duration_text, instant
 from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list
-from coexdbscan.job.urls import is_url
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
 DATASET = "<xarray.Dataset>"
@@ -31,11 +29,6 @@ TIME_FIELDS = {
 }
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*)?)?")
-
-
-def absolute(path: str | os.PathLike, folder: Path) -> str:
-    """`path` as seen from `folder`. Links are kept, since granules are named by their paths."""
-    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
 
 @lru_cache(maxsize=1024)
@@ -152,7 +145,7 @@ class Level(Section):
     """
 
 
-class Region(Section):
+class Box(Section):
     """A box in degrees, edges included. It crosses the antimeridian if west > east."""
 
     west: Annotated[Number, Field(ge=-180, le=360)] = -180.0
@@ -188,7 +181,7 @@ class Period(Section):
         return self
 
 
-class Window(Section):
+class Windowing(Section):
     """Half-open spans aligned to 1970-01-01, in UTC or in mean solar time."""
 
     length_ns: int
@@ -232,7 +225,7 @@ class Input(Section):
     """
     where: Formula | None = None
     """Observations for which this expression is false are dropped, as with `quality >= 2`."""
-    region: Region | None = None
+    region: Box | None = None
     """Only observations in this box of longitude and latitude are kept, edges included."""
     period: Period | None = None
     """Only observations in this span of time are kept.

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 
 from coexdbscan.errors import ConstraintError, JobError
 from coexdbscan.job.clustering import Clustering
-from coexdbscan.job.input import DATASET, absolute
+from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
+from coexdbscan.job.paths import absolute
 from coexdbscan.job.schema import explain
 from coexdbscan.job.yaml_file import read_yaml
 

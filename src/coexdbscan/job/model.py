@@ -20,14 +20,10 @@ from pydantic import (
 from coexdbscan.job import expressions
 from coexdbscan.job.clustering import Clustering, Tiles
 from coexdbscan.job.hints import nearest_names
-from coexdbscan.job.input import (
-    Input,
-    Window,
-    absolute,
-)
+from coexdbscan.job.input import Input, Windowing
+from coexdbscan.job.paths import absolute, is_url, without_secrets
 from coexdbscan.job.quantities import instant_ns
 from coexdbscan.job.schema import Formula, Section
-from coexdbscan.job.urls import is_url, without_secrets
 
 COORDINATES = ("lon", "lat", "time")
 RESERVED = (
@@ -49,7 +45,7 @@ class Job(Section):
 
     A feature that is NaN or infinite drops its observation.
     """
-    window: Window | None = None
+    window: Windowing | None = None
     """Time is cut into windows of this length, such as `90 min`, `1d` or `12h solar`.
 
     Clusters do not cross windows, which are aligned to 1970-01-01. Add `solar` for mean solar

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coexdbscan.granules.units import require_same_units
+from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.store.manifest import GranuleRecord, WindowRecord, digest
 from coexdbscan.store.metadata import METADATA, read_attributes
 

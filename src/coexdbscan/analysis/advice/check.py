@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.sphere import chord, unit_vectors
+from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import Granule, list_granules
 from coexdbscan.granules.reader import Slab, split_by_window
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
-from coexdbscan.granules.units import require_same_units
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from coexdbscan.errors import JobError
-from coexdbscan.granules.formats.source import Array, Source, text
+from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text
 from coexdbscan.granules.layout import Layout
+from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.sample import by_window, sample_slabs
-from coexdbscan.job.hints import MendableError, MisfitError
 from coexdbscan.job.model import RESERVED, Job
 from coexdbscan.pipeline.methods.registry import load_job
 
@@ -47,11 +47,11 @@ def trial_job(granules: str | os.PathLike, window: str | None = None, **inputs: 
     return load_job({"input": inputs, "window": window, "clustering": clustering, "output": "-"})
 
 
-def all_arrays(source: Source) -> list[Array]:
+def all_arrays(source: GranuleFile) -> list[Array]:
     return [array for array in map(source.array, source.paths()) if array]
 
 
-def find_candidates(source: Source) -> dict[str, Array]:
+def find_candidates(source: GranuleFile) -> dict[str, Array]:
     """Numeric variables by short name, those likeliest to be the product's subject first."""
     arrays = [a for a in all_arrays(source) if a.dtype.kind in "iuf" and a.shape]
     arrays = [a for a in arrays if not _POSITION.search(a.path) and a.dims != (_leaf(a),)]
@@ -99,7 +99,7 @@ def _is_ancillary(array: Array) -> bool:
 
 
 def first_that_works(
-    granule: str | os.PathLike, source: Source, candidates: dict[str, Array]
+    granule: str | os.PathLike, source: GranuleFile, candidates: dict[str, Array]
 ) -> Trial:
     """Whole variables come before the first column or level of one, and ancillary ones last."""
     choices = [
@@ -125,7 +125,7 @@ def first_that_works(
         raise MisfitError(f"no job was written, as none could read it: {error}") from None
 
 
-def _with_time(granule: str | os.PathLike, source: Source, inputs: dict[str, Any]) -> Trial:
+def _with_time(granule: str | os.PathLike, source: GranuleFile, inputs: dict[str, Any]) -> Trial:
     trial = _mended(granule, source, inputs, None)
     with suppress(*_FAILURES):
         timed = _mended(granule, source, trial.inputs, "1d")
@@ -134,7 +134,7 @@ def _with_time(granule: str | os.PathLike, source: Source, inputs: dict[str, Any
 
 
 def _mended(
-    granule: str | os.PathLike, source: Source, inputs: dict[str, Any], window: str | None
+    granule: str | os.PathLike, source: GranuleFile, inputs: dict[str, Any], window: str | None
 ) -> Trial:
     """Follow the advice of each error. Raises MisfitError unless that gives observations."""
     doubts: list[str] = []

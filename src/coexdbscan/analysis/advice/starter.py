@@ -20,12 +20,12 @@ from coexdbscan.analysis.advice.search import (
 )
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
+from coexdbscan.granules.formats.granule_file import Array, text, units_of
 from coexdbscan.granules.formats.opening import open_granule
-from coexdbscan.granules.formats.source import Array, text, units_of
 from coexdbscan.granules.listing import Granule, list_granules
 from coexdbscan.granules.view import shape_text
 from coexdbscan.job.hints import as_yaml
-from coexdbscan.job.urls import is_url, without_secrets
+from coexdbscan.job.paths import is_url, without_secrets
 
 _MIN_SAMPLES = 10
 _MOST_OFFERED = 20

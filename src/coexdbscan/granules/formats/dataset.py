@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.source import DECODED_FROM, Key, Source
+from coexdbscan.granules.formats.granule_file import DECODED_FROM, GranuleFile, Key
 
 
 class _Array:
@@ -45,7 +45,7 @@ class _Array:
         return np.where(np.abs(packed - whole) <= rounding, whole, packed)
 
 
-class DatasetSource(Source):
+class DatasetFile(GranuleFile):
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
 

@@ -15,8 +15,8 @@ import numpy as np
 from h5py import h5a, h5d, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.source import DEFAULT_FILLS, Array, Key, Source, text
-from coexdbscan.job.hints import MisfitError
+from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
+from coexdbscan.granules.misfits import MisfitError
 
 _CACHED_FROM = 2**20  # values; a smaller array is read in one slab
 _MAX_CACHE_BYTES = 256 * 2**20
@@ -37,10 +37,10 @@ _add_netcdf_filters()
 
 
 @contextmanager
-def open_hdf5(file: Any) -> Iterator["HDF5Source"]:
-    """`file` is a path or a file object. Lustre and NFS often refuse locks, so none is taken."""
+def open_hdf5(content: Any) -> Iterator["HDF5File"]:
+    """`content` is a path or a stream. Lustre and NFS often refuse locks, so none is taken."""
     try:
-        handle = h5py.File(file, "r", locking=False)
+        opened = h5py.File(content, "r", locking=False)
     except OSError as error:
         if "truncated file" in str(error):
             raise MisfitError("is truncated. Download it again") from None
@@ -48,9 +48,9 @@ def open_hdf5(file: Any) -> Iterator["HDF5Source"]:
             raise MisfitError("is not a netCDF or HDF5 file") from None
         if "locking" not in str(error):
             raise
-        handle = h5py.File(file, "r")  # this process has it open already, with a lock
-    with handle:
-        yield HDF5Source(handle)
+        opened = h5py.File(content, "r")  # this process has it open already, with a lock
+    with opened:
+        yield HDF5File(opened)
 
 
 class _Attributes(Mapping[str, Any]):
@@ -96,14 +96,14 @@ class _Attributes(Mapping[str, Any]):
 class _Array:
     """`written` is the shape in the file, where each variable ends at its own last record."""
 
-    def __init__(self, source: "HDF5Source", path: str, link: bytes, dataset: Any) -> None:
-        self.source, self.path, self.link, self.dataset = source, path, link, dataset
+    def __init__(self, file: "HDF5File", path: str, link: bytes, dataset: Any) -> None:
+        self.file, self.path, self.link, self.dataset = file, path, link, dataset
         self.dtype: np.dtype = dataset.dtype.newbyteorder("=")
         self.attrs: Mapping[str, Any] = _Attributes(dataset)
         self.has_cache = False
         self.written, unlimited = _extent(dataset)
         self.shape: tuple[int, ...] = tuple(
-            max(length, source.records(self.scales[axis])) if axis in unlimited else length
+            max(length, file.records(self.scales[axis])) if axis in unlimited else length
             for axis, length in enumerate(self.written)
         )
 
@@ -113,15 +113,15 @@ class _Array:
         scales = [None] * len(self.written)
         if "DIMENSION_LIST" in self.attrs:
             for axis, references in enumerate(self.attrs["DIMENSION_LIST"][: len(scales)]):
-                scales[axis] = self.source.follow(references[0]) if len(references) else None
+                scales[axis] = self.file.follow(references[0]) if len(references) else None
         elif scales and text(self.attrs.get("CLASS")) == "DIMENSION_SCALE":
-            scales[0] = h5d.open(self.source.file.id, self.link)
+            scales[0] = h5d.open(self.file.root.id, self.link)
         return tuple(scales)
 
     @cached_property
     def dims(self) -> tuple[str | None, ...]:
         if "DIMENSION_LIST" in self.attrs:
-            return tuple(map(self.source.dimension, self.scales))
+            return tuple(map(self.file.dimension, self.scales))
         if len(self.shape) == 1 and text(self.attrs.get("CLASS")) == "DIMENSION_SCALE":
             return (self.path.rpartition("/")[2],)
         return (None,) * len(self.shape)
@@ -177,7 +177,7 @@ class _Array:
         access = h5p.create(h5p.DATASET_ACCESS)
         access.set_chunk_cache(10_007, min(size, _MAX_CACHE_BYTES), 1.0)
         self.dataset.close()
-        self.dataset = h5d.open(self.source.file.id, self.link, access)
+        self.dataset = h5d.open(self.file.root.id, self.link, access)
         self.attrs = _Attributes(self.dataset)
 
 
@@ -188,9 +188,9 @@ def _extent(dataset: Any) -> tuple[tuple[int, ...], list[int]]:
     return space.shape or (), [axis for axis, n in enumerate(limits) if n == h5s.UNLIMITED]
 
 
-class HDF5Source(Source):
-    def __init__(self, file: h5py.File) -> None:
-        self.file = file
+class HDF5File(GranuleFile):
+    def __init__(self, root: h5py.File) -> None:
+        self.root = root
         self.arrays: dict[str, _Array | None] = {}
         self.dimensions: dict[Any, str | None] = {None: None}
         self.lengths: dict[Any, int] = {None: 0}
@@ -205,7 +205,7 @@ class HDF5Source(Source):
 
     def _open(self, path: str, link: str) -> _Array | None:
         try:
-            dataset = h5o.open(self.file.id, link.encode())
+            dataset = h5o.open(self.root.id, link.encode())
         except KeyError:
             return None
         if not isinstance(dataset, h5d.DatasetID):
@@ -216,7 +216,7 @@ class HDF5Source(Source):
     def follow(self, reference: Any) -> Any:
         """The dataset that is referred to, or None. Tools that cut files leave stale references."""
         try:
-            found = h5r.dereference(reference, self.file.id)
+            found = h5r.dereference(reference, self.root.id)
         except (KeyError, ValueError):
             return None
         return found if isinstance(found, h5d.DatasetID) else None
@@ -246,18 +246,18 @@ class HDF5Source(Source):
     def names(self, group: str) -> list[str]:
         links: list[bytes] = []
         with suppress(KeyError):
-            opened = h5o.open(self.file.id, f"/{group}".encode())
+            opened = h5o.open(self.root.id, f"/{group}".encode())
             opened.links.iterate(links.append)
         return [text(link).removeprefix(_RENAMED) for link in links]
 
     def attributes(self, group: str) -> Mapping[str, Any]:
         try:
-            return _Attributes(h5o.open(self.file.id, f"/{group}".encode()))
+            return _Attributes(h5o.open(self.root.id, f"/{group}".encode()))
         except KeyError:
             return {}
 
     def paths(self) -> list[str]:
         links: list[str] = []
-        self.file.visit_links(links.append)
+        self.root.visit_links(links.append)
         paths = dict.fromkeys(link.replace(_RENAMED, "") for link in links)
         return [path for path in paths if self.array(path)]

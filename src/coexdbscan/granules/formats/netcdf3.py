@@ -9,15 +9,15 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.source import Key, Source
-from coexdbscan.job.hints import MisfitError
+from coexdbscan.granules.formats.granule_file import GranuleFile, Key
+from coexdbscan.granules.misfits import MisfitError
 
 # The library crashes if two threads enter it at once.
 _LOCK = threading.RLock()
 
 
 @contextmanager
-def open_netcdf3(content: Any) -> Iterator["NetCDF3Source"]:
+def open_netcdf3(content: Any) -> Iterator["NetCDF3File"]:
     """`content` is a buffer: from a path, the library reads a truncated file's tail as zeros."""
     with _LOCK:
         try:
@@ -27,7 +27,7 @@ def open_netcdf3(content: Any) -> Iterator["NetCDF3Source"]:
     try:
         with _LOCK:
             _last_values(dataset)
-        yield NetCDF3Source(dataset)
+        yield NetCDF3File(dataset)
     finally:
         with _LOCK:
             dataset.close()
@@ -81,7 +81,7 @@ class _Array:
                 raise MisfitError("is truncated. Download it again") from None
 
 
-class NetCDF3Source(Source):
+class NetCDF3File(GranuleFile):
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
 

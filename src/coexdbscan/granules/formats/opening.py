@@ -10,10 +10,10 @@ from typing import Any
 from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import locate
-from coexdbscan.granules.formats.source import Source
+from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.listing import Granule
-from coexdbscan.job.hints import MisfitError, UndeclaredFillError
-from coexdbscan.job.urls import is_url, without_secrets
+from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
+from coexdbscan.job.paths import is_url, without_secrets
 
 _HEAD_BYTES = 512
 _REMOTE_BLOCK_BYTES = 256 * 1024
@@ -21,7 +21,7 @@ _SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 
 @contextmanager
-def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[Source]:
+def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[GranuleFile]:
     """Open a granule. What is wrong with it, in the body too, becomes an error that names it.
 
     That is a GranuleError, which a run may skip, or a JobError if only the job can settle it.
@@ -48,29 +48,31 @@ def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[Source]:
         failure.__context__ = None
 
 
-def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> Source:
+def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> GranuleFile:
     if granule.dataset is not None:
-        from coexdbscan.granules.formats.dataset import DatasetSource
+        from coexdbscan.granules.formats.dataset import DatasetFile
 
-        return DatasetSource(granule.dataset)
+        return DatasetFile(granule.dataset)
     if granule.is_zarr:
-        from coexdbscan.granules.formats.zarr_store import ZarrSource
+        from coexdbscan.granules.formats.zarr_store import ZarrFile
 
-        return ZarrSource(granule.location, options)
+        return ZarrFile(granule.location, options)
     remote = is_url(granule.location)
-    file = stack.enter_context(
+    stream = stack.enter_context(
         _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
     )
-    head = file.read(_HEAD_BYTES)
+    head = stream.read(_HEAD_BYTES)
     _refuse_other_formats(head)
     if head.startswith(b"CDF"):
         from coexdbscan.granules.formats.netcdf3 import open_netcdf3
 
-        content = head + file.read() if remote else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        content = (
+            head + stream.read() if remote else mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
+        )
         return stack.enter_context(open_netcdf3(content))
     from coexdbscan.granules.formats.hdf5 import open_hdf5
 
-    return stack.enter_context(open_hdf5(file if remote else granule.location))
+    return stack.enter_context(open_hdf5(stream if remote else granule.location))
 
 
 def _open_remote(granule: Granule, options: dict[str, Any]) -> Any:

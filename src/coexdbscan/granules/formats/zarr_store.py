@@ -15,16 +15,16 @@ from zarr.buffer import cpu
 from zarr.storage import FsspecStore, MemoryStore
 
 from coexdbscan.granules.folders import Remote, locate, remote_folders
-from coexdbscan.granules.formats.source import DOUBTFUL_FILL, Key, Source
-from coexdbscan.job.hints import MisfitError
-from coexdbscan.job.urls import is_url
+from coexdbscan.granules.formats.granule_file import DOUBTFUL_FILL, GranuleFile, Key
+from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.job.paths import is_url
 
 Member = zarr.Array | zarr.Group | None
 
 
 class _Array:
-    def __init__(self, source: "ZarrSource", path: str, array: zarr.Array) -> None:
-        self.source, self.array, self.path = source, array, path
+    def __init__(self, file: "ZarrFile", path: str, array: zarr.Array) -> None:
+        self.file, self.array, self.path = file, array, path
         self.shape: tuple[int, ...] = array.shape
         self.dtype: np.dtype = array.dtype
         attrs = array.attrs.asdict()
@@ -62,7 +62,7 @@ class _Array:
         """
         if self.array.metadata.zarr_format != 2 or "_ARRAY_DIMENSIONS" not in self.attrs:
             return False
-        siblings = self.source.arrays_in(self.path.rpartition("/")[0])
+        siblings = self.file.arrays_in(self.path.rpartition("/")[0])
         numeric = [array for array in siblings if array.dtype.kind in "iuf"]
         zeroed = [array for array in numeric if array.metadata.fill_value == 0]
         return len(zeroed) < len(numeric) and not any(map(_is_position, zeroed))
@@ -103,7 +103,7 @@ def _remote_store(remote: Remote) -> Store:
     return FsspecStore.from_url(fs.unstrip_protocol(remote.path), options, read_only=True)
 
 
-class ZarrSource(Source):
+class ZarrFile(GranuleFile):
     """Reads each array's own metadata, because the consolidated copy may be stale."""
 
     def __init__(self, location: str, options: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ from coexdbscan.core.sphere import KM_PER_DEGREE, unit_vectors
 from coexdbscan.errors import ConstraintError
 from coexdbscan.job import constraints as job_constraints
 from coexdbscan.job.clustering import Tiles
-from coexdbscan.job.input import absolute
+from coexdbscan.job.paths import absolute
 from coexdbscan.job.quantities import SECOND, distance_km, duration_ns
 from coexdbscan.job.schema import Count, Positive, as_list
 from coexdbscan.pipeline.methods.joining import Growing, GrowingIslands, Linking

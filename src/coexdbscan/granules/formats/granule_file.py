@@ -44,7 +44,7 @@ class Array(Protocol):
     def read(self, key: Key) -> NDArray: ...
 
 
-class Source(ABC):
+class GranuleFile(ABC):
     """An open granule. Paths have no leading slash, and the root group is ""."""
 
     @abstractmethod

@@ -7,11 +7,18 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.decoding import Decoder
-from coexdbscan.granules.epochs import epoch_ns
-from coexdbscan.granules.formats.source import DECODED_FROM, Array, Source, text, units_of
-from coexdbscan.job.hints import MisfitError, as_yaml
-from coexdbscan.job.input import TimePart, Window
+from coexdbscan.granules.cf.decoding import Decoder
+from coexdbscan.granules.cf.epochs import epoch_ns
+from coexdbscan.granules.formats.granule_file import (
+    DECODED_FROM,
+    Array,
+    GranuleFile,
+    text,
+    units_of,
+)
+from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.job.hints import as_yaml
+from coexdbscan.job.input import TimePart, Windowing
 from coexdbscan.job.quantities import (
     DAY,
     NANOSECONDS,
@@ -51,11 +58,11 @@ def _split_units(units: str) -> tuple[str, str]:
 class Clock:
     """Decodes one part of the time. `epoch_ns` is None for a duration."""
 
-    def __init__(self, source: Source, array: Array, spec: TimePart) -> None:
+    def __init__(self, file: GranuleFile, array: Array, spec: TimePart) -> None:
         self.path, self.spec, self.unit = array.path, spec, ""
         self.epoch_ns: int | None = None
         self.decoded_from = array.attrs.get(DECODED_FROM) if array.dtype.kind in "MO" else None
-        self.decoder = Decoder(source, array, spec) if array.dtype.kind in "iuf" else None
+        self.decoder = Decoder(file, array, spec) if array.dtype.kind in "iuf" else None
         if self.decoder is None:
             first = array.read((0,) * len(array.shape)) if all(array.shape) else np.array("")
             self._calendar(getattr(first.item(), "calendar", ""))  # as cftime's dates have
@@ -313,7 +320,7 @@ def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
     return total
 
 
-def window_starts(time: NDArray[np.int64], lon: NDArray, window: Window) -> NDArray[np.int64]:
+def window_starts(time: NDArray[np.int64], lon: NDArray, window: Windowing) -> NDArray[np.int64]:
     """In nanoseconds on the window's own clock. `lon` is in [-180, 180)."""
     if window.solar:
         time = time + np.rint(lon * (DAY / 360)).astype(np.int64)

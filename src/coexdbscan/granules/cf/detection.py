@@ -11,9 +11,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from coexdbscan.granules.formats.source import Array, Source, text, units_of
-from coexdbscan.granules.times import has_epoch, is_duration
-from coexdbscan.job.hints import MendableError, MisfitError
+from coexdbscan.granules.cf.times import has_epoch, is_duration
+from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
+from coexdbscan.granules.misfits import MendableError, MisfitError
 
 STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
 _UNITS = {"lon": r"degrees?_?(e|east)", "lat": r"degrees?_?(n|north)"}
@@ -60,12 +60,12 @@ def refuse_projected(array: Array) -> None:
         raise MisfitError(f"{array.path} is a {projection}: {_NEEDS_POSITIONS}")
 
 
-def refuse_rotated(source: Source, lon: Array, lat: Array, variables: Sequence[Array]) -> None:
+def refuse_rotated(file: GranuleFile, lon: Array, lat: Array, variables: Sequence[Array]) -> None:
     """Under a rotated pole, the two axes of a grid are not geographic, whatever their names."""
     if not len(lon.shape) == len(lat.shape) == 1:
         return
     for variable in variables:
-        for mapping in _named_in("grid_mapping", source, variable):
+        for mapping in _named_in("grid_mapping", file, variable):
             kind = text(mapping.attrs.get("grid_mapping_name"))
             if kind == "rotated_latitude_longitude" and lon.dims != lat.dims:
                 raise MisfitError(f"{variable.path} has a rotated pole: {_NEEDS_POSITIONS}")
@@ -87,11 +87,11 @@ def _groups(arrays: Sequence[Array]) -> list[str]:
     return list(dict.fromkeys(groups)) or [""]
 
 
-def _named_in(attribute: str, source: Source, array: Array) -> Iterator[Array]:
+def _named_in(attribute: str, file: GranuleFile, array: Array) -> Iterator[Array]:
     """The arrays that an attribute such as `coordinates` names."""
     for name in re.findall(r"[^\s,:]+", text(array.attrs.get(attribute))):
         paths = (posixpath.normpath(posixpath.join("/", g, name)) for g in _groups([array]))
-        if found := next(filter(None, (source.array(p.lstrip("/")) for p in paths)), None):
+        if found := next(filter(None, (file.array(p.lstrip("/")) for p in paths)), None):
             yield found
 
 
@@ -109,11 +109,11 @@ def _evidence(role: str, array: Array) -> _Evidence | None:
     return _Evidence(not is_other, *reasons)
 
 
-def _declared(source: Source, role: str, near: Sequence[Array]) -> list[Array]:
+def _declared(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:
     """The best of the arrays' `coordinates`. On a tie, the largest, then the first array's."""
     ranked: dict[tuple[_Evidence, int, int], dict[str, Array]] = {}
     for position, owner in enumerate(near):
-        for array in _named_in("coordinates", source, owner):
+        for array in _named_in("coordinates", file, owner):
             why = _evidence(role, array)
             if why and why.is_plausible:
                 rank = why, math.prod(array.shape), -position
@@ -121,45 +121,47 @@ def _declared(source: Source, role: str, near: Sequence[Array]) -> list[Array]:
     return list(ranked[max(ranked)].values()) if ranked else []
 
 
-def _usual(source: Source, role: str, near: Sequence[Array]) -> list[Array]:
+def _usual(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:
     names = (STANDARD_NAMES[role], role)
     for group in _groups(near):
         for name in dict.fromkeys((*names, *map(str.title, names))):
-            array = source.array(posixpath.join(group, name))
+            array = file.array(posixpath.join(group, name))
             why = _evidence(role, array) if array else None
             if array and why and why.is_plausible:
                 return [array]
     return []
 
 
-def _timely_names(source: Source, near: Sequence[Array]) -> list[str]:
+def _timely_names(file: GranuleFile, near: Sequence[Array]) -> list[str]:
     return [
         posixpath.join(group, name)
         for group in _groups(near)
-        for name in source.names(group)
+        for name in file.names(group)
         if re.search(r"time|date|^t$", name.lower())
     ]
 
 
-def _anywhere(source: Source, role: str, near: Sequence[Array], needed: bool) -> list[Array]:
+def _anywhere(file: GranuleFile, role: str, near: Sequence[Array], needed: bool) -> list[Array]:
     lengths = {length for array in near for length in array.shape} | {1}
     ranked: dict[_Evidence, list[Array]] = {}
-    for path in source.paths() if needed else _timely_names(source, near):
-        array = source.array(path)
+    for path in file.paths() if needed else _timely_names(file, near):
+        array = file.array(path)
         if array and (not near or lengths >= set(array.shape)) and (why := _evidence(role, array)):
             ranked.setdefault(why, []).append(array)
     return ranked[max(ranked)] if ranked else []
 
 
-def detect(source: Source, role: str, near: Sequence[Array], needed: bool = True) -> Array | None:
+def detect(
+    file: GranuleFile, role: str, near: Sequence[Array], needed: bool = True
+) -> Array | None:
     """The array for `role` that belongs with the arrays `near`. Raises MisfitError if several do.
 
     Where a time is not `needed`, only arrays with a likely name are opened.
     """
     best = (
-        _declared(source, role, near)
-        or _usual(source, role, near)
-        or _anywhere(source, role, near, needed)
+        _declared(file, role, near)
+        or _usual(file, role, near)
+        or _anywhere(file, role, near, needed)
     )
     best = sorted(_nearest(best, near), key=lambda array: array.path)
     if len(best) > 1:
@@ -177,14 +179,14 @@ def _nearest(arrays: Sequence[Array], near: Sequence[Array]) -> list[Array]:
     return [array for array, count in zip(arrays, shared, strict=True) if count == max(shared)]
 
 
-def time_fields(source: Source, near: Sequence[Array]) -> dict[str, str]:
+def time_fields(file: GranuleFile, near: Sequence[Array]) -> dict[str, str]:
     """The paths of a date that is kept as year, month and so on. Empty if there is none."""
-    paths = [path for path in source.paths() if posixpath.basename(path).lower() == "year"]
-    years = _nearest([array for array in map(source.array, paths) if array], near)
+    paths = [path for path in file.paths() if posixpath.basename(path).lower() == "year"]
+    years = _nearest([array for array in map(file.array, paths) if array], near)
     if len(years) != 1:
         return {}
     group = posixpath.dirname(years[0].path)
-    names = {name.lower().replace("_", ""): name for name in source.names(group)}
+    names = {name.lower().replace("_", ""): name for name in file.names(group)}
     fields = {
         key: posixpath.join(group, names[spelling])
         for key, spellings in _FIELD_NAMES.items()
@@ -201,12 +203,12 @@ def _mentions_reference(array: Array) -> bool:
     return any("reference" in words.lower() for words in about)
 
 
-def time_offset(source: Source, time: Array, near: Sequence[Array]) -> Array | None:
+def time_offset(file: GranuleFile, time: Array, near: Sequence[Array]) -> Array | None:
     """The variable that most likely holds each observation's offset from a reference time."""
     lengths = {length for array in near for length in array.shape} | {1}
     offsets = [
         array
-        for array in map(source.array, _timely_names(source, [time, *near]))
+        for array in map(file.array, _timely_names(file, [time, *near]))
         if array
         and array.path != time.path
         and max(array.shape, default=1) > 1

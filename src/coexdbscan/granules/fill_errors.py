@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from coexdbscan.granules.sentinels import looks_like_fill
+from coexdbscan.granules.cf.fills import looks_like_fill
+from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.granules.view import View
-from coexdbscan.job.hints import MisfitError, UndeclaredFillError, as_lines, as_yaml
+from coexdbscan.job.hints import as_lines, as_yaml
 from coexdbscan.job.input import Input, TimePart, Variable
 
 FAR_OUT = "far from its other values, like a fill that is not declared"

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.source import (
+from coexdbscan.granules.formats.granule_file import (
     DEFAULT_FILLS,
     DOUBTFUL_FILL,
     Array,
-    Source,
+    GranuleFile,
     text,
     units_of,
 )
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.job.expressions import as_bits
-from coexdbscan.job.hints import MisfitError, as_yaml, nearest_names
+from coexdbscan.job.hints import as_yaml, nearest_names
 from coexdbscan.job.input import Variable
 
 _ROLES = {
@@ -70,23 +71,23 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
     return {role: [n for n in plain if plain[n] in known] for role, known in _ROLES.items()}
 
 
-def _came_from_hdf4(array: Array, source: Source) -> bool:
+def _came_from_hdf4(array: Array, file: GranuleFile) -> bool:
     if any(name in array.attrs for name in ("calibrated_nt", "add_offset_err", "HDF4_OBJECT_NAME")):
         return True
-    return text(source.attributes("").get("HDFEOSVersion")).startswith("HDFEOS_V2")
+    return text(file.attributes("").get("HDFEOSVersion")).startswith("HDFEOS_V2")
 
 
 class Decoder:
     """Turns a variable's stored values into numbers. Fills and ranges are in stored units."""
 
     def __init__(
-        self, source: Source, array: Array, spec: Variable, bit_field: bool = False
+        self, file: GranuleFile, array: Array, spec: Variable, bit_field: bool = False
     ) -> None:
         if array.dtype.kind not in "iufb":
             raise MisfitError(f"{array.path} holds {array.dtype.name} values, not numbers")
         self.array, self.spec = array, spec
         self.spellings = _spellings(tuple(array.attrs))
-        self.packing = _packing(*self._scale_and_offset(source))
+        self.packing = _packing(*self._scale_and_offset(file))
         self.is_packed = self.packing != (1, 0, 1)
         self.unsigned = array.dtype.kind == "i" and self._is_unsigned()
         bit_field = bit_field or "flag_masks" in array.attrs
@@ -114,14 +115,14 @@ class Decoder:
         # A range that is itself in bytes gives 255 as -1.
         return (127 < high <= 255 and not -math.inf < low < 0) or (high < 0 and low in (0, 1))
 
-    def _scale_and_offset(self, source: Source) -> tuple[float, float]:
+    def _scale_and_offset(self, file: GranuleFile) -> tuple[float, float]:
         """Only CF says which way an offset goes. HDF4 subtracts it, before scaling."""
         scale = self._one_number("scale", 1) if self.spec.scale is None else self.spec.scale
         if self.spec.offset is not None:
             return scale, self.spec.offset
         offset = self._one_number("offset", 0)
         if offset and (
-            "add_offset" not in self.spellings["offset"] or _came_from_hdf4(self.array, source)
+            "add_offset" not in self.spellings["offset"] or _came_from_hdf4(self.array, file)
         ):
             a, b = _as_meant(scale), _as_meant(offset)
             cf, hdf4 = (

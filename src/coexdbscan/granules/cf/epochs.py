@@ -8,7 +8,7 @@ from datetime import date
 from decimal import Decimal
 from functools import lru_cache
 
-from coexdbscan.job.hints import MisfitError
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.job.quantities import DAY, SECOND
 
 _DATE = r"(\d{1,4})-(\d\d?)(?:-(\d\d?))?|(\d{4})(?:(\d\d)(\d\d))?"

@@ -1,0 +1,1 @@
+"""The CF conventions, and those of other product families: what a stored array means."""

@@ -1,0 +1,19 @@
+"""What can be wrong with an open granule. `open_granule` adds its name, for the user."""
+
+from collections.abc import Mapping
+
+
+class MisfitError(ValueError):
+    """A granule is damaged, or does not fit the job."""
+
+
+class MendableError(MisfitError):
+    """A job does not fit a granule, but probably would with the keys `fix` under `input`."""
+
+    def __init__(self, message: str, fix: Mapping[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix or {}
+
+
+class UndeclaredFillError(MendableError):
+    """Values look like fills that nothing declares. The job must say, so skipping is no cure."""
