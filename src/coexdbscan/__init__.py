@@ -20,7 +20,7 @@ _HOMES = {
     "MaxDifference": "core.constraints.builtin",
     "PairConstraint": "core.constraints.kinds",
     "ResidualRatio": "core.constraints.builtin",
-    "open_result": "store.result",
+    "open_result": "api.result",
     "run": "api.run",
 }
 __all__ = list(_HOMES)

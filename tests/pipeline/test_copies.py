@@ -20,11 +20,11 @@ from coexdbscan.granules.checksums import checksum_batch
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.pipeline import commit
 from coexdbscan.pipeline.batches import read_batch
+from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.groups import write_group
-from coexdbscan.store.manifest import digest
 from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.pipeline.growing import Archive, days_written
 from tests.reference import features, sky

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from coexdbscan.analysis import overview
 from coexdbscan.analysis.extra import require
 from coexdbscan.errors import JobError
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import html
-from coexdbscan.store.result import Result
+from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +24,7 @@ _MOST_GRANULES = 10
 
 
 def write_report(
-    result: Result,
+    result: StoredResult,
     path: str | PathLike[str],
     *,
     values: tuple[str, str] | Sequence[tuple[str, str]] | None = None,
@@ -51,16 +51,16 @@ def write_report(
     with OnDisk(Path(path)).create() as file:
         page = template.render(
             result=result,
-            facts=html.facts(result),
+            facts=overview.facts(result),
             values={
                 f"{y} against {x}": _embedded(plot_values(result, x=x, y=y, window=window))
                 for x, y in pairs
             },
             map=_embedded(plot_map(result, window=window, view=view, tiles=tiles)),
             maps=several and _embedded(plot_windows(result, view=view)),
-            windows=several and html.windows_html(result),
-            clusters=html.clusters_html(result, _MOST_CLUSTERS),
-            drops=html.drops(result),
+            windows=several and overview.windows_html(result),
+            clusters=overview.clusters_html(result, _MOST_CLUSTERS),
+            drops=overview.drops(result),
             read=int(granules[["kept", "dropped"]].to_numpy().sum()),
             granules=granules[granules["dropped"] > 0].nlargest(_MOST_GRANULES, "dropped"),
             job=yaml.safe_dump(result.manifest.job, sort_keys=False, allow_unicode=True),

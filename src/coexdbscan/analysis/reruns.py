@@ -30,10 +30,12 @@ from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.reread import ResultSource
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
+from coexdbscan.pipeline.stored_job import stored_job
 from coexdbscan.pipeline.window import Window
+from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.commits import differences
-from coexdbscan.store.result import Chunk, Result, open_result
-from coexdbscan.store.summary import counted
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import counted
 
 MOST_SHUFFLES = 100
 BELIEVABLE = 0.75
@@ -111,15 +113,17 @@ def stability(
         original = rerun(None)
         runs = [_shuffled(rerun, len(original), seed, number) for number in range(shuffles)]
         return _compare(pd.DataFrame({"label": original}), runs)
-    if not isinstance(source, Result | str | PathLike):
+    if not isinstance(source, StoredResult | str | PathLike):
         raise JobError("expected a result, and no job")
-    result = (source if isinstance(source, Result) else open_result(source)).window(window)
+    result = (source if isinstance(source, StoredResult) else StoredResult.open(source)).window(
+        window
+    )
     part = None if region is None else _region(parsed("region", region, box))
     return _of_result(result, part, shuffles, seed, cast(Where, arguments))
 
 
 def _of_result(
-    result: Result, region: Box | None, shuffles: int, seed: int, where: Where
+    result: StoredResult, region: Box | None, shuffles: int, seed: int, where: Where
 ) -> Stability:
     recipe = Recipe.of(_original_job(result))
     recipe.method.prepare()
@@ -164,9 +168,9 @@ def _shuffled(
     return labels
 
 
-def _original_job(result: Result) -> Job:
+def _original_job(result: StoredResult) -> Job:
     """The result's job, whose own constraints are imported as they are today."""
-    job = result.job
+    job = stored_job(result)
     if any(differences(result.manifest.identity, json.loads(json.dumps(job.identity())))):
         raise JobError(
             f"the code of a constraint has changed since {result.path} was made, so reruns could "
@@ -211,7 +215,7 @@ def _lies_in(region: Box, chunk: Chunk) -> NDArray[np.bool_]:
     return inside(region, chunk.read("lon"), chunk.read("lat"))
 
 
-def _table(result: Result, keep: Callable[[Chunk], NDArray]) -> pd.DataFrame:
+def _table(result: StoredResult, keep: Callable[[Chunk], NDArray]) -> pd.DataFrame:
     """The kept observations of one window, in order of rank."""
     parts = []
     for chunk in result.chunks():

@@ -16,8 +16,9 @@ from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.run import get_ready
 from coexdbscan.pipeline.session import Session, Where, temporary_session
+from coexdbscan.pipeline.stored_job import stored_job
 from coexdbscan.pipeline.window import Window
-from coexdbscan.store.result import Result
+from coexdbscan.store.result import StoredResult
 
 
 def is_estimator(source: Any, X: Any) -> bool:
@@ -36,7 +37,7 @@ def problem_of(model: Any, X: Any, sample_weight: Any = None, features: Any = No
 
 
 def job_of(source: Any) -> Job:
-    job = source.job if isinstance(source, Result) else load_job(source)
+    job = stored_job(source) if isinstance(source, StoredResult) else load_job(source)
     if not Recipe.of(job).method.parameters():
         raise JobError(f"clustering.method: {job.clustering.method} has no eps or min_samples")
     return job

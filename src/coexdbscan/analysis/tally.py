@@ -17,7 +17,7 @@ from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.write import Outcome
 from coexdbscan.storage.location import Location
 from coexdbscan.store import groups
-from coexdbscan.store.result import Chunk
+from coexdbscan.store.chunk import Chunk
 
 
 class Tally(NamedTuple):

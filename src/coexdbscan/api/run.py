@@ -3,12 +3,12 @@
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from coexdbscan.api.result import Result
 from coexdbscan.execution.progress import say
 from coexdbscan.job.loading import JobLike
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.update import update
-from coexdbscan.store.result import Result
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -68,4 +68,6 @@ def run(
     summary = update(job, where, overwrite=overwrite, prune=prune, skip_unreadable=skip_unreadable)
     if progress:
         say(str(summary))
-    return Result(summary.output, summary=summary, job=job)
+    result = Result(summary.output, job=job)
+    result.summary = summary
+    return result

@@ -191,7 +191,7 @@ def track(result: Path, since: Any, until: Any, overwrite: bool, **options: Any)
     """Follow clusters from window to window."""
     from coexdbscan.analysis.export.tables import TABLE_SUFFIXES, destination, export_tracks
     from coexdbscan.analysis.tracks.tracking import track
-    from coexdbscan.store.result import open_result
+    from coexdbscan.api.result import open_result
 
     files = {name: options.pop(name) for name in ("paths", "events")}
     files = {name: f for name, f in {"tracks": options.pop("output"), **files}.items() if f}

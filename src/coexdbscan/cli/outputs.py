@@ -12,7 +12,7 @@ from coexdbscan.cli.common import PATH, main, placement_options
 from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
-    from coexdbscan.store.result import Result
+    from coexdbscan.api.result import Result
 
 
 def _plot_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,7 +60,7 @@ _KINDS = {
 def plot(result: Path, output: Path | None, kind: str, dpi: int, **options: Any) -> None:
     """Draw a result: a map, a value space, both as panels, or a map of each window."""
     from coexdbscan.analysis.plots import figures
-    from coexdbscan.store.result import open_result
+    from coexdbscan.api.result import open_result
 
     source = click.get_current_context().get_parameter_source
     given = {
@@ -85,7 +85,7 @@ def plot(result: Path, output: Path | None, kind: str, dpi: int, **options: Any)
 def report(result: Path, output: Path, values: Any, **options: Any) -> None:
     """Write one self-contained HTML page about a result."""
     from coexdbscan.analysis.report import write_report
-    from coexdbscan.store.result import open_result
+    from coexdbscan.api.result import open_result
 
     write_report(open_result(result), output, values=values or None, **options)
     click.echo(f"Wrote {output}")
@@ -118,8 +118,8 @@ def export(
     observations  the same, or .nc
     """
     from coexdbscan.analysis.export import tables as export
+    from coexdbscan.api.result import open_result
     from coexdbscan.job.quantities import distance_km, instant
-    from coexdbscan.store.result import open_result
 
     tracking = {name: value for name, value in tracking.items() if value is not None}
     if tracking and what not in export.TRACK_TABLES:
@@ -181,7 +181,7 @@ def _against_truth(result: "Result") -> str:
     import numpy as np
     from sklearn.metrics import adjusted_rand_score
 
-    from coexdbscan.store.summary import counted
+    from coexdbscan.text import counted
 
     if "truth" not in result.manifest.columns:
         return "The job does not store `truth`, so the clusters cannot be scored."

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import Any, Self
 
-from coexdbscan.store.manifest import now
+from coexdbscan.text import now
 
 _UNITS = {
     "read": "granules",

@@ -8,12 +8,13 @@ from coexdbscan.errors import GranuleError
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.reader import read_granule, split_by_window
 from coexdbscan.job.model import Job
+from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.limits import require_few_windows
 from coexdbscan.pipeline.observations import FIXED_COLUMNS, INDEX_BITS
 from coexdbscan.pipeline.spill import Spiller, check_count
 from coexdbscan.storage.arrays import ArrayWriter, extend_checksum, writing_arrays
 from coexdbscan.storage.location import Location
-from coexdbscan.store.manifest import GranuleRecord, digest
+from coexdbscan.store.manifest import GranuleRecord
 
 
 class Spill(NamedTuple):

@@ -10,25 +10,20 @@ from typing import NamedTuple
 from coexdbscan import __version__
 from coexdbscan.execution.progress import Progress
 from coexdbscan.job.model import Job
+from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.ledger import Ledger, inputs
 from coexdbscan.pipeline.read import require_observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Source
+from coexdbscan.pipeline.summary import RunSummary
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.write import Destination, Outcome
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 from coexdbscan.store.commits import Store
-from coexdbscan.store.manifest import (
-    GranuleRecord,
-    WindowRecord,
-    digest,
-    now,
-    start_text,
-    window_title,
-)
-from coexdbscan.store.summary import RunSummary
+from coexdbscan.store.manifest import GranuleRecord, WindowRecord
+from coexdbscan.text import now, start_text, window_title
 
 _SECONDS_BETWEEN_COMMITS = 1.0  # a commit rewrites the manifest, so quick windows share one
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.granules.cf.units import require_same_units
-from coexdbscan.store.manifest import GranuleRecord, WindowRecord, digest
+from coexdbscan.pipeline.digest import digest
+from coexdbscan.store.manifest import GranuleRecord, WindowRecord
 from coexdbscan.store.metadata import METADATA, read_attributes
 
 if TYPE_CHECKING:

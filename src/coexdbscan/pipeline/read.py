@@ -18,8 +18,8 @@ from coexdbscan.pipeline.spill import Segments, check_count
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.arrays import note_of
 from coexdbscan.storage.location import Location
-from coexdbscan.store.manifest import GranuleRecord, window_title
-from coexdbscan.store.summary import counted
+from coexdbscan.store.manifest import GranuleRecord
+from coexdbscan.text import counted, window_title
 
 _BATCH_GRANULES = 64
 _BATCH_BYTES = 16_000_000

@@ -14,15 +14,17 @@ from coexdbscan.pipeline.spill import Segments, Spiller
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
-from coexdbscan.store.manifest import WindowRecord, window_title
-from coexdbscan.store.result import Chunk, Result
+from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import window_title
 
 
 @dataclass(frozen=True)
 class ResultSource:
     """The stored `columns`, which may include `label`, of the observations that `keep` chooses."""
 
-    result: Result
+    result: StoredResult
     columns: tuple[str, ...]
     keep: Callable[[Chunk], NDArray[np.bool_]]
 

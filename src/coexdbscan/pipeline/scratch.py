@@ -9,9 +9,9 @@ from typing import Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, NothingKeptError
+from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.limits import TooManyWindowsError
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.manifest import digest
 from coexdbscan.store.metadata import METADATA
 
 _PREFIX = "coexdbscan-scratch-"

@@ -10,10 +10,10 @@ from coexdbscan.pipeline.ledger import Ledger
 from coexdbscan.store.commits import differences
 from coexdbscan.store.integrity import lacks_files
 from coexdbscan.store.lock import holder
-from coexdbscan.store.manifest import Manifest, start_text
-from coexdbscan.store.result import Result
-from coexdbscan.store.summary import counted
+from coexdbscan.store.manifest import Manifest
+from coexdbscan.store.result import StoredResult
 from coexdbscan.store.work import DRAFT, is_vacant, read_draft, work_folder
+from coexdbscan.text import counted, start_text
 
 
 def status(path: Path) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def status(path: Path) -> dict[str, Any]:
     report: dict[str, Any] = {"result": str(path), "writer": holder(path) or None}
     if is_vacant(path) and work_folder(path).exists():
         return report | {"state": "uncommitted", "done": [], "pending": [], "skipped": {}}
-    result = Result(path)
+    result = StoredResult(path)
     manifest = result.manifest
     counts = "revision", "written", "observations", "clusters", "noise", "tiles", "group"
     arrivals = _arrivals(result, manifest)
@@ -62,7 +62,7 @@ def _draft(path: Path, manifest: Manifest) -> dict[str, Any] | None:
     }
 
 
-def _arrivals(result: Result, manifest: Manifest) -> dict[str, Any]:
+def _arrivals(result: StoredResult, manifest: Manifest) -> dict[str, Any]:
     try:
         granules = list_granules(load_reading_job(manifest.job))
     except CoExDBSCANError as error:

@@ -14,11 +14,11 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.run import run
 from coexdbscan.pipeline.scratch import scratch_folder, scratch_parent
 from coexdbscan.pipeline.session import Session, Where, open_session, placement_of
+from coexdbscan.pipeline.summary import RunSummary
 from coexdbscan.storage.arrays import DamagedScratchError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.commits import open_store
 from coexdbscan.store.lock import locked
-from coexdbscan.store.summary import RunSummary
 
 _MOST_REPAIRS = 3  # of scratch, with no window finished in between
 

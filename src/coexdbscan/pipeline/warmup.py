@@ -21,6 +21,7 @@ from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.errors import ConstraintError
 from coexdbscan.execution.stages import Stages, Workers, each, once, run_here
 from coexdbscan.job.clustering import Tiles
+from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import Segments, Spiller
@@ -31,7 +32,6 @@ from coexdbscan.pipeline.write import Destination, Outcome
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
-from coexdbscan.store.manifest import digest
 
 Process = Callable[[Recipe, Window, TileFiles, Destination], Stages[Outcome]]
 _POINTS = 100

@@ -26,12 +26,10 @@ from coexdbscan.store.manifest import (
     Manifest,
     WindowRecord,
     catalog_attributes,
-    now,
     read_catalog,
     read_manifest,
 )
 from coexdbscan.store.metadata import METADATA
-from coexdbscan.store.summary import counted
 from coexdbscan.store.work import (
     DRAFT,
     Journal,
@@ -40,6 +38,7 @@ from coexdbscan.store.work import (
     remove_draft,
     remove_group,
 )
+from coexdbscan.text import counted, now
 
 if TYPE_CHECKING:
     from coexdbscan.job.model import Job

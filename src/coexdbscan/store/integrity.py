@@ -9,8 +9,8 @@ from coexdbscan.store.arrays import open_array, stored_columns
 from coexdbscan.store.groups import FIXED, TABLE
 from coexdbscan.store.manifest import WindowRecord, read_catalog, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
-from coexdbscan.store.summary import counted
 from coexdbscan.store.work import GROUP_FILE
+from coexdbscan.text import counted
 
 
 def count_files(group: str | Path) -> int:

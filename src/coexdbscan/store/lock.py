@@ -12,8 +12,8 @@ from pathlib import Path
 
 from coexdbscan.errors import JobError, LockedError
 from coexdbscan.granules.markers import LOCK
-from coexdbscan.store.manifest import now
 from coexdbscan.store.work import work_folder
+from coexdbscan.text import now
 
 _F_OFD_SETLK = 37  # Linux's number, which a Python built with old headers does not name
 

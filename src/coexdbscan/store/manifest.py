@@ -3,12 +3,9 @@
 It lives in the attributes of the Zarr root, so replacing that file commits a change.
 """
 
-import hashlib
-import json
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,23 +89,6 @@ class Manifest:
         windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
         content = {"format": self.format, **vars(self), "windows": windows}
         return {**self.cf_attributes(), "coexdbscan": content}
-
-
-def digest(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def start_text(start: int, form: str = "%Y-%m-%dT%H:%M:%S") -> str:
-    return (datetime(1970, 1, 1) + timedelta(microseconds=start // 1000)).strftime(form)
-
-
-def window_title(start: int, windowed: bool) -> str:
-    """How messages name a window."""
-    return f"the window of {start_text(start)}" if windowed else "the input"
 
 
 def _known(content: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

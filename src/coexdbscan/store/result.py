@@ -2,29 +2,30 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coexdbscan.errors import JobError, ResultError
-from coexdbscan.store.arrays import open_array, open_column
+from coexdbscan.store.arrays import StoredArray, open_array
+from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.groups import TABLE
 from coexdbscan.store.manifest import (
     GranuleRecord,
     Manifest,
     WindowRecord,
     read_catalog,
     read_manifest,
-    start_text,
 )
 from coexdbscan.store.metadata import read_attributes
-from coexdbscan.store.summary import RunSummary, counted
+from coexdbscan.text import counted, start_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,84 +33,51 @@ if TYPE_CHECKING:
 
     from coexdbscan.job.model import Job
 
-
-class Chunk(NamedTuple):
-    """Up to about a million observations of one window. Any process can read it."""
-
-    group: Path
-    window: int  # its start, in ns since 1970
-    number: int  # among the chunks of `label`
-    rows: int
-
-    def read(self, name: str) -> NDArray:
-        """One column, which is NaN if the window is older than it.
-
-        `granule` counts within the window, in the order of `granules()`.
-        """
-        if name == "window":
-            return np.full(self.rows, self.window, "datetime64[ns]")
-        array = open_column(self.group, name)
-        if array is None:
-            return np.full(self.rows, np.nan)
-        start = self.number * open_array(self.group / "label").chunk_shape[0] if self.number else 0
-        values = array.read(start, start + self.rows)
-        return values.view("datetime64[ns]") if name == "time" else values
-
-    def granules(self) -> list[str]:
-        return read_attributes(self.group)["granules"]
-
-    def read_granules(self, numbers: Mapping[str, int]) -> NDArray[np.int32]:
-        """The column `granule`, in the numbering of `Result.granule_numbers`."""
-        return np.array([numbers[name] for name in self.granules()], np.int32)[self.read("granule")]
+Moment = str | int | date | np.datetime64  # an int is in ns since 1970
+Period = Sequence[Moment | None] | dict[str, Moment | None] | slice
 
 
-def open_result(path: str | PathLike[str]) -> "Result":
-    """Open a result as it is now. Later runs do not change what it shows."""
-    result = Result(Path(path).resolve())
-    if pending := result.manifest.pending:
-        warnings.warn(
-            f"{path} is incomplete: {counted(len(pending), 'window')} absent or out of date. "
-            "See `coexdbscan status`.",
-            stacklevel=2,
-        )
-    return result
-
-
-class Result:
+class StoredResult:
     """The committed windows of a result, or some of them.
 
-    Attributes:
-        path: The store.
-        manifest: Its provenance, and a record of each window.
-        records: The records of these windows, in order. `all_records` has the whole result's.
-        summary: What the run that returned this did, if a run did.
+    Attributes
+    ----------
+    path : pathlib.Path
+        The store.
+    manifest : Manifest
+        Its provenance, and a record of each window.
+    all_records : list of WindowRecord
+        The records of the whole result. `records` has those of these windows, in order.
+    loaded_job : Job or None
+        The job that made it, if that has been loaded.
     """
 
     def __init__(
-        self,
-        path: Path,
-        manifest: Manifest | None = None,
-        summary: RunSummary | None = None,
-        job: "Job | None" = None,
+        self, path: Path, manifest: Manifest | None = None, job: "Job | None" = None
     ) -> None:
-        self.path, self.summary, self._job = path, summary, job
+        self.path, self.loaded_job = path, job
         self.manifest = manifest or read_manifest(path)
         self.all_records = list(self.manifest.windows.values())
 
-    @property
-    def job(self) -> "Job":
-        """The job that made it. Opening one that has users' constraints imports their modules."""
-        from coexdbscan.pipeline.methods.registry import load_job
+    @classmethod
+    def open(cls, path: str | PathLike[str]) -> Self:
+        """Open a result for a user, and warn the caller's caller if it is incomplete."""
+        result = cls(Path(path).resolve())
+        pending = result.manifest.pending
+        if pending:
+            warnings.warn(
+                f"{path} is incomplete: {counted(len(pending), 'window')} absent or out of date. "
+                "See `coexdbscan status`.",
+                stacklevel=3,
+            )
+        return result
 
-        self._job = self._job or load_job(self.manifest.job)
-        return self._job
-
-    def reading_job(self, source: Any = None) -> "Job":
+    def reading_job(self, source: object = None) -> "Job":
         """The job, if only for finding and reading granules. This imports no user's code."""
         from coexdbscan.job.loading import load_reading_job
 
-        if self._job and source is None:
-            return self._job
+        if self.loaded_job and source is None:
+            return self.loaded_job
         return load_reading_job(self.manifest.job, source)
 
     @property
@@ -132,14 +100,15 @@ class Result:
         records = sorted(self.catalog.values(), key=lambda record: bool(record.digest))
         return {name: units for each in records for name, units in each.units.items() if units}
 
-    def window(self, start: Any = None) -> "Result":
+    def window(self, start: Moment | None = None) -> Self:
         """The same views for one window, given its start or a time in it, unless it is alone."""
         records = self.records
         if start is None and len(records) == 1:
             return self._only(records)
         if start is not None:
             moment = _nanoseconds(start)
-            if moment not in self.manifest.windows and (windows := self.reading_job().window):
+            windows = None if moment in self.manifest.windows else self.reading_job().window
+            if windows:
                 moment -= moment % windows.length_ns
             if moment in self.manifest.windows:
                 return self._only([self.manifest.windows[moment]])
@@ -147,15 +116,15 @@ class Result:
         asked = "name a window by its start" if start is None else f"no window holds {start}"
         raise ResultError(f"{asked}: {self.path} has {len(records):,}, from {first} to {last}")
 
-    def period(self, since: Any = None, until: Any = None) -> "Result":
+    def period(self, since: Moment | None = None, until: Moment | None = None) -> Self:
         """The same views for the windows that start from `since` and before `until`."""
         low = -np.inf if since is None else _nanoseconds(since)
         high = np.inf if until is None else _nanoseconds(until)
         return self._only([record for record in self.records if low <= record.start < high])
 
-    def _only(self, records: Sequence[WindowRecord]) -> "Result":
+    def _only(self, records: Sequence[WindowRecord]) -> Self:
         windows = {record.start: record for record in records}
-        part = Result(self.path, replace(self.manifest, windows=windows), job=self._job)
+        part = type(self)(self.path, replace(self.manifest, windows=windows), job=self.loaded_job)
         part.all_records = self.all_records
         if "catalog" in vars(self):
             part.catalog = self.catalog
@@ -171,9 +140,9 @@ class Result:
     @cached_property
     def observations(self) -> "xr.Dataset":
         """A lazy Dataset along `observation`, in no promised order."""
-        from coexdbscan.store.views import lazy_observations
+        from coexdbscan.store.observations import lazy_observations
 
-        return lazy_observations(self)
+        return lazy_observations(self.manifest, self.catalog, self.units, list(self.chunks()))
 
     @cached_property
     def granules(self) -> "pd.DataFrame":
@@ -222,9 +191,9 @@ class Result:
         table = pd.DataFrame(rows, columns=["window", "west", "east", "south", "north", "halo"])
         return table.astype({"window": "datetime64[ns]"})
 
-    def clusters(self, period: Any = None) -> "pd.DataFrame":
+    def clusters(self, period: Period | None = None) -> "pd.DataFrame":
         """One row per (window, label). `period` is (from, until), or a dict or slice of them."""
-        from coexdbscan.store.views import cluster_table
+        from coexdbscan.store.tables import cluster_table, empty_table
 
         if isinstance(period, dict) and period.keys() <= {"from", "until"}:
             period = period.get("from"), period.get("until")
@@ -232,28 +201,19 @@ class Result:
             period = period.start, period.stop
         if period is not None and (isinstance(period, str | dict) or len(period) != 2):
             raise JobError(f"period must be (from, until), not {period!r}")
-        return cluster_table(self.period(*period or ()))
+        tables = self._tables(self.period(*period or ()).records)
+        if not tables:
+            return empty_table(like=self._tables(self.all_records[:1]).values())
+        return cluster_table(tables)
 
     def cluster_chunks(self) -> Iterator["pd.DataFrame"]:
         """The rows of `clusters()` in pieces that fit in memory."""
-        from coexdbscan.store.views import cluster_frames
+        from coexdbscan.store.tables import cluster_frames
 
-        return cluster_frames(self)
+        return cluster_frames(self._tables(self.records))
 
-    def to_grid(self, granule: str | int | PathLike[str], source: Any = None) -> "xr.Dataset":
-        """`label`, `is_core` and `window` on a granule's own grid. Dropped cells have label -2.
-
-        `granule` is a name, a number from `granules`, or a path. The file must be unchanged.
-        `source` stands in for `input.granules`, if the archive has moved or was a Dataset.
-        """
-        from coexdbscan.store.views import labels_on_grid
-
-        return labels_on_grid(self, granule, source)
-
-    def _repr_html_(self) -> str:
-        from coexdbscan.store.html import result_html
-
-        return result_html(self)
+    def _tables(self, records: Sequence[WindowRecord]) -> dict[int, StoredArray]:
+        return {record.start: open_array(self.path / record.group / TABLE) for record in records}
 
     def __repr__(self) -> str:
         counts = [counted(len(self.records), "window")] + [
@@ -263,11 +223,12 @@ class Result:
         return f"<Result {self.path}: {', '.join(counts)}>"
 
 
-def _nanoseconds(moment: Any) -> int:
+def _nanoseconds(moment: Moment) -> int:
     import pandas as pd
 
     with suppress(OverflowError, TypeError, ValueError):
-        if (parsed := pd.Timestamp(moment)) is not pd.NaT:
+        parsed = pd.Timestamp(moment)
+        if parsed is not pd.NaT:
             microseconds = parsed.to_datetime64().astype("datetime64[us]").astype(np.int64)
             return 1000 * int(microseconds) + parsed.nanosecond  # which may not fit in an int64
     raise JobError(f"expected a date and time, such as 2017-06-01T12:00, not {moment!r}")

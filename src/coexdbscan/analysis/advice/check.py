@@ -29,7 +29,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
 from coexdbscan.pipeline.spill import bytes_per_observation
 from coexdbscan.store.commits import differences, existing_manifest
-from coexdbscan.store.summary import counted
+from coexdbscan.text import counted
 
 _MOST_GRANULES = 32
 _MOST_OBSERVATIONS = 2_000_000

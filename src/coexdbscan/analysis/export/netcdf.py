@@ -7,9 +7,10 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import Column, columns_of
-from coexdbscan.store.manifest import now
-from coexdbscan.store.result import Chunk, Result
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import now
 
 # Microseconds, as cftime reads nothing finer.
 _TIME = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
@@ -20,7 +21,7 @@ _COMPRESSED = "window", "label", "is_core", "granule"
 _CHUNK_ROWS = 2**17
 
 
-def write_observations(result: Result, path: str) -> None:
+def write_observations(result: StoredResult, path: str) -> None:
     chunks, columns = list(result.chunks()), _columns(result)
     if all(np.isnat(chunk.read("time")).all() for chunk in chunks):
         del columns["time"]
@@ -44,14 +45,14 @@ def write_observations(result: Result, path: str) -> None:
                 start += chunk.rows
 
 
-def _attributes(result: Result) -> dict[str, str]:
+def _attributes(result: StoredResult) -> dict[str, str]:
     return result.manifest.cf_attributes() | {
         "history": f"{now()} exported from a result that was updated {result.manifest.updated}",
         "coexdbscan_job": json.dumps(result.manifest.job),
     }
 
 
-def _columns(result: Result) -> dict[str, Column]:
+def _columns(result: StoredResult) -> dict[str, Column]:
     job, columns = result.manifest.job, columns_of(result.manifest.columns, result.units)
     for name in result.manifest.columns:
         columns[name].attributes["long_name"] = job["features"].get(name, name)
@@ -63,7 +64,7 @@ def _columns(result: Result) -> dict[str, Column]:
     return columns
 
 
-def _write_granule_names(file: netCDF4.Dataset, result: Result) -> None:
+def _write_granule_names(file: netCDF4.Dataset, result: StoredResult) -> None:
     dimension, name = "granules", "granule_name"
     while {dimension, name} & set(result.manifest.columns):
         dimension, name = f"{dimension}_", f"{name}_"

@@ -20,7 +20,7 @@ from coexdbscan.errors import JobError
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.groups import FIXED
-from coexdbscan.store.result import Result
+from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
     from coexdbscan.analysis.tracks.tracking import Tracks
@@ -32,7 +32,9 @@ _FEATURES = 2**12  # rows that are Python objects at once
 _Shape = Callable[[dict[str, Any]], geojson.Geometry]
 
 
-def export_clusters(result: Result, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+def export_clusters(
+    result: StoredResult, path: str | PathLike[str], *, overwrite: bool = False
+) -> None:
     """Write `result.clusters()` as .csv, .parquet or .geojson, where a cluster is its extent."""
 
     def extent(row: dict[str, Any]) -> geojson.Geometry:
@@ -66,7 +68,7 @@ def export_tracks(
 
 
 def export_observations(
-    result: Result, path: str | PathLike[str], *, overwrite: bool = False
+    result: StoredResult, path: str | PathLike[str], *, overwrite: bool = False
 ) -> None:
     """Write every observation, with its label and stored columns, as CF netCDF or as a table."""
     from coexdbscan.analysis.export.netcdf import write_observations
@@ -82,7 +84,7 @@ def export_observations(
             raise OSError(None, f"cannot be written ({error})", str(path)) from error
 
 
-def _observation_frames(result: Result) -> Iterator[pd.DataFrame]:
+def _observation_frames(result: StoredResult) -> Iterator[pd.DataFrame]:
     if not result.records:
         yield result.observations.to_dataframe()
     for chunk in result.chunks():

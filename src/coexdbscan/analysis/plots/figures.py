@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from coexdbscan.analysis.overview import window_name
 from coexdbscan.analysis.plots.basemap import Basemap, is_narrow
 from coexdbscan.analysis.plots.points import ArrayPoints, Axis, Pairs, Points, ResultPoints
 from coexdbscan.analysis.plots.projections import Pole, View, choose_view
@@ -19,9 +20,8 @@ from coexdbscan.analysis.plots.raster import Raster
 from coexdbscan.analysis.plots.values import draw_values
 from coexdbscan.errors import JobError
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.html import window_name
-from coexdbscan.store.result import Result
-from coexdbscan.store.summary import counted
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import counted
 
 LINES = 100
 _MAP_PIXELS = 2_000_000
@@ -128,7 +128,9 @@ def plot_panels(
     return figure
 
 
-def plot_windows(result: Result, *, view: str | Sequence[float] = "auto", most: int = 12) -> Figure:
+def plot_windows(
+    result: StoredResult, *, view: str | Sequence[float] = "auto", most: int = 12
+) -> Figure:
     """Draw a small map of each window, or of `most` that are evenly spread over the result."""
     if most < 1:
         raise JobError(f"most: expected 1 or more, not {most}")
@@ -164,7 +166,7 @@ def save(figure: Figure, path: str | PathLike[str], dpi: float = 150) -> None:
 
 
 def _points(data: Any, labels: Any, window: Any) -> Points:
-    if isinstance(data, Result):
+    if isinstance(data, StoredResult):
         if labels is not None:
             raise JobError("labels: a result has its own. Give other arguments by name")
         return ResultPoints(data, window)

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.overview import largest_clusters, window_name
 from coexdbscan.analysis.plots.colours import MOST_PLACED, colour_clusters
 from coexdbscan.core.sphere import check_positions, unit_vectors
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.job.expressions import parse
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.store.groups import CHUNK_ROWS
-from coexdbscan.store.html import largest_clusters, window_name
-from coexdbscan.store.result import Result
-from coexdbscan.store.summary import counted
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import counted
 
 Axis = str | int
 """A column, or an expression of columns such as `h2o * delta_d`."""
@@ -89,7 +89,7 @@ def _tally(noun: str, points: int, clusters: int, noise: int) -> str:
 class ResultPoints(Points):
     """The window that starts at `window`; or "all"; or by default the fullest."""
 
-    def __init__(self, result: Result, window: Any = None) -> None:
+    def __init__(self, result: StoredResult, window: Any = None) -> None:
         if not result.records:
             raise ResultError(f"{result.path} has no window to plot")
         windows = len(result.records)
@@ -148,7 +148,7 @@ class ResultPoints(Points):
         return super().caption(axis) + (f" ({units})" if units != "1" else "")
 
 
-def _window_colours(result: Result, start: int) -> NDArray:
+def _window_colours(result: StoredResult, start: int) -> NDArray:
     """They depend on the window alone, so a cluster has one colour in every plot."""
     table = largest_clusters(result.window(start), MOST_PLACED)
     width = (table["east"] - table["west"]) % 360 * np.cos(np.radians(table["lat"]))

@@ -19,7 +19,7 @@ from coexdbscan.partitioning.tiles import Plan, plan_tiles
 from coexdbscan.pipeline.observations import INDEX_BITS, LAT, LON, RANK
 from coexdbscan.pipeline.spill import load_records
 from coexdbscan.pipeline.window import Window
-from coexdbscan.store.result import Chunk
+from coexdbscan.store.chunk import Chunk
 
 TILE_POINTS = 1_000_000
 _MOST_POINTS = 20_000_000  # in a tile that is too narrow to split

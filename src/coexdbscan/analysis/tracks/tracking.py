@@ -23,8 +23,8 @@ from coexdbscan.job.quantities import distance_km as parse_distance
 from coexdbscan.pipeline.reread import ResultSource
 from coexdbscan.pipeline.session import Where, temporary_session
 from coexdbscan.pipeline.window import Window
-from coexdbscan.store.result import Result, open_result
-from coexdbscan.store.summary import counted
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import counted
 
 BEGINNINGS = ["birth", "split", "gap", "first window"]
 ENDINGS = ["end", "merge", "gap", "last window"]
@@ -61,7 +61,7 @@ class Tracks:
 
 
 def track(
-    result: Result | str | PathLike[str],
+    result: StoredResult | str | PathLike[str],
     distance_km: float | str | None = None,
     *,
     min_overlap: float = 0.2,
@@ -81,7 +81,7 @@ def track(
         where: The options of `run` that say where. The default is this process, with two windows'
             positions in the temporary folder.
     """
-    result = result if isinstance(result, Result) else open_result(result)
+    result = result if isinstance(result, StoredResult) else StoredResult.open(result)
     distance = _distance(result, parsed("distance_km", distance_km, parse_distance))
     if not isinstance(min_overlap, Real) or not 0 <= float(min_overlap) <= 1:
         raise JobError(f"min_overlap must be a share from 0 to 1, not {min_overlap!r}")
@@ -106,7 +106,7 @@ def track(
     return Tracks(table, paths, _events(table, starts), distance)
 
 
-def _distance(result: Result, given: float | None) -> float:
+def _distance(result: StoredResult, given: float | None) -> float:
     if given is None:
         if not (eps := result.manifest.job["clustering"].get("eps")):
             raise JobError(f"the job of {result.path} has no eps, so tracks need a distance")
@@ -116,7 +116,7 @@ def _distance(result: Result, given: float | None) -> float:
     return float(given)
 
 
-def _clusters(result: Result) -> pd.DataFrame:
+def _clusters(result: StoredResult) -> pd.DataFrame:
     types = {"window": "datetime64[ns]", "label": int, "lon": float, "lat": float, "size": int}
     parts = {name: [np.empty(0, dtype)] for name, dtype in types.items()}  # type: ignore[call-overload]
     for frame in result.cluster_chunks():
@@ -125,7 +125,7 @@ def _clusters(result: Result) -> pd.DataFrame:
     return pd.DataFrame({name: np.concatenate(parts.pop(name)) for name in types}, copy=False)
 
 
-def _batches(result: Result) -> Iterator[range]:
+def _batches(result: StoredResult) -> Iterator[range]:
     start = held = 0
     for stop, record in enumerate(records := result.records, start=1):
         if (held := held + record.observations) >= _BATCH_OBSERVATIONS or stop == len(records):
@@ -134,7 +134,7 @@ def _batches(result: Result) -> Iterator[range]:
 
 
 def _overlaps(
-    result: Result, follows: Sequence[bool], settings: Settings, where: Where
+    result: StoredResult, follows: Sequence[bool], settings: Settings, where: Where
 ) -> Iterator[overlaps.Overlaps | None]:
     """Each window's overlaps with the one before it, or None if it follows none."""
     starts = [record.start for record in result.records]

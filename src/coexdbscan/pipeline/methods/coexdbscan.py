@@ -35,7 +35,7 @@ from coexdbscan.pipeline.methods.joining import Growing, GrowingIslands, Linking
 from coexdbscan.pipeline.methods.method import Method, Tiling
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.store.manifest import WindowRecord
-from coexdbscan.store.summary import counted
+from coexdbscan.text import counted
 
 _MOST_TILES_ACROSS_EPS = 100
 

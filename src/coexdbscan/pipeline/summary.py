@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.text import counted
 
 _MOST_LISTED = 5
 
@@ -70,10 +71,6 @@ class RunSummary:
             f"clusters       {self.total('clusters'):,}",
             f"noise          {noise:,} ({noise / kept:.1%})",
         ]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -1,29 +1,21 @@
-"""A result at a glance: its view in a notebook, and the facts and tables that a report shares."""
+"""A result at a glance: the facts and tables of its report and of its view in a notebook."""
 
 from collections import Counter
-from html import escape
-from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from coexdbscan.store.manifest import start_text
-from coexdbscan.store.summary import counted
-
-if TYPE_CHECKING:
-    from coexdbscan.store.result import Result
-
-_MOST_WINDOWS = 20
-_MOST_CLUSTERS = 10
+from coexdbscan.store.result import StoredResult
+from coexdbscan.text import counted, start_text
 
 
-def window_name(result: "Result", start: int) -> str:
+def window_name(result: StoredResult, start: int) -> str:
     if not (length := result.manifest.job["window"]):
         return "all input"
     when = start_text(start, "%Y-%m-%d %H:%M:%S").removesuffix(":00")
     return f"{when} {'solar' if 'solar' in length else 'UTC'}"
 
 
-def largest_clusters(result: "Result", count: int) -> pd.DataFrame:
+def largest_clusters(result: StoredResult, count: int) -> pd.DataFrame:
     """The rows of `clusters()` for the `count` largest, largest first, in bounded memory."""
     best = None
     for chunk in result.cluster_chunks():
@@ -34,13 +26,13 @@ def largest_clusters(result: "Result", count: int) -> pd.DataFrame:
     return result.clusters() if best is None else best.reset_index(drop=True)
 
 
-def drops(result: "Result") -> Counter[str]:
+def drops(result: StoredResult) -> Counter[str]:
     """How many observations of the result's granules were dropped, by reason."""
     counts = result.granules.drop(columns=["name", "kept", "dropped"], errors="ignore")
     return Counter({str(reason): int(count) for reason, count in counts.sum().items()})
 
 
-def facts(result: "Result") -> dict[str, str]:
+def facts(result: StoredResult) -> dict[str, str]:
     """Plain text, by heading."""
     records, manifest = result.records, result.manifest
     total = {
@@ -68,7 +60,7 @@ def facts(result: "Result") -> dict[str, str]:
     return {heading: text for heading, text in found.items() if text}
 
 
-def _settings(value: Any) -> str:
+def _settings(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(_settings, value))
     if not isinstance(value, dict):
@@ -87,7 +79,7 @@ def _html(table: pd.DataFrame, most: int | None = None) -> str:
     )
 
 
-def clusters_html(result: "Result", count: int) -> str:
+def clusters_html(result: StoredResult, count: int) -> str:
     table = largest_clusters(result, count).dropna(axis="columns", how="all")
     if table.empty:
         return "<p>There are no clusters.</p>"
@@ -96,26 +88,7 @@ def clusters_html(result: "Result", count: int) -> str:
     return _html(table if len(result.records) > 1 else table.drop(columns="window"))
 
 
-def windows_html(result: "Result", most: int | None = None) -> str:
+def windows_html(result: StoredResult, most: int | None = None) -> str:
     table = result.windows[["observations", "clusters", "noise", "tiles", "revision", "written"]]
     table.insert(0, "window", [window_name(result, record.start) for record in result.records])
     return _html(table, most)
-
-
-def result_html(result: "Result") -> str:
-    """Reads the manifest, the catalog and the cluster table, and no observation."""
-    left = 'style="text-align: left"'
-    rows = "".join(
-        f"<tr><th {left}>{heading}</th><td {left}>{escape(text)}</td></tr>"
-        for heading, text in facts(result).items()
-    )
-    folds = {"Largest clusters": clusters_html(result, _MOST_CLUSTERS)}
-    if len(result.records) > 1:
-        folds["Windows"] = windows_html(result, _MOST_WINDOWS)
-    details = "".join(
-        f'<details><summary>{heading}</summary><div style="overflow-x: auto; white-space: nowrap">'
-        f"{table}</div></details>"
-        for heading, table in folds.items()
-    )
-    name = escape(str(result.path))
-    return f"<div><b>Result</b> <code>{name}</code><table>{rows}</table>{details}</div>"

@@ -1,0 +1,54 @@
+"""Putting a result's labels back on a granule's own grid."""
+
+import os
+from os import PathLike
+
+import numpy as np
+import xarray as xr
+
+from coexdbscan.errors import ResultError
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.scatter import to_grid
+from coexdbscan.store.result import StoredResult
+
+DROPPED = -2
+
+
+def _granule_name(result: StoredResult, granule: str | int | PathLike[str]) -> str:
+    names = list(result.catalog)
+    if isinstance(granule, int | np.integer):
+        if 0 <= granule < len(names):
+            return names[granule]
+    else:
+        path = os.fspath(granule).rstrip("/")
+        if endings := [name for name in names if f"/{path}".endswith(f"/{name}")]:
+            return max(endings, key=len)
+    raise ResultError(f"{result.path} has no granule {granule}: see its `granules` table")
+
+
+def labels_on_grid(
+    result: StoredResult, granule: str | int | PathLike[str], source: object
+) -> xr.Dataset:
+
+    name = _granule_name(result, granule)
+    record = result.catalog[name]
+    job = result.reading_job(source)
+    file = next((each for each in list_granules(job) if each.name == name), None)
+    if file is None or file.fingerprint != record.fingerprint:
+        raise ResultError(f"{name} has {'changed' if file else 'vanished'} since it was clustered")
+    if set(record.windows) & set(result.manifest.pending):
+        raise ResultError(f"{name} is in a window that is out of date: run the job again")
+
+    fills = {"label": np.int32(DROPPED), "is_core": np.False_, "window": np.datetime64("NaT", "ns")}
+    parts = {column: [np.empty(0, fill.dtype)] for column, fill in fills.items()}
+    parts["index"] = [np.empty(0, np.int64)]
+    for start in sorted(result.manifest.windows.keys() & record.windows):
+        chunks = list(result.window(start).chunks())
+        number = chunks[0].granules().index(name)
+        for chunk in chunks:
+            if len(rows := np.flatnonzero(chunk.read("granule") == number)):
+                for column, found in parts.items():
+                    found.append(chunk.read(column)[rows])
+    index = np.concatenate(parts.pop("index"))
+    columns = {column: (np.concatenate(parts[column]), fill) for column, fill in fills.items()}
+    return to_grid(job, file, index, columns)

@@ -1,0 +1,65 @@
+"""A result as users hold it. Each view loads its libraries only when it is asked for."""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from coexdbscan.store.result import StoredResult
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from coexdbscan.job.model import Job
+    from coexdbscan.pipeline.summary import RunSummary
+
+
+def open_result(path: str | PathLike[str]) -> "Result":
+    """Open a result as it is now. Later runs do not change what it shows.
+
+    Parameters
+    ----------
+    path : path
+        The `output` of the job that made it.
+    """
+    return Result.open(path)
+
+
+class Result(StoredResult):
+    """The committed windows of a result, or some of them.
+
+    Attributes
+    ----------
+    path : pathlib.Path
+        The store.
+    manifest : Manifest
+        Its provenance, and a record of each window.
+    summary : RunSummary or None
+        What the run that returned this did, if a run did.
+    """
+
+    summary: "RunSummary | None" = None
+
+    @property
+    def job(self) -> "Job":
+        """The job that made it. Opening one that has users' constraints imports their modules."""
+        from coexdbscan.pipeline.stored_job import stored_job
+
+        return stored_job(self)
+
+    def to_grid(self, granule: str | int | PathLike[str], source: object = None) -> "xr.Dataset":
+        """`label`, `is_core` and `window` on a granule's own grid. Dropped cells have label -2.
+
+        Parameters
+        ----------
+        granule : str, int or path
+            A name, a number from `granules`, or a path. The file must be unchanged.
+        source : optional
+            Stands in for `input.granules`, if the archive has moved or was a Dataset.
+        """
+        from coexdbscan.api.grid import labels_on_grid
+
+        return labels_on_grid(self, granule, source)
+
+    def _repr_html_(self) -> str:
+        from coexdbscan.api.html import result_html
+
+        return result_html(self)

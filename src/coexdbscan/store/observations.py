@@ -1,0 +1,67 @@
+"""A result's observations as a lazy xarray Dataset."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import dask.array
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from numpy.typing import DTypeLike, NDArray
+
+from coexdbscan.store import groups
+from coexdbscan.store.arrays import open_column
+from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.manifest import GranuleRecord, Manifest
+
+
+def _common_dtype(chunks: Sequence[Chunk], name: str) -> DTypeLike:
+    """A type that holds a variable's values in every window, and NaN if any window lacks it."""
+    arrays = (open_column(chunk.group, name) for chunk in chunks if chunk.number == 0)
+    dtypes = {array.dtype if array else np.dtype("float64") for array in arrays}
+    return np.result_type(*dtypes) if dtypes else "float64"
+
+
+def _read_as(chunk: Chunk, name: str, dtype: DTypeLike) -> NDArray:
+    return chunk.read(name).astype(dtype, copy=False)
+
+
+def lazy_observations(
+    manifest: Manifest,
+    catalog: Mapping[str, GranuleRecord],
+    units: Mapping[str, str],
+    chunks: Sequence[Chunk],
+) -> xr.Dataset:
+
+    token = tokenize(manifest.catalog, [str(chunk.group) for chunk in chunks])
+    numbers: dict[int, dict[str, int]] = {start: {} for start in manifest.windows}
+    everyone = {name: number for number, name in enumerate(catalog)}
+    for name, record in catalog.items():
+        for start in numbers.keys() & record.windows:
+            numbers[start][name] = everyone[name]
+    # An outdated window may have granules that the catalog no longer puts in it.
+    numbers |= dict.fromkeys(manifest.pending, everyone)
+
+    def array(name: str, dtype: DTypeLike) -> dask.array.Array | NDArray:
+        if not chunks:
+            return np.empty(0, dtype)
+        tasks = {
+            (f"{name}-{token}", k): (
+                partial(chunk.read_granules, numbers[chunk.window])
+                if name == "granule"
+                else partial(_read_as, chunk, name, dtype),
+            )
+            for k, chunk in enumerate(chunks)
+        }
+        sizes = tuple(chunk.rows for chunk in chunks)
+        return dask.array.Array(tasks, f"{name}-{token}", (sizes,), meta=np.empty(0, dtype))
+
+    dtypes = {name: _common_dtype(chunks, name) for name in manifest.columns}
+    variables = {
+        name: ("observation", array(name, dtypes.get(name, column.dtype)), column.attributes)
+        for name, column in groups.columns_of(manifest.columns, units).items()
+    }
+    variables["time"] = "observation", array("time", "datetime64[ns]"), {"standard_name": "time"}
+    window = "observation", array("window", "datetime64[ns]"), {"long_name": "start of the window"}
+    attributes = manifest.cf_attributes() | {"featureType": "point"}
+    return xr.Dataset({"window": window, **variables}, attrs=attributes)

@@ -1,0 +1,67 @@
+"""The cluster tables of a result's windows, as pandas objects."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from coexdbscan.store.arrays import StoredArray
+
+
+class _Rows(NamedTuple):
+    """Some rows of one window's cluster table."""
+
+    window: int
+    labels: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+def _statistics(tables: Iterable[StoredArray]) -> list[str]:
+    """The columns that any of the tables has."""
+    lists = dict.fromkeys(tuple(table.attributes["statistics"]) for table in tables)
+    fullest_first = sorted(lists, key=len, reverse=True)
+    return list(dict.fromkeys(name for each in fullest_first for name in each))
+
+
+def _table_chunks(names: list[str], tables: Mapping[int, StoredArray]) -> Iterator[_Rows]:
+    """The rows of the tables, with these columns. Those that a window lacks are NaN."""
+    for window, table in tables.items():
+        own = table.attributes["statistics"]
+        for start, stop in table.ranges():
+            values = stored = table.read(start, stop)
+            if own != names:
+                values = np.full((stop - start, len(names)), np.nan)
+                values[:, [names.index(name) for name in own]] = stored
+            yield _Rows(window, np.arange(start, stop), values)
+
+
+def _frame(names: list[str], chunks: Sequence[_Rows]) -> pd.DataFrame:
+    starts = np.array([start for start, _, _ in chunks], "datetime64[ns]")
+    values = np.concatenate([np.empty((0, len(names))), *(values for _, _, values in chunks)])
+    columns: dict[str, NDArray] = {
+        "window": np.repeat(starts, [len(labels) for _, labels, _ in chunks]),
+        "label": np.concatenate([np.empty(0, np.int64), *(labels for _, labels, _ in chunks)]),
+    }
+    for name, column in zip(names, values.T, strict=True):
+        if name in ("first_time", "last_time"):
+            microseconds = np.where(np.isnan(column), -(2.0**63), np.rint(column * 1e6))
+            column = microseconds.astype(np.int64).view("datetime64[us]").astype("datetime64[ns]")
+        columns[name] = column.astype(np.int64) if name == "size" else column
+    return pd.DataFrame(columns, copy=False)
+
+
+def cluster_table(tables: Mapping[int, StoredArray]) -> pd.DataFrame:
+    """All rows of the tables, which are given by their windows' starts."""
+    names = _statistics(tables.values())
+    return _frame(names, list(_table_chunks(names, tables)))
+
+
+def cluster_frames(tables: Mapping[int, StoredArray]) -> Iterator[pd.DataFrame]:
+    names = _statistics(tables.values())
+    return (_frame(names, [chunk]) for chunk in _table_chunks(names, tables))
+
+
+def empty_table(like: Iterable[StoredArray]) -> pd.DataFrame:
+    return _frame(_statistics(like), [])
