@@ -4,11 +4,11 @@ Each is written a chunk at a time under another name, and moved into place when 
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -23,13 +23,20 @@ from coexdbscan.store.groups import FIXED
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
+    from pyarrow.csv import CSVWriter
+    from pyarrow.parquet import ParquetWriter
+
     from coexdbscan.analysis.tracks.tracking import Tracks
 
 TABLE_SUFFIXES = ".csv", ".parquet", ".geojson"
 TRACK_TABLES = "tracks", "paths", "events"
 _ROWS = 2**17
 _FEATURES = 2**12  # rows that are Python objects at once
-_Shape = Callable[[dict[str, Any]], geojson.Geometry]
+_Shape = Callable[[Mapping[str, float]], geojson.Geometry]  # from the numbers in a row
+
+
+def _position(row: Mapping[str, float]) -> geojson.Geometry:
+    return geojson.point(row["lon"], row["lat"])
 
 
 def export_clusters(
@@ -37,12 +44,12 @@ def export_clusters(
 ) -> None:
     """Write `result.clusters()` as .csv, .parquet or .geojson, where a cluster is its extent."""
 
-    def extent(row: dict[str, Any]) -> geojson.Geometry:
+    def extent(row: Mapping[str, float]) -> geojson.Geometry:
         return geojson.box(row["west"], row["east"], row["south"], row["north"])
 
     any_clusters = any(record.clusters for record in result.records)
     frames = result.cluster_chunks() if any_clusters else [result.clusters()]
-    _write_table(destination(path, TABLE_SUFFIXES, overwrite), frames, extent)
+    write_table(destination(path, TABLE_SUFFIXES, overwrite), frames, extent)
 
 
 def export_tracks(
@@ -57,14 +64,15 @@ def export_tracks(
     positions = tracks.paths[["lon", "lat"]].to_numpy()
     starts = np.append(0, np.cumsum(np.bincount(tracks.paths["track"])))
 
-    def shape(row: dict[str, Any]) -> geojson.Geometry:
+    def shape(row: Mapping[str, float]) -> geojson.Geometry:
         if table != "tracks":
-            return geojson.point(row["lon"], row["lat"])
-        return geojson.path(positions[starts[row["track"]] : starts[row["track"] + 1]].tolist())
+            return _position(row)
+        track = int(row["track"])
+        return geojson.path(positions[starts[track] : starts[track + 1]].tolist())
 
     rows = getattr(tracks, table)
     frames = (rows.iloc[start : start + _ROWS] for start in range(0, len(rows) or 1, _ROWS))
-    _write_table(destination(path, TABLE_SUFFIXES, overwrite), frames, shape)
+    write_table(destination(path, TABLE_SUFFIXES, overwrite), frames, shape)
 
 
 def export_observations(
@@ -75,7 +83,7 @@ def export_observations(
 
     path = destination(path, (".nc", *TABLE_SUFFIXES), overwrite)
     if path.suffix.lower() != ".nc":
-        _write_table(path, _observation_frames(result), lambda r: geojson.point(r["lon"], r["lat"]))
+        write_table(path, _observation_frames(result))
         return
     with OnDisk(path).create() as file:
         try:
@@ -104,8 +112,8 @@ def destination(path: str | PathLike[str], suffixes: Iterable[str], overwrite: b
     return path
 
 
-def _write_table(path: Path, frames: Iterable[pd.DataFrame], shape: _Shape) -> None:
-    """There is at least one frame, if only an empty one that names the columns."""
+def write_table(path: Path, frames: Iterable[pd.DataFrame], shape: _Shape = _position) -> None:
+    """Write the format that the name ends in. There is a frame, if only to name the columns."""
     tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
     with OnDisk(path).create() as file:
         if path.suffix.lower() == ".parquet":
@@ -121,7 +129,9 @@ def _write_table(path: Path, frames: Iterable[pd.DataFrame], shape: _Shape) -> N
             _write_features(file, map(_plain, tables), shape)
 
 
-def _stream(writer_class: Any, file: BinaryIO, tables: Iterator[pa.Table]) -> None:
+def _stream(
+    writer_class: "type[CSVWriter | ParquetWriter]", file: BinaryIO, tables: Iterator[pa.Table]
+) -> None:
     first = next(tables)
     with writer_class(file, first.schema) as writer:
         for table in chain([first], tables):

@@ -1,29 +1,40 @@
-"""The group of commands, and what they share."""
+"""The group of commands, and how a failure ends one."""
 
 import atexit
 import gc
 import sys
 import traceback
-from collections.abc import Callable
-from pathlib import Path
 from types import TracebackType
-from typing import Any
 
 import click
 
 from coexdbscan import __version__
+from coexdbscan.cli.check import check
+from coexdbscan.cli.demo import demo
+from coexdbscan.cli.export import export
+from coexdbscan.cli.init import init
+from coexdbscan.cli.plot import plot
+from coexdbscan.cli.report import report
+from coexdbscan.cli.run import run
+from coexdbscan.cli.stability import stability
+from coexdbscan.cli.status import status
+from coexdbscan.cli.suggest import suggest
+from coexdbscan.cli.sweep import sweep
+from coexdbscan.cli.track import track
+from coexdbscan.cli.verify import verify
 from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.execution.progress import say
 from coexdbscan.redaction import redact
 
-PATH = click.Path(path_type=Path)
 INTERRUPTED = 130
+_COMMANDS = [demo, init, check, run, status, verify]
+_COMMANDS += [suggest, sweep, stability, track, plot, report, export]
 
 
 class _Commands(click.Group):
     """Ends with one message and no traceback on any failure that a user can mend."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except CoExDBSCANError as error:
@@ -46,7 +57,9 @@ def _print_traceback(
     sys.stderr.write(redact("".join(traceback.format_exception(kind, error, trace))))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="coexdbscan")
 def main() -> None:
     """Cluster satellite archives with CoExDBSCAN.
@@ -57,17 +70,3 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.excepthook = _print_traceback
-
-
-def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The options that say where a command runs."""
-    options = [
-        click.option("--workers", type=int, help="Number of workers.  [default: one per core]"),
-        click.option("--memory", metavar="SIZE", help="Each worker's memory, such as 4GB."),
-        click.option("--dask", type=PATH, help="A Dask configuration, such as slurm.yaml."),
-        click.option("--scheduler", metavar="ADDRESS", help="A running Dask scheduler."),
-        click.option("--scratch", type=PATH, help="A folder that every worker sees."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command

@@ -1,0 +1,55 @@
+"""`coexdbscan export`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from coexdbscan.cli import options
+from coexdbscan.cli.options import PATH
+from coexdbscan.cli.track import open_period, write_tracks
+
+
+@click.command()
+@click.argument("result", type=PATH)
+@click.argument(
+    "what",
+    type=click.Choice(["clusters", "tracks", "paths", "events", "observations"]),
+    metavar="WHAT",
+)
+@click.argument("file", type=PATH)
+@options.period
+@options.overwrite
+@options.tracking
+@options.where
+def export(
+    result: Path,
+    what: str,
+    file: Path,
+    since: datetime | None,
+    until: datetime | None,
+    overwrite: bool,
+    **tracking: object,
+) -> None:
+    """Write part of a result to a file that other programs read.
+
+    \b
+    WHAT          FILE ends in
+    clusters      .csv, .parquet or .geojson
+    tracks        the same; also their `paths` and `events`
+    observations  the same, or .nc
+
+    The options from --distance on apply only to tracks, as in `coexdbscan track`.
+    """
+    from coexdbscan.analysis.export.tables import TRACK_TABLES, export_clusters, export_observations
+
+    flags = options.given(tracking).values()
+    if flags and what not in TRACK_TABLES:
+        raise click.UsageError(f"{min(flags)} applies only to tracks")
+    part = open_period(result, since, until)
+    if what in TRACK_TABLES:
+        write_tracks(part, {what: file}, overwrite, **tracking)
+    else:
+        write = export_clusters if what == "clusters" else export_observations
+        write(part, file, overwrite=overwrite)
+    click.echo(f"Wrote {file}")

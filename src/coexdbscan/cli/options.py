@@ -1,0 +1,114 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from coexdbscan.analysis.options import parsed
+from coexdbscan.job.quantities import distance_km, instant
+
+F = TypeVar("F", bound=Callable[..., None])
+PATH = click.Path(path_type=Path)
+
+
+def parsing(parse: Callable[[str], object]) -> Callable[..., object]:
+    """A callback that parses an option's text, as the functions of `analysis` parse theirs."""
+    return lambda _, option, text: parsed(option.opts[0], text, parse)
+
+
+def given(values: Mapping[str, object]) -> dict[str, str]:
+    """The flag of each of these options that the user gave, by name."""
+    context = click.get_current_context()
+    return {
+        option.name: option.opts[0]
+        for option in context.command.params
+        if option.name is not None
+        and option.name in values
+        and context.get_parameter_source(option.name) is not click.core.ParameterSource.DEFAULT
+    }
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace tables that already exist.")
+plot = click.option("--plot", type=PATH, help="Also draw the answer in a .png, .pdf or .svg file.")
+skip_unreadable = click.option(
+    "--skip-unreadable", is_flag=True, help="Report granules that cannot be read, and go on."
+)
+where = _together(
+    click.option("--workers", type=int, help="Start this many workers.  [default: one per core]"),
+    click.option("--memory", metavar="SIZE", help="Give each worker this memory, such as 4GB."),
+    click.option("--dask", type=PATH, help="Start the cluster in this file, such as slurm.yaml."),
+    click.option("--scheduler", metavar="ADDRESS", help="Use this running Dask scheduler."),
+    click.option(
+        "--scratch", type=PATH, help="Keep working files in this folder, which all workers see."
+    ),
+)
+period = _together(
+    click.option(
+        "--from",
+        "since",
+        metavar="TIME",
+        callback=parsing(instant),
+        help="Use only the windows that start at this time or later.",
+    ),
+    click.option(
+        "--until",
+        metavar="TIME",
+        callback=parsing(instant),
+        help="Use only the windows that start before this time.",
+    ),
+)
+tracking = _together(
+    click.option(
+        "--distance",
+        "distance_km",
+        metavar="LENGTH",
+        callback=parsing(distance_km),
+        help="An observation overlaps a cluster of the next or previous window if it lies within "
+        "this distance of it, such as 100km.  [default: the job's eps]",
+    ),
+    click.option(
+        "--min-overlap",
+        default=0.2,
+        show_default=True,
+        help="Link two clusters if at least this share of either one overlaps the other.",
+    ),
+    click.option(
+        "--max-gap",
+        default=0,
+        show_default=True,
+        help="Let a track step over this many missing windows in a row.",
+    ),
+)
+drawing = _together(
+    click.option(
+        "--window",
+        metavar="START",
+        help="Draw the window that starts then, or overlay `all`.  [default: the fullest]",
+    ),
+    click.option(
+        "--view",
+        default="auto",
+        show_default=True,
+        help="Map this area: auto, global, pacific, north, south, or WEST,EAST,SOUTH,NORTH.",
+    ),
+    click.option(
+        "--values",
+        nargs=2,
+        multiple=True,
+        metavar="X Y",
+        help="Draw Y against X, which are columns or expressions such as 'h2o * delta_d'. "
+        "Repeat it for more panels.",
+    ),
+    click.option("--tiles", is_flag=True, help="Outline the tiles and their halos."),
+)

@@ -1,0 +1,54 @@
+"""`coexdbscan stability`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from coexdbscan.analysis.options import box
+from coexdbscan.cli import options, output
+from coexdbscan.cli.options import PATH, parsing
+from coexdbscan.job.quantities import instant
+
+
+@click.command()
+@click.argument("result", type=PATH)
+@click.option(
+    "--window",
+    metavar="START",
+    callback=parsing(instant),
+    help="Rerun the window that starts then. Leave it out if the result has only one.",
+)
+@click.option(
+    "--region",
+    metavar="W,E,S,N",
+    callback=parsing(box),
+    help="Rerun only the part of the window within these edges, in degrees.",
+)
+@click.option("--shuffles", default=10, show_default=True, help="Rerun it this many times.")
+@click.option("--seed", default=0, show_default=True, help="Draw the shuffles from this seed.")
+@click.option("--clusters", type=PATH, help="Write each cluster's score, as .csv or .parquet.")
+@click.option(
+    "--observations", type=PATH, help="Write each observation's score, as .csv or .parquet."
+)
+@options.overwrite
+@options.where
+def stability(
+    result: Path,
+    clusters: Path | None,
+    observations: Path | None,
+    overwrite: bool,
+    **arguments: Any,
+) -> None:
+    """Rerun a window under shuffles of the rank, to see which clusters to believe.
+
+    It runs in this process, unless an option asks for workers.
+    """
+    from coexdbscan.analysis.reruns import stability
+
+    output.check_names(overwrite, clusters, observations)
+    found = stability(result, **arguments)
+    click.echo(found)
+    output.show(found.clusters.nlargest(output.SHOWN, "size").round(2), "\nThe largest clusters:\n")
+    output.write(found.clusters, clusters)
+    output.write(found.observations, observations)

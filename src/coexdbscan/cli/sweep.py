@@ -1,0 +1,88 @@
+"""`coexdbscan sweep`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from coexdbscan.analysis.options import parsed, series, threshold
+from coexdbscan.cli import options, output
+from coexdbscan.cli.options import PATH, parsing
+from coexdbscan.errors import JobError
+from coexdbscan.job.quantities import distance_km
+
+
+def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
+    pairs = [text.split("=", 1) for text in texts]
+    if any(len(pair) < 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise JobError(
+            "--threshold: expected NAME=VALUES with each name once, as in delta=1e-5,1e-4"
+        )
+    parse = partial(series, parse=threshold)
+    return {name: parsed("--threshold", values, parse) for name, values in pairs}
+
+
+@click.command()
+@click.argument("job", type=PATH)
+@click.option(
+    "--eps",
+    metavar="VALUES",
+    callback=parsing(partial(series, parse=distance_km)),
+    help="Try these values of eps, such as 50km,100km or 50km:200km:25km.",
+)
+@click.option(
+    "--min-samples",
+    metavar="VALUES",
+    callback=parsing(partial(series, parse=int)),
+    help="Try these values of min_samples, such as 5,10,20 or 5:50:5.",
+)
+@click.option(
+    "--threshold",
+    "texts",
+    metavar="NAME=VALUES",
+    multiple=True,
+    help="Try these values of a constraint's parameter, such as delta=1e-5,1e-4. It may repeat.",
+)
+@click.option("--truth", metavar="NAME", help="Score against the true classes in this variable.")
+@click.option(
+    "--fit",
+    nargs=2,
+    metavar="X Y",
+    help="Take mse from a line of Y on X.  [default: a constraint's]",
+)
+@click.option(
+    "--output", "-o", "file", type=PATH, help="Also write the table, as .csv or .parquet."
+)
+@options.plot
+@options.overwrite
+@options.skip_unreadable
+@options.where
+def sweep(
+    job: Path,
+    eps: list[float] | None,
+    min_samples: list[int] | None,
+    texts: tuple[str, ...],
+    file: Path | None,
+    plot: Path | None,
+    overwrite: bool,
+    **arguments: Any,
+) -> None:
+    """Cluster under every combination of some values, reading the granules once.
+
+    VALUES is a list with commas, in which FIRST:LAST:STEP is a range. No result is written.
+    """
+    from coexdbscan.analysis.sweeps import sweep
+
+    thresholds = _thresholds(texts)
+    output.check_names(overwrite, file, plot=plot)
+    varied = sum(len(set(values or ())) > 1 for values in [eps, min_samples, *thresholds.values()])
+    if plot and varied not in (1, 2):
+        raise click.UsageError("--plot needs one or two parameters that vary")
+    table = sweep(job, eps=eps, min_samples=min_samples, thresholds=thresholds, **arguments)
+    output.show(table)
+    output.write(table, file)
+    if plot:
+        from coexdbscan.analysis.plots.choices import plot_sweep
+
+        output.save(plot_sweep(table), plot)
