@@ -1,0 +1,17 @@
+from .export.tables import export_clusters as export_clusters
+from .export.tables import export_observations as export_observations
+from .export.tables import export_tracks as export_tracks
+from .parameters import k_distances as k_distances
+from .parameters import suggest_eps as suggest_eps
+from .plots.choices import plot_k_distances as plot_k_distances
+from .plots.choices import plot_sweep as plot_sweep
+from .plots.figures import plot_map as plot_map
+from .plots.figures import plot_panels as plot_panels
+from .plots.figures import plot_values as plot_values
+from .plots.figures import plot_windows as plot_windows
+from .report import write_report as write_report
+from .reruns import stability as stability
+from .scores import accuracy as accuracy
+from .scores import adjusted_rand as adjusted_rand
+from .sweeps import sweep as sweep
+from .tracks.tracking import track as track
