@@ -54,9 +54,10 @@ def read(folder, layout, library):
     """Read the variables and drop them, on the workers that a run would have."""
     from coexdbscan.execution.connection import connect
     from coexdbscan.execution.placement import Placement
+    from coexdbscan.storage.disk import OnDisk
 
     paths = sorted(map(str, Path(folder).rglob("*.nc")))
-    with connect(Placement(workers=2), [Path(folder)]) as pool:
+    with connect(Placement(workers=2), [OnDisk(Path(folder))]) as pool:
         for start in range(0, len(paths), 16):
             pool.submit(
                 Task(

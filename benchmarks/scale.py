@@ -20,6 +20,7 @@ from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.partitioning.merge import Edge, Roster, join, number_clusters
 from coexdbscan.partitioning.tiles import plan_tiles
 from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.storage.disk import OnDisk
 from coexdbscan.synthetic import write_archive
 
 
@@ -196,7 +197,7 @@ def driver(options):
     *numbering, _ = _timed(lambda: sum(map(len, number_clusters(lambda: rosters)[1])))
 
     options.folder.mkdir(exist_ok=True)
-    with connect(Placement(workers=2), [options.folder]) as pool:
+    with connect(Placement(workers=2), [OnDisk(options.folder)]) as pool:
         count, start = options.size(3000, 20), time.process_time()
         for number in range(count):
             pool.submit(Task(partial(len, pickle.dumps(edges[0])), "benchmark", ""))

@@ -5,7 +5,7 @@ from functools import partial
 from coexdbscan.execution.executor import Task
 
 
-def submit(pool, function, *args, tag=None):
+def submit(pool, function, *args, tag=""):
     pool.submit(Task(partial(function, *args), function.__name__, tag))
 
 

@@ -19,6 +19,7 @@ from coexdbscan.execution.connection import connect
 from coexdbscan.execution.keys import new_keys
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.scripts import JobTemplate
+from coexdbscan.storage.disk import OnDisk
 
 CONFIGS = Path(__file__).parents[2] / "cluster_configs"
 ODD = """a b'c"d $(touch x) `touch x` $HOME; touch x"""
@@ -57,7 +58,7 @@ def template(placement):
 
 
 def failure(placement, folder):
-    with pytest.raises(WorkerError) as caught, connect(placement, [folder]):
+    with pytest.raises(WorkerError) as caught, connect(placement, [OnDisk(folder)]):
         pass
     return str(caught.value)
 

@@ -13,6 +13,7 @@ from coexdbscan import run
 from coexdbscan.errors import WorkerError
 from coexdbscan.execution.connection import connect
 from coexdbscan.execution.placement import Placement
+from coexdbscan.storage.disk import OnDisk
 from tests.execution.tasks import finish, submit
 from tests.pipeline.processes import listening, served_without_keys, until
 from tests.pipeline.runs import Run, tiled_job, windows_of
@@ -73,7 +74,7 @@ def test_a_job_of_two_workers_uses_tls_and_is_replaced(queue, tmp_path):
         )
 
     before = listening([psutil.Process()])
-    with connect(Placement(dask=config), [odd]) as pool:
+    with connect(Placement(dask=config), [OnDisk(odd)]) as pool:
         assert (pool.slots, pool.task_memory) == (2, 1_000_000_000)
         submit(pool, whereabouts)
         first_job, address, pause, nannies = finish(pool)[1]
@@ -106,7 +107,7 @@ def test_a_job_of_two_workers_uses_tls_and_is_replaced(queue, tmp_path):
 def test_jobs_that_cannot_work_end_the_run(queue, tmp_path, settings, message):
     with (
         pytest.raises(WorkerError, match=message),
-        connect(Placement(dask=queue.config(**settings)), [tmp_path]),
+        connect(Placement(dask=queue.config(**settings)), [OnDisk(tmp_path)]),
     ):
         pass
     assert not queue.jobs()
@@ -121,7 +122,7 @@ def test_personal_variables_neither_hide_nor_spare_a_waiting_job(queue, tmp_path
         queue.name += "-personal"
         with (
             pytest.raises(WorkerError, match="no worker for"),
-            connect(Placement(dask=queue.config(queue="closed")), [tmp_path]),
+            connect(Placement(dask=queue.config(queue="closed")), [OnDisk(tmp_path)]),
         ):
             pass
     assert len(queue.jobs("ALL")) == len(queue.jobs("CANCELLED")) == 1

@@ -11,17 +11,17 @@ import dask
 import psutil
 import pytest
 import yaml
-from distributed import Client, LocalCluster, get_client
+from distributed import get_client
 
 import coexdbscan
 from coexdbscan.errors import GranuleError, JobError, WorkerError
 from coexdbscan.execution.connection import connect
 from coexdbscan.execution.placement import Placement
+from coexdbscan.storage.disk import OnDisk
 from tests.execution.tasks import finish, submit
 from tests.pipeline.processes import alive, answer, listening, served_without_keys, until
 
 CONFIGS = Path(__file__).parents[2] / "cluster_configs"
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def configured(folder, config, **options):
@@ -31,24 +31,6 @@ def configured(folder, config, **options):
 
 def drain(pool):
     return dict(finish(pool) for _ in range(pool.pending))
-
-
-@pytest.fixture
-def client():
-    """A user's own cluster: one worker with two threads, in this process."""
-    with (
-        LocalCluster(
-            n_workers=1,
-            threads_per_worker=2,
-            memory_limit="20GB",
-            processes=False,
-            protocol="tcp",
-            worker_dashboard_address="127.0.0.1:0",
-            **LOOPBACK,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 @pytest.mark.parametrize(
@@ -73,6 +55,9 @@ def test_bad_options_are_refused(options, message):
     [
         ("a: [", "not valid YAML"),
         ("", "expected a mapping"),
+        ("distributed: {}\ndistributed: {}", "duplicate key"),
+        ("---\njobqueue: {slurm: {cores: 1, memory: 1GB, walltime: 12:00:00}}", "in quotes"),
+        ("jobqueue: {slurm: {cores: 1, memory: 1GB, scheduler-options: a}}", "expected a mapping"),
         ("output: clusters.zarr", "not a Dask configuration"),
         ("jobqueue: {slurm: {}, pbs: {}}", "exactly one of"),
         ("jobqueue: {slurm: }", "has no settings"),
@@ -90,9 +75,18 @@ def test_bad_files_are_refused(tmp_path, text, message):
     (tmp_path / "dask.yaml").write_text(text)
     with (
         pytest.raises(JobError, match=message),
-        connect(Placement(dask=tmp_path / "dask.yaml"), [tmp_path]),
+        connect(Placement(dask=tmp_path / "dask.yaml"), [OnDisk(tmp_path)]),
     ):
         pass
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("start", ["", "---\n"])
+def test_a_file_means_what_it_means_to_dask(tmp_path, start):
+    values = "y, N, no, on, null, 12:00:00, 02:00:00, 010, 12e3, 1e-3, 1.5e3, 1.5e+3, 127.0.0.1:80"
+    (tmp_path / "dask.yaml").write_text(f"{start}distributed: {{values: [{values}]}}")
+    [expected] = dask.config.collect_yaml([str(tmp_path)])
+    assert repr(Placement(dask=tmp_path / "dask.yaml").config) == repr(expected)
 
 
 def test_default_cluster_serves_no_stranger_and_leaves_nothing(tmp_path, monkeypatch, capfd):
@@ -100,7 +94,7 @@ def test_default_cluster_serves_no_stranger_and_leaves_nothing(tmp_path, monkeyp
     driver = psutil.Process()
     sockets_before, children_before = listening([driver]), set(driver.children(recursive=True))
     config_before = dask.config.get("distributed.worker.memory.pause")
-    with connect(Placement(), [tmp_path]) as pool:
+    with connect(Placement(), [OnDisk(tmp_path)]) as pool:
         assert pool.slots == dask.system.CPU_COUNT
         children = set(driver.children(recursive=True)) - children_before
         until(lambda: len(listening(children)) >= pool.slots)
@@ -128,7 +122,7 @@ def test_a_dashboard_is_served_on_request_and_opens_nothing_else(tmp_path):
     options = {"dashboard_address": ":0", "protocol": "tcp"}
     config = {"jobqueue": {"local": {"scheduler-options": options}}}
     before = listening([psutil.Process()])
-    with connect(configured(tmp_path, config, workers=1), [tmp_path]):
+    with connect(configured(tmp_path, config, workers=1), [OnDisk(tmp_path)]):
         sockets = listening([psutil.Process()]) - before
         (dashboard,) = filter(served_without_keys, sockets)
         assert len(sockets) == 2 and dashboard[0] == "127.0.0.1"
@@ -137,7 +131,7 @@ def test_a_dashboard_is_served_on_request_and_opens_nothing_else(tmp_path):
 
 def test_a_task_can_reach_its_own_scheduler(tmp_path):
     """As Dask does when a task computes a lazy array."""
-    with connect(Placement(workers=1), [tmp_path]) as pool:
+    with connect(Placement(workers=1), [OnDisk(tmp_path)]) as pool:
         submit(pool, lambda: len(get_client().nthreads()))
         assert finish(pool)[1] == 1
 
@@ -146,7 +140,7 @@ def test_results_and_exceptions_come_back_quietly(tmp_path, capfd):
     def fail():
         raise GranuleError("a.nc: truncated")
 
-    with connect(Placement(dask=CONFIGS / "local.yaml"), [tmp_path]) as pool:
+    with connect(Placement(dask=CONFIGS / "local.yaml"), [OnDisk(tmp_path)]) as pool:
         assert (pool.slots, pool.task_memory) == (2, 4_000_000_000)
         submit(pool, fail)
         with pytest.raises(GranuleError, match=r"^a\.nc: truncated$"):
@@ -167,11 +161,11 @@ def test_lost_tasks_are_resubmitted_a_bounded_number_of_times(tmp_path, capfd):
         return "survived"
 
     config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
-    with connect(configured(tmp_path, config, workers=1), [tmp_path]) as pool:
+    with connect(configured(tmp_path, config, workers=1), [OnDisk(tmp_path)]) as pool:
         submit(pool, die, 2, tmp_path / "twice", tag=1)
         assert finish(pool) == (1, "survived")
         submit(pool, die, 99, tmp_path / "always", tag=2)
-        with pytest.raises(WorkerError, match=r"die task was lost.*--memory"):
+        with pytest.raises(WorkerError, match=r"die task of 2 was lost.*--memory"):
             finish(pool)
     assert (tmp_path / "always").read_text() == "xxx"
     assert capfd.readouterr().err == ""
@@ -185,7 +179,9 @@ def test_memory_limit_ends_a_worker_but_never_pauses_it(tmp_path):
 
     config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
     config["coexdbscan"] = {"resubmissions": 0, "progress-timeout": "30s"}
-    with connect(configured(tmp_path, config, workers=1, memory="500MB"), [tmp_path]) as pool:
+    with connect(
+        configured(tmp_path, config, workers=1, memory="500MB"), [OnDisk(tmp_path)]
+    ) as pool:
         submit(pool, hold, 0.87, tag="nearly full")
         finish(pool)
         submit(pool, hold, 1.2, tag="too much")
@@ -194,7 +190,7 @@ def test_memory_limit_ends_a_worker_but_never_pauses_it(tmp_path):
 
 
 def test_a_killed_supervisor_is_replaced(tmp_path):
-    with connect(Placement(workers=1), [tmp_path]) as pool:
+    with connect(Placement(workers=1), [OnDisk(tmp_path)]) as pool:
         submit(pool, os.getpid)
         worker = psutil.Process(finish(pool)[1])
         worker.parent().kill()
@@ -205,7 +201,7 @@ def test_a_killed_supervisor_is_replaced(tmp_path):
 
 def test_a_stall_ends_the_run(tmp_path):
     placement = configured(tmp_path, {"coexdbscan": {"progress-timeout": "1s"}}, workers=1)
-    with connect(placement, [tmp_path]) as pool:
+    with connect(placement, [OnDisk(tmp_path)]) as pool:
         submit(pool, time.sleep, 600)
         with pytest.raises(WorkerError, match=r"no task has finished.*progress-timeout"):
             finish(pool)
@@ -214,13 +210,15 @@ def test_a_stall_ends_the_run(tmp_path):
 UNGUARDED_SCRIPT = """
 import sys, time
 from pathlib import Path
-from coexdbscan.execution import Placement
-from coexdbscan.execution import connect
+from coexdbscan.execution.connection import connect
+from coexdbscan.execution.executor import Task
+from coexdbscan.execution.placement import Placement
+from coexdbscan.storage.disk import OnDisk
 assert "distributed" not in sys.modules
-with connect(Placement(workers=2), [Path(sys.argv[1])]) as pool:
-    submit(pool, time.sleep, 600)
+with connect(Placement(workers=2), [OnDisk(Path(sys.argv[1]))]) as pool:
+    pool.submit(Task(lambda: time.sleep(600), "sleep", "nothing"))
     print("working", flush=True)
-    finish(pool)
+    pool.next()
 """
 
 
@@ -244,7 +242,10 @@ def test_a_signal_inside_a_finalizer_still_ends_the_run(tmp_path, capfd):
         def __del__(self):
             signal.raise_signal(signal.SIGTERM)
 
-    with pytest.raises(SystemExit, match="143"), connect(Placement(workers=1), [tmp_path]) as pool:
+    with (
+        pytest.raises(SystemExit, match="143"),
+        connect(Placement(workers=1), [OnDisk(tmp_path)]) as pool,
+    ):
         submit(pool, time.sleep, 600)
         Garbage()
         finish(pool)
@@ -254,7 +255,7 @@ def test_a_signal_inside_a_finalizer_still_ends_the_run(tmp_path, capfd):
 
 def test_a_users_client_stays_open_without_our_tasks(tmp_path, client):
     theirs = client.submit(abs, -1)
-    with connect(Placement(client=client), [tmp_path]) as pool:
+    with connect(Placement(client=client), [OnDisk(tmp_path)]) as pool:
         assert (pool.slots, pool.task_memory) == (2, 10_000_000_000)
         for _ in range(200):
             submit(pool, time.sleep, 0.5)
@@ -263,7 +264,7 @@ def test_a_users_client_stays_open_without_our_tasks(tmp_path, client):
 
 
 def test_scheduler_address(tmp_path, client):
-    with connect(Placement(scheduler=client.scheduler.address), [tmp_path]) as pool:
+    with connect(Placement(scheduler=client.scheduler.address), [OnDisk(tmp_path)]) as pool:
         submit(pool, abs, -1, tag="a")
         assert finish(pool) == ("a", 1)
         threading.Timer(0.2, client.cluster.close).start()
@@ -278,7 +279,7 @@ def test_no_workers_ends_the_run(tmp_path, client):
     with (
         dask.config.set({"coexdbscan.worker-timeout": "0.5s"}),
         pytest.raises(WorkerError, match=r"no worker for.*worker-timeout"),
-        connect(Placement(client=client), [tmp_path]),
+        connect(Placement(client=client), [OnDisk(tmp_path)]),
     ):
         pass
 
@@ -287,13 +288,13 @@ def test_another_version_is_refused(tmp_path, client, monkeypatch):
     monkeypatch.setattr(coexdbscan, "__version__", "0.0.0")
     with (
         pytest.raises(WorkerError, match=r"has coexdbscan 0\.0\.0"),
-        connect(Placement(client=client), [tmp_path]),
+        connect(Placement(client=client), [OnDisk(tmp_path)]),
     ):
         pass
 
 
 def test_a_late_worker_must_see_the_same_folders(tmp_path):
-    with connect(Placement(workers=1), [tmp_path]) as pool:
+    with connect(Placement(workers=1), [OnDisk(tmp_path)]) as pool:
         # To the next worker, the folder now looks like another disk's folder of that name.
         next(tmp_path.iterdir()).unlink()
         submit(pool, os.getpid)
@@ -301,3 +302,22 @@ def test_a_late_worker_must_see_the_same_folders(tmp_path):
         submit(pool, os.getpid)
         with pytest.raises(WorkerError, match=re.escape(f"does not see {tmp_path}")):
             finish(pool)
+
+
+class FullForWorkers(OnDisk):
+    def __truediv__(self, name):
+        return FullForWorkers(self.path / name)
+
+    def create(self, durable=False):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError(28, "No space left")
+        return super().create(durable)
+
+
+def test_a_worker_must_be_able_to_write_through_the_storage(tmp_path, client):
+    with (
+        pytest.raises(WorkerError, match=re.escape(f"cannot write {tmp_path}: No space left")),
+        connect(Placement(client=client), [FullForWorkers(tmp_path)]),
+    ):
+        pass
+    assert not list(tmp_path.iterdir())

@@ -1,37 +1,38 @@
 """What runs on a worker around each task: the check that the worker is fit, and the task's call."""
 
-import os
 import pickle
 import socket
-import tempfile
 import traceback
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from pathlib import Path
 
 import coexdbscan
 from coexdbscan.errors import WorkerError
 from coexdbscan.redaction import redact
+from coexdbscan.storage.location import Location
 
 
 @contextmanager
-def marked(folders: Sequence[Path]) -> Iterator[tuple[str, ...]]:
-    """Put a new file in each folder, to tell it from another disk's folder of the same name."""
-    markers = tuple(Path(folder).absolute() / f".marker-{uuid.uuid4().hex}" for folder in folders)
+def marked(folders: Sequence[Location]) -> Iterator[bytes]:
+    """Put a new file in each folder, to tell it from another disk's folder of the same name.
+
+    Yields the markers for `check`, pickled, since only a worker of this version can read them.
+    """
+    name = f".marker-{uuid.uuid4().hex}"
     with ExitStack() as stack:
-        for marker in markers:
+        for folder in folders:
             try:
-                marker.touch()
+                (folder / name).put(b"")
             except OSError as error:
-                raise WorkerError(f"{marker.parent}: cannot write: {error.strerror}") from None
-            stack.callback(marker.unlink, missing_ok=True)
-        yield tuple(map(str, markers))
+                raise WorkerError(f"{folder}: cannot write: {error.strerror}") from None
+            stack.callback((folder / name).remove)
+        yield pickle.dumps((folders, name))
 
 
 @lru_cache(maxsize=8)
-def check(version: str, markers: tuple[str, ...]) -> None:
+def check(version: str, markers: bytes) -> None:
     """Raise WorkerError unless this process has the driver's version and shares its folders."""
     worker = f"a worker on {socket.gethostname()}"
     if coexdbscan.__version__ != version:
@@ -39,20 +40,23 @@ def check(version: str, markers: tuple[str, ...]) -> None:
             f"{worker} has coexdbscan {coexdbscan.__version__}, but this run has {version}; "
             "install the same version on every node"
         )
-    for marker in map(Path, markers):
-        if not os.access(marker, os.F_OK):
-            raise WorkerError(
-                f"{worker} does not see {marker.parent}; put the output and the scratch folder "
-                "(--scratch) on a file system that every node mounts at the same path"
-            )
+    folders, name = pickle.loads(markers)
+    for folder in folders:
+        probe = folder / f"{name}-{uuid.uuid4().hex}"
         try:
-            tempfile.TemporaryFile(dir=marker.parent).close()
+            if not (folder / name).exists():
+                raise WorkerError(
+                    f"{worker} does not see {folder}; put the output and the scratch folder "
+                    "(--scratch) on a file system that every node mounts at the same path"
+                )
+            probe.put(b"")
+            probe.remove()
         except OSError as error:
-            raise WorkerError(f"{worker} cannot write {marker.parent}: {error.strerror}") from None
+            raise WorkerError(f"{worker} cannot write {folder}: {error.strerror}") from None
 
 
-def attempt(version: str, markers: tuple[str, ...], call: bytes) -> tuple[bytes, str | None]:
-    """Run a pickled (function, args). Return its pickled result, or exception and traceback.
+def attempt(version: str, markers: bytes, call: bytes) -> tuple[bytes, str | None]:
+    """Run a pickled call. Return its pickled result, or exception and traceback.
 
     The call stays pickled until the worker has passed the check, so Dask neither searches its
     arguments nor imports its modules on the scheduler. An exception travels as a value, which Dask
@@ -62,8 +66,8 @@ def attempt(version: str, markers: tuple[str, ...], call: bytes) -> tuple[bytes,
 
     try:
         check(version, markers)
-        function, args = pickle.loads(call)
-        return cloudpickle.dumps(function(*args)), None
+        function = pickle.loads(call)
+        return cloudpickle.dumps(function()), None
     except Exception as error:
         trace = redact(traceback.format_exc())
         try:

@@ -1,6 +1,7 @@
 """A batch system's commands: submitting a script, asking after jobs and cancelling them.
 
-No command goes through a shell.
+dask-jobqueue runs these only through private methods, takes the first number that is printed for
+the job's, and knows nothing of SLURM's clusters. No command here goes through a shell.
 """
 
 import os
@@ -43,7 +44,7 @@ class BatchSystem:
     Attributes
     ----------
     name
-        A key of `QUEUES`.
+        One of `QUEUES`.
     script, placeholder
         The script, and the word in it that stands for the job's name.
     reads_stdin

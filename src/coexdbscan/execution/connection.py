@@ -1,10 +1,10 @@
 """Opening and closing the cluster that a placement describes."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from coexdbscan.errors import WorkerError
 from coexdbscan.execution.attempt import marked
@@ -36,14 +36,15 @@ _TUNING = {
 def connect(placement: Placement, folders: Sequence[Location]) -> Iterator[Pool]:
     """A pool of tasks on the placement's cluster. Leaving closes only what was opened here.
 
-    Args:
-        folders: Existing folders that every worker must see and be able to write, scratch first.
+    Parameters
+    ----------
+    folders
+        Existing folders that every worker must see and be able to write, scratch first.
     """
-    shared = [Path(str(folder)) for folder in folders]
     with ExitStack() as stack:
         interruptions = stack.enter_context(Interruptions())
-        markers = stack.enter_context(marked(shared))
-        client, crew = _open(placement, shared, stack)
+        markers = stack.enter_context(marked(folders))
+        client, crew = _open(placement, folders[0], stack)
         pool = Pool(client, markers, crew, interruptions)
         if crew is None:
             stack.callback(pool.cancel)
@@ -52,7 +53,7 @@ def connect(placement: Placement, folders: Sequence[Location]) -> Iterator[Pool]
 
 
 def _open(
-    placement: Placement, shared: Sequence[Path], stack: ExitStack
+    placement: Placement, scratch: Location, stack: ExitStack
 ) -> tuple["Client", Crew | None]:
     if placement.client is not None or placement.scheduler is not None:
         _configure(placement, {}, stack)
@@ -60,7 +61,7 @@ def _open(
 
     if placement.queue is None:
         return _open_local(placement, stack)
-    return _open_queue(placement, Path(shared[0]), stack)
+    return _open_queue(placement, scratch, stack)
 
 
 def _open_local(placement: Placement, stack: ExitStack) -> tuple["Client", Crew]:
@@ -80,7 +81,7 @@ def _open_local(placement: Placement, stack: ExitStack) -> tuple["Client", Crew]
     return client, local
 
 
-def _open_queue(placement: Placement, scratch: Path, stack: ExitStack) -> tuple["Client", Crew]:
+def _open_queue(placement: Placement, scratch: Location, stack: ExitStack) -> tuple["Client", Crew]:
     import dask.config
 
     from coexdbscan.execution.jobs import JobCrew
@@ -95,13 +96,15 @@ def _open_queue(placement: Placement, scratch: Path, stack: ExitStack) -> tuple[
     return client, jobs
 
 
-def _configure(placement: Placement, tuning: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
+def _configure(
+    placement: Placement, tuning: Mapping[str, object], stack: ExitStack
+) -> dict[str, object]:
     """Lay the tuning and then the file over Dask's configuration, and return those settings."""
     import dask.config
     import distributed  # noqa: F401 (adds its defaults to the configuration)
 
-    settings: dict[str, Any] = {}
-    dask.config.set(tuning, config=settings)
+    settings: dict[str, object] = {}
+    dask.config.set(dict(tuning), config=settings)
     dask.config.update(settings, placement.config)
     current = {key: dask.config.get(key) for key in settings if key in dask.config.config}
     stack.enter_context(dask.config.set(dask.config.merge(current, settings)))
@@ -118,7 +121,7 @@ def _join(address: str | None) -> "Client":
 
 
 def _serve(
-    placement: Placement, options: dict[str, Any], security: "Security", stack: ExitStack
+    placement: Placement, options: dict[str, object], security: "Security", stack: ExitStack
 ) -> "Client":
     """Start a scheduler in this process that admits only these keys, and return a client of it."""
     import dask.config
@@ -138,17 +141,16 @@ def _serve(
 
     # Dask serves a dashboard on every interface unless it is given a host.
     host, _, port = str(options.get("dashboard_address") or 0).rpartition(":")
+    dashboard = options.get("dashboard", bool(options.get("dashboard_address")))
     options = {
         "port": 0,
-        "dashboard": bool(options.get("dashboard_address")),
         **options,
+        "dashboard": dashboard,
         "dashboard_address": f"{host or '127.0.0.1'}:{port}",
         "protocol": "tls",
         "security": security,
     }
-    routes: dict[str, Any] = (
-        {} if options["dashboard"] else {"distributed.scheduler.http.routes": []}
-    )
+    routes: dict[str, object] = {} if dashboard else {"distributed.scheduler.http.routes": []}
     try:
         with dask.config.set(routes):
             cluster = SpecCluster(

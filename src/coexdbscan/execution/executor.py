@@ -64,12 +64,14 @@ class Threads:
         self.pending += 1
 
     def next(self) -> tuple[Task, object]:
+        if not self.pending:
+            raise LookupError("no task is pending")
         while self._waiting and self.pending - len(self._waiting) < 2 * self.slots:
             self._start(heapq.heappop(self._waiting)[-1])
         task, future = self._finished.get()
         self.pending -= 1
         error = future.exception()
-        if error:
+        if error is not None:
             error.add_note(f"In {task}.")
         return task, future.result()
 

@@ -1,7 +1,7 @@
 """Workers in a batch queue: the jobs that are submitted, replaced and cancelled.
 
 dask-jobqueue's clusters replace a lost job only if it held one process and had connected, and only
-log a refused submission. So only its scripts are used here.
+log a refused submission. The manual promises more, so only its scripts are used here.
 """
 
 import itertools
@@ -9,17 +9,18 @@ import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import dask.config
-from distributed import Client, Security
+from distributed import Client, Scheduler, Security
 
 from coexdbscan import __version__
-from coexdbscan.errors import WorkerError
+from coexdbscan.errors import JobError, WorkerError
 from coexdbscan.execution.batch import BatchSystem, JobId
 from coexdbscan.execution.keys import new_keys
 from coexdbscan.execution.placement import Placement, seconds
 from coexdbscan.execution.scripts import JobTemplate
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.location import Location
 
 _FAILED_ROUNDS = 3
 
@@ -34,9 +35,13 @@ class _Submitted:
 class JobCrew:
     """Keeps a fixed number of jobs in the queue, from a thread that no signal interrupts."""
 
-    def __init__(self, placement: Placement, scratch: Path) -> None:
+    def __init__(self, placement: Placement, scratch: Location) -> None:
         self._template = template = JobTemplate(placement)
-        self.key_home = Path(template.setting("shared-temp-directory") or scratch).expanduser()
+        self.scheduler_options = template.scheduler_options()
+        key_home = template.setting("shared-temp-directory")
+        if not key_home and not isinstance(scratch, OnDisk):
+            raise JobError(f"{scratch} cannot hold TLS keys; set shared-temp-directory")
+        self.key_home = Path(str(key_home or scratch)).expanduser()
         has_own_keys = dask.config.get("distributed.comm.tls.ca-file")
         self.security = Security(require_encryption=True) if has_own_keys else new_keys()
         self._count = -(-(placement.worker_count() or 1) // template.processes)
@@ -58,14 +63,7 @@ class JobCrew:
         self._stopping = threading.Event()
         self._keeper: threading.Thread | None = None
 
-    @property
-    def scheduler_options(self) -> dict[str, Any]:
-        options = dict(self._template.setting("scheduler-options") or {})
-        if "host" not in options:
-            options.setdefault("interface", self._template.setting("interface"))
-        return options
-
-    def start(self, client: Client, config: dict[str, Any]) -> None:
+    def start(self, client: Client, config: dict[str, object]) -> None:
         """Have workers join this client's scheduler, with these Dask settings."""
         scheduler = client.cluster.scheduler
         system = self._template.system(scheduler.contact_address or scheduler.address, config)
@@ -136,6 +134,6 @@ class JobCrew:
         system.cancel([self._jobs.pop(name).job for name in names])
 
 
-async def _job_names(scheduler: Any) -> set[str]:
+async def _job_names(scheduler: Scheduler) -> set[str]:
     """The jobs that have a worker connected. Dask names those of job7 job7-0, job7-1 and so on."""
     return {str(worker.name).partition("-")[0] for worker in scheduler.workers.values()}

@@ -1,53 +1,26 @@
-"""The TLS keys of a cluster that a run starts. Its ports serve only those who hold them."""
+"""The TLS keys of a cluster that a run starts. Its ports serve only those who hold them.
+
+dask-jobqueue can hand keys to workers too, but writes their paths into the script unquoted.
+"""
 
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
 
 from coexdbscan.errors import JobError
 
 
 def new_keys() -> Security:
-    """One new key and certificate for every role, which trust only each other.
-
-    `Security.temporary` makes an RSA key, which would take a good part of a small run.
-    """
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "coexdbscan")])
-    now = datetime.now(UTC)
-    certificate = x509.CertificateBuilder(
-        issuer_name=name,
-        subject_name=name,
-        public_key=key.public_key(),
-        serial_number=x509.random_serial_number(),
-        not_valid_before=now - timedelta(days=1),  # A node's clock may be behind.
-        not_valid_after=now + timedelta(days=365),
-    ).sign(key, hashes.SHA256())
-    certificate_text = certificate.public_bytes(serialization.Encoding.PEM).decode()
-    key_text = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    ).decode()
-    roles = ("client", "scheduler", "worker")
-    return Security(
-        require_encryption=True,
-        tls_ciphers=None,  # Those configured for a site's keys may not suit this one.
-        tls_ca_file=certificate_text,
-        **{f"tls_{role}_cert": certificate_text for role in roles},
-        **{f"tls_{role}_key": key_text for role in roles},
-    )
+    """One new key and certificate for every role, which trust only each other."""
+    return Security.temporary(tls_ciphers=None)  # A site's ciphers may not suit this key.
 
 
 @contextmanager
-def shared_keys(security: Security, home: Path) -> Iterator[dict[str, Any]]:
+def shared_keys(security: Security, home: Path) -> Iterator[dict[str, object]]:
     """Dask settings that give workers these keys, through a private folder in `home`.
 
     The settings hold only paths, so they are safe in a job script or on a command line.
@@ -67,7 +40,7 @@ def shared_keys(security: Security, home: Path) -> Iterator[dict[str, Any]]:
         yield {"distributed": {"comm": {"require-encryption": True, "tls": tls}}}
 
 
-def _tls_settings(security: Security, folder: Path) -> dict[str, Any]:
+def _tls_settings(security: Security, folder: Path) -> dict[str, object]:
     paths: dict[str, str] = {}
 
     def path_of(value: str | None, name: str) -> str | None:

@@ -1,7 +1,10 @@
 """The options that say where a run executes, and the Dask configuration that follows from them."""
 
 import math
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +14,7 @@ from coexdbscan.errors import JobError
 if TYPE_CHECKING:
     from distributed import Client
 
-QUEUES = {
-    "htcondor": "HTCondorJob",
-    "lsf": "LSFJob",
-    "moab": "MoabJob",
-    "oar": "OARJob",
-    "pbs": "PBSJob",
-    "sge": "SGEJob",
-    "slurm": "SLURMJob",
-}
+QUEUES = ("htcondor", "lsf", "moab", "oar", "pbs", "sge", "slurm")
 _LEAST_MEMORY = 200_000_000
 _RUN_DEFAULTS = {"worker-timeout": "1h", "progress-timeout": "2h", "resubmissions": 2}
 
@@ -28,12 +23,16 @@ _RUN_DEFAULTS = {"worker-timeout": "1h", "progress-timeout": "2h", "resubmission
 class Placement:
     """Where a run executes. With no option, a local cluster with one process for each core.
 
-    Attributes:
-        client: A synchronous Dask client, which stays open after the run.
-        workers: How many worker processes to start, here or through the queue that `dask` names.
-        memory: Each of those workers' memory, such as "4GB".
-        dask: A Dask configuration file. Its `jobqueue` section names the batch system, if any.
-        scheduler: The address of a running Dask scheduler.
+    Attributes
+    ----------
+    client
+        A synchronous Dask client, which stays open after the run.
+    workers, memory
+        How many workers to start, here or through the queue, and each one's memory, such as "4GB".
+    dask
+        A Dask configuration file. Its `jobqueue` section names the batch system, if any.
+    scheduler
+        The address of a running Dask scheduler.
     """
 
     client: "Client | None" = None
@@ -58,21 +57,16 @@ class Placement:
         """What the configuration file holds."""
         if self.dask is None:
             return {}
-        import yaml
+        from coexdbscan.execution.dask_file import read_dask_file
 
-        try:
-            config = yaml.safe_load(Path(self.dask).read_text(encoding="utf-8"))
-        except OSError as error:
-            raise JobError(f"{self.dask}: {error.strerror}") from None
-        except (ValueError, yaml.YAMLError) as error:
-            raise JobError(f"{self.dask}: not valid YAML: {error}") from None
+        config = read_dask_file(Path(self.dask))
         if not isinstance(config, dict):
             raise JobError(f"{self.dask}: expected a mapping of Dask settings")
         return config
 
     @property
     def queue(self) -> str | None:
-        """The batch system that the file names, as a key of `QUEUES`."""
+        """The batch system that the file names, as one of `QUEUES`."""
         return next((name for name in self.config.get("jobqueue", {}) if name in QUEUES), None)
 
     def worker_count(self) -> int | None:
@@ -83,7 +77,8 @@ class Placement:
             return self.workers
         for key, unset in (("maximum", math.inf), ("minimum", 0)):
             field = f"distributed.adaptive.{key}"
-            if (count := dask.config.get(field, unset, config=self.config)) != unset:
+            count = dask.config.get(field, unset, config=self.config)
+            if count != unset:
                 return whole_number(f"{self.dask}: {field}", count)
         return None
 
@@ -128,7 +123,7 @@ class Patience:
         """Read the `coexdbscan` section of Dask's configuration."""
         import dask.config
 
-        def read(key: str) -> tuple[str, Any]:
+        def read(key: str) -> tuple[str, object]:
             return f"coexdbscan.{key}", dask.config.get(f"coexdbscan.{key}", _RUN_DEFAULTS[key])
 
         return cls(
@@ -138,37 +133,35 @@ class Patience:
         )
 
 
-def refuse_unknown(section: str, settings: dict[str, Any], known: dict[str, Any]) -> None:
+def refuse_unknown(section: str, settings: Iterable[object], known: Collection[str]) -> None:
     """Dask ignores a misspelt key, which would leave a default silently in force."""
     for key in settings:
         if str(key).replace("_", "-") not in {name.replace("_", "-") for name in known}:
             raise JobError(f"{section}.{key}: unknown key; the keys are {', '.join(known)}")
 
 
-def whole_number(field: str, value: Any, least: int = 1) -> int:
+def whole_number(field: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise JobError(f"{field}: expected a whole number of at least {least}, not {value!r}")
     return value
 
 
-def seconds(field: str, value: Any) -> float:
+def seconds(field: str, value: object) -> float:
     from dask.utils import parse_timedelta
 
-    try:
-        if (duration := parse_timedelta(value)) > 0:
-            return duration
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
-        pass
+    with suppress(IndexError, KeyError, ValueError):
+        if isinstance(value, str | int | float | timedelta) and parse_timedelta(value) > 0:
+            return parse_timedelta(value)
     raise JobError(f"{field}: expected a duration such as 30m or 2h, not {value!r}")
 
 
-def worker_bytes(field: str, value: Any, workers: int = 1) -> int:
+def worker_bytes(field: str, value: object, workers: int = 1) -> int:
     """Each worker's bytes, when `workers` share an amount of memory such as "4GB"."""
     from dask.utils import parse_bytes
 
     try:
-        size = parse_bytes(value) // workers
-    except (AttributeError, OverflowError, TypeError, ValueError):
+        size = parse_bytes(str(value)) // workers
+    except (OverflowError, ValueError):
         raise JobError(f"{field}: expected a size such as 4GB, not {value!r}") from None
     if size < _LEAST_MEMORY:
         raise JobError(f"{field}: {value!r} is too little; each worker needs 200MB to start")

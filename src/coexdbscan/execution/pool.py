@@ -1,4 +1,8 @@
-"""Tasks in flight on a Dask client: submission, results, lost tasks and the watch on progress."""
+"""Tasks in flight on a Dask client: submission, results, lost tasks and the watch on progress.
+
+Dask's `as_completed` would wait for ever on a cluster with no workers or a hung task, and Dask does
+not retry a task whose workers were killed too often. The manual's timeouts cover both.
+"""
 
 import asyncio
 import pickle
@@ -8,7 +12,7 @@ import uuid
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from coexdbscan import __version__
 from coexdbscan.errors import WorkerError
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 _SURVEY_SECONDS = 0.5
+# What `attempt` returned, or why Dask could not run it.
+_Outcome: TypeAlias = tuple[bytes, str | None] | BaseException
 
 
 class Crew(Protocol):
@@ -47,43 +53,36 @@ class _Sent:
 
 
 class Pool:
-    """Runs pure, idempotent tasks and hands back their results as they finish. For one thread."""
+    """The `Executor` on Dask. A task's key is its stage, its subject and a unique word."""
 
     def __init__(
-        self,
-        client: "Client",
-        markers: tuple[str, ...],
-        crew: Crew | None,
-        interruptions: Interruptions,
+        self, client: "Client", markers: bytes, crew: Crew | None, interruptions: Interruptions
     ) -> None:
         self._interruptions = interruptions
         self._client, self._markers, self._crew = client, markers, crew
         self._patience = Patience.configured()
         self._tasks: dict[Future, _Sent] = {}
-        self._finished: queue.SimpleQueue[tuple[Future, Any]] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[Future, _Outcome]] = queue.SimpleQueue()
         self._threads: dict[str, int] = {}
         self._smallest_share: int | None = None
         self._surveyed = time.monotonic()
 
     @property
     def slots(self) -> int:
-        """How many tasks can run at once: now, or soon for workers that are still queued."""
         return self._crew.slots if self._crew else max(1, sum(self._threads.values()))
 
     @property
     def task_memory(self) -> int | None:
-        """The bytes that one task may use on the smallest worker, or None if none has a limit."""
         return self._crew.task_memory if self._crew else self._smallest_share
 
     @property
     def pending(self) -> int:
-        """How many submitted tasks `next` has not yet returned."""
         return len(self._tasks)
 
     def submit(self, task: Task) -> None:
         import cloudpickle
 
-        self._send(_Sent(task, cloudpickle.dumps((task.call, ()))))
+        self._send(_Sent(task, cloudpickle.dumps(task.call)))
 
     def next(self) -> tuple[Task, object]:
         if not self._tasks:
@@ -102,9 +101,8 @@ class Pool:
 
     def admit_workers(self) -> None:
         """Wait for a first worker, and check those present. Later ones check themselves."""
-        self.submit(
-            Task(int, "start", "the workers")
-        )  # An adaptive cluster starts workers only for a task.
+        # An adaptive cluster starts workers only for a task.
+        self.submit(Task(int, "start", "the workers"))
         self.next()
         if self._crew is None:
             self._survey()
@@ -143,12 +141,13 @@ class Pool:
             outcome = error
         self._finished.put((future, outcome))
 
-    def _wait(self) -> tuple["Future", Any]:
+    def _wait(self) -> tuple["Future", _Outcome]:
         """The next future to finish, with its outcome, for as long as patience lasts."""
         staffed = unstaffed = time.monotonic()
         while True:
             self._interruptions.check()
-            if (now := time.monotonic()) - self._surveyed >= _SURVEY_SECONDS:
+            now = time.monotonic()
+            if now - self._surveyed >= _SURVEY_SECONDS:
                 self._survey()
                 if self._threads:
                     staffed = now

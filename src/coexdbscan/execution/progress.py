@@ -3,9 +3,12 @@
 import sys
 import time
 from collections import Counter
-from typing import Any, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from coexdbscan.text import now
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 _UNITS = {
     "read": "granules",
@@ -97,7 +100,7 @@ class _Lines(Progress):
 class _Bars(Progress):
     def __init__(self) -> None:
         super().__init__()
-        self._bars: dict[str, Any] = {}
+        self._bars: dict[str, tqdm[NoReturn]] = {}
 
     def note(self, text: str) -> None:
         say(text)

@@ -12,8 +12,9 @@ from importlib import import_module
 def main() -> None:
     import dask.config
 
-    queue, class_name, settings, arguments = pickle.load(sys.stdin.buffer)
-    kind = getattr(import_module(f"dask_jobqueue.{queue}"), class_name)
+    queue, settings, arguments = pickle.load(sys.stdin.buffer)
+    names = vars(import_module(f"dask_jobqueue.{queue}"))
+    [kind] = [value for name, value in names.items() if name.lower() == f"{queue}job"]
     dask.config.set({f"jobqueue.{queue}": settings})
     answer: tuple[str, str, str] | str
     try:

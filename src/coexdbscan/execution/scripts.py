@@ -9,7 +9,6 @@ import sys
 import uuid
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import dask.config
 
@@ -17,13 +16,7 @@ from coexdbscan.errors import JobError, WorkerError
 from coexdbscan.execution import render
 from coexdbscan.execution.batch import BatchSystem
 from coexdbscan.execution.local import module_path
-from coexdbscan.execution.placement import (
-    QUEUES,
-    Placement,
-    refuse_unknown,
-    whole_number,
-    worker_bytes,
-)
+from coexdbscan.execution.placement import Placement, refuse_unknown, whole_number, worker_bytes
 from coexdbscan.execution.servers import QuietWorker
 
 # Shell and directives by intent, and settings that reach no script as they are written.
@@ -66,10 +59,16 @@ class JobTemplate:
             field = f"{self._section}.memory"
             self.worker_memory = worker_bytes(field, self.setting("memory"), self.processes)
 
-    def setting(self, key: str) -> Any:
+    def setting(self, key: str) -> object:
         return self._settings.get(key)
 
-    def system(self, scheduler: str, config: dict[str, Any]) -> BatchSystem:
+    def scheduler_options(self) -> dict[str, object]:
+        options = self.setting("scheduler-options") or {}
+        if not isinstance(options, dict):
+            raise JobError(f"{self._section}.scheduler-options: expected a mapping")
+        return options if "host" in options else {"interface": self.setting("interface"), **options}
+
+    def system(self, scheduler: str, config: dict[str, object]) -> BatchSystem:
         """The batch system, with a job whose workers join `scheduler` under Dask's `config`."""
         # As base64, no path in the settings can mean anything to a shell or a batch system.
         inherit = f"export DASK_INTERNAL_INHERIT_CONFIG={dask.config.serialize(config)}"
@@ -90,7 +89,7 @@ class JobTemplate:
             job_script_prologue=[*self._list("job-script-prologue", "env-extra"), inherit],
             worker_extra_args=[*quiet, *self._list("worker-extra-args", "extra")],
         )
-        logs = self.setting("log-directory")
+        logs = str(self.setting("log-directory") or "")
         if self.queue == "slurm" and logs:
             escaped = logs.replace("%", "%%").replace('"', r"\"")
             for directive in ("#SBATCH -e", "#SBATCH -o"):
@@ -108,7 +107,7 @@ class JobTemplate:
         """The script, submit command and cancel command of dask-jobqueue's job."""
         done = subprocess.run(
             [sys.executable, "-P", render.__file__],
-            input=pickle.dumps((self.queue, QUEUES[self.queue], self._settings, arguments)),
+            input=pickle.dumps((self.queue, self._settings, arguments)),
             stdout=subprocess.PIPE,
             env={**os.environ, "PYTHONPATH": module_path()},
             start_new_session=True,
@@ -167,7 +166,7 @@ class JobTemplate:
             raise JobError(f"{field}: in a batch script, this cannot hold {found[0]!r}")
 
 
-def _defaults(queue: str) -> dict[str, Any]:
+def _defaults(queue: str) -> dict[str, object]:
     """dask-jobqueue's settings for a system, read without importing it (see `render`)."""
     package = find_spec("dask_jobqueue")
     assert package is not None and package.origin is not None

@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Self
 
 
 class Interruptions:
@@ -40,6 +40,6 @@ class Interruptions:
         self._raised = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
         raise self._raised
 
-    def _report_others(self, unraisable: Any) -> None:
+    def _report_others(self, unraisable: "sys.UnraisableHookArgs") -> None:
         if self._raised is None:
             self._report(unraisable)

@@ -13,6 +13,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from coexdbscan.execution.executor import Executor, Task
 from coexdbscan.execution.progress import Progress
+from coexdbscan.redaction import redact
 
 T = TypeVar("T")
 
@@ -97,7 +98,7 @@ class Workers:
             self.progress.expect(stage.name, len(stage.calls) * stage.steps)
             for bundle in _bundles(stage):
                 call = partial(_call_all, stage.calls[bundle])
-                task = Task(call, stage.name, active.work.subject, active.priority)
+                task = Task(call, stage.name, redact(active.work.subject), active.priority)
                 in_flight[id(task)] = active, bundle
                 active.unfinished += 1
                 executor.submit(task)

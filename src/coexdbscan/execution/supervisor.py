@@ -16,7 +16,6 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from typing import Any
 
 _WATCH_SECONDS = 0.1
 _CRASHES_PER_WORKER = 3
@@ -73,7 +72,7 @@ def _supervise(scheduler: str, count: int, threads: int, memory: int) -> int:
             child.join()
 
 
-def _configure(config: dict[str, Any]) -> None:
+def _configure(config: dict[str, object]) -> None:
     import dask.config
     from distributed.config import initialize_logging
 
