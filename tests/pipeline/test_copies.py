@@ -206,7 +206,7 @@ def as_first_released(result):
         attributes = json.loads(path.read_text())["attributes"]
         del attributes["checksum"]
         edit(attributes)
-        write_group(path.parent, attributes)
+        write_group(OnDisk(path.parent), attributes)
 
     def forget_digests(attributes):
         for record in attributes["granules"]:

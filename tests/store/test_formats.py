@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,12 +21,15 @@ from coexdbscan.cli import main
 from coexdbscan.errors import JobError, LockedError, ResultError
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.status import status, status_text
+from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store import commits
+from coexdbscan.store.disk.lock import holder, locked
+from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import verify
-from coexdbscan.store.lock import holder, locked
 from coexdbscan.store.manifest import FORMAT, GranuleRecord, read_catalog, read_manifest
-from coexdbscan.store.metadata import read_metadata, write_metadata
+from coexdbscan.store.metadata import encode_metadata, read_metadata, write_metadata
+from coexdbscan.store.result import StoredResult
 from tests.archives import ranked
 from tests.fixtures.make import write_granule
 
@@ -35,11 +39,12 @@ FORMATS = range(1, FORMAT + 1)
 
 def edit(folder, change, checksum=True):
     """Change the attributes of a group or an array, as another version might have written them."""
-    content = read_metadata(folder)
+    content = read_metadata(OnDisk(folder))
     had_checksum = content["attributes"].pop("checksum", None)
     change(content["attributes"])
     if had_checksum and checksum:
-        write_metadata(folder, content)
+        attributes = content.pop("attributes")
+        write_metadata(OnDisk(folder), encode_metadata(content, attributes))
     else:
         (folder / "zarr.json").write_text(json.dumps(content))
 
@@ -99,7 +104,7 @@ def test_every_format_opens_whole(tmp_path, number):
     np.testing.assert_allclose(table.speed_mean, means)
     assert result.granules.kept.tolist() == [22, 22]
     assert (result.manifest.format, len(result.tiles())) == (number, 2)
-    report = verify(result.path)
+    report = verify(OnDisk(result.path))
     assert (report.damage, report.unchecked) == ([], 2 if number == 1 else 0)
 
 
@@ -121,7 +126,7 @@ def test_every_format_is_updated_in_place(tmp_path, client, number):
     np.testing.assert_array_equal(result.clusters().quality_mean, [old] * 4 + [1] * 2)
     assert result.clusters().speed_mean.between(5, 6).all()
     assert result.units["column"] == "10^15 molecules/cm^2"
-    assert not verify(stored.output).damage
+    assert not verify(OnDisk(stored.output)).damage
     assert not stored.run().summary.windows
 
 
@@ -184,7 +189,7 @@ def test_keys_of_later_versions_are_ignored_and_later_formats_refused(stored):
 def test_zarrs_own_tools_do_not_damage_a_result(stored):
     zarr.open_group(stored.output).attrs["comment"] = "mine"
     zarr.consolidate_metadata(stored.output)
-    assert not verify(stored.output).damage
+    assert not verify(OnDisk(stored.output)).damage
 
 
 def test_a_flipped_bit_in_any_file_is_found(stored):
@@ -194,7 +199,9 @@ def test_a_flipped_bit_in_any_file_is_found(stored):
             damaged = bytearray(sound)
             damaged[position] ^= 1 << rng.integers(8)
             path.write_bytes(damaged)
-            assert {error.path for error in verify(stored.output).damage} == {path}, position
+            assert {error.path.path for error in verify(OnDisk(stored.output)).damage} == {path}, (
+                position
+            )
         path.write_bytes(sound)
 
 
@@ -222,7 +229,7 @@ def test_verify_names_damage_and_its_advice_works(stored):
     chunk.unlink()
     pd.testing.assert_frame_equal(ranked(stored.run()), before)
 
-    (stored.output / read_manifest(stored.output).catalog[0] / "zarr.json").write_text("")
+    (stored.output / read_manifest(OnDisk(stored.output)).catalog[0] / "zarr.json").write_text("")
     assert "--overwrite --prune" in command().output
     pd.testing.assert_frame_equal(ranked(stored.run(overwrite=True, prune=True)), before)
     assert command().exit_code == 0
@@ -239,7 +246,7 @@ def test_a_window_that_lost_a_file_is_redone(tmp_path, client, number, lost):
             ranked(open_result(stored.output))
     assert status(stored.output)["pending"] == ["2020-01-02T00:00:00"]
     assert stored.run().windows.revision.tolist() == [1, 2]
-    assert not verify(stored.output).damage
+    assert not verify(OnDisk(stored.output)).damage
 
 
 def test_a_commit_writes_only_the_granules_that_changed(stored):
@@ -247,15 +254,17 @@ def test_a_commit_writes_only_the_granules_that_changed(stored):
     catalog = {f"{k:03}": GranuleRecord(f"{k:03}", "f", [], 0, {}, {}) for k in range(0, 400, 2)}
     stored.work.mkdir()
     for night in range(40):
-        store = commits.Store(job, stored.output, stored.work, read_manifest(stored.output))
+        store = commits.Store(job, WorkFolder(stored.output), read_manifest(OnDisk(stored.output)))
         name = f"{rng.integers(400):03}"
         catalog[name] = GranuleRecord(name, str(night), [], 0, {}, {})
         del catalog[rng.choice(list(catalog))]
         store.commit(catalog)
         store.close()
-        manifest = read_manifest(stored.output)
-        assert list(read_catalog(stored.output, manifest).items()) == sorted(catalog.items())
-        newest = read_metadata(stored.output / manifest.catalog[-1])["attributes"]
+        manifest = read_manifest(OnDisk(stored.output))
+        assert list(read_catalog(OnDisk(stored.output), manifest).items()) == sorted(
+            catalog.items()
+        )
+        newest = read_metadata(OnDisk(stored.output / manifest.catalog[-1]))["attributes"]
         lengths.append((len(manifest.catalog), len(newest["granules"])))
     groups, written = np.array(lengths[1:]).T
     assert (groups.max(), np.median(written)) == (16, 1)
@@ -298,7 +307,7 @@ def test_a_stopped_overwrite_outlives_the_nightly_run(stored, monkeypatch, momen
     change, write = ("min_samples: 3", "min_samples: 4"), commits.Store._write_manifest
 
     def stopping(self, root):
-        if root == stored.output:
+        if root.path == stored.output:
             stop()
         write(self, root)
         if moment == "after one window":
@@ -322,11 +331,11 @@ def test_a_stopped_overwrite_outlives_the_nightly_run(stored, monkeypatch, momen
 
 def test_a_store_that_is_not_our_draft_is_left_alone(stored):
     with locked(stored.output):
-        write_group(stored.work / "draft", {"title": "mine"})
+        write_group(OnDisk(stored.work / "draft"), {"title": "mine"})
     stored.run()
     with pytest.raises(JobError, match="holds something else"):
         stored.run(overwrite=True)
-    assert read_metadata(stored.work / "draft")["attributes"]["title"] == "mine"
+    assert read_metadata(OnDisk(stored.work / "draft"))["attributes"]["title"] == "mine"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is one kind of lock")
@@ -377,3 +386,60 @@ def test_the_output_may_be_an_empty_mount_point(stored, empty, monkeypatch):
     names = {path.name for path in empty.iterdir()} - {"lost+found"}
     assert (names, empty.stat().st_ino) == ({"zarr.json", *result.manifest.groups()}, inode)
     assert len(ranked(stored.run(*output, overwrite=True))) == 44
+
+
+def test_a_commit_does_not_replace_a_manifest_that_has_changed(stored):
+    job, root = load_job(stored.folder / "job.yaml"), OnDisk(stored.output)
+    stored.work.mkdir()
+    slow, quick = (
+        commits.Store(job, WorkFolder(stored.output), read_manifest(root)) for _ in range(2)
+    )
+    quick.commit({"quick": GranuleRecord("quick", "f", [], 0, {}, {})})
+    with pytest.raises(LockedError, match="changed by another writer"):
+        slow.commit({"slow": GranuleRecord("slow", "f", [], 0, {}, {})})
+    assert list(read_catalog(root, read_manifest(root))) == ["quick"]
+
+
+def test_a_commit_follows_one_that_was_interrupted_after_its_write(stored, monkeypatch):
+    job, root = load_job(stored.folder / "job.yaml"), OnDisk(stored.output)
+    stored.work.mkdir()
+    store = commits.Store(job, WorkFolder(stored.output), read_manifest(root))
+    replace = OnDisk.replace_if_unchanged
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(OnDisk, "replace_if_unchanged", lambda *given: replace(*given) and stop())
+        store.commit({"first": GranuleRecord("first", "f", [], 0, {}, {})})
+    store.commit({"second": GranuleRecord("second", "f", [], 0, {}, {})})
+    assert list(read_catalog(root, read_manifest(root))) == ["second"]
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """The reading half of a Location, over flat keys as in a bucket."""
+
+    files: dict
+    key: str
+
+    def __truediv__(self, name):
+        return InMemory(self.files, f"{self.key}/{name}")
+
+    def __str__(self):
+        return f"memory:{self.key}"
+
+    def exists(self):
+        return any(f"{key}/".startswith(f"{self.key}/") for key in self.files)
+
+    def get(self):
+        if self.key not in self.files:
+            raise FileNotFoundError(self.key)
+        return self.files[self.key]
+
+
+def test_a_result_is_read_through_the_storage_interface_alone(stored):
+    root = InMemory({str(k): v for k, v in contents(stored.output).items()}, str(stored.output))
+    on_disk = open_result(stored.output)
+    clusters, observations = on_disk.clusters(), on_disk.observations.compute()
+    shutil.rmtree(stored.output)
+    result = StoredResult(root)
+    assert result.clusters().equals(clusters)
+    assert result.observations.compute().identical(observations)
+    assert not verify(root).damage

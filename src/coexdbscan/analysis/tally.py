@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,9 +82,7 @@ class Scoring:
     def of_group(self, group: Location, outcome: Outcome) -> Tally:
         """Read back, a chunk at a time, a window that was clustered in tiles."""
         ranges = enumerate(groups.chunk_ranges(outcome.observations, groups.CHUNK_ROWS))
-        chunks = (
-            Chunk(Path(str(group)), 0, number, stop - start) for number, (start, stop) in ranges
-        )
+        chunks = (Chunk(group, 0, number, stop - start) for number, (start, stop) in ranges)
         return self.tally([_block_of(chunk) for chunk in chunks], outcome.clusters)
 
 

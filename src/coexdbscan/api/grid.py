@@ -23,7 +23,7 @@ def _granule_name(result: StoredResult, granule: str | int | PathLike[str]) -> s
         path = os.fspath(granule).rstrip("/")
         if endings := [name for name in names if f"/{path}".endswith(f"/{name}")]:
             return max(endings, key=len)
-    raise ResultError(f"{result.path} has no granule {granule}: see its `granules` table")
+    raise ResultError(f"{result.root} has no granule {granule}: see its `granules` table")
 
 
 def labels_on_grid(

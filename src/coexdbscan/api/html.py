@@ -24,5 +24,5 @@ def result_html(result: StoredResult) -> str:
         f"{table}</div></details>"
         for heading, table in folds.items()
     )
-    name = escape(str(result.path))
+    name = escape(str(result.root))
     return f"<div><b>Result</b> <code>{name}</code><table>{rows}</table>{details}</div>"

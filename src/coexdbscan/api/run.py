@@ -9,6 +9,7 @@ from coexdbscan.job.loading import JobLike
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.update import update
+from coexdbscan.storage.disk import OnDisk
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -68,6 +69,6 @@ def run(
     summary = update(job, where, overwrite=overwrite, prune=prune, skip_unreadable=skip_unreadable)
     if progress:
         say(str(summary))
-    result = Result(summary.output, job=job)
+    result = Result(OnDisk(summary.output), job=job)
     result.summary = summary
     return result

@@ -16,9 +16,10 @@ def verify(result: Path) -> None:
 
     Exits with 1 if anything is damaged or missing, and says how to have it redone.
     """
+    from coexdbscan.storage.disk import OnDisk
     from coexdbscan.store.integrity import verify
 
-    report = verify(result)
+    report = verify(OnDisk(result))
     click.echo(report)
     if report.damage:
         sys.exit(ResultError.exit_code)

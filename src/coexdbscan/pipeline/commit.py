@@ -19,7 +19,6 @@ from coexdbscan.pipeline.summary import RunSummary
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.write import Destination, Outcome
-from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 from coexdbscan.store.commits import Store
 from coexdbscan.store.manifest import GranuleRecord, WindowRecord
@@ -62,7 +61,7 @@ class Committer:
             "fingerprints": [record.fingerprint for record in members],
             "halo_degrees": recipe.tiling.halo.width if recipe.tiling else 0,
         }
-        return files, Destination(OnDisk(self.store.staging / group), attributes)
+        return files, Destination(self.store.staging / group, attributes)
 
     @contextmanager
     def committing(

@@ -6,11 +6,11 @@ needs no memory of earlier runs, so it holds after a kill at any moment.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.pipeline.digest import digest
+from coexdbscan.storage.location import Location
 from coexdbscan.store.manifest import GranuleRecord, WindowRecord
 from coexdbscan.store.metadata import METADATA, read_attributes
 
@@ -27,7 +27,7 @@ class Ledger:
         catalog: Mapping[str, GranuleRecord],
         committed: Mapping[int, WindowRecord],
         prune: bool,
-        root: Path = Path(),
+        root: Location | None = None,
     ) -> None:
         self.present = {granule.name: granule for granule in present}  # in order of rank
         self.catalog, self.committed = dict(catalog), committed
@@ -39,7 +39,7 @@ class Ledger:
         self._never_joined: set[tuple[str, int]] = set()
         if prune:
             self.catalog |= {name: GranuleRecord.pruned(name) for name in self._vanished}
-        elif self._vanished:
+        elif self._vanished and root:
             self._let_go(root)
 
     def _adopt_stamps(self) -> None:
@@ -49,15 +49,12 @@ class Ledger:
             if granule and not record.stamp and granule.fingerprint == record.fingerprint:
                 self.catalog[name] = record._replace(stamp=granule.stamp)
 
-    def _let_go(self, root: Path) -> None:
+    def _let_go(self, root: Location) -> None:
         """A window need not wait for a vanished granule that was read but never committed in it."""
         for start, members in self.outdated().items():
             gone = {each.name for each in members} - self.present.keys()
-            if (
-                gone
-                and (record := self.committed.get(start))
-                and (root / record.group / METADATA).exists()
-            ):
+            record = self.committed.get(start)
+            if gone and record and (root / record.group / METADATA).exists():
                 gone -= set(read_attributes(root / record.group)["granules"])
             self._never_joined |= {(name, start) for name in gone}
         for name in {name for name, _ in self._never_joined}:
@@ -148,7 +145,8 @@ class Ledger:
 
     def to_read(self) -> list["Granule"]:
         """Changed granules come first, as only they can tell which others are needed."""
-        if changed := self.changed():
+        changed = self.changed()
+        if changed:
             return changed
         windows = self.computable().values()
         wanted = {record.name for members in windows for record in members} - self.spilled

@@ -2,10 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, NothingKeptError
@@ -37,7 +36,9 @@ def scratch_parent(scratch: str | os.PathLike[str] | None, output: Path) -> Path
 
 
 @contextmanager
-def scratch_folder(work: Path, parent: Path | None, identity: dict[str, Any]) -> Iterator[Path]:
+def scratch_folder(
+    work: Path, parent: Path | None, identity: Mapping[str, object]
+) -> Iterator[Path]:
     """A folder in `parent`, or else in `work`, for this result, job and version alone.
 
     A link in `work` leads to it, so that a later run can clear it whatever its own options are.

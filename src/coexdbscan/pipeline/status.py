@@ -1,32 +1,73 @@
 """The state of a result, for operators."""
 
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.commits import differences
+from coexdbscan.store.disk.lock import holder
+from coexdbscan.store.disk.work import WorkFolder, is_vacant, work_folder
 from coexdbscan.store.integrity import lacks_files
-from coexdbscan.store.lock import holder
-from coexdbscan.store.manifest import Manifest
+from coexdbscan.store.manifest import Manifest, WindowRecord
 from coexdbscan.store.result import StoredResult
-from coexdbscan.store.work import DRAFT, is_vacant, read_draft, work_folder
 from coexdbscan.text import counted, start_text
 
 
-def status(path: Path) -> dict[str, Any]:
+class DoneWindow(TypedDict):
+    window: str
+    revision: int
+    written: str
+    observations: int
+    clusters: int
+    noise: int
+    tiles: int
+    group: str
+
+
+class Draft(TypedDict):
+    path: str
+    updated: str
+    done: list[str]
+    pending: list[str]
+    changes: list[str]
+
+
+class Arrivals(TypedDict, total=False):
+    error: str  # in place of the others, if the input cannot be listed
+    new_or_replaced: list[str]
+    vanished: list[str]
+
+
+class Status(TypedDict, total=False):
+    """An uncommitted result has no `updated`, `versions`, `granules`, `input` or `draft`."""
+
+    result: str
+    writer: str | None
+    state: str
+    updated: str
+    versions: dict[str, str]
+    granules: int
+    done: list[DoneWindow]
+    pending: list[str]
+    skipped: dict[str, str]
+    input: Arrivals
+    draft: Draft | None
+
+
+def status(path: Path) -> Status:
     """JSON data on what is done, pending and skipped. It lists the input, and opens no granule."""
     path = path.resolve()
-    report: dict[str, Any] = {"result": str(path), "writer": holder(path) or None}
+    report: Status = {"result": str(path), "writer": holder(path) or None}
     if is_vacant(path) and work_folder(path).exists():
         return report | {"state": "uncommitted", "done": [], "pending": [], "skipped": {}}
-    result = StoredResult(path)
+    result = StoredResult(OnDisk(path))
     manifest = result.manifest
-    counts = "revision", "written", "observations", "clusters", "noise", "tiles", "group"
     arrivals = _arrivals(result, manifest)
-    lost = [each.start for each in result.records if lacks_files(path, each)]
+    lost = [each.start for each in result.records if lacks_files(result.root, each)]
     manifest.pending = sorted({*manifest.pending, *lost})
     incomplete = manifest.pending or manifest.skipped
     behind = arrivals.get("new_or_replaced")
@@ -36,9 +77,7 @@ def status(path: Path) -> dict[str, Any]:
         "versions": manifest.versions,
         "granules": len(result.catalog),
         "done": [
-            {"window": start_text(record.start)} | {name: getattr(record, name) for name in counts}
-            for record in result.records
-            if record.start not in manifest.pending
+            _done(record) for record in result.records if record.start not in manifest.pending
         ],
         "pending": [start_text(start) for start in manifest.pending],
         "skipped": manifest.skipped,
@@ -47,14 +86,27 @@ def status(path: Path) -> dict[str, Any]:
     }
 
 
-def _draft(path: Path, manifest: Manifest) -> dict[str, Any] | None:
+def _done(record: WindowRecord) -> DoneWindow:
+    return {
+        "window": start_text(record.start),
+        "revision": record.revision,
+        "written": record.written,
+        "observations": record.observations,
+        "clusters": record.clusters,
+        "noise": record.noise,
+        "tiles": record.tiles,
+        "group": record.group,
+    }
+
+
+def _draft(path: Path, manifest: Manifest) -> Draft | None:
     """How far an unfinished overwrite has come."""
-    folder = work_folder(path) / DRAFT
-    draft = read_draft(folder)
+    work = WorkFolder(path)
+    draft = work.read_draft()
     if draft is None or draft.shares_groups(manifest):
         return None
     return {
-        "path": str(folder),
+        "path": str(work.draft),
         "updated": draft.updated,
         "done": [start_text(start) for start in draft.windows if start not in draft.pending],
         "pending": [start_text(start) for start in draft.pending],
@@ -62,17 +114,17 @@ def _draft(path: Path, manifest: Manifest) -> dict[str, Any] | None:
     }
 
 
-def _arrivals(result: StoredResult, manifest: Manifest) -> dict[str, Any]:
+def _arrivals(result: StoredResult, manifest: Manifest) -> Arrivals:
     try:
         granules = list_granules(load_reading_job(manifest.job))
     except CoExDBSCANError as error:
         return {"error": str(error)}
-    ledger = Ledger(granules, result.catalog, manifest.windows, prune=False, root=result.path)
+    ledger = Ledger(granules, result.catalog, manifest.windows, prune=False, root=result.root)
     changed = [each.name for each in ledger.changed() if each.name not in manifest.skipped]
     return {"new_or_replaced": changed, "vanished": ledger.vanished()}
 
 
-def status_text(report: dict[str, Any]) -> str:
+def status_text(report: Status) -> str:
     lines = [f"{report['result']}: {report['state']}"]
     if report["writer"]:
         lines.append(f"writer    {report['writer']} (running, or killed)")
@@ -81,22 +133,25 @@ def status_text(report: dict[str, Any]) -> str:
             [*lines, "No window is committed yet. If no run is at work, run the job again."]
         )
     done = report["done"]
-    totals = (
-        counted(sum(w[f"{noun}s"] for w in done), noun) for noun in ("observation", "cluster")
-    )
+    observations = counted(sum(window["observations"] for window in done), "observation")
+    clusters = counted(sum(window["clusters"] for window in done), "cluster")
     lines += [
         f"updated   {report['updated']} by coexdbscan {report['versions']['coexdbscan']}",
-        f"done      {_span([w['window'] for w in done])}: {', '.join(totals)}",
+        f"done      {_span([w['window'] for w in done])}: {observations}, {clusters}",
         f"pending   {_span(report['pending'])}",
         f"granules  {report['granules']:,} read, {len(report['skipped']):,} skipped",
         *(f"skipped   {why}" for why in report["skipped"].values()),
     ]
-    for change, names in report["input"].items():
-        if change == "error":
-            lines.append(f"input     cannot be listed: {names}")
-        elif names:
-            granules = counted(len(names), "granule")
-            lines.append(f"input     {granules} {change.replace('_', ' ')}, such as {names[0]}")
+    arrivals = report["input"]
+    if "error" in arrivals:
+        lines.append(f"input     cannot be listed: {arrivals['error']}")
+    changes = {
+        "new or replaced": arrivals.get("new_or_replaced"),
+        "vanished": arrivals.get("vanished"),
+    }
+    for change, names in changes.items():
+        if names:
+            lines.append(f"input     {counted(len(names), 'granule')} {change}, such as {names[0]}")
     draft = report["draft"]
     if draft:
         lines += [

@@ -18,7 +18,8 @@ from coexdbscan.pipeline.summary import RunSummary
 from coexdbscan.storage.arrays import DamagedScratchError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.commits import open_store
-from coexdbscan.store.lock import locked
+from coexdbscan.store.disk.lock import locked
+from coexdbscan.store.disk.work import WorkFolder, existing_manifest
 
 _MOST_REPAIRS = 3  # of scratch, with no window finished in between
 
@@ -38,7 +39,8 @@ def update(
             work = stack.enter_context(locked(output))
             granules = list_granules(job)
             present = {granule.name for granule in granules}
-            store = open_store(job, output, work, present, overwrite, prune)
+            old = existing_manifest(output)
+            store = open_store(job, WorkFolder(output), old, present, overwrite, prune)
             stack.enter_context(closing(store))
             scratch = OnDisk(
                 stack.enter_context(scratch_folder(work, parent, store.manifest.identity))
@@ -48,8 +50,8 @@ def update(
 
             source = GranuleSource(job, ledger, scratch, skip_unreadable)
             if ledger.to_read() or ledger.to_checksum() or ledger.computable():
-                store.staging.mkdir()
-                with open_session(where, scratch, OnDisk(store.staging)) as session:
+                store.staging.make_folder()
+                with open_session(where, scratch, store.staging) as session:
                     _run_and_repair(session, source, recipe, committer)
             committer.conclude()
     except OSError as error:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +11,9 @@ from coexdbscan.core.moments import Moments
 from coexdbscan.pipeline.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.table import Table
-from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 from coexdbscan.store import groups
-from coexdbscan.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, Column
+from coexdbscan.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, TABLE_GROUP, Column
 
 Sync = Callable[[Location], None]
 
@@ -37,28 +35,24 @@ class WindowWriter:
     units: dict[str, str]
 
     @property
-    def _path(self) -> Path:
-        return Path(str(self.folder))
-
-    @property
     def _table(self) -> Table:
         return Table(self.recipe, self.units)
 
-    def declare(self, attributes: dict[str, Any], sync: Sync) -> None:
+    def declare(self, attributes: dict[str, object], sync: Sync) -> None:
         """Write all metadata. It comes first, as it makes the folders for the chunks."""
-        statistics, table = self._table.names(), self._path / TABLE
-        for folder in (self._path, table.parent):
-            folder.mkdir(exist_ok=True)
+        statistics, table = self._table.names(), self.folder / TABLE
+        for folder in (self.folder, self.folder / TABLE_GROUP):
+            folder.make_folder()
         shape = {"observation": self.observations}
         for name, column in groups.columns_of(list(self.recipe.columns), self.units).items():
-            sync(OnDisk(groups.declare_array(self._path / name, column, shape, CHUNK_ROWS)))
+            sync(groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS))
         shape = {"label": self.clusters, "statistic": len(statistics)}
         column = Column("float64", "NaN", {"statistics": statistics})
-        sync(OnDisk(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS)))
-        sync(OnDisk(groups.declare_group(table.parent, {})))
+        sync(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS))
+        sync(groups.write_group(self.folder / TABLE_GROUP, {}))
         conventions = {"Conventions": "CF-1.11", "featureType": "point"}
         columns = {"columns": list(self.recipe.columns)}
-        sync(OnDisk(groups.declare_group(self._path, conventions | attributes | columns)))
+        sync(groups.write_group(self.folder, conventions | attributes | columns))
 
     def chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.observations, CHUNK_ROWS)
@@ -77,7 +71,7 @@ class WindowWriter:
         } | {name: observations[name] for name in observations.names[1:]}
         length = groups.chunk_rows(self.observations, CHUNK_ROWS)
         for name, values in arrays.items():
-            sync(OnDisk(groups.write_chunk(self._path / name, chunk, length, values)))
+            sync(groups.write_chunk(self.folder / name, chunk, length, values))
         return self._table.part(observations, rows.labels)
 
     def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]], sync: Sync) -> int:
@@ -91,5 +85,5 @@ class WindowWriter:
         table = self._table.rows((within(*part) for part in parts), stop - start)
         length = groups.chunk_rows(self.clusters, TABLE_CHUNK_ROWS)
         rows = np.column_stack([*table.values()])
-        sync(OnDisk(groups.write_chunk(self._path / TABLE, chunk, length, rows)))
+        sync(groups.write_chunk(self.folder / TABLE, chunk, length, rows))
         return int(table["size"].sum())

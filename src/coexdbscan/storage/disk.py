@@ -5,7 +5,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +18,7 @@ from coexdbscan.storage.location import Location
 _SYNC_THREADS = 4
 
 
-def sync(path: Path) -> None:
+def _sync(path: Path) -> None:
     """Make a file, or the names in a folder, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -46,46 +46,54 @@ class _Reader:
         self._file.close()
 
 
-@dataclass(frozen=True)
+@dataclass(init=False, unsafe_hash=True)
 class OnDisk(Location):
-    path: Path
+    _text: str  # and not a Path, which is slow to build for each of thousands of small files
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._text = os.fspath(path)
 
     def __str__(self) -> str:
-        return str(self.path)
+        return self._text
+
+    @property
+    def path(self) -> Path:
+        return Path(self._text)
 
     @property
     def name(self) -> str:
         return self.path.name
 
     def __truediv__(self, name: str) -> "OnDisk":
-        return OnDisk(self.path / name)
+        return OnDisk(f"{self._text}/{name}")
 
     @contextmanager
     def create(self, durable: bool = False) -> Iterator[BinaryIO]:
-        draft = self.path.with_name(f".{self.name}.{secrets.token_hex(4)}.part")
+        path = self.path
+        draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
         try:
             with draft.open("wb") as file:
                 yield file
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            draft.replace(self.path)
+            draft.replace(path)
         except BaseException as error:
             draft.unlink(missing_ok=True)
             if isinstance(error, OSError) and error.filename in (None, str(draft)):
-                error.filename = str(self.path)
+                error.filename = self._text
             raise
         if durable:
-            sync(self.path.parent)
+            _sync(path.parent)
 
     @contextmanager
     def syncing(self) -> Iterator[Callable[["OnDisk"], None]]:
         """Syncs that run together share the disk's delay, and work goes on meanwhile."""
         started: dict[Path, Future[None]] = {}
         with ThreadPoolExecutor(_SYNC_THREADS) as pool:
-            yield lambda file: started.update({file.path: pool.submit(sync, file.path)})
+            yield lambda file: started.update({file.path: pool.submit(_sync, file.path)})
             folders = {path.parent for path in started}
-            started |= {folder: pool.submit(sync, folder) for folder in folders}
+            started |= {folder: pool.submit(_sync, folder) for folder in folders}
         for each in started.values():
             each.result()
 
@@ -93,11 +101,13 @@ class OnDisk(Location):
         """The comparison and the write are two steps here, so the caller holds a lock as well."""
         if (self.get() if self.exists() else None) != old:
             return False
+        _sync(self.path.parent)
         self.put(new, durable=True)
         return True
 
     def get(self) -> bytes:
-        return self.path.read_bytes()
+        with open(self._text, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
 
     def open(self) -> _Reader:
         return _Reader(self.path)
@@ -110,6 +120,19 @@ class OnDisk(Location):
             return os.listdir(self.path)  # noqa: PTH208
         except FileNotFoundError:
             return []
+
+    def file_names(self) -> Iterator[str]:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._text) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    yield from OnDisk(entry.path).file_names()
+                else:
+                    yield entry.name
+
+    def move_to(self, target: "OnDisk", durable: bool = False) -> None:
+        self.path.rename(target.path)
+        if durable:
+            _sync(target.path.parent)
 
     def make_folder(self) -> None:
         self.path.mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
 """The storage interface. A file appears whole or not at all, and is read in ranges."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO, Protocol, Self
 
@@ -47,7 +47,10 @@ class Location(ABC):
 
     @abstractmethod
     def replace_if_unchanged(self, old: bytes | None, new: bytes) -> bool:
-        """Durably replace a file that still holds `old`, or is missing if that is None."""
+        """Durably replace a file that still holds `old`, or is missing if that is None.
+
+        Whatever was moved into its folder becomes durable first, so the file can commit that.
+        """
 
     @abstractmethod
     def get(self) -> bytes: ...
@@ -61,6 +64,14 @@ class Location(ABC):
     @abstractmethod
     def names(self) -> list[str]:
         """What a folder holds, in no order. A missing folder holds nothing."""
+
+    @abstractmethod
+    def file_names(self) -> Iterator[str]:
+        """The name of each file in a folder, at any depth. This opens none of them."""
+
+    @abstractmethod
+    def move_to(self, target: Self, durable: bool = False) -> None:
+        """Move a folder to a place in the same storage where there is nothing yet."""
 
     @abstractmethod
     def make_folder(self) -> None:

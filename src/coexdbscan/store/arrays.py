@@ -7,7 +7,6 @@ error.
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import product
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import google_crc32c
@@ -15,6 +14,7 @@ import numpy as np
 from numcodecs import Blosc, GZip, Zstd
 from numpy.typing import NDArray
 
+from coexdbscan.storage.location import Location
 from coexdbscan.store.groups import FIXED, TABLE
 from coexdbscan.store.metadata import (
     METADATA,
@@ -53,7 +53,7 @@ _DECODERS: dict[str, Callable[[Bytes], Bytes]] = {
 
 
 class StoredArray(NamedTuple):
-    folder: Path
+    folder: Location
     shape: tuple[int, ...]
     chunk_shape: tuple[int, ...]
     dtype: np.dtype
@@ -74,14 +74,14 @@ class StoredArray(NamedTuple):
     def _grid(self) -> list[int]:
         return [-(-size // step) for size, step in zip(self.shape, self.chunk_shape, strict=True)]
 
-    def path(self, position: tuple[int, ...]) -> Path:
+    def path(self, position: tuple[int, ...]) -> Location:
         return self.folder / self.separator.join(["c", *map(str, position)])
 
     def read_chunk(self, position: tuple[int, ...]) -> NDArray:
         """A whole chunk, with any padding."""
         path = self.path(position)
         try:
-            data = np.frombuffer(path.read_bytes(), np.uint8)
+            data = np.frombuffer(path.get(), np.uint8)
             for codec in reversed(self.codecs):
                 data = _DECODERS[codec](data)
             values = data.view(self.dtype.newbyteorder(self.byte_order)).reshape(self.chunk_shape)
@@ -111,7 +111,7 @@ def _joined(arrays: list[NDArray], axis: int) -> NDArray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)
 
 
-def open_array(folder: Path) -> StoredArray:
+def open_array(folder: Location) -> StoredArray:
     content = read_metadata(folder)
     try:
         layout, *codecs = content["codecs"]
@@ -132,7 +132,7 @@ def open_array(folder: Path) -> StoredArray:
         raise DamagedError(folder / METADATA, str(error)) from None
 
 
-def stored_columns(group: Path) -> list[str]:
+def stored_columns(group: Location) -> list[str]:
     """The variables and features that a window was written with."""
     columns = read_attributes(group).get("columns")
     if columns is None:  # format 1, whose table has a mean for each
@@ -142,7 +142,7 @@ def stored_columns(group: Path) -> list[str]:
     return columns
 
 
-def open_column(group: Path, name: str) -> StoredArray | None:
+def open_column(group: Location, name: str) -> StoredArray | None:
     """A window's array, or None if it never had that one. Having lost it is an error."""
     try:
         return open_array(group / name)

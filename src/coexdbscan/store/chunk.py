@@ -1,12 +1,12 @@
 """The piece of a stored window that is read at a time."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import open_array, open_column
 from coexdbscan.store.metadata import read_attributes
 
@@ -14,7 +14,7 @@ from coexdbscan.store.metadata import read_attributes
 class Chunk(NamedTuple):
     """Up to about a million observations of one window. Any process can read it."""
 
-    group: Path
+    group: Location
     window: int  # its start, in ns since 1970
     number: int  # among the chunks of `label`
     rows: int

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from coexdbscan import __version__
-from coexdbscan.errors import JobError, ResultError
-from coexdbscan.storage.disk import OnDisk, sync
+from coexdbscan.errors import JobError, LockedError
+from coexdbscan.storage.location import Location
+from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import count_files, lacks_files
 from coexdbscan.store.manifest import (
@@ -27,17 +27,8 @@ from coexdbscan.store.manifest import (
     WindowRecord,
     catalog_attributes,
     read_catalog,
-    read_manifest,
 )
 from coexdbscan.store.metadata import METADATA
-from coexdbscan.store.work import (
-    DRAFT,
-    Journal,
-    is_vacant,
-    read_draft,
-    remove_draft,
-    remove_group,
-)
 from coexdbscan.text import counted, now
 
 if TYPE_CHECKING:
@@ -47,7 +38,7 @@ READER_GRACE_SECONDS = 3600  # a replaced group stays this long, for readers tha
 _MOST_CATALOG_GROUPS = 16
 
 
-def differences(old: Any, new: Any, field: str = "") -> Iterator[str]:
+def differences(old: object, new: object, field: str = "") -> Iterator[str]:
     """How a job's identity differs from a recorded one."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
@@ -61,36 +52,30 @@ def differences(old: Any, new: Any, field: str = "") -> Iterator[str]:
         yield f"{field}: was {json.dumps(old)}, is now {json.dumps(new)}"
 
 
-def _identity(job: "Job") -> dict[str, Any]:
+def _identity(job: "Job") -> dict[str, object]:
     """As it reads back from a manifest."""
     return json.loads(json.dumps(job.identity()))
 
 
-def existing_manifest(output: Path) -> Manifest | None:
-    """The manifest of the result at `output`, or None if there is room for a new one."""
-    if is_vacant(output):
-        return None
-    try:
-        return read_manifest(output)
-    except ResultError as error:
-        raise JobError(
-            f"output: {str(error).rstrip('.')}. It will not be overwritten: choose another."
-        ) from None
-
-
 def open_store(
-    job: "Job", output: Path, work: Path, present: set[str], overwrite: bool, prune: bool
+    job: "Job",
+    work: WorkFolder,
+    old: Manifest | None,
+    present: set[str],
+    overwrite: bool,
+    prune: bool,
 ) -> "Store":
     """The result to update, or a draft to replace it. `present` names the job's granules."""
-    old = existing_manifest(output)
     if old is None:
-        return Store(job, output, work)
+        return Store(job, work)
+    output = work.output
     changes = list(differences(old.identity, _identity(job)))
     other_input = old.job["input"]["granules"] != job.document()["input"]["granules"]
     kept: set[str] = set()
     if not prune and (overwrite or other_input):
         kept = {name for name, each in read_catalog(output, old).items() if each.kept}
-    if vanished := sorted(kept - present):
+    vanished = sorted(kept - present)
+    if vanished:
         if not other_input:
             raise JobError(
                 f"{counted(len(vanished), 'granule')} of {output} vanished from the input, "
@@ -103,7 +88,7 @@ def open_store(
             f"{output} was made by a different job:{listed}\n"
             "Choose another output, or replace this one with --overwrite."
         )
-    return Store(job, output, work, old, must_keep=kept if overwrite else None)
+    return Store(job, work, old, must_keep=kept if overwrite else None)
 
 
 class Store:
@@ -112,33 +97,36 @@ class Store:
     With no `old` manifest it is new, and otherwise it is updated in place. But given `must_keep`,
     the granules that may not go missing, it is a draft that overwrites the old result.
 
-    Attributes:
-        root: Where commits go: the output, or a folder that will take its place.
-        staging: Where tasks write groups.
+    Attributes
+    ----------
+    root : Location
+        Where commits go: the output, or a folder that will take its place.
+    staging : Location
+        Where tasks write groups.
     """
 
     def __init__(
         self,
         job: "Job",
-        output: Path,
-        work: Path,
+        work: WorkFolder,
         old: Manifest | None = None,
         must_keep: set[str] | None = None,
     ) -> None:
-        self._job, self.output, self._must_keep = job, output, must_keep or set()
+        self._job, self._work, self._must_keep = job, work, must_keep or set()
         self._overwritten = None if must_keep is None else old
-        self._draft, self.staging = work / DRAFT, work / f"staging-{secrets.token_hex(4)}"
-        self._journal = Journal(work)
+        self.output, self._draft, self.staging = work.output, work.draft, work.staging
         resumed = self._recover_draft(old)  # first, or the sweep would take groups that it moved
         self._sweep(old)
         fresh = Manifest({}, _identity(job), [], {})
         if old is None:
             # A folder that exists is kept, as it may be a mount point or have its own permissions.
-            self.root, self.manifest = output if output.exists() else self.staging / "new", fresh
+            self.root = self.output if self.output.exists() else self.staging / "new"
+            self.manifest = fresh
         elif self._overwritten:
             self.root, self.manifest = self._draft, resumed or fresh
         else:
-            self.root, self.manifest = output, old
+            self.root, self.manifest = self.output, old
+        self._expected = [self.manifest.stored]  # what the file of the manifest may hold
         self._note_losses()
         self._is_current = (self.manifest.format, self.manifest.identity) == (
             FORMAT,
@@ -149,7 +137,7 @@ class Store:
         self._saved_catalog = dict(self.catalog)
         self._staged: list[str] = []
         self._unfinished_commits = 0
-        self._journal.add([self.staging.name])
+        self._work.record([self.staging.name])
 
     def _sweep(self, old: Manifest | None) -> None:
         """Delete what killed runs left, and the groups that no reader can still be using."""
@@ -157,26 +145,26 @@ class Store:
         if old:
             expiry = time.time() - READER_GRACE_SECONDS
             wanted = {*old.groups(), *(group for group, at in old.retired.items() if at > expiry)}
-            for path in self.output.iterdir():
-                if path.name in old.retired and path.name not in wanted:
-                    remove_group(path)
+            for group in self.output.names():
+                if group in old.retired and group not in wanted:
+                    self._work.remove_retired(group)
             old.retired = {group: at for group, at in old.retired.items() if at > expiry}
-        self._journal.undo(self.output, wanted)
+        self._work.undo(wanted)
 
     def _recover_draft(self, old: Manifest | None) -> Manifest | None:
         """The draft to resume, if any. One that is in this run's way, or is spent, is removed."""
-        draft = read_draft(self._draft)
+        draft = self._work.read_draft()
         if draft and old and not draft.shares_groups(old):
             for group in draft.groups():  # it may have been stopped while moving into place
                 if (self.output / group).exists():
-                    (self.output / group).rename(self._draft / group)
+                    (self.output / group).move_to(self._draft / group)
             if not self._overwritten:
                 return None
             same_input = draft.job["input"] == self._job.document()["input"]
             if same_input and not any(differences(draft.identity, _identity(self._job))):
                 return draft
         if draft or not (self._draft / METADATA).exists():
-            remove_draft(self._draft)
+            self._work.remove_draft()
         elif self._overwritten:
             raise JobError(
                 f"output: {self._draft} is needed for work files, but is damaged or holds "
@@ -200,9 +188,8 @@ class Store:
     def add_window(self, record: WindowRecord) -> None:
         """Take a group from staging. Readers see it after the next commit."""
         self.drop_window(record.start)
+        self._work.remove_unfinished(record.group)
         staged = self.staging / record.group
-        for unfinished in list(staged.rglob("*.part")):  # left by a worker that was killed
-            unfinished.unlink(missing_ok=True)
         self.manifest.windows[record.start] = record._replace(files=count_files(staged))
         self._staged.append(record.group)
 
@@ -226,18 +213,19 @@ class Store:
     def commit(self, catalog: Mapping[str, GranuleRecord]) -> None:
         catalog_group = f"granules-{secrets.token_hex(4)}"
         self._unfinished_commits += 1
-        self._journal.add([catalog_group, *self._staged])
-        self.root.mkdir(parents=True, exist_ok=True)
+        self._work.record([catalog_group, *self._staged])
+        self.staging.make_folder()  # a new result starts in it
+        self.root.make_folder()
         if catalog != self._saved_catalog or self.manifest.format != FORMAT:
             self._write_catalog(catalog_group, catalog)
         self._describe()
         while self._staged:
-            (self.staging / self._staged[-1]).rename(self.root / self._staged[-1])
+            (self.staging / self._staged[-1]).move_to(self.root / self._staged[-1])
             self._staged.pop()
         self._write_manifest(self.root)
         if self.root != self.output and self._overwritten is None:
-            self.root = self.root.rename(self.output)
-            sync(self.output.parent)
+            self.root.move_to(self.output, durable=True)
+            self.root = self.output
         self._unfinished_commits -= 1
         self._is_current = True
 
@@ -252,7 +240,7 @@ class Store:
         removed = before.keys() - catalog.keys()
         if len(records) + len(removed) > len(catalog) / 2 or manifest.format != FORMAT:
             kept, records, removed = [], list(catalog.values()), set()
-        write_group(self.root / group, catalog_attributes(records, removed))
+        write_group(self.root / group, catalog_attributes(records, removed), durable=True)
         for replaced in manifest.catalog[len(kept) :]:
             self._retire(replaced)
         manifest.catalog, self._saved_catalog = [*kept, group], dict(catalog)
@@ -261,10 +249,14 @@ class Store:
         self.manifest.format, self.manifest.versions = FORMAT, _versions()
         self.manifest.job, self.manifest.columns = self._job.document(), list(self._job.columns)
 
-    def _write_manifest(self, root: Path) -> None:
-        sync(root)
+    def _write_manifest(self, root: Location) -> None:
         self.manifest.updated = now()
-        write_group(root, self.manifest.attributes())
+        file, new = root / METADATA, self.manifest.encode()
+        expected = self._expected.copy()
+        self._expected.append(new)  # a write that is interrupted may have taken place
+        if not any(file.replace_if_unchanged(old, new) for old in expected):
+            raise LockedError(f"{file} was changed by another writer during this run. Run again.")
+        self._expected = [new]
 
     def finish(self) -> bool:
         """Put a committed draft in place of the result that it overwrites, unless it has less."""
@@ -273,17 +265,18 @@ class Store:
             if manifest.pending or self._must_keep & manifest.skipped.keys():
                 return False
             for group in manifest.groups():
-                (self._draft / group).rename(self.output / group)
+                (self._draft / group).move_to(self.output / group)
             manifest.retired = old.retired | dict.fromkeys(old.groups(), time.time())
+            self._expected = [old.stored]
             self._write_manifest(self.output)
             self.root, self._overwritten = self.output, None
-            remove_draft(self._draft)
+            self._work.remove_draft()
         return True
 
     def close(self) -> None:
-        OnDisk(self.staging).remove()
+        self.staging.remove()
         if not self._unfinished_commits:  # otherwise the next run needs it, to clear up
-            self._journal.discard()
+            self._work.discard_journal()
 
 
 @cache

@@ -4,28 +4,30 @@ The layout is fixed and simple, so this writes it directly. zarr-python takes lo
 window's arrays than a typical window takes to cluster, and does not sync files.
 """
 
+import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.metadata import write_metadata
+from coexdbscan.storage.location import Location
+from coexdbscan.store.metadata import encode_group, encode_metadata, write_metadata
 
 CHUNK_ROWS = 2**20
 TABLE_CHUNK_ROWS = 2**14  # few enough that summing them up takes little memory
-TABLE = "clusters/table"
+TABLE_GROUP = "clusters"
+TABLE = f"{TABLE_GROUP}/table"
+GROUP_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
 _CODEC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 
 
 class Column(NamedTuple):
     dtype: str
-    fill: Any  # what a chunk that was never written reads as in other Zarr readers
-    attributes: dict[str, Any]
+    fill: int | str | None  # what other Zarr readers give for a chunk that was never written
+    attributes: dict[str, object]
 
 
 _TIME_UNITS = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
@@ -42,7 +44,9 @@ FIXED = {
 
 def columns_of(names: list[str], units: Mapping[str, str]) -> dict[str, Column]:
     """The arrays of a window with these variables and features."""
-    described = {name: {"units": units[name]} if units.get(name) else {} for name in names}
+    described: dict[str, dict[str, object]] = {
+        name: {"units": units[name]} if units.get(name) else {} for name in names
+    }
     return FIXED | {name: Column("float64", "NaN", described[name]) for name in names}
 
 
@@ -56,17 +60,16 @@ def chunk_ranges(count: int, most: int) -> list[tuple[int, int]]:
     return [(start, min(start + rows, count)) for start in range(0, count, rows)]
 
 
-def declare_group(folder: Path, attributes: dict[str, Any], durable: bool = False) -> Path:
-    """Write a group's metadata, and return the file to sync."""
-    return write_metadata(folder, {"node_type": "group", "attributes": attributes}, durable)
+def write_group(
+    folder: Location, attributes: Mapping[str, object], durable: bool = False
+) -> Location:
+    """Write or replace a group's metadata, and return the file to sync."""
+    return write_metadata(folder, encode_group(attributes), durable)
 
 
-def write_group(folder: Path, attributes: dict[str, Any]) -> None:
-    """Write or replace a group's metadata, durably."""
-    declare_group(folder, attributes, durable=True)
-
-
-def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_rows: int) -> Path:
+def declare_array(
+    folder: Location, column: Column, shape: Mapping[str, int], most_rows: int
+) -> Location:
     """Write the metadata of an array that is chunked by rows, and return the file to sync."""
     rows, *others = shape.values()
     blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
@@ -87,18 +90,17 @@ def declare_array(folder: Path, column: Column, shape: Mapping[str, int], most_r
             {"name": "crc32c"},
         ],
         "dimension_names": list(shape),
-        "attributes": column.attributes,
     }
-    return write_metadata(folder, content)
+    return write_metadata(folder, encode_metadata(content, column.attributes))
 
 
-def write_chunk(array: Path, chunk: int, rows: int, values: NDArray) -> Path:
+def write_chunk(array: Location, chunk: int, rows: int, values: NDArray) -> Location:
     """Write a chunk of `rows` rows, padding the last one, and return the file to sync."""
     if len(values) < rows:
         values = np.concatenate([values, np.zeros_like(values, shape=(rows, *values.shape[1:]))])
     encoded = _CODEC.encode(np.ascontiguousarray(values[:rows]))
     path = array / f"c.{chunk}{'.0' * (values.ndim - 1)}"
-    with OnDisk(path).create() as file:
+    with path.create() as file:
         file.write(encoded)
         file.write(google_crc32c.value(encoded).to_bytes(4, "little"))
     return path

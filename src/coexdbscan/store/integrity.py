@@ -1,33 +1,22 @@
 """Whether a result still holds what was written: a quick look, and a reading of every byte."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
+from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import open_array, stored_columns
-from coexdbscan.store.groups import FIXED, TABLE
+from coexdbscan.store.groups import FIXED, GROUP_FILE, TABLE, TABLE_GROUP
 from coexdbscan.store.manifest import WindowRecord, read_catalog, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
-from coexdbscan.store.work import GROUP_FILE
 from coexdbscan.text import counted
 
 
-def count_files(group: str | Path) -> int:
+def count_files(group: Location) -> int:
     """How many files of metadata and chunks a group has. This opens none of them."""
-    try:
-        with os.scandir(group) as entries:
-            return sum(
-                count_files(entry.path)
-                if entry.is_dir(follow_symlinks=False)
-                else bool(GROUP_FILE.fullmatch(entry.name))
-                for entry in entries
-            )
-    except (FileNotFoundError, NotADirectoryError):
-        return 0
+    return sum(1 for name in group.file_names() if GROUP_FILE.fullmatch(name))
 
 
-def lacks_files(root: Path, record: WindowRecord) -> bool:
+def lacks_files(root: Location, record: WindowRecord) -> bool:
     """Whether a window has lost a file. Its metadata is read only if the count is not the same."""
     group = root / record.group
     if record.files and count_files(group) == record.files:
@@ -35,15 +24,15 @@ def lacks_files(root: Path, record: WindowRecord) -> bool:
     return any(_damage(group, read_chunks=False))
 
 
-def _damage(group: Path, read_chunks: bool) -> Iterator[DamagedError]:
+def _damage(group: Location, read_chunks: bool) -> Iterator[DamagedError]:
     """What is missing or damaged in a window's group."""
     columns = []
     try:
         columns = stored_columns(group)
-        read_attributes((group / TABLE).parent)
+        read_attributes(group / TABLE_GROUP)
     except DamagedError as error:
         yield error
-        if not group.is_dir():
+        if not group.exists():
             return
     for name in [*FIXED, *columns, TABLE]:
         try:
@@ -65,7 +54,7 @@ def _damage(group: Path, read_chunks: bool) -> Iterator[DamagedError]:
 class Verification:
     """What reading a whole result found."""
 
-    path: Path
+    path: Location
     windows: int = 0
     unchecked: int = 0  # windows of format 1, which have no checksums
     damage: list[DamagedError] = field(default_factory=list)
@@ -82,7 +71,7 @@ class Verification:
         return "\n".join([*lines, self.remedy if self.damage else sound])
 
 
-def verify(path: Path) -> Verification:
+def verify(path: Location) -> Verification:
     """Read all metadata and every chunk of a result, and compare their checksums."""
     report = Verification(path)
     try:

@@ -6,11 +6,18 @@ It lives in the attributes of the Zarr root, so replacing that file commits a ch
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from coexdbscan.errors import ResultError
-from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
+from coexdbscan.storage.location import Location
+from coexdbscan.store.metadata import (
+    CHECKSUM,
+    METADATA,
+    DamagedError,
+    decode_metadata,
+    encode_group,
+    read_attributes,
+)
 
 FORMAT = 2
 
@@ -60,7 +67,7 @@ class WindowRecord(NamedTuple):
 @dataclass
 class Manifest:
     job: dict[str, Any]
-    identity: dict[str, Any]  # the part of the job that decides the labels
+    identity: Mapping[str, object]  # the part of the job that decides the labels
     columns: list[str]  # stored variables and features
     versions: dict[str, str]
     catalog: list[str] = field(default_factory=list)  # the groups that list granules, oldest first
@@ -70,6 +77,7 @@ class Manifest:
     retired: dict[str, float] = field(default_factory=dict)  # replaced groups, and since when
     updated: str = ""
     format: int = FORMAT
+    stored: bytes | None = field(default=None, repr=False, compare=False)  # the file, as read
 
     def groups(self) -> list[str]:
         """The names of the groups that make up the result."""
@@ -85,21 +93,24 @@ class Manifest:
             "source": f"coexdbscan {self.versions['coexdbscan']}",
         }
 
-    def attributes(self) -> dict[str, Any]:
+    def encode(self) -> bytes:
         windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
         content = {"format": self.format, **vars(self), "windows": windows}
-        return {**self.cf_attributes(), "coexdbscan": content}
+        del content["stored"]
+        return encode_group({**self.cf_attributes(), "coexdbscan": content})
 
 
-def _known(content: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+def _known(content: Mapping[str, object], names: Collection[str]) -> dict[str, Any]:
     """Leave out what a later version added, which needs no new format if it is optional."""
     return {name: content[name] for name in names if name in content}
 
 
-def read_manifest(result: Path) -> Manifest:
+def read_manifest(result: Location) -> Manifest:
     if not result.exists():
         raise ResultError(f"{result} does not exist")
-    attributes = read_attributes(result) if (result / METADATA).exists() else {}
+    file = result / METADATA
+    stored = file.get() if file.exists() else None
+    attributes = {} if stored is None else decode_metadata(stored, file)["attributes"]
     content = attributes.get("coexdbscan")
     if not isinstance(content, dict):
         raise ResultError(f"{result} is not a coexdbscan result")
@@ -110,25 +121,28 @@ def read_manifest(result: Path) -> Manifest:
             "upgrade coexdbscan"
         )
     if found != 1 and CHECKSUM not in attributes:
-        raise DamagedError(result / METADATA, "it has no checksum")
+        raise DamagedError(file, "it has no checksum")
     try:
         known = _known(content, [each.name for each in fields(Manifest)])
         records = (WindowRecord(**_known(each, WindowRecord._fields)) for each in known["windows"])
         known["windows"] = {record.start: record for record in records}
         if found == 1:
             known["catalog"] = [known["catalog"]]
+        known["stored"] = stored
         return Manifest(**known)
     except (KeyError, TypeError) as error:
-        raise DamagedError(result / METADATA, str(error)) from None
+        raise DamagedError(file, str(error)) from None
 
 
-def catalog_attributes(records: Iterable[GranuleRecord], removed: Iterable[str]) -> dict[str, Any]:
+def catalog_attributes(
+    records: Iterable[GranuleRecord], removed: Iterable[str]
+) -> dict[str, object]:
     """The content of a catalog group that adds or replaces some granules, and removes others."""
     ranked = sorted(records, key=lambda record: os.fsencode(record.name))
     return {"granules": [record._asdict() for record in ranked], "removed": sorted(removed)}
 
 
-def read_catalog(result: Path, manifest: Manifest) -> dict[str, GranuleRecord]:
+def read_catalog(result: Location, manifest: Manifest) -> dict[str, GranuleRecord]:
     """Every granule that the result knows, by name and in order of rank."""
     catalog: dict[str, GranuleRecord] = {}
     for group in manifest.catalog:

@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
 
 from coexdbscan.errors import ResultError
-from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.location import Location
 
 METADATA = "zarr.json"
 CHECKSUM = "checksum"
@@ -18,7 +17,7 @@ _ALGORITHM = "crc32c:"
 class DamagedError(ResultError):
     """A file of a result is missing or, given a `cause`, is not what was written."""
 
-    def __init__(self, path: Path, cause: str = "") -> None:
+    def __init__(self, path: Location, cause: str = "") -> None:
         super().__init__(path, cause)
         self.path, self.cause = path, cause
 
@@ -35,41 +34,54 @@ class DamagedError(ResultError):
         )
 
 
-def _checksum(content: Mapping[str, Any], attributes: Mapping[str, Any]) -> str:
+def _checksum(content: Mapping[str, object], attributes: Mapping[str, object]) -> str:
     """It is of values and not of bytes, as Zarr's own tools may lay the file out anew."""
     fields = sorted(content.keys() - {"attributes", "consolidated_metadata"})
     text = json.dumps([[(name, content[name]) for name in fields], attributes])
     return f"{_ALGORITHM}{google_crc32c.value(text.encode()):08x}"
 
 
-def write_metadata(folder: Path, content: Mapping[str, Any], durable: bool = False) -> Path:
-    """Write or replace the metadata in `folder`, and return its file."""
+def encode_metadata(content: Mapping[str, object], attributes: Mapping[str, object]) -> bytes:
     content = {"zarr_format": 3, **content}
-    attributes = content["attributes"]
-    content["attributes"] = {**attributes, CHECKSUM: _checksum(content, attributes)}
-    folder.mkdir(exist_ok=True)
-    with OnDisk(folder / METADATA).create(durable) as file:
-        file.write(json.dumps(content).encode())
-    return folder / METADATA
+    checked = {**attributes, CHECKSUM: _checksum(content, attributes)}
+    return json.dumps({**content, "attributes": checked}).encode()
 
 
-def read_metadata(folder: Path) -> dict[str, Any]:
-    """Raise DamagedError if it is missing or fails its checksum. Format 1 has no checksum."""
+def encode_group(attributes: Mapping[str, object]) -> bytes:
+    return encode_metadata({"node_type": "group"}, attributes)
+
+
+def decode_metadata(data: bytes, file: Location) -> dict[str, Any]:
+    """Raise DamagedError if it fails its checksum. Format 1 has no checksum."""
     try:
-        with open(f"{folder}/{METADATA}", "rb", buffering=0) as file:  # noqa: PTH123 (quicker)
-            content = json.loads(file.read().decode())
-        _check(content)
-    except (FileNotFoundError, NotADirectoryError):
-        raise DamagedError(folder / METADATA) from None
+        content = json.loads(data.decode())
+        _check(content, content["attributes"])
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise DamagedError(folder / METADATA, str(error)) from None
+        raise DamagedError(file, str(error)) from None
     return content
 
 
-def _check(content: Mapping[str, Any]) -> None:
+def write_metadata(folder: Location, data: bytes, durable: bool = False) -> Location:
+    """Write or replace the encoded metadata in `folder`, and return its file."""
+    file = folder / METADATA
+    folder.make_folder()
+    file.put(data, durable)
+    return file
+
+
+def read_metadata(folder: Location) -> dict[str, Any]:
+    """Raise DamagedError if it is missing or damaged."""
+    file = folder / METADATA
+    try:
+        return decode_metadata(file.get(), file)
+    except (FileNotFoundError, NotADirectoryError):
+        raise DamagedError(file) from None
+
+
+def _check(content: Mapping[str, object], attributes: Mapping[str, object]) -> None:
     """The checksum covers the attributes before it. Any after it are not ours."""
-    covered: dict[str, Any] = {}
-    for name, value in content["attributes"].items():
+    covered: dict[str, object] = {}
+    for name, value in attributes.items():
         # Either half marks it, so that damage to one cannot pass for format 1.
         if name == CHECKSUM or (isinstance(value, str) and value.startswith(_ALGORITHM)):
             if (name, value) != (CHECKSUM, _checksum(content, covered)):
@@ -78,5 +90,5 @@ def _check(content: Mapping[str, Any]) -> None:
         covered[name] = value
 
 
-def read_attributes(folder: Path) -> dict[str, Any]:
+def read_attributes(folder: Location) -> dict[str, Any]:
     return read_metadata(folder)["attributes"]

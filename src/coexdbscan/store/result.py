@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from coexdbscan.errors import JobError, ResultError
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import StoredArray, open_array
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import TABLE
@@ -42,8 +44,8 @@ class StoredResult:
 
     Attributes
     ----------
-    path : pathlib.Path
-        The store.
+    root : Location
+        Where it is stored.
     manifest : Manifest
         Its provenance, and a record of each window.
     all_records : list of WindowRecord
@@ -53,16 +55,16 @@ class StoredResult:
     """
 
     def __init__(
-        self, path: Path, manifest: Manifest | None = None, job: "Job | None" = None
+        self, root: Location, manifest: Manifest | None = None, job: "Job | None" = None
     ) -> None:
-        self.path, self.loaded_job = path, job
-        self.manifest = manifest or read_manifest(path)
+        self.root, self.loaded_job = root, job
+        self.manifest = manifest or read_manifest(root)
         self.all_records = list(self.manifest.windows.values())
 
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
         """Open a result for a user, and warn the caller's caller if it is incomplete."""
-        result = cls(Path(path).resolve())
+        result = cls(OnDisk(Path(path).resolve()))
         pending = result.manifest.pending
         if pending:
             warnings.warn(
@@ -71,6 +73,13 @@ class StoredResult:
                 stacklevel=3,
             )
         return result
+
+    @property
+    def path(self) -> Path:
+        """The result's folder."""
+        if not isinstance(self.root, OnDisk):
+            raise ResultError(f"{self.root} is not on a file system")
+        return self.root.path
 
     def reading_job(self, source: object = None) -> "Job":
         """The job, if only for finding and reading granules. This imports no user's code."""
@@ -86,7 +95,7 @@ class StoredResult:
 
     @cached_property
     def catalog(self) -> dict[str, GranuleRecord]:
-        return read_catalog(self.path, self.manifest)
+        return read_catalog(self.root, self.manifest)
 
     @cached_property
     def granule_numbers(self) -> dict[str, int]:
@@ -114,7 +123,7 @@ class StoredResult:
                 return self._only([self.manifest.windows[moment]])
         first, last = (start_text(records[k].start) if records else "nowhere" for k in (0, -1))
         asked = "name a window by its start" if start is None else f"no window holds {start}"
-        raise ResultError(f"{asked}: {self.path} has {len(records):,}, from {first} to {last}")
+        raise ResultError(f"{asked}: {self.root} has {len(records):,}, from {first} to {last}")
 
     def period(self, since: Moment | None = None, until: Moment | None = None) -> Self:
         """The same views for the windows that start from `since` and before `until`."""
@@ -124,7 +133,7 @@ class StoredResult:
 
     def _only(self, records: Sequence[WindowRecord]) -> Self:
         windows = {record.start: record for record in records}
-        part = type(self)(self.path, replace(self.manifest, windows=windows), job=self.loaded_job)
+        part = type(self)(self.root, replace(self.manifest, windows=windows), job=self.loaded_job)
         part.all_records = self.all_records
         if "catalog" in vars(self):
             part.catalog = self.catalog
@@ -133,7 +142,7 @@ class StoredResult:
     def chunks(self) -> Iterator[Chunk]:
         """The observations in pieces that fit in memory, window by window."""
         for record in self.records:
-            group = self.path / record.group
+            group = self.root / record.group
             for number, (start, stop) in enumerate(open_array(group / "label").ranges()):
                 yield Chunk(group, record.start, number, stop - start)
 
@@ -186,7 +195,7 @@ class StoredResult:
 
         rows = []
         for record in self.records:
-            group = read_attributes(self.path / record.group)
+            group = read_attributes(self.root / record.group)
             rows += [(record.start, *box, group["halo_degrees"]) for box in group["tiles"]]
         table = pd.DataFrame(rows, columns=["window", "west", "east", "south", "north", "halo"])
         return table.astype({"window": "datetime64[ns]"})
@@ -213,14 +222,14 @@ class StoredResult:
         return cluster_frames(self._tables(self.records))
 
     def _tables(self, records: Sequence[WindowRecord]) -> dict[int, StoredArray]:
-        return {record.start: open_array(self.path / record.group / TABLE) for record in records}
+        return {record.start: open_array(self.root / record.group / TABLE) for record in records}
 
     def __repr__(self) -> str:
         counts = [counted(len(self.records), "window")] + [
             counted(sum(getattr(record, f"{noun}s") for record in self.records), noun)
             for noun in ("observation", "cluster")
         ]
-        return f"<Result {self.path}: {', '.join(counts)}>"
+        return f"<Result {self.root}: {', '.join(counts)}>"
 
 
 def _nanoseconds(moment: Moment) -> int:

@@ -28,7 +28,8 @@ from coexdbscan.pipeline.methods.joining import GrowingIslands
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
 from coexdbscan.pipeline.spill import bytes_per_observation
-from coexdbscan.store.commits import differences, existing_manifest
+from coexdbscan.store.commits import differences
+from coexdbscan.store.disk.work import existing_manifest
 from coexdbscan.text import counted
 
 _MOST_GRANULES = 32
