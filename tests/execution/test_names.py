@@ -16,8 +16,8 @@ from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.progress import Progress
 from coexdbscan.execution.stages import Workers, once
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.manifest import window_title
 from coexdbscan.synthetic import write_archive
+from coexdbscan.text import window_title
 
 # A bug of ours, on the driver and every worker, that shows only when a window is planned.
 BUG = """
