@@ -5,14 +5,15 @@ Constraints call `mse`, `slopes`, `residual` and `variance`. `x` is a `Dims` fie
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import carray
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import floats_at, read_only
+from coexdbscan.core.compile.internals import read_only
+from coexdbscan.core.compile.intrinsics import floats_at
 from coexdbscan.core.compile.jit import step
 
 _ROUNDING = 2.0**-52
@@ -52,7 +53,7 @@ def summaries_from(count: NDArray, mean: NDArray, comoment: NDArray) -> NDArray[
 
 
 @checked
-def values_at(address: int, shape: Any) -> NDArray:
+def values_at(address: int, shape: int | tuple[int, int]) -> NDArray:
     """Memory that a constraint may read, and that other points share."""
     return read_only(carray(floats_at(address), shape))  # type: ignore[call-arg]
 
@@ -76,8 +77,8 @@ def _cell(width: int, row: int, column: int) -> np.uint64:
 
 
 @step
-def start_summary(state: Any, point: Any, width: int) -> None:
-    """Summarise a single point. Here and below, `state` and `point` are pointers to float64."""
+def start_summary(state: NDArray, point: NDArray, width: int) -> None:
+    """Summarise a single point. Here and below, the arrays may be bare pointers to float64."""
     for cell in range(1 + (_COMOMENT + width) * width):
         state[cell] = 0
     state[0] = 1
@@ -86,7 +87,7 @@ def start_summary(state: Any, point: Any, width: int) -> None:
 
 
 @step
-def extend_summary(before: Any, after: Any, point: Any, width: int) -> None:
+def extend_summary(before: NDArray, after: NDArray, point: NDArray, width: int) -> None:
     """Summarise one more point, by Welford's update."""
     after[0] = before[0] + 1
     share = 1 / after[0]

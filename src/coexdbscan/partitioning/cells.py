@@ -108,8 +108,10 @@ def cover(box: Rectangle, halo: float) -> NDArray[np.int64]:
     extent = max((box.east - box.west) * widest, box.north - box.south) + 2 * halo
     shift = max(int(math.log2(extent / _CELLS_ACROSS / CELL_DEGREES)), 0)
     cells = np.empty(16 * _CELLS_ACROSS**2, np.int64)
-    while (count := _cover_cells(box, float(halo), shift, cells)) > len(cells):
+    count = _cover_cells(box, float(halo), shift, cells)
+    if count > len(cells):
         cells = np.empty(count, np.int64)
+        _cover_cells(box, float(halo), shift, cells)
     cells = np.sort(cells[:count])
     gaps = np.flatnonzero(np.diff(cells) > 1)
     ranges = np.empty((len(gaps) + 1, 2), np.int64)

@@ -16,31 +16,31 @@ from typing import Any
 import numba
 import numpy as np
 from numba import carray, types
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import overload
 
+from coexdbscan.core.compile.internals import COMPILE_ERRORS, caching_in
 from coexdbscan.core.compile.intrinsics import floats_at
-from coexdbscan.core.compile.jit import cached_with, is_cacheable
+from coexdbscan.core.compile.jit import cache_folder, is_cacheable
 from coexdbscan.core.constraints.kinds import Constraint, dependencies
 from coexdbscan.core.summary import checked, summary_at, values_at
 from coexdbscan.errors import ConstraintError
 
 RAISED = -1
-_compiled: dict[tuple[Any, ...], Any] = {}
+_compiled: dict[tuple[object, ...], Any] = {}
 _lock = threading.Lock()
 
 
-def _verdict(answer: Any) -> int:
+def _verdict(answer: bool) -> int:
     return int(answer)
 
 
 @overload(_verdict)
-def _typed_verdict(answer: Any) -> Any:
+def _typed_verdict(answer: object) -> Callable[[object], int]:
     """A forgotten `return` would otherwise count as False, and make everything noise."""
     if not isinstance(answer, types.Boolean):
         raise ConstraintError(f"it must return True or False on every path, not {answer}")
 
-    def verdict(answer: Any) -> int:
+    def verdict(answer: object) -> int:
         return 1 if answer else 0
 
     return verdict
@@ -49,8 +49,8 @@ def _typed_verdict(answer: Any) -> Any:
 # An exception cannot cross a C call, so each adapter reports one as RAISED.
 
 
-def _adapt_pair(holds: Any, width: int) -> Callable[..., int]:
-    def adapter(self: Any, p: int, q: int, unused: int, count: int) -> int:
+def _adapt_pair(holds: Callable[..., bool], width: int) -> Callable[..., int]:
+    def adapter(self: np.record, p: int, q: int, unused: int, count: int) -> int:
         try:
             return _verdict(holds(self, values_at(p, width), values_at(q, width)))
         except Exception:
@@ -59,8 +59,8 @@ def _adapt_pair(holds: Any, width: int) -> Callable[..., int]:
     return adapter
 
 
-def _adapt_gate(holds: Any, width: int) -> Callable[..., int]:
-    def adapter(self: Any, before: int, after: int, p: int, count: int) -> int:
+def _adapt_gate(holds: Callable[..., bool], width: int) -> Callable[..., int]:
+    def adapter(self: np.record, before: int, after: int, p: int, count: int) -> int:
         try:
             without, with_point = summary_at(before, width), summary_at(after, width)
             return _verdict(holds(self, without, with_point, values_at(p, width)))
@@ -70,8 +70,8 @@ def _adapt_gate(holds: Any, width: int) -> Callable[..., int]:
     return adapter
 
 
-def _adapt_measure(measure: Any, width: int) -> Callable[..., int]:
-    def adapter(self: Any, ball: int, out: int, unused: int, count: int) -> int:
+def _adapt_measure(measure: Callable[..., object], width: int) -> Callable[..., int]:
+    def adapter(self: np.record, ball: int, out: int, unused: int, count: int) -> int:
         try:
             measure(self, summary_at(ball, width), carray(floats_at(out), width))
         except Exception:
@@ -81,8 +81,8 @@ def _adapt_measure(measure: Any, width: int) -> Callable[..., int]:
     return adapter
 
 
-def _adapt_core(holds: Any, width: int) -> Callable[..., int]:
-    def adapter(self: Any, p: int, rows: int, ranks: int, count: int) -> int:
+def _adapt_core(holds: Callable[..., bool], width: int) -> Callable[..., int]:
+    def adapter(self: np.record, p: int, rows: int, ranks: int, count: int) -> int:
         try:
             ranked = values_at(rows, (count, width))[np.argsort(values_at(ranks, count))]
             return _verdict(holds(self, values_at(p, width), ranked))
@@ -120,7 +120,9 @@ def address_of(constraint: Constraint, method: str = "holds") -> int:
         return _compiled[key].address
 
 
-def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, ours: bool) -> Any:
+def _compile(
+    function: FunctionType, role: str, layout: np.dtype, width: int, name: str, ours: bool
+) -> Any:
     adapt, parameters = _ADAPTERS[role]
     if len(inspect.signature(function).parameters) != len(parameters.split()):
         raise ConstraintError(f"{function.__qualname__} must take ({parameters})")
@@ -138,14 +140,14 @@ def _compile(function: Any, role: str, layout: np.dtype, width: int, name: str, 
     # Only our own code is cached on disk: nothing would notice an edit to a user's.
     cache = ours and is_cacheable(function, adapter)
     try:
-        with cached_with(function, adapter) if cache else nullcontext():
+        with caching_in(cache_folder(function, adapter)) if cache else nullcontext():
             return numba.cfunc(signature, cache=cache, error_model="numpy")(adapter)
     except KeyError as error:  # how Numba reports an attribute that a record lacks
         raise ConstraintError(
             f"{function.__qualname__} cannot be compiled: self has no field {error}. "
             f"It has {', '.join(layout.names or ())}, and no methods."
         ) from None
-    except (ConstraintError, NumbaError, UnsupportedBytecodeError) as error:
+    except (ConstraintError, *COMPILE_ERRORS) as error:
         raise ConstraintError(
             f"{function.__qualname__} cannot be compiled: {_cause(error)}\n"
             "It may use numbers, NumPy, math, the functions of coexdbscan.core.summary, "

@@ -1,7 +1,7 @@
 """Everything that a user's function reaches: helpers, constants, aliases, modules and classes.
 
-`meaning.code_digest` misses some of these, and must stay as it is because results hold it. Results
-hold this digest too, so what is written of each kind of value must not change either.
+`code_digest` misses some of these, and must stay as it is because results hold it. Results hold
+this digest too, so what is written of each kind of value must not change either.
 """
 
 import dis
@@ -14,8 +14,8 @@ from types import CodeType, FunctionType, ModuleType
 
 import numba
 import numpy as np
-from numba.core.dispatcher import Dispatcher
-from numba.np.ufunc.dufunc import DUFunc
+
+from coexdbscan.core.compile.internals import Jitted, is_jitclass, options_of, python_function
 
 _PACKAGES = {"coexdbscan", "numba", "numpy", "scipy"}
 _STANDARD_FILES = (sysconfig.get_path("stdlib"), "<frozen")
@@ -51,9 +51,7 @@ def _function_in(value: object) -> object:
     """What a decorator wrapped, or None."""
     if isinstance(value, property):
         return value.fget
-    # Once it is unpickled, a function of `numba.vectorize` has no public way back to its code.
-    inner = getattr(value, "_dispatcher", None) if isinstance(value, DUFunc) else value
-    return getattr(inner, "py_func", None) or getattr(value, "__wrapped__", None)
+    return python_function(value) or getattr(value, "__wrapped__", None)
 
 
 class Dependencies:
@@ -66,7 +64,7 @@ class Dependencies:
     """
 
     def __init__(self, functions: Sequence[object]) -> None:
-        self.helpers: list[Dispatcher] = []
+        self.helpers: list[Jitted] = []
         self._seen: dict[tuple[object, ...], int] = {}
         self._parts = self._describe_all(functions, ())
 
@@ -101,7 +99,7 @@ class Dependencies:
                 return _name_of(value)
             names = ()
         elif isinstance(value, type):
-            if _is_library(value.__module__, None) and not hasattr(value, "class_type"):
+            if _is_library(value.__module__, None) and not is_jitclass(value):
                 return _name_of(value)
         else:
             return self._describe_object(value)
@@ -153,9 +151,8 @@ class Dependencies:
             return _name_of(value)
         if _is_library(wrapped.__module__, wrapped.__code__.co_filename):
             return _name_of(value)
-        options = getattr(value, "targetoptions", {})
         described = self._describe(wrapped, ())
-        if isinstance(value, Dispatcher) and value not in self.helpers:
+        if isinstance(value, Jitted) and value not in self.helpers:
             self.helpers.append(value)
-        chosen = [options.get(name) for name in _OPTIONS]
+        chosen = [options_of(value).get(name) for name in _OPTIONS]
         return [sorted(each) if isinstance(each, set) else each for each in chosen], described

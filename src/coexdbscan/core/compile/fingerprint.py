@@ -7,14 +7,13 @@ import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 import numpy as np
 
 _LIBRARIES = {"coexdbscan", "numba", "numpy", "scipy", *sys.stdlib_module_names}
 
 
-def code_digest(functions: Sequence[Any]) -> str:
+def code_digest(functions: Sequence[object]) -> str:
     """It covers their code, and the functions and constants that it uses, but not their layout."""
     parts = list(_meaning(tuple(functions), (), set()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
@@ -28,9 +27,10 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _meaning(value: Any, names: Sequence[str], seen: set[Any]) -> Iterator[Any]:
+def _meaning(value: object, names: Sequence[str], seen: set[object]) -> Iterator[object]:
     """`names` are those used by the function that refers to `value`."""
-    value, inner = getattr(value, "py_func", value), list[Any]()
+    value = getattr(value, "py_func", value)
+    inner: list[object] = []
     if isinstance(value, FunctionType):
         if value not in seen and (value.__module__ or "").partition(".")[0] not in _LIBRARIES:
             seen.add(value)

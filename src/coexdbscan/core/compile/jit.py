@@ -5,37 +5,41 @@ import mmap
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite.binding
-import numba
 import numpy as np
 import platformdirs
-from numba.core.registry import CPUDispatcher
 from numpy.typing import DTypeLike, NDArray
+
+from coexdbscan.core.compile.internals import caching_in, inlined, without_runtime
 
 _PACKAGE = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from coexdbscan\.([\w.]+) import", re.MULTILINE)
 _CHUNKS_PER_THREAD = 8
 _HUGE_PAGE = 2**21
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Answer = TypeVar("_Answer")
 
 
 @cache
 def _source_digest(source: Path) -> str:
-    """A digest of a module and of every module of ours that it imports from."""
+    """A digest of a module and of every module of ours that it imports from.
+
+    It follows only `from coexdbscan.a.module import`, so kernels must reach our code in that way.
+    """
     text = source.read_text(encoding="utf-8")
     imported = (_PACKAGE / f"{name.replace('.', '/')}.py" for name in _IMPORT.findall(text))
-    files = filter(Path.exists, imported)  # no kernel comes through a package's __init__
+    files = filter(Path.exists, imported)
     return hashlib.sha256("".join([text, *map(_source_digest, files)]).encode()).hexdigest()[:16]
 
 
-def cache_folder(*functions: Callable[..., Any]) -> Path:
+def cache_folder(*functions: Callable[..., object]) -> Path:
     """Where code that is compiled from these functions is kept.
 
     Numba notices edits to a kernel's own file only, so the name covers the files that it calls
@@ -47,7 +51,7 @@ def cache_folder(*functions: Callable[..., Any]) -> Path:
     return Path(root, "coexdbscan", processor, "-".join(digests))
 
 
-def is_cacheable(*functions: Callable[..., Any]) -> bool:
+def is_cacheable(*functions: Callable[..., object]) -> bool:
     """Numba raises if it cannot write its cache. Each process must then compile for itself."""
     folder = cache_folder(*functions)
     with suppress(OSError):
@@ -55,48 +59,22 @@ def is_cacheable(*functions: Callable[..., Any]) -> bool:
     return os.access(folder, os.W_OK)
 
 
-@contextmanager
-def cached_with(*functions: Callable[..., Any]) -> Iterator[None]:
-    """Send whatever enables Numba's cache in this block to the `cache_folder`."""
-    config: Any = numba.config
-    previous = config.CACHE_DIR
-    config.CACHE_DIR = str(cache_folder(*functions))
-    try:
-        yield
-    finally:
-        config.CACHE_DIR = previous
-
-
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls: cached, serial, and without the GIL.
 
     Kernels cannot allocate, so callers pass outputs and work space. That removes reference
     counting, which otherwise dominates loops over tuples of arrays.
     """
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    if is_cacheable(function):
-        with cached_with(function):
-            compiled.enable_caching()
-    return compiled
+    with caching_in(cache_folder(function)):
+        return without_runtime(function, cache=is_cacheable(function))
 
 
-class _Step(CPUDispatcher):
-    """Takes every signed integer as int64. Numba would compile again for each width and literal."""
+def step(function: Callable[..., object]) -> Callable[..., Any]:
+    """Compile a named step of a kernel. It is inlined, and Python cannot call it.
 
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        plain = map(numba.types.unliteral, args)
-        narrow = numba.types.signed_domain
-        return super().get_call_template(
-            tuple(numba.int64 if a in narrow else a for a in plain), kws
-        )
-
-
-def step(function: Callable[..., Any]) -> Any:
-    """Compile a named step of a kernel. It is inlined, and Python cannot call it."""
-    options = dict.fromkeys(
-        ["nopython", "forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"], True
-    )
-    return _Step(function, targetoptions={**options, **_OPTIONS})
+    Numba checks its calls, as mypy would refuse the mixed integer types that steps pass.
+    """
+    return inlined(function)
 
 
 def room(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray:
@@ -116,14 +94,14 @@ def _helpers(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "coexdbscan")
 
 
-def in_chunks(work: Callable[[int, int], Any], count: int, threads: int) -> list[Any]:
+def in_chunks(work: Callable[[int, int], _Answer], count: int, threads: int) -> list[_Answer]:
     """Call `work(start, stop)` on ranges that cover `count` items. Answers come in no order."""
     size = -(-count // (threads * _CHUNKS_PER_THREAD))
     if threads == 1 or size >= count:
         return [work(0, count)]
     starts = iter(range(0, count, size))
 
-    def take_chunks() -> list[Any]:
+    def take_chunks() -> list[_Answer]:
         return [work(start, min(start + size, count)) for start in starts]
 
     pool = _helpers(threads - 1, os.getpid())

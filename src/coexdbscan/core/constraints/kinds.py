@@ -33,11 +33,12 @@ class Constraint:
     """
 
     kind: ClassVar[str]
-    _types: ClassVar[dict[str, Any]] = {}
+    _types: ClassVar[dict[str, object]] = {}
 
     def __init_subclass__(cls) -> None:
         declared = inspect.get_annotations(cls, eval_str=True)
-        if taken := [field for field in declared if field in _RESERVED]:
+        taken = [field for field in declared if field in _RESERVED]
+        if taken:
             raise ConstraintError(f"{cls.__name__}: a field cannot be called {taken[0]}")
         cls._types = {**cls._types, **declared}
         dataclasses.dataclass(cls)
@@ -49,7 +50,8 @@ class Constraint:
         if hasattr(self, "measure") and not isinstance(self, PairConstraint):
             raise ConstraintError(f"{name}: only a PairConstraint can have a method `measure`")
         for field, value in self.fields().items():
-            if wanted := _unmet(self._types[field], value):
+            wanted = _unmet(self._types[field], value)
+            if wanted:
                 raise ConstraintError(f"{name}: {field} must {wanted}, not {value!r}")
         if not self.dims():
             raise ConstraintError(f"{name} needs a field of type Dim or Dims, to say what it reads")
@@ -64,7 +66,7 @@ class Constraint:
             name = type(self).__name__
             raise ConstraintError(f"{name}: {field} must be a number, 0 or more, not {value!r}")
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, object]:
         declared = dataclasses.fields(self)  # type: ignore[arg-type]
         return {field.name: getattr(self, field.name) for field in declared}
 
@@ -86,7 +88,7 @@ class Constraint:
         """The dimensions that a point holds, in order."""
         return [dim for dims in self.named_dims().values() for dim in dims]
 
-    def _replacing_dims(self, replace: Callable[[int | str], Any]) -> dict[str, Any]:
+    def _replacing_dims(self, replace: Callable[[int | str], int | str]) -> dict[str, object]:
         """The fields, with each dimension replaced, in order."""
         fields = self.fields()
         for field, dims in self.named_dims().items():
@@ -110,20 +112,16 @@ class Constraint:
     def is_builtin(self) -> bool:
         return type(self).__module__.startswith("coexdbscan.")
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         """JSON data that changes whenever this constraint's meaning does."""
         fields = self._replacing_dims(lambda dim: dim if isinstance(dim, str) else int(dim))
         for field in fields.keys() - self.named_dims().keys():
             fields[field] = np.asarray(fields[field], np.float64).tolist()
         described = {"type": type(self).__name__, **fields}
         if not self.is_builtin():
-            described["code"] = self.code_digest()
+            described["code"] = code_digest(_compiled_methods(self))
             described.setdefault("reaches", dependencies(self).digest())  # a field may be so named
         return described
-
-    def code_digest(self) -> str:
-        """A digest of the compiled methods, and of the functions and constants that they use."""
-        return code_digest(_compiled_methods(self))
 
 
 def _compiled_methods(constraint: Constraint) -> list[object]:
@@ -135,15 +133,15 @@ def dependencies(constraint: Constraint) -> Dependencies:
     return Dependencies(_compiled_methods(constraint))
 
 
-def _is_dim(value: Any) -> bool:
+def _is_dim(value: object) -> bool:
     return isinstance(value, str | Integral) and not isinstance(value, bool)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: Any) -> list[int | str]:
     return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
 
 
-def _unmet(expected: Any, value: Any) -> str | None:
+def _unmet(expected: object, value: object) -> str | None:
     """What a field of this type must do, if its value does not."""
     if expected is Dim:
         return None if _is_dim(value) else "name one dimension"
@@ -211,7 +209,8 @@ class AtLeast(Constraint):
         count = len(self.constraints)
         if not isinstance(self.k, Integral) or not 1 <= self.k <= count:
             raise ConstraintError(f"AtLeast: k must be from 1 to {count}, not {self.k!r}")
-        if len(kinds := sorted({member.kind for member in self.constraints})) > 1:
+        kinds = sorted({member.kind for member in self.constraints})
+        if len(kinds) > 1:
             raise ConstraintError(f"AtLeast: constraints must be of one kind, not of {kinds}")
         if len(list(self.members())) > _MAX_MEMBERS:
             raise ConstraintError(f"AtLeast: it can hold at most {_MAX_MEMBERS} constraints")
@@ -227,12 +226,12 @@ class AtLeast(Constraint):
     def dims(self) -> list[int | str]:
         return [dim for member in self.members() for dim in member.dims()]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         members = [constraint.describe() for constraint in self.constraints]
         return {"type": "AtLeast", "k": int(self.k), "constraints": members}
 
 
-def check_constraints(constraints: Any) -> None:
+def check_constraints(constraints: object) -> None:
     """Raise ConstraintError unless this is a list of pair, admit and expand constraints."""
     if not isinstance(constraints, list | tuple):
         raise ConstraintError(f"constraints must be a list, not {constraints!r}")

@@ -78,10 +78,10 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
+        X: ArrayLike,
         y: None = None,
         sample_weight: ArrayLike | None = None,
-        features: Any = None,
+        features: ArrayLike | None = None,
     ) -> Self:
         """Cluster the rows of X, visiting them in order.
 
@@ -94,7 +94,10 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         return self
 
     def prepare(
-        self, X: Any, sample_weight: ArrayLike | None = None, features: Any = None
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        features: ArrayLike | None = None,
     ) -> Problem:
         """Check the parameters and the arguments of `fit`, and return what it would cluster."""
         if not isinstance(self.subspace, Mapping | None):
@@ -162,7 +165,7 @@ class _Table:
             data = check_array(unmasked(data), ensure_all_finite=False, input_name=name)
         self.data = data
 
-    def position(self, dim: Any) -> int:
+    def position(self, dim: object) -> int:
         width = self.data.shape[1]
         if isinstance(dim, Integral) and not isinstance(dim, bool) and -width <= int(dim) < width:
             return int(dim) % width
@@ -174,7 +177,7 @@ class _Table:
         hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {self.names or width}"
         raise ValueError(f"{self.name} has no column {dim!r}: {hint}")
 
-    def column(self, dim: Any) -> NDArray[np.float64]:
+    def column(self, dim: object) -> NDArray[np.float64]:
         return self.select([self.position(dim)])[:, 0]
 
     def select(self, positions: list[int]) -> NDArray[np.float64]:

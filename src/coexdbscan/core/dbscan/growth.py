@@ -1,5 +1,9 @@
 """Clustering with gates: clusters grow one after another, as in Algorithm 1 of the paper.
 
+Comments give the lines of its pseudocode, whose seed set S is `waiting` here. Core points are
+known beforehand (lines 3 to 6), and an admit gate (line 17) judges a point as it leaves S. Expand
+gates are from the paper's section 4.2.
+
 A point leaves the `untried` set when a cluster reaches it, and searches pass over regions that
 have none left. So without admit gates each point is found once, however many neighbours it has.
 """
@@ -62,7 +66,7 @@ def _summarise(gates: Gates, before: int, after: int, point: int) -> None:
 
 
 @step
-def _prepare_for(index: Index, gates: Gates, growth: _Growth, point: int) -> None:
+def _prefetch_for(index: Index, gates: Gates, growth: _Growth, point: int) -> None:
     """Start fetching what a waiting point will need, since rank order jumps about in memory."""
     cell = np.uint64(index.grid.cell_of[np.uint64(point)])
     prefetch(address(index.grid.runs, index.grid.cell_runs[cell, 0]))
@@ -73,14 +77,14 @@ def _prepare_for(index: Index, gates: Gates, growth: _Growth, point: int) -> Non
 
 @step
 def _expand(index: Index, pairs: Rules, gates: Gates, growth: _Growth, point: int) -> int:
-    """Set the point's untried neighbours waiting, and count them."""
+    """Set the point's untried neighbours waiting, and count them (lines 9, 13, 16 and 18)."""
     growth.expanded[point] = True
     count = neighbours(index, pairs, point, growth.untried, growth.found, ALL)
     for k in range(count):
         other = growth.found[k]
         remove(growth.untried, other)
         insert(growth.waiting, index.rank[np.uint64(other)])
-        _prepare_for(index, gates, growth, other)
+        _prefetch_for(index, gates, growth, other)
     return count
 
 
@@ -99,26 +103,28 @@ def _take_next(growth: _Growth, last: int) -> int:
 def _grow_cluster(
     index: Index, pairs: Rules, gates: Gates, growth: _Growth, rank: int, label: int
 ) -> None:
-    point, expands = np.int64(growth.point_of[rank]), True
+    """Grow from the seed of this rank. One call of `_expand` serves all, as each is inlined."""
+    point = np.int64(growth.point_of[rank])
     remove(growth.untried, point)
-    growth.labels[point] = label
+    growth.labels[point] = label  # line 8
     _summarise(gates, 0, 0, point)
-    current = waiting = refused = 0
+    expands = True  # a seed is not tested
+    current = waiting = refused = 0  # the row of the cluster's summary, and two counts
     while True:
         if expands:
             waiting += _expand(index, pairs, gates, growth, point)
         if waiting == 0:
             break
-        rank = _take_next(growth, rank)
+        rank = _take_next(growth, rank)  # line 10
         point = growth.point_of[rank]
         waiting -= 1
 
         _summarise(gates, current, 1 - current, point)
         before, after = address(gates.summaries, current), address(gates.summaries, 1 - current)
-        if gates_open(gates.rules, 0, gates.admits, before, after, point):
-            growth.labels[point] = label
+        if gates_open(gates.rules, 0, gates.admits, before, after, point):  # line 17
+            growth.labels[point] = label  # lines 11 and 14
             current = 1 - current
-            expands = contains(growth.core, point) and gates_open(
+            expands = contains(growth.core, point) and gates_open(  # line 15, and section 4.2
                 gates.rules, gates.admits, len(gates.rules.table), before, after, point
             )
         else:
@@ -133,12 +139,12 @@ def _grow_cluster(
 def _grow(index: Index, pairs: Rules, gates: Gates, growth: _Growth) -> None:
     for point in range(len(index.rank)):
         growth.point_of[np.uint64(index.rank[point])] = point
-    clusters = 0
-    for rank in range(len(index.rank)):
+    label = 0
+    for rank in range(len(index.rank)):  # line 1
         seed = growth.point_of[rank]
-        if contains(growth.untried, seed) & contains(growth.core, seed):
-            _grow_cluster(index, pairs, gates, growth, rank, clusters)
-            clusters += 1
+        if contains(growth.untried, seed) & contains(growth.core, seed):  # lines 2 and 4
+            _grow_cluster(index, pairs, gates, growth, rank, label)
+            label += 1  # line 7
 
 
 def grow(

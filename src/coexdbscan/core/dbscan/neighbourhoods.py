@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.compiler import address_of
 from coexdbscan.core.compile.jit import in_chunks, kernel
+from coexdbscan.core.constraints.kinds import Dim
 from coexdbscan.core.constraints.limits import Keys, keys_of, unlimited_keys
 from coexdbscan.core.constraints.rules import Rules, RuleSet
-from coexdbscan.core.dbscan import balls, density
+from coexdbscan.core.dbscan.balls import measure_balls, require_time
+from coexdbscan.core.dbscan.density import core_by_count, core_by_predicate, core_by_weight
 from coexdbscan.core.dbscan.growth import Gates, grow
 from coexdbscan.core.dbscan.linking import link, link_core_points
 from coexdbscan.core.dbscan.settings import METRICS, Settings
@@ -20,7 +22,7 @@ from coexdbscan.core.index.reach import reach
 from coexdbscan.core.index.search import ALL, room_for_neighbours
 from coexdbscan.core.index.walk import Index, Ruler, index_graph, index_points
 
-Columns = Callable[[Any], NDArray]
+Columns = Callable[[Dim], NDArray]
 """Gives the values of a dimension that a constraint names, in order of rank."""
 
 _THREADED_FROM = 20_000  # points; below this, starting threads costs more than it saves
@@ -36,6 +38,8 @@ class Problem(NamedTuple):
 
 
 class Labels(NamedTuple):
+    """Each row's cluster or NOISE, and whether it is core."""
+
     labels: NDArray[np.int64]
     core: NDArray[np.bool_]
 
@@ -65,11 +69,11 @@ def _measure(
     if not rules:
         return
     index = _build_index(points, settings, unlimited_keys(values), threads)
-    balls.require_time(index, type(pair_set.constraints[rules[0]]).__name__)
+    require_time(index, type(pair_set.constraints[rules[0]]).__name__)
     pairs = pair_set.bind(values, index.rank)
     for rule in rules:
         function = address_of(pair_set.constraints[rule], "measure")
-        balls.measure_balls(index, pairs, rule, function, threads)
+        measure_balls(index, pairs, rule, function, threads)
     pair_set.check(pairs)
     values[index.rank] = pairs.values
 
@@ -125,14 +129,12 @@ class Neighbourhoods:
             self._find_core_by_predicate(core)
         elif weights is None:
             counting = self.index, self.pairs, self._everyone, least, core
-            self._for_all_points(lambda *chunk: density.core_by_count(*counting, *chunk))
+            self._for_all_points(lambda *chunk: core_by_count(*counting, *chunk))
         else:
             weights = np.asarray(weights, np.float64)[self.rank]
             negative = weights[weights < 0].sum() * (1 + 1e-9)
             weighing = self.index, self.pairs, bits_of(weights != 0), weights, float(least)
-            self._for_all_points(
-                lambda *chunk: density.core_by_weight(*weighing, negative, core, *chunk)
-            )
+            self._for_all_points(lambda *chunk: core_by_weight(*weighing, negative, core, *chunk))
         return core
 
     def _find_core_by_predicate(self, core: NDArray) -> None:
@@ -141,7 +143,7 @@ class Neighbourhoods:
         predicate = self._bind(rule_set)
         shared = self.index, self.pairs, self._everyone, predicate, core
         self._for_all_points(
-            lambda *chunk: density.core_by_predicate(
+            lambda *chunk: core_by_predicate(
                 *shared, np.empty_like(predicate.values), np.empty(len(core)), *chunk
             )
         )

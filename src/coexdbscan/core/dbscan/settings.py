@@ -11,7 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.compiler import address_of
-from coexdbscan.core.constraints.kinds import AtLeast, Constraint, CorePredicate, check_constraints
+from coexdbscan.core.constraints.kinds import (
+    AtLeast,
+    Constraint,
+    CorePredicate,
+    Dim,
+    check_constraints,
+)
 from coexdbscan.core.index.space import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 from coexdbscan.core.sphere import chord
 from coexdbscan.errors import ConstraintError, JobError
@@ -66,7 +72,7 @@ class Settings:
         """Whether being neighbours depends on the points within eps of the two."""
         return any(hasattr(member, "measure") for member in self.members())
 
-    def regressions(self) -> list[tuple[tuple[Any, ...], Any]]:
+    def regressions(self) -> list[tuple[tuple[Dim, ...], Dim]]:
         """The distinct (x, y) of the constraints that have dimensions of those names."""
         named = (member.named_dims() for member in self.members())
         fits = (each for each in named if "x" in each and len(each.get("y", ())) == 1)

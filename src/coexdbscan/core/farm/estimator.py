@@ -1,13 +1,13 @@
 """The scikit-learn estimator for Bacteria-Farm."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClusterMixin, clone
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import validate_data
 
 from coexdbscan.core.farm.colonies import default_base, plan_colonies, sample_rows
@@ -16,6 +16,10 @@ from coexdbscan.core.masks import unmasked
 from coexdbscan.core.sphere import check_positions, lon_lat, unit_vectors
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-100, 1e100  # Squared distances must fit in a float.
+
+
+class _ParameterError(ValueError, TypeError):
+    """Of both types, like the error that scikit-learn's own estimators raise."""
 
 
 class BacteriaFarm(ClusterMixin, BaseEstimator):
@@ -59,20 +63,11 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
     [0, 0, 0, 0, 1, 1, 1, 1, -1]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "noise": [Interval(Real, 0, 1, closed="left")],
-        "n_front_runners": [Interval(Integral, 1, None, closed="left")],
-        "base_estimator": [HasMethods(["fit_predict"]), None],
-        "sample_fraction": [Interval(Real, 0, 1, closed="right")],
-        "random_state": ["random_state"],
-        "metric": [StrOptions({"euclidean", "great_circle"})],
-    }
-
     def __init__(
         self,
         noise: float = 0.05,
         n_front_runners: int = 5,
-        base_estimator: Any = None,
+        base_estimator: BaseEstimator | None = None,
         sample_fraction: float = 0.2,
         random_state: int | np.random.RandomState | None = None,
         *,
@@ -87,7 +82,7 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Cluster the rows of `X`, shape (n_samples, n_features). `y` is ignored."""
-        self._validate_params()
+        self._check_parameters()
         table = validate_data(self, unmasked(X), dtype=np.float64)
         on_sphere = self.metric == "great_circle"
         points = _on_sphere(table, getattr(X, "columns", ())) if on_sphere else _in_range(table)
@@ -107,6 +102,27 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
         self.labels_ = grow(points, starts, quotas, self.n_front_runners)
         return self
 
+    def _check_parameters(self) -> None:
+        def require(name: str, met: bool, wanted: str) -> None:
+            if not met:
+                raise _ParameterError(
+                    f"The {name!r} parameter of BacteriaFarm must be {wanted}. "
+                    f"Got {getattr(self, name)!r} instead."
+                )
+
+        noise, runners, share = self.noise, self.n_front_runners, self.sample_fraction
+        require("noise", isinstance(noise, Real) and 0 <= noise < 1, "a float in [0, 1)")
+        require("n_front_runners", isinstance(runners, Integral) and runners >= 1, "an int from 1")
+        require("sample_fraction", isinstance(share, Real) and 0 < share <= 1, "a float in (0, 1]")
+        base, state = self.base_estimator, self.random_state
+        clusters = base is None or callable(getattr(base, "fit_predict", None))
+        require("base_estimator", clusters, "an object with 'fit_predict', or None")
+        is_seed = isinstance(state, Integral) and 0 <= state < 2**32
+        draws = is_seed or isinstance(state, np.random.RandomState | None)
+        require("random_state", draws, "an int in [0, 2**32), a RandomState or None")
+        known = isinstance(self.metric, str) and self.metric in ("euclidean", "great_circle")
+        require("metric", known, "'euclidean' or 'great_circle'")
+
     def _seed(self) -> int:
         """An int stands for itself, so that it draws the sample that a job with this seed does."""
         if isinstance(self.random_state, int | np.integer):
@@ -114,7 +130,7 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31))
 
 
-def _seeded_clone(estimator: Any, seed: int) -> Any:
+def _seeded_clone(estimator: BaseEstimator, seed: int) -> BaseEstimator:
     unseeded = [
         name
         for name, value in estimator.get_params().items()
@@ -123,7 +139,7 @@ def _seeded_clone(estimator: Any, seed: int) -> Any:
     return clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
 
 
-def _on_sphere(table: NDArray[np.float64], names: Any) -> NDArray[np.float64]:
+def _on_sphere(table: NDArray[np.float64], names: Sequence[object]) -> NDArray[np.float64]:
     if table.shape[1] != 2:
         raise ValueError(
             f"metric='great_circle' needs two columns, longitude and latitude: "

@@ -58,7 +58,10 @@ def _choose_axes(points: NDArray, widths: NDArray, key_bits: int, threads: int) 
     span = corners.max(axis=0) - low
     side = np.maximum(np.maximum(widths * (_SLACK / 2), span / _MAX_CELLS), 1e-300)
     dims = np.argsort(-span / side, kind="stable")[:MAX_AXES]
-    while math.prod(counts := [int(span[dim] / side[dim]) + 3 for dim in dims]) >> key_bits:
+    while True:
+        counts = [int(span[dim] / side[dim]) + 3 for dim in dims]
+        if math.prod(counts) < 1 << key_bits:
+            break
         side[dims[np.argmax(counts)]] *= 2
     stride = np.cumprod([1, *counts[:-1]], dtype=np.int64)
     return _Axes(dims, low[dims], 1 / side[dims], stride)

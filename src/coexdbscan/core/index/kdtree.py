@@ -7,7 +7,8 @@ are gone (Bentley's semidynamic tree). Distances are squared, and ties go to the
 Indices are unsigned, which spares Numba a test for negative ones at every access.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sized
+from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
@@ -45,7 +46,7 @@ class Tree(NamedTuple):
     cells: NDArray[np.float64]  # (nodes, 2, d) the space that belongs to a node
     boxes: NDArray[np.float64]  # (nodes, 2, d) bounds on what remains; inside out when empty
     stack: NDArray[np.uint32]
-    axes: Any  # Of length d. As a tuple it makes d a constant, and loops over it unroll.
+    axes: Sized  # Of length d. As a tuple it makes d a constant, and loops over it unroll.
 
 
 def build_tree(points: NDArray[np.float64]) -> Tree:
@@ -97,7 +98,7 @@ def _build(tree: Tree, spare_points: NDArray, spare_rows: NDArray, probes: NDArr
 
 
 @step
-def _probe(node: Any, number: int) -> int:
+def _probe(node: np.record, number: int) -> int:
     """A slot in the `number`th stretch of a node, scattered so that no period in the rows fits."""
     size = uint64(node.stop - node.start)
     scatter = (uint64(node.start + number) + size) * uint64(0x9E3779B97F4A7C15) >> uint64(32)
@@ -218,7 +219,7 @@ def remove(tree: Tree, leaf: int, slot: int) -> None:
 
 
 @step
-def nearest(tree: Tree, query: NDArray, home: int) -> tuple[Any, Any, Any]:
+def nearest(tree: Tree, query: NDArray, home: int) -> tuple[float, np.uint64, np.uint64]:
     """The squared distance, slot and leaf of the nearest remaining point. One must remain.
 
     `home` is any node whose cell holds `query`: ROOT will do, and a leaf is fastest.
@@ -247,7 +248,7 @@ def nearest(tree: Tree, query: NDArray, home: int) -> tuple[Any, Any, Any]:
 
 
 @step
-def _nearest_in_leaf(tree: Tree, query: NDArray, leaf: Any) -> tuple[float, Any]:
+def _nearest_in_leaf(tree: Tree, query: NDArray, leaf: np.record) -> tuple[float, np.uint64]:
     best, best_slot, live = np.inf, uint64(0), leaf.live
     while live:
         slot = leaf.start + uint64(lowest_bit(live))

@@ -4,12 +4,13 @@ Distances stay in reduced form: squared for the Euclidean metric. Points and box
 operations in the same order, and rounding is monotonic, so a box's bound is never wrong by a bit.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.intrinsics import (
+    Lanes,
     absolute,
     add,
     at_most,
@@ -62,19 +63,19 @@ def _row(space: Space, row: int, start: int) -> np.int64:
 
 
 @step
-def _differences(space: Space, row: int, point: int, start: int) -> Any:
+def _differences(space: Space, row: int, point: int, start: int) -> Lanes:
     """Those between lanes of points and one point, in one row."""
     own = repeat(space.coordinates[row, np.uint64(point)])
     return subtract(load_lanes(_row(space, row, start)), own)
 
 
 @step
-def _gaps(space: Space, row: int, point: int, start: int) -> Any:
+def _gaps(space: Space, row: int, point: int, start: int) -> Lanes:
     return absolute(_differences(space, row, point, start))
 
 
 @step
-def _extend_lanes(space: Space, distance: Any, size: Any) -> Any:
+def _extend_lanes(space: Space, distance: Lanes, size: Lanes) -> Lanes:
     """As `_extend`, for differences that are already scaled."""
     if space.metric == EUCLIDEAN:
         return add(distance, multiply(size, size))

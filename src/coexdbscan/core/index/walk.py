@@ -4,8 +4,8 @@ Points are sorted so that every cell and every node of a tree is a range of them
 point by its place in that order, and `rank` leads back to its row in the input.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,14 @@ class Ruler(NamedTuple):
     radii: Sequence[float]  # of the features, which are the last dimensions
 
 
+class Query(Protocol):
+    """What a walk reads of the record that it hands to its two steps."""
+
+    point: int
+    enough: int
+    stop: int
+
+
 def index_points(points: NDArray, ruler: Ruler, keys: Keys, leaves: Leaves, threads: int) -> Index:
     """Index float64 points of shape (n, d), in O(n log n) time and O(n) memory."""
     eps, scale, metric, radii = ruler
@@ -88,7 +96,9 @@ def index_graph(starts: NDArray, targets: NDArray) -> Index:
     return Index(space, grid, bare_forest(count, count, 0), cells[:-1])
 
 
-def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
+def walks(
+    prune: Callable[..., bool], visit: Callable[..., int]
+) -> tuple[Callable[..., int], Callable[..., int]]:
     """Two steps that call `visit` on the ranges of points that `prune` cannot rule out.
 
     `prune(index, query, node)` says whether to pass over a node. `visit(index, query, start,
@@ -96,7 +106,7 @@ def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
     The first step walks one tree. The second walks all around `query.point`, below `query.stop`.
     """
 
-    def walk_tree(index: Index, query: Any, node: int, total: int) -> int:
+    def walk_tree(index: Index, query: Query, node: int, total: int) -> int:
         nodes = index.forest.nodes
         end = nodes[np.uint64(node), SKIP]
         while node < end and total < query.enough:
@@ -111,7 +121,7 @@ def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
             node += 1
         return total
 
-    def walk_around(index: Index, query: Any) -> int:
+    def walk_around(index: Index, query: Query) -> int:
         grid, total = index.grid, 0
         home = np.uint64(grid.cell_of[np.uint64(query.point)])
         for run in range(np.uint64(grid.cell_runs[home, 0]), np.uint64(grid.cell_runs[home, 1])):
@@ -128,7 +138,7 @@ def walks(prune: Any, visit: Any) -> tuple[Any, Any]:
                     total = tree_step(index, query, root, total)
                 if total >= query.enough:
                     return total
-                start = end
+                start = np.int64(end)
         return total
 
     for walk in (walk_tree, walk_around):  # compiled code is linked by name
