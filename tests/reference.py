@@ -117,8 +117,7 @@ def gate_holds(constraint, columns, members, point, min_samples):
     raise NotImplementedError(constraint)
 
 
-def reference(close, min_samples, constraints=(), columns=None, weights=None, core=None):
-    """Labels and core flags, given the boolean matrix of pairs within eps."""
+def neighbours_and_core(close, min_samples, constraints, columns, weights=None, core=None):
     count = len(close)
     near = close.copy()
     for constraint in constraints:
@@ -128,16 +127,22 @@ def reference(close, min_samples, constraints=(), columns=None, weights=None, co
     if core is not None:
         values = columns[core.dim]
         is_core &= np.array([values[p] >= np.median(values[near[p]]) for p in range(count)])
+    return near, is_core
+
+
+def grow(near, is_core, min_samples, constraints, columns):
+    """Labels, and which points expanded, when clusters grow one after another."""
 
     def gates_open(kind, members, point):
         gates = (each for each in constraints if each.kind == kind)
         return all(gate_holds(each, columns, members, point, min_samples) for each in gates)
 
-    labels = np.full(count, -1)
+    labels, expanded = np.full(len(near), -1), np.zeros(len(near), bool)
     for seed in np.flatnonzero(is_core):
         if labels[seed] >= 0:
             continue
         labels[seed] = label = labels.max() + 1
+        expanded[seed] = True
         members, point = [seed], seed
         waiting = set(np.flatnonzero(near[seed] & (labels < 0)))
         tried = set(waiting)
@@ -148,11 +153,67 @@ def reference(close, min_samples, constraints=(), columns=None, weights=None, co
                 continue
             labels[point] = label
             if is_core[point] and gates_open("expand", members, point):
+                expanded[point] = True
                 reached = set(np.flatnonzero(near[point] & (labels < 0))) - tried
                 waiting |= reached
                 tried |= reached
             members.append(point)
-    return labels, is_core
+    return labels, expanded
+
+
+def reference(close, min_samples, constraints=(), columns=None, weights=None, core=None):
+    """Labels and core flags, given the boolean matrix of pairs within eps."""
+    near, is_core = neighbours_and_core(close, min_samples, constraints, columns, weights, core)
+    return grow(near, is_core, min_samples, constraints, columns)[0], is_core
+
+
+def km_to_outline(positions, west, east, south, north):
+    """The distance to the nearest of many places on a rectangle's outline."""
+    lons, lats = np.linspace(west, east, 500), np.linspace(south, north, 500)
+    sides = [(lons, south), (lons, north), (west, lats), (east, lats)]
+    outline = np.hstack([np.broadcast_arrays(*side) for side in sides])
+    cosines = (directions(*positions.T).T @ directions(*outline)).max(axis=1)
+    return RADIUS_KM * np.arccos(np.minimum(cosines, 1))
+
+
+def directions(lon, lat):
+    lon, lat = np.radians(lon), np.radians(lat)
+    return np.array([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
+def tiled_reference(positions, boxes, eps, min_samples, constraints, columns):
+    """Labels and core flags under expand gates, in tiles of (west, east, south, north)."""
+    close = distances(positions, "great_circle") <= eps
+    near, is_core = neighbours_and_core(close, min_samples, constraints, columns)
+    (lon, lat), rows = positions.T, np.arange(len(positions))
+
+    # 1. Each tile grows over its own points, and those within 2 eps of it.
+    owner, local, expanded = np.full(len(rows), -1), [], np.zeros(len(rows), bool)
+    for tile, (west, east, south, north) in enumerate(boxes):
+        owned = (west <= lon) & (lon < east) & (south <= lat) & ((lat < north) | (north == 90))
+        seen = owned | (km_to_outline(positions, west, east, south, north) <= 2 * eps)
+        labels, expanded_here = grow(near & seen, is_core & seen, min_samples, constraints, columns)
+        owner[owned], expanded[owned] = tile, expanded_here[owned]
+        local.append(labels)
+    cluster = np.array([owner[p] * len(rows) + local[owner[p]][p] for p in rows])
+
+    # 2. Pieces join through neighbours that both expanded, if either's tile put them together.
+    for p, q in np.argwhere(near & expanded & expanded[:, None]):
+        if local[owner[p]][p] == local[owner[p]][q]:
+            cluster[cluster == cluster[q]] = cluster[p]
+
+    # 3. The others take the cluster beside them whose first expander is the earliest.
+    in_order = list(dict.fromkeys(cluster[expanded]))
+    for p in rows[~expanded]:
+        beside = cluster[near[p] & expanded]
+        if len(beside):
+            cluster[p] = min(beside, key=in_order.index)
+        elif not is_core[p]:
+            cluster[p] = -1
+
+    # 4. Clusters are numbered by their first core point.
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(cluster[is_core]))}
+    return np.array([-1 if key == -1 else numbers[key] for key in cluster]), is_core
 
 
 def blobs(rng, count, dims):

@@ -17,6 +17,7 @@ from tests.reference import (
     features,
     reference,
     sky,
+    tiled_reference,
 )
 
 TILINGS = [{"size": 30}, {"max_points": 120}, {"size": 11}, {"size": 180}]
@@ -90,6 +91,16 @@ def test_tiled_expand_gates_only_divide_dbscans_clusters(scene, name):
         assert (pd.Series(plain[core]).groupby(found.label[core].values).nunique() == 1).all()
         assert (found.label[plain < 0] < 0).all()
         assert found.label.max() > plain.max()
+
+
+@pytest.mark.parametrize("tiles", [{"size": 60}, {"max_points": 250}], ids=str)
+def test_tiled_expand_gates_give_the_labels_of_the_tiled_reference(scene, tiles):
+    each, gates = scene(1), EXPAND_GATES["own_expand"]
+    result = each.run(tiles, constraints=gates)
+    boxes = result.tiles()[["west", "east", "south", "north"]].to_numpy()
+    expected = tiled_reference(each.positions, boxes, each.eps, each.least, gates, each.columns)
+    assert_labels(result, expected)
+    assert result.records[0].joins > 0
 
 
 @pytest.mark.parametrize("tiles", [{}, *TILINGS[:2]], ids=str)
