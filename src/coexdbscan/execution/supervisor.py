@@ -2,6 +2,7 @@
 
 It reads its orders from standard input. Whatever follows there, such as the end of the pipe when
 the driver is killed, ends it and the workers. It starts no thread, so that forking is safe.
+`local` says what this gains over Dask's nannies.
 """
 
 import asyncio
