@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from coexdbscan.granules.datasets import prepare
 from tests.granules.reading import make_job, read, soundings
 from tests.granules.test_real_granules import PRODUCTS, index_entry, inputs_for
 
@@ -64,3 +65,34 @@ def test_only_unchanged_values_are_held_to_the_files_range(tmp_path, how, edit, 
         before = set(dataset["x"].attrs)
         assert read(make_job(dataset, variables=["x"])).values["x"].tolist() == expected
         assert set(dataset["x"].attrs) == before
+
+
+def _assigned(x):
+    x[0] = 70
+    return x
+
+
+@pytest.mark.parametrize("how", ["lazy", "chunked", "chunked later"])
+@pytest.mark.parametrize(
+    ("edit", "is_unread"),
+    [
+        (lambda x: x, True),
+        (lambda x: x[1:], True),
+        (lambda x: x.T, True),
+        (lambda x: x.chunk(2).chunk(1), True),
+        (lambda x: xr.concat([x.chunk(), x.chunk()], "row"), True),
+        (_assigned, False),
+        (lambda x: x.compute(), False),
+        (lambda x: x.compute().chunk(), False),
+        (lambda x: x.copy(data=x.data * 2), False),
+    ],
+)
+def test_unread_variables_are_recognised(tmp_path, how, edit, is_unread):
+    """This rests on the insides of xarray and Dask. If it fails, `_is_unread` must follow them."""
+    stored = xr.Dataset({"x": (("row", "column"), np.ones((4, 3)), {"valid_max": 5.0})})
+    stored.to_netcdf(tmp_path / "a.nc")
+    with OPENERS[how](tmp_path / "a.nc") as dataset:
+        edited = xr.Dataset({"x": edit(dataset["x"])})
+        edited["x"].encoding = {}  # with no file to compare with, being unread is the only proof
+        assert "valid_max" in edited["x"].attrs
+        assert ("valid_max" in prepare(edited, {"x"})["x"].attrs) == is_unread

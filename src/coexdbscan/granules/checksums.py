@@ -2,27 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders import Folders, LocalFolders, folders_of
+from coexdbscan.granules.folders import folders_of
+from coexdbscan.granules.listing import Granule
+from coexdbscan.job.model import Job
 from coexdbscan.job.paths import without_secrets
 from coexdbscan.redaction import redact
-
-if TYPE_CHECKING:
-    from coexdbscan.granules.listing import Granule
-    from coexdbscan.job.model import Job
 
 _READ_BYTES = 2**22
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
 
 def checksum_batch(
-    job: "Job", granules: Sequence["Granule"], skip_unreadable: bool
+    job: Job, granules: Sequence[Granule], skip_unreadable: bool
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Each granule's checksum, and why any could not be read, by name."""
     checksums, skipped = {}, {}
@@ -40,33 +36,18 @@ def checksum_batch(
     return checksums, skipped
 
 
-def _checksum(granule: "Granule", options: dict[str, Any]) -> str:
+def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
     folders, root = folders_of(granule.location, options)
     paths = [root]
     if granule.is_zarr:
         # Where a web server lists no folder, the metadata and the observations must do.
-        metadata = (f"{root}/{name}" for name in _ZARR_METADATA)
-        paths = list(_files_below(folders, root)) or list(filter(folders.find, metadata))
+        files = list(folders.files_below(root)) or folders.find_in(root, _ZARR_METADATA)
+        paths = [file.path for file in files]
     checksums = {}
     for path in paths:
         state = hashlib.sha256()
-        with _stream(folders, path) as file:
+        with folders.stream(path) as file:
             for part in iter(partial(file.read, _READ_BYTES), b""):
                 state.update(part)
         checksums[path.removeprefix(root)] = state.hexdigest()
     return hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def _files_below(folders: Folders, folder: str) -> Iterator[str]:
-    for entry in folders.entries(folder):
-        if entry.is_folder:
-            yield from _files_below(folders, entry.path)
-        else:
-            yield entry.path
-
-
-def _stream(folders: Folders, path: str) -> BinaryIO:
-    if isinstance(folders, LocalFolders):
-        return Path(path).open("rb")
-    # With no block size, a web server need not serve ranges.
-    return folders.fs.open(path + folders.remote.query, "rb", block_size=0)

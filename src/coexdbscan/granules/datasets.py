@@ -10,9 +10,12 @@ import warnings
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 _STILL_ENCODED = ("scale_factor", "add_offset", "_Unsigned")
@@ -20,7 +23,7 @@ _STILL_ENCODED = ("scale_factor", "add_offset", "_Unsigned")
 _KEEPS_VALUES = re.compile(r"(original-)?open_dataset-|(getitem|concatenate|transpose|rechunk)-")
 
 
-def prepare(dataset: Any, named: set[str]) -> Any:
+def prepare(dataset: "xr.Dataset", named: set[str]) -> "xr.Dataset":
     """A shallow copy with only what a job that names these variables may read."""
     if named <= set(dataset.variables):
         unused = [
@@ -46,16 +49,22 @@ def prepare(dataset: Any, named: set[str]) -> Any:
     return dataset
 
 
-def _may_be_coordinate(name: object, variable: Any) -> bool:
+def _may_be_coordinate(name: object, variable: "xr.DataArray") -> bool:
     words = f"{name} {variable.attrs.get('standard_name')} {variable.attrs.get('units')}"
     is_marked = variable.dtype.kind in "mM" or "grid_mapping_name" in variable.attrs
     return is_marked or bool(re.search(r"(?i)lon|lat|time|since|degree", words))
 
 
-def _is_unread(variable: Any) -> bool:
+def _is_unread(variable: "xr.Variable") -> bool:
+    """Whether the values are still in their file, and at most sliced, joined or rearranged.
+
+    Neither library has a public way to ask, and reading the values could take hours. So this looks
+    at xarray's wrappers and the names of Dask's layers, as nothing else in the package may.
+    `test_unread_variables_are_recognised` fails if either changes.
+    """
     if variable.chunks is None:
         return _is_in_file(variable._data)
-    graph = variable.data.dask
+    graph = variable.data.__dask_graph__()
     # `chunk` keeps the array that it wraps under a key of its own.
     wrapped = [key for key in graph.layers if key.startswith("original-xarray-")]
     unread = {key.removeprefix("original-") for key in wrapped if _is_in_file(graph[key])}
@@ -64,7 +73,7 @@ def _is_unread(variable: Any) -> bool:
     )
 
 
-def _is_in_file(array: Any) -> bool:
+def _is_in_file(array: object) -> bool:
     """Whether xarray's wrappers end in a file's array. Assigning to one puts a copy beneath it."""
     from xarray.backends import BackendArray
 
@@ -73,7 +82,7 @@ def _is_in_file(array: Any) -> bool:
     return isinstance(array, BackendArray)
 
 
-def _open_groups(source: str | None, stack: ExitStack) -> list[Any]:
+def _open_groups(source: str | None, stack: ExitStack) -> list["xr.Dataset"]:
     """The groups of the local file that a variable came from, if it can still be opened."""
     import xarray as xr
 
@@ -85,7 +94,7 @@ def _open_groups(source: str | None, stack: ExitStack) -> list[Any]:
     return []
 
 
-def _forget_file(variable: Any) -> None:
+def _forget_file(variable: "xr.Variable") -> None:
     variable.attrs = {key: value for key, value in variable.attrs.items() if key not in _RANGE}
     variable.encoding = {k: v for k, v in variable.encoding.items() if k != "_Unsigned"}
     if "_FillValue" in variable.encoding:  # xarray has put NaN in its place

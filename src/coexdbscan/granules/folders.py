@@ -3,8 +3,11 @@
 import glob
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from stat import S_ISDIR
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 from coexdbscan.errors import JobError
@@ -53,17 +56,17 @@ class Remote(NamedTuple):
         return f"{self.caches}{link}{self.query}{self.containers}"
 
 
-def locate(url: str, options: dict[str, Any]) -> Remote:
+def locate(url: str, options: Mapping[str, object]) -> Remote:
     """Connect to a URL's file system, past any cache in front, which could hide a replacement."""
     from fsspec.core import url_to_fs
 
     links = links_of(url)
     protocols = [link.partition("://")[0] for link in links]
-    options = dict(options)
+    keywords: dict[str, Any] = dict(options)
     for protocol in set(protocols) & set(_NEVER_SHARED):
-        options[protocol] = {**options.get(protocol, {}), "skip_instance_cache": True}
+        keywords[protocol] = {**keywords.get(protocol, {}), "skip_instance_cache": True}
     try:
-        fs, path = url_to_fs(url, **options)
+        fs, path = url_to_fs(url, **keywords)
     except ImportError as error:
         raise JobError(
             f"input.granules: {error}. For S3 and HTTP: pip install 'coexdbscan[remote]'"
@@ -83,26 +86,39 @@ def locate(url: str, options: dict[str, Any]) -> Remote:
     return Remote(fs, path, caches, host, query, "".join(f"::{each}" for each in containers))
 
 
-class LocalFolders:
+class Folders:
+    """The local file system. Subclasses stand in for it at a URL."""
+
     def entries(self, folder: str) -> list[Entry]:
         with os.scandir(folder or "/") as found:
             return [Entry(entry.name, entry.path, entry.is_dir()) for entry in found]
+
+    def files_below(self, folder: str) -> Iterator[Entry]:
+        for entry in self.entries(folder):
+            yield from self.files_below(entry.path) if entry.is_folder else [entry]
 
     def find(self, path: str) -> Entry | None:
         try:
             status = os.stat(path or "/")  # noqa: PTH116 (a Path for each of 10,000 files is slow)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        is_folder = status.st_mode & 0o170000 == 0o040000
         name = path.rpartition("/")[2]
         version, stamp = str(status.st_mtime_ns), str(status.st_ctime_ns)
-        return Entry(name, path, is_folder, status.st_size, version, stamp)
+        return Entry(name, path, S_ISDIR(status.st_mode), status.st_size, version, stamp)
 
     def find_all(self, paths: list[str]) -> list[Entry | None]:
         return [self.find(path) for path in paths]
 
+    def find_in(self, folder: str, names: Iterable[str]) -> list[Entry]:
+        """Those of the names that exist, even in a folder that cannot be listed."""
+        found = (self.find(f"{folder}/{name}") for name in names)
+        return [entry for entry in found if entry]
+
     def read(self, path: str) -> bytes:
         return Path(path).read_bytes()
+
+    def stream(self, path: str) -> BinaryIO:
+        return Path(path).open("rb")
 
     def resolve(self, path: str) -> str:
         return os.path.realpath(path)
@@ -111,13 +127,15 @@ class LocalFolders:
         return path
 
     def name(self, path: str) -> str:
+        """A path, or part of one, as people write it."""
         return path
 
     def pattern(self, part: str) -> str:
+        """Part of a glob, in the spelling of `name`."""
         return part
 
 
-class RemoteFolders:
+class RemoteFolders(Folders):
     def __init__(self, remote: Remote) -> None:
         self.remote, self.fs = remote, remote.fs
         # File systems are shared within a process, and would remember an earlier run's listing.
@@ -125,29 +143,27 @@ class RemoteFolders:
 
     def entries(self, folder: str) -> list[Entry]:
         try:
-            infos = self._list(folder)
+            listed = self._list(folder)
         except FileNotFoundError:
             return []
-        entries = {entry.path: entry for entry in map(self._entry, infos)}
+        entries = {entry.path: entry for entry in listed}
         # A listing may include the folder itself.
         return [e for e in entries.values() if e.name and e.path.rpartition("/")[0] == folder]
 
-    def _list(self, folder: str) -> list[dict[str, Any]]:
-        return self.fs.ls(folder, detail=True)
+    def _list(self, folder: str) -> list[Entry]:
+        return [self._entry(info) for info in self.fs.ls(folder, detail=True)]
 
     def find(self, path: str) -> Entry | None:
         try:
-            entry = self._entry(self._info(path))
+            entry = self._find(path)
         except FileNotFoundError:
             return None
         return entry._replace(version=entry.version or "")
 
-    def _info(self, path: str) -> dict[str, Any]:
-        return self.fs.info(path)
+    def _find(self, path: str) -> Entry:
+        return self._entry(self.fs.info(path))
 
     def find_all(self, paths: list[str]) -> list[Entry | None]:
-        from concurrent.futures import ThreadPoolExecutor
-
         # The others have one connection, which threads cannot share.
         with ThreadPoolExecutor(8 if self.fs.async_impl else 1) as pool:
             return list(pool.map(self.find, paths))
@@ -155,19 +171,15 @@ class RemoteFolders:
     def read(self, path: str) -> bytes:
         return self.fs.cat_file(path + self.remote.query)
 
+    def stream(self, path: str) -> BinaryIO:
+        # With no block size, a web server need not serve ranges.
+        return self.fs.open(path + self.remote.query, "rb", block_size=0)
+
     def resolve(self, path: str) -> str:
         return path
 
     def location(self, path: str) -> str:
         return self.remote.url(path)
-
-    def name(self, path: str) -> str:
-        """A path, or part of one, as people write it."""
-        return path
-
-    def pattern(self, part: str) -> str:
-        """Part of a glob, in the spelling of `name`."""
-        return part
 
     def _entry(self, info: dict[str, Any]) -> Entry:
         path = info["name"].rstrip("/")
@@ -181,14 +193,14 @@ class RemoteFolders:
 class WebFolders(RemoteFolders):
     """Folders that are known by their index pages. The URL's query goes with every request."""
 
-    def _list(self, folder: str) -> list[dict[str, Any]]:
+    def _list(self, folder: str) -> list[Entry]:
         page = self.read(f"{folder}/").decode(errors="replace")
         return [
-            {"name": f"{folder}/{name}", "type": "directory" if name.endswith("/") else "file"}
+            Entry(self.name(name.rstrip("/")), f"{folder}/{name}".rstrip("/"), name.endswith("/"))
             for name in members(folder, page)
         ]
 
-    def _info(self, path: str) -> dict[str, Any]:
+    def _find(self, path: str) -> Entry:
         try:
             info = self.fs.info(path + self.remote.query)
         except FileNotFoundError as error:
@@ -198,7 +210,7 @@ class WebFolders(RemoteFolders):
                 raise cause from None
             raise
         is_folder = info.get("url", path).partition("?")[0].endswith("/")
-        return info | {"name": path, "type": "directory" if is_folder else "file"}
+        return self._entry(info | {"name": path, "type": "directory" if is_folder else "file"})
 
     def name(self, path: str) -> str:
         return unquote(path)
@@ -207,16 +219,13 @@ class WebFolders(RemoteFolders):
         return re.sub(r"(%[\da-fA-F]{2})+", lambda match: glob.escape(unquote(match[0])), part)
 
 
-Folders = LocalFolders | RemoteFolders
-
-
 def remote_folders(remote: Remote) -> RemoteFolders:
     return WebFolders(remote) if is_web(remote.path) else RemoteFolders(remote)
 
 
-def folders_of(location: str, options: dict[str, Any]) -> tuple[Folders, str]:
+def folders_of(location: str, options: Mapping[str, object]) -> tuple[Folders, str]:
     """The folders that hold `location`, and its path among them."""
     if not is_url(location):
-        return LocalFolders(), location.rstrip("/")
+        return Folders(), location.rstrip("/")
     remote = locate(location, options)
     return remote_folders(remote), remote.path.rstrip("/")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,14 @@ from coexdbscan.job.model import Job
 _DETECTED = TimePart.model_construct(path="")
 
 
-class Field(NamedTuple):
+class BoundVariable(NamedTuple):
+    """A variable of the job, found in one granule."""
+
     view: View
     decoder: Decoder
 
 
-class TimeField(NamedTuple):
+class BoundTime(NamedTuple):
     view: View
     clock: Clock
 
@@ -34,13 +36,13 @@ class TimeField(NamedTuple):
 class _Attribute:
     """An attribute in the guise of an array with one value."""
 
-    def __init__(self, path: str, value: Any, is_number: bool) -> None:
+    def __init__(self, path: str, value: object, is_number: bool) -> None:
         self.value = np.array(numbers(value)[0] if is_number and numbers(value) else text(value))
         self.path = f"the attribute {path}"
         self.shape: tuple[int, ...] = ()
         self.dims: tuple[str | None, ...] = ()
         self.dtype: np.dtype = self.value.dtype
-        self.attrs: Mapping[str, Any] = {}
+        self.attrs: Mapping[str, object] = {}
 
     def read(self, key: Key) -> NDArray:
         return self.value
@@ -55,7 +57,7 @@ class Layout:
     def __init__(self, job: Job, file: GranuleFile) -> None:
         self.job, self.file = job, file
         self.variables = {
-            name: self._field(f"input.variables.{name}", spec, name in job.bit_fields)
+            name: self._bind(f"input.variables.{name}", spec, name in job.bit_fields)
             for name, spec in job.input.variables.items()
         }
         self.lon = self._position("lon", job.input.lon, self._arrays())
@@ -63,7 +65,7 @@ class Layout:
         if self.lon.view.spec.units is None and self.lat.view.spec.units is None:
             detection.refuse_rotated(file, self.lon.view.array, self.lat.view.array, self._arrays())
         self.heights = (
-            self._field("input.level.in", job.input.level.heights) if job.input.level else None
+            self._bind("input.level.in", job.input.level.heights) if job.input.level else None
         )
         self.no_time = ""
         self.times = self._given_times()
@@ -83,7 +85,7 @@ class Layout:
             self.no_time = str(error)
 
     def _arrays(self) -> list[Array]:
-        return [field.view.array for field in self.variables.values()]
+        return [bound.view.array for bound in self.variables.values()]
 
     def _view(self, key: str, spec: Variable) -> View:
         array = self.file.array(spec.name)
@@ -92,22 +94,22 @@ class Layout:
             raise MisfitError(f"has no variable {spec.name} ({key}). {hint}")
         return View(array, spec)
 
-    def _field(self, key: str, spec: Variable, bit_field: bool = False) -> Field:
+    def _bind(self, key: str, spec: Variable, bit_field: bool = False) -> BoundVariable:
         view = self._view(key, spec)
-        return Field(view, Decoder(self.file, view.array, spec, bit_field))
+        return BoundVariable(view, Decoder(self.file, view.array, spec, bit_field))
 
-    def _position(self, role: str, spec: Variable | None, near: list[Array]) -> Field:
+    def _position(self, role: str, spec: Variable | None, near: list[Array]) -> BoundVariable:
         if spec:
-            field = self._field(f"input.{role}", spec)
+            bound = self._bind(f"input.{role}", spec)
             if spec.units is None:
-                detection.refuse_projected(field.view.array)
+                detection.refuse_projected(bound.view.array)
             other = "lat" if role == "lon" else "lon"
-            if detection.is_units_of(other, field.decoder.units):
+            if detection.is_units_of(other, bound.decoder.units):
                 raise MisfitError(
-                    f"input.{role} is {spec.name}, in {field.decoder.units}: "
+                    f"input.{role} is {spec.name}, in {bound.decoder.units}: "
                     "are longitude and latitude swapped?"
                 )
-            return field
+            return bound
         array = detection.detect(self.file, role, near)
         if array is None or not array.shape:  # such as the point below a geostationary satellite
             for other_array in filter(None, map(self.file.array, self.file.paths())):
@@ -117,9 +119,9 @@ class Layout:
             hint = nearest_names(name, self.file.paths())
             raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
         detection.refuse_projected(array)
-        return Field(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
+        return BoundVariable(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
 
-    def _time_part(self, part: TimePart) -> TimeField:
+    def _time_part(self, part: TimePart) -> BoundTime:
         if part.attribute is None:
             view = self._view("input.time", part)
         else:
@@ -129,9 +131,9 @@ class Layout:
                 hint = nearest_names(name, attributes)
                 raise MisfitError(f"has no attribute {part.attribute} (input.time). {hint}")
             view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
-        return TimeField(view, Clock(self.file, view.array, part))
+        return BoundTime(view, Clock(self.file, view.array, part))
 
-    def _given_times(self) -> list[TimeField]:
+    def _given_times(self) -> list[BoundTime]:
         parts = [self._time_part(part) for part in self.job.input.time]
         # An offset may count from the reference time and say so in its units. So only the part
         # with the earliest epoch is a date, and the others are durations.
@@ -144,7 +146,8 @@ class Layout:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
         array = detection.detect(self.file, "time", near, bool(self.job.needs_time))
         if array is None:
-            if self.job.needs_time and (fields := detection.time_fields(self.file, near)):
+            fields = detection.time_fields(self.file, near) if self.job.needs_time else {}
+            if fields:
                 fix = {"time": fields}
                 raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
             raise MisfitError(
@@ -152,7 +155,7 @@ class Layout:
                 "or `{attribute: NAME}`"
             )
         view = View(array, _DETECTED)
-        self.times = [TimeField(view, Clock(self.file, array, _DETECTED))]
+        self.times = [BoundTime(view, Clock(self.file, array, _DETECTED))]
         self.grid = self._grid()
         if math.prod(view.shape) < self.grid.size:
             self._refuse_reference_time(array, near)
@@ -172,7 +175,7 @@ class Layout:
 
     def _grid(self) -> Grid:
         times = [part.view for part in self.times]
-        others = [field.view for field in self.variables.values()]
+        others = [bound.view for bound in self.variables.values()]
         if self.heights:
             views = [*others, self.lon.view, self.lat.view, *times]
             mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
@@ -180,6 +183,6 @@ class Layout:
         return Grid(self.file, self.lon.view, self.lat.view, times, others)
 
     def units(self) -> dict[str, str]:
-        """Each variable's units, as written. The heights' are under their field."""
-        fields = self.variables | ({"input.level.in": self.heights} if self.heights else {})
-        return {name: field.decoder.units for name, field in fields.items()}
+        """Each variable's units, as written. The heights' are under their key."""
+        named = self.variables | ({"input.level.in": self.heights} if self.heights else {})
+        return {name: bound.decoder.units for name, bound in named.items()}

@@ -3,9 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.datasets import prepare
@@ -15,6 +15,9 @@ from coexdbscan.granules.markers import LOCK, METADATA, is_manifest
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import escaped_name, without_secrets
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
@@ -28,7 +31,7 @@ class Granule(NamedTuple):
     size: int
     location: str
     is_zarr: bool = False
-    dataset: Any = None
+    dataset: "xr.Dataset | None" = None
     stamp: str = ""  # the change time, where there is one: if it moves, the content may have
 
 
@@ -54,7 +57,7 @@ def list_granules(job: Job) -> list[Granule]:
     return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
 
 
-def find_granules(pattern: str, options: dict[str, Any]) -> list[Granule]:
+def find_granules(pattern: str, options: Mapping[str, object]) -> list[Granule]:
     """What one glob, folder or file holds, apart from our own results.
 
     A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
@@ -95,13 +98,8 @@ class _Search:
         root, parts = self._fixed_part(path)
         if parts:
             entries = list(self._match(root, parts, ()))
-        elif not (entry := self._find_plain(root)):
-            raise JobError(_nothing_matches((self.folders.location(root),)))
-        elif entry.is_folder and not self._is_store(entry):
-            found = self._match(root, ["**", "*"], ())
-            entries = [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
         else:
-            root, entries = entry.path.rpartition("/")[0], [entry]
+            root, entries = self._without_glob(root)
         granules = []
         for entry in self._with_versions(entries):
             if entry.is_folder and self._is_ours(self.folders.entries(entry.path)):
@@ -117,6 +115,20 @@ class _Search:
             )
         return granules
 
+    def _without_glob(self, path: str) -> tuple[str, list[Entry]]:
+        """The granules at a plain path, and the folder from which they are named."""
+        # A web server need not answer for the folder of a Zarr store.
+        if path.endswith(".zarr") and self._markers(path):
+            parent, _, name = path.rpartition("/")
+            return parent, [Entry(name, path, True)]
+        entry = self.folders.find(path)
+        if not entry:
+            raise JobError(_nothing_matches((self.folders.location(path),)))
+        if entry.is_folder and not self._markers(entry.path):
+            found = self._match(path, ["**", "*"], ())
+            return path, [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
+        return entry.path.rpartition("/")[0], [entry]
+
     def _is_ours(self, entries: list[Entry]) -> bool:
         """Whether a folder with these entries is a result, or the work folder of one."""
         files = {entry.name: entry.path for entry in entries if not entry.is_folder}
@@ -131,26 +143,18 @@ class _Search:
             part, prefix = parts[count - 1], "/".join(parts[:count])
             if name := escaped_name(part):
                 parts[count - 1] = name
-            elif _is_glob(part) and _is_glob(prefix) and ("*" in part or not self._exists(prefix)):
+            elif (
+                _is_glob(part)
+                and _is_glob(prefix)
+                and ("*" in part or not self.folders.find(prefix))
+            ):
                 patterns = [self.folders.pattern(each) for each in parts[count - 1 :]]
                 return "/".join(parts[: count - 1]), patterns
         return "/".join(parts), []
 
-    def _exists(self, path: str) -> bool:
-        return self.folders.find(path) is not None
-
-    def _find_plain(self, path: str) -> Entry | None:
-        # A web server need not answer for the folder of a Zarr store.
-        if path.endswith(".zarr") and self._markers(path):
-            return Entry(path.rpartition("/")[2], path, True)
-        return self.folders.find(path)
-
     def _markers(self, folder: str) -> list[Entry]:
-        found = (self.folders.find(f"{folder}/{marker}") for marker in _ZARR_MARKERS)
-        return [entry for entry in found if entry]
-
-    def _is_store(self, folder: Entry) -> bool:
-        return bool(self._markers(folder.path))
+        """The files that make a folder a Zarr store."""
+        return self.folders.find_in(folder, _ZARR_MARKERS)
 
     def _match(self, folder: str, parts: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
         """Files and Zarr stores below `folder`. `above` holds real paths, to stop link loops."""
@@ -175,7 +179,7 @@ class _Search:
             hidden = entry.name.startswith(".") and not part.startswith(".")
             if hidden or not fnmatchcase(entry.name, part):
                 continue
-            is_granule = not entry.is_folder or self._is_store(entry)
+            is_granule = not entry.is_folder or self._markers(entry.path)
             if is_granule and not rest:
                 yield entry
             elif rest and not is_granule:
@@ -189,12 +193,8 @@ class _Search:
 
     def _whole_store(self, store: Entry) -> Entry:
         """A Zarr store, with the size, version and stamp of all its files together."""
-        files, pending = [], [store.path]
-        while pending:
-            entries = self.folders.entries(pending.pop())
-            files += [entry for entry in entries if not entry.is_folder]
-            pending += [entry.path for entry in entries if entry.is_folder]
-        files = self._with_versions(files or self._markers(store.path))
+        files = list(self.folders.files_below(store.path)) or self._markers(store.path)
+        files = self._with_versions(files)
         versions = sorted((file.path[len(store.path) :], file.size, file.version) for file in files)
         stamps = sorted((file.path[len(store.path) :], file.stamp) for file in files if file.stamp)
         return store._replace(

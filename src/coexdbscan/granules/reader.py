@@ -17,16 +17,16 @@ from coexdbscan.granules.cf.fills import (
     undeclared_fills,
     unwritten_positions,
 )
-from coexdbscan.granules.cf.times import decode_parts, window_starts
+from coexdbscan.granules.cf.times import decode_parts
 from coexdbscan.granules.formats.opening import open_granule
-from coexdbscan.granules.layout import Field, Layout
+from coexdbscan.granules.layout import BoundVariable, Layout
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block, View, flatten
 from coexdbscan.job import expressions
-from coexdbscan.job.input import Box, Period
+from coexdbscan.job.input import Box, Period, Windowing
 from coexdbscan.job.model import Job
-from coexdbscan.job.quantities import NO_TIME, SECOND, instant_ns
+from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, instant_ns
 
 SLAB_OBSERVATIONS = 2**20
 # A swath may count on past 360 to stay continuous, but not for a second turn.
@@ -197,7 +197,8 @@ class BlockReader:
             stored = heights.decoder.native(heights.view.read(self.block))
             distance = heights.decoder.unpack(stored) - wanted.nearest
             np.abs(distance, out=distance)
-            if (missing := heights.decoder.missing(stored)) is not None:
+            missing = heights.decoder.missing(stored)
+            if missing is not None:
                 np.putmask(distance, missing, np.inf)
             self.level = distance.argmin(-1, keepdims=True)
             least = np.take_along_axis(distance, self.level, -1)[..., 0]
@@ -208,16 +209,17 @@ class BlockReader:
         assert self.level is not None
         return self.level
 
-    def _stored(self, field: Field, reason: str) -> NDArray:
-        stored = field.decoder.native(self._read(field.view))
-        if (missing := field.decoder.missing(stored)) is not None:
+    def _stored(self, bound: BoundVariable, reason: str) -> NDArray:
+        stored = bound.decoder.native(self._read(bound.view))
+        missing = bound.decoder.missing(stored)
+        if missing is not None:
             self._drop(reason, flatten(missing, self.block))
         return flatten(stored, self.block)
 
-    def angles(self, field: Field) -> NDArray[np.float64]:
+    def angles(self, bound: BoundVariable) -> NDArray[np.float64]:
         """A longitude or latitude in degrees, NaN where missing, that broadcasts to the block."""
-        angles = field.decoder.decode(field.decoder.native(self._read(field.view)))
-        return np.degrees(angles) if field.decoder.units.lower().startswith("rad") else angles
+        angles = bound.decoder.decode(bound.decoder.native(self._read(bound.view)))
+        return np.degrees(angles) if bound.decoder.units.lower().startswith("rad") else angles
 
     def positions(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Longitudes in [-180, 180) and latitudes. Both are 0 where either is missing."""
@@ -236,11 +238,11 @@ class BlockReader:
     def _bad_position(self, problem: str) -> MisfitError:
         found = {}
         limits = ("lon", self.layout.lon, _LONGITUDE_LIMIT), ("lat", self.layout.lat, 90)
-        for role, field, limit in limits:
-            stored = field.decoder.native(self._read(field.view))
-            bad = stored[np.abs(self.angles(field)) > limit]
+        for role, bound, limit in limits:
+            stored = bound.decoder.native(self._read(bound.view))
+            bad = stored[np.abs(self.angles(bound)) > limit]
             if len(bad):
-                found[role] = field.view, as_written(bad)
+                found[role] = bound.view, as_written(bad)
         return fill_errors.in_positions(problem, found)
 
     def _times(self, lon: NDArray) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
@@ -252,7 +254,7 @@ class BlockReader:
         time = flatten(decode_parts(clocks, self.stored_times), self.block)
         if self.job.needs_time:
             self._drop("missing time", time == NO_TIME)
-        window = window_starts(time, lon, self.job.window) if self.job.window else None
+        window = _window_starts(time, lon, self.job.window) if self.job.window else None
         if self.job.input.period:
             outside = _outside(self.job.input.period, time if window is None else window)
             self._drop("outside period", outside)
@@ -263,8 +265,8 @@ class BlockReader:
             self._choose_level()
             self._drop("no level", self.no_level)
         return {
-            name: StoredValues(field.decoder, self._stored(field, f"missing {name}"))
-            for name, field in self.layout.variables.items()
+            name: StoredValues(bound.decoder, self._stored(bound, f"missing {name}"))
+            for name, bound in self.layout.variables.items()
         }
 
     def _apply_where(
@@ -310,15 +312,15 @@ def _kept_fills(decoder: Decoder, stored: NDArray, kept: slice | NDArray[np.intp
     return as_written(suspects[np.isin(suspects, stored[kept])]) if len(suspects) else []
 
 
-def _refuse_far_level(target: float, field: Field, heights: NDArray[np.float64]) -> None:
+def _refuse_far_level(target: float, bound: BoundVariable, heights: NDArray[np.float64]) -> None:
     """Refuse a target that is probably in other units, such as Pa for hPa."""
     low, high = float(np.nanmin(heights)), float(np.nanmax(heights))
     end = min(max(target, low), high)
     other_scale = min(target, end) > 0 and not 1 / 5 < target / end < 5
     if other_scale or abs(target - end) > max(high - low, abs(end) / 2):
-        span = f"{low:g} to {high:g} {field.decoder.units}".strip()
+        span = f"{low:g} to {high:g} {bound.decoder.units}".strip()
         raise MisfitError(
-            f"input.level.nearest is {target:g}, far outside the levels of {field.view.array.path} "
+            f"input.level.nearest is {target:g}, far outside the levels of {bound.view.array.path} "
             f"({span}). Give it in their units, or set `within` to the distance that you accept"
         )
 
@@ -330,6 +332,13 @@ def inside(region: Box, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
     west, east = wrap_longitude([region.west, region.east])
     from_west, to_east = lon >= west, lon <= east
     return in_band & (from_west & to_east if west < east else from_west | to_east)
+
+
+def _window_starts(time: NDArray[np.int64], lon: NDArray, window: Windowing) -> NDArray[np.int64]:
+    """In nanoseconds on the window's own clock. `lon` is in [-180, 180)."""
+    if window.solar:
+        time = time + np.rint(lon * (DAY / 360)).astype(np.int64)
+    return time // window.length_ns * window.length_ns
 
 
 def _outside(period: Period, time: NDArray[np.int64]) -> NDArray[np.bool_]:

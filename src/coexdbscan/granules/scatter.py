@@ -1,7 +1,7 @@
 """Put values for observations back on the grid of their granule."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def to_grid(
-    job: Job, granule: Granule, index: NDArray, columns: Mapping[str, tuple[NDArray, Any]]
+    job: Job, granule: Granule, index: NDArray, columns: Mapping[str, tuple[NDArray, object]]
 ) -> "xr.Dataset":
     """Scatter each column, given as (values, fill), to the positions `index` of the grid.
 
@@ -38,9 +38,9 @@ def to_grid(
         dims = [n if n and names.count(n) == 1 else f"dim_{axis}" for axis, n in enumerate(names)]
         reader = BlockReader(layout, tuple(map(range, grid.shape)))
         coords = {}
-        for name, field, units in (("lon", layout.lon, "east"), ("lat", layout.lat, "north")):
-            axes = [axis for axis in range(len(dims)) if axis in field.view.axes]
-            angles = reader.angles(field).reshape([grid.shape[axis] for axis in axes])
+        for name, bound, units in (("lon", layout.lon, "east"), ("lat", layout.lat, "north")):
+            axes = [axis for axis in range(len(dims)) if axis in bound.view.axes]
+            angles = reader.angles(bound).reshape([grid.shape[axis] for axis in axes])
             coords[name] = [dims[axis] for axis in axes], angles, {"units": f"degrees_{units}"}
     data = {}
     for name, (values, fill) in columns.items():

@@ -1,7 +1,6 @@
 """One array after its subscripts, read a block at a time."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,9 +64,11 @@ class View:
                 places.append(len(block))
             elif isinstance(pick, int):
                 key.append(pick)
-            elif (axis := next(axes)) is None or len(pick) == 1:
-                key.append(pick[0])
             else:
+                axis = next(axes)
+                if axis is None or len(pick) == 1:
+                    key.append(pick[0])
+                    continue
                 part = pick[block[axis].start : block[axis].stop]
                 key.append(slice(part.start, part.stop, part.step))
                 places.append(axis)
@@ -104,7 +105,7 @@ def _picks(array: Array, subscripts: Sequence[Subscript]) -> list[Pick]:
         ) from None
 
 
-def middle(view: View, axis: int) -> Any:
+def middle(view: View, axis: int) -> object:
     """The variable that keeps only the middle of one of the view's axes."""
     picks = list(view.picks)
     stored_axis = [a for a, pick in enumerate(picks) if isinstance(pick, range)][axis]

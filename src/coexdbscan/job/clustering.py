@@ -50,10 +50,10 @@ class Clustering(Section):
         return self.identity()
 
     # Dask tries plain pickle first, which would name a user's class instead of sending it.
-    def __getstate__(self) -> dict[Any, Any]:
+    def __getstate__(self) -> dict[str, bytes]:
         return {"pickled": cloudpickle.dumps(super().__getstate__())}
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
+    def __setstate__(self, state: dict[str, bytes]) -> None:
         super().__setstate__(cloudpickle.loads(state["pickled"]))
 
 

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from coexdbscan.core.constraints.builtin import BUILTIN, MaxDifference
 from coexdbscan.core.constraints.kinds import AtLeast, Constraint
@@ -14,7 +13,7 @@ from coexdbscan.job.quantities import SECOND, duration_ns
 from coexdbscan.job.user_modules import import_beside
 
 
-def build(spec: Any, folder: Path) -> Constraint:
+def build(spec: object, folder: Path) -> Constraint:
     """Raise ValueError unless `spec` is a constraint, or describes one."""
     if isinstance(spec, Constraint):
         return spec
@@ -34,12 +33,13 @@ def build(spec: Any, folder: Path) -> Constraint:
         for key, value in parameters.items():
             with suppress(ValueError):
                 parameters[key] = duration_ns(value) / SECOND
-    if flags := [key for key in parameters if name in BUILTIN and isinstance(spec[key], bool)]:
-        raise ValueError(f"{name}: {flags[0]} cannot be true or false")
+    for key in parameters:
+        if name in BUILTIN and isinstance(spec[key], bool):
+            raise ValueError(f"{name}: {key} cannot be true or false")
     return kind(**parameters)
 
 
-def document(constraint: Constraint) -> dict[str, Any]:
+def document(constraint: Constraint) -> dict[str, object]:
     """The inverse of `build`."""
     kind = type(constraint)
     digests = {"code", "reaches"} - constraint.fields().keys()
@@ -53,7 +53,7 @@ def document(constraint: Constraint) -> dict[str, Any]:
     return spec
 
 
-def _check_keys(name: str, kind: Any, parameters: Mapping[str, Any]) -> None:
+def _check_keys(name: str, kind: type, parameters: Mapping[str, object]) -> None:
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for key in parameters:
         if key not in fields:

@@ -1,20 +1,19 @@
 """The expressions of `where` and `features`: arithmetic and logic over whole arrays.
 
 An expression is data. Its syntax tree is checked against a short list when the job loads, and
-is then walked by simpleeval. Python never compiles or runs it.
+is then evaluated node by node. Python never compiles or runs it.
 """
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
-from simpleeval import SimpleEval
+from numpy.typing import ArrayLike, NDArray
 
-from coexdbscan.job import pitfalls as slips
+from coexdbscan.job import pitfalls
 from coexdbscan.job.hints import nearest_names
 
 MAX_LENGTH = 2000
@@ -30,7 +29,7 @@ FUNCTIONS: dict[str, np.ufunc] = {
     for name in names
 }
 _ARGUMENTS = {name: f.nin for name, f in FUNCTIONS.items()} | {"bit": 2, "flag": 2}
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -41,7 +40,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
 }
-_COMPARISONS: dict[type, Callable[..., Any]] = {
+_COMPARISONS: dict[type, Callable[[NDArray, NDArray], NDArray]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -51,7 +50,7 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.In: np.isin,
     ast.NotIn: lambda values, choices: ~np.isin(values, choices),
 }
-_BITWISE: dict[type, Callable[..., Any]] = {
+_BITWISE: dict[type, np.ufunc] = {
     ast.BitAnd: np.bitwise_and,
     ast.BitOr: np.bitwise_or,
     ast.LShift: np.left_shift,
@@ -96,11 +95,8 @@ class Expression:
 
     def __call__(self, values: Mapping[str, NDArray], stored: Mapping[str, Stored]) -> NDArray:
         """Evaluate on arrays that broadcast together. An undefined result is NaN or infinite."""
-        evaluator = _Evaluator(values, stored)
         with np.errstate(all="ignore"):
-            result = evaluator.eval(self.text, self._tree)
-        evaluator.nodes = None  # a cycle, which would hold the arrays until the next collection
-        return np.asarray(result)
+            return np.asarray(_Evaluator(values, stored).value(self._tree))
 
 
 @lru_cache(maxsize=256)
@@ -113,7 +109,7 @@ def _syntax_tree(source: str) -> ast.expr:
     if len(source) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
     source = " ".join(source.split())
-    slips.refuse_dates(source)
+    pitfalls.refuse_dates(source)
     try:
         tree = ast.parse(source, mode="eval").body
     except (SyntaxError, MemoryError, RecursionError) as error:
@@ -135,7 +131,7 @@ def _function(call: ast.Call) -> str:
     return ast.unparse(call.func)
 
 
-def _names(nodes: list[Any]) -> frozenset[str]:
+def _names(nodes: Sequence[ast.AST]) -> frozenset[str]:
     functions = {node.func for node in nodes if isinstance(node, ast.Call)}
     return frozenset(n.id for n in nodes if isinstance(n, ast.Name) and n not in functions)
 
@@ -189,7 +185,7 @@ def _check_call(call: ast.Call) -> list[ast.AST]:
     """Return the arguments that are ordinary operands."""
     name = _function(call)
     if name not in _ARGUMENTS:
-        known = slips.OTHER_NAMES.get(name)
+        known = pitfalls.OTHER_NAMES.get(name)
         hint = f"Did you mean {known}?" if known else nearest_names(name, _ARGUMENTS)
         raise ValueError(f"there is no function {name}. {hint}")
     if call.keywords or len(call.args) != _ARGUMENTS[name]:
@@ -208,7 +204,7 @@ def _check_call(call: ast.Call) -> list[ast.AST]:
 
 def _check_comparison(node: ast.Compare) -> list[ast.AST]:
     """Return the sides that are ordinary operands."""
-    slips.refuse_impossible_bounds(node)
+    pitfalls.refuse_impossible_bounds(node)
     if any(_is_bitwise(middle) for middle in node.comparators[:-1]):
         raise ValueError("& and | bind tighter than a comparison: join with and, or")
     if not any(isinstance(op, ast.In | ast.NotIn) for op in node.ops):
@@ -227,68 +223,72 @@ def as_bits(values: NDArray) -> NDArray[np.uint64]:
         return np.asarray(values).astype(np.int64).astype(np.uint64)
 
 
-class _Evaluator(SimpleEval):
+class _Evaluator(NamedTuple):
     """Makes logic element-wise, and all arithmetic float64 so that no power can run away."""
 
-    def __init__(self, values: Mapping[str, NDArray], stored: Mapping[str, Stored]) -> None:
-        super().__init__(_OPERATORS, functions={}, names={**CONSTANTS, **values})
-        self.stored = stored
-        self.nodes[ast.List] = self.nodes[ast.Tuple] = lambda n: [self._eval(e) for e in n.elts]
+    values: Mapping[str, NDArray]
+    stored: Mapping[str, Stored]
 
-    def _number(self, node: ast.expr) -> NDArray[np.float64]:
-        return np.asarray(self._eval(node), np.float64)
+    def value(self, node: ast.expr) -> ArrayLike:
+        match node:
+            case ast.Constant(int(number) | float(number)):
+                return number
+            case ast.Name(name):
+                return CONSTANTS[name] if name in CONSTANTS else self.values[name]
+            case ast.List(items) | ast.Tuple(items):
+                return [self.number(item) for item in items]
+            case ast.BinOp() if _is_bitwise(node):
+                return self.bits(node)
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](self.number(left), self.number(right))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return ~self.truth(operand)
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](self.number(operand))
+            case ast.BoolOp(op, operands):
+                join = operator.and_ if isinstance(op, ast.And) else operator.or_
+                return reduce(join, map(self.truth, operands))
+            case ast.IfExp(test, if_true, if_false):
+                return np.where(self.truth(test), self.number(if_true), self.number(if_false))
+            case ast.Compare():
+                return self.compare(node)
+            case ast.Call(ast.Name("flag"), [ast.Name(name), ast.Constant(str(meaning))]):
+                return self.stored[name].flag(meaning)
+            case ast.Call(ast.Name("bit"), [operand, ast.Constant(int(position))]):
+                return self.bits(operand) & np.uint64(1 << position) != 0
+            case ast.Call(ast.Name(name), arguments):
+                return FUNCTIONS[name](*map(self.number, arguments))
+        raise AssertionError(f"{ast.unparse(node)} should not have passed the check")
 
-    def _truth(self, node: ast.expr) -> NDArray[np.bool_]:
-        return np.asarray(self._eval(node), bool)
+    def number(self, node: ast.expr) -> NDArray[np.float64]:
+        return np.asarray(self.value(node), np.float64)
 
-    def _bits(self, node: ast.expr) -> NDArray[np.uint64]:
+    def truth(self, node: ast.expr) -> NDArray[np.bool_]:
+        return np.asarray(self.value(node), bool)
+
+    def bits(self, node: ast.expr) -> NDArray[np.uint64]:
         """Bits come from the stored integers, since float64 holds only 53 of them."""
         match node:
             case ast.Name(name) if name in self.stored:
                 return self.stored[name].bits()
             case ast.Constant(int(number)):
                 return np.array(number % 2**64, np.uint64)
-            case ast.BinOp(left, op, right) if type(op) in _BITWISE:
-                return _BITWISE[type(op)](self._bits(left), self._bits(right))
-        return as_bits(self._number(node))
+            case ast.BinOp(left, op, right) if _is_bitwise(node):
+                return _BITWISE[type(op)](self.bits(left), self.bits(right))
+        return as_bits(self.number(node))
 
-    def _eval_binop(self, node: ast.BinOp) -> NDArray:
-        if _is_bitwise(node):
-            return self._bits(node)
-        return _OPERATORS[type(node.op)](self._number(node.left), self._number(node.right))
-
-    def _eval_unaryop(self, node: ast.UnaryOp) -> NDArray:
-        if isinstance(node.op, ast.Not | ast.Invert):
-            return ~self._truth(node.operand)
-        return _OPERATORS[type(node.op)](self._number(node.operand))
-
-    def _eval_boolop(self, node: ast.BoolOp) -> NDArray:
-        join = operator.and_ if isinstance(node.op, ast.And) else operator.or_
-        return reduce(join, map(self._truth, node.values))
-
-    def _eval_ifexp(self, node: ast.IfExp) -> NDArray:
-        return np.where(self._truth(node.test), self._number(node.body), self._number(node.orelse))
-
-    def _eval_compare(self, node: ast.Compare) -> NDArray:
+    def compare(self, node: ast.Compare) -> NDArray[np.bool_]:
         sides = [node.left, *node.comparators]
-        values = [self._number(side) for side in sides]
+        values = [self.number(side) for side in sides]
         tests = []
         for i, op in enumerate(node.ops):
-            pair = values[i : i + 2]
+            pair: list[NDArray] = values[i : i + 2]
             # A float32 that was written as 0.7 must pass `>= 0.7`.
-            if any(map(self._is_single, sides[i : i + 2])):
+            if any(map(self.is_single, sides[i : i + 2])):
                 pair = [side.astype(np.float32) for side in pair]
             tests.append(_COMPARISONS[type(op)](*pair))
         return reduce(operator.and_, tests)
 
-    def _is_single(self, node: ast.expr) -> bool:
+    def is_single(self, node: ast.expr) -> bool:
         stored = self.stored.get(node.id) if isinstance(node, ast.Name) else None
         return stored is not None and stored.single_precision
-
-    def _eval_call(self, node: Any) -> NDArray:
-        name, first = node.func.id, node.args[0]
-        if name == "flag":
-            return self.stored[first.id].flag(node.args[1].value)
-        if name == "bit":
-            return self._bits(first) & np.uint64(1 << node.args[1].value) != 0
-        return FUNCTIONS[name](*map(self._number, node.args))

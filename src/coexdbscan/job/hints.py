@@ -3,10 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 
-def as_yaml(value: Any) -> str:
+def as_yaml(value: object) -> str:
     """One line that YAML reads back as the same text, number, list or mapping."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: {as_yaml(item)}" for key, item in value.items()) + "}"
@@ -22,7 +21,7 @@ def as_yaml(value: Any) -> str:
     return f'"{"".join(escaped)}"'
 
 
-def as_lines(keys: Mapping[str, Any]) -> str:
+def as_lines(keys: Mapping[str, object]) -> str:
     """Keys of a job, quoted for a sentence."""
     return " and ".join(f"`{key}: {as_yaml(value)}`" for key, value in keys.items())
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -74,7 +74,7 @@ class Variable(Section):
     """This replaces the file's offset. A value is stored × `scale` + `offset`."""
 
     @classmethod
-    def expand(cls, value: Any) -> Any:
+    def expand(cls, value: object) -> Mapping[str, object]:
         if not isinstance(value, str | Mapping):
             raise ValueError("must be a path in the granule, or a mapping such as {path: ...}")
         return {"path": value} if isinstance(value, str) else value
@@ -100,7 +100,7 @@ class Variable(Section):
             raise ValueError("cannot be 0")
         return scale
 
-    def long_form(self, found: str, **changes: Any) -> dict[str, Any]:
+    def long_form(self, found: str, **changes: object) -> dict[str, object]:
         """These keys with some changed. `found` is the path of a variable that was detected."""
         return self.model_dump(exclude_defaults=True) | {"path": self.path or found} | changes
 
@@ -190,7 +190,7 @@ class Windowing(Section):
     """If true, windows follow mean solar time, which is UTC + longitude / 15 hours."""
 
     @classmethod
-    def expand(cls, value: Any) -> Any:
+    def expand(cls, value: object) -> object:
         length, clock = re.findall(r"(?s)^(.*?)\s*(solar|utc)?$", str(value).strip().lower())[0]
         return {"length_ns": duration_ns(length), "solar": clock == "solar"}
 
@@ -204,7 +204,7 @@ class Input(Section):
 
     In a dict, it may also be an xarray Dataset.
     """
-    storage_options: dict[str, Any] = Field({}, repr=False)
+    storage_options: dict[str, object] = Field({}, repr=False)
     """fsspec's options for opening URLs, such as `{anon: true}` or `{endpoint_url: ...}`."""
     lon: Variable | None = None
     """The variable that holds each observation's longitude. It is detected if left out."""
@@ -241,17 +241,17 @@ class Input(Section):
 
     @field_validator("granules", mode="before")
     @classmethod
-    def _locate(cls, value: Any, info: ValidationInfo) -> list[str]:
-        entries = as_list(value)
-        if not entries or not all(isinstance(e, str | os.PathLike) and e for e in entries):
+    def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
+        given = as_list(value)
+        entries = [os.fspath(e) for e in given if isinstance(e, str | os.PathLike) and e]
+        if not entries or len(entries) < len(given):
             raise ValueError("must be a glob, a folder, a URL or a list of them, or one Dataset")
         folder = as_pattern((info.context or {})["folder"])
-        entries = [os.fspath(entry) for entry in entries]
         return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
 
     @field_validator("time", mode="before")
     @classmethod
-    def _fields_as_parts(cls, value: Any) -> Any:
+    def _fields_as_parts(cls, value: object) -> object:
         if not isinstance(value, Mapping) or not TIME_FIELDS.keys() & value.keys():
             return value
         for key in value.keys() - TIME_FIELDS.keys():
@@ -264,11 +264,11 @@ class Input(Section):
 
     @field_validator("variables", mode="before")
     @classmethod
-    def _name_by_path(cls, value: Any) -> Any:
+    def _name_by_path(cls, value: object) -> object:
         if isinstance(value, Mapping):
             return value
-        paths = as_list(value)
-        if not all(isinstance(path, str) for path in paths):
+        paths = [path for path in as_list(value) if isinstance(path, str)]
+        if len(paths) < len(as_list(value)):
             raise ValueError("must be a mapping of short name: path, or a list of paths")
         named = {_split_path(path)[0].rpartition("/")[2]: path for path in paths}
         if len(named) < len(paths):

@@ -15,7 +15,7 @@ from coexdbscan.job.paths import absolute
 from coexdbscan.job.schema import explain
 from coexdbscan.job.yaml_file import read_yaml
 
-JobLike = str | os.PathLike[str] | Mapping[str, Any] | Job
+JobLike = str | os.PathLike[str] | Mapping[str, object] | Job
 Methods = Mapping[str, type[Clustering]]
 
 
@@ -31,7 +31,7 @@ def load_job_with(methods: Methods, source: JobLike) -> Job:
     return _validate(read_yaml(path), path.parent, f"{source}: ", methods)
 
 
-def load_reading_job(document: Mapping[str, Any], granules: Any = None) -> Job:
+def load_reading_job(document: Mapping[str, Any], granules: object = None) -> Job:
     """The job of a result's `document`, good for reading its granules and for nothing else.
 
     It imports none of the code that the document names. `granules` replaces `input.granules`.
@@ -40,13 +40,12 @@ def load_reading_job(document: Mapping[str, Any], granules: Any = None) -> Job:
     return load_job_with({"": Clustering}, {**document, "input": inputs, "clustering": {}})
 
 
-def _validate(content: Any, folder: Path, prefix: str, methods: Methods) -> Job:
-    inputs = content.get("input") if isinstance(content, Mapping) else None
-    dataset = inputs.get("granules") if isinstance(inputs, Mapping) else None
-    if hasattr(dataset, "data_vars"):
-        content = {**content, "input": {**content["input"], "granules": DATASET}}
-    else:
-        dataset = None
+def _validate(content: object, folder: Path, prefix: str, methods: Methods) -> Job:
+    dataset = None
+    match content:
+        case {"input": {"granules": granules, **inputs}, **rest} if hasattr(granules, "data_vars"):
+            dataset = granules
+            content = {**rest, "input": {**inputs, "granules": DATASET}}
     try:
         job = Job.model_validate(content, context={"folder": folder, "methods": methods})
     except ValidationError as error:

@@ -3,19 +3,12 @@
 import keyword
 import os
 import unicodedata
-from collections.abc import Mapping
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import (
-    Field,
-    PrivateAttr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from coexdbscan.job import expressions
 from coexdbscan.job.clustering import Clustering, Tiles
@@ -24,6 +17,9 @@ from coexdbscan.job.input import Input, Windowing
 from coexdbscan.job.paths import absolute, is_url, without_secrets
 from coexdbscan.job.quantities import instant_ns
 from coexdbscan.job.schema import Formula, Section
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 COORDINATES = ("lon", "lat", "time")
 RESERVED = (
@@ -58,11 +54,11 @@ class Job(Section):
     output: Path
     """The folder in which the result is stored, on a file system that the workers share."""
     _folder: Path = PrivateAttr()
-    _dataset: Any = PrivateAttr(None)
+    _dataset: "xr.Dataset | None" = PrivateAttr(None)
 
     @field_validator("output", mode="before")
     @classmethod
-    def _locate(cls, path: Any, info: ValidationInfo) -> str:
+    def _locate(cls, path: object, info: ValidationInfo) -> str:
         if not isinstance(path, str | os.PathLike) or not path or is_url(os.fspath(path)):
             raise ValueError("must be a path on a file system, such as clusters.zarr")
         return absolute(path, (info.context or {})["folder"])
@@ -78,8 +74,9 @@ class Job(Section):
         for section, names in (("input.variables", variables), ("features", self.features)):
             for name in names:
                 _check_name(section, name)
-        if both := sorted(set(variables) & set(self.features)):
-            raise ValueError(f"features.{both[0]}: a variable already has this name")
+        both = variables.keys() & self.features.keys()
+        if both:
+            raise ValueError(f"features.{min(both)}: a variable already has this name")
         known = [*COORDINATES, *variables, *self.features]
         for name, field in self._uses().items():
             if name not in known:
@@ -88,7 +85,8 @@ class Job(Section):
                     + nearest_names(name, known)
                 )
         for field, expression in self._expressions().items():
-            if derived := sorted(expression.flagged - set(variables)):
+            derived = sorted(expression.flagged - set(variables))
+            if derived:
                 raise ValueError(f"{field}: flag() needs a variable, and {derived[0]} is not one")
         try:
             parts = {name: expressions.parse(text).names for name, text in self.features.items()}
@@ -120,7 +118,7 @@ class Job(Section):
             texts["input.where"] = self.input.where
         return {field: expressions.parse(text) for field, text in texts.items()}
 
-    def _uses(self) -> dict[Any, str]:
+    def _uses(self) -> dict[str, str]:
         """Each name that the job reads, with a field that names it: `where` only if no other."""
         fields = reversed(self._expressions().items())
         return {name: field for field, e in fields for name in e.names} | self.clustering.uses()
@@ -149,15 +147,17 @@ class Job(Section):
         return frozenset().union(*(e.bit_fields for e in self._expressions().values()))
 
     @property
-    def dataset(self) -> Any:
+    def dataset(self) -> "xr.Dataset | None":
         """The xarray Dataset given as input, if any. It is lost when the job is pickled."""
         return self._dataset
 
     def identity(self) -> dict[str, Any]:
         """JSON data for all that affects the result, however the job spells it."""
         document = self._described()
+        inputs = document["input"]
+        positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
         # `not_fill` only answers a question that stopped a run, and changes no value.
-        for spec in _variables_in(document["input"]):
+        for spec in (*positions, *inputs.get("time", ()), *inputs.get("variables", {}).values()):
             spec.pop("not_fill", None)
         return document
 
@@ -178,11 +178,12 @@ class Job(Section):
         """JSON data that `load_job` accepts from any folder. It holds no credentials."""
         document = self._described()
         document["input"]["granules"] = [without_secrets(g) for g in self.input.granules]
-        if public := {
+        public = {
             key: without_secrets(value) if isinstance(value, str) else value
             for key, value in self.input.storage_options.items()
             if key in _PUBLIC_OPTIONS
-        }:
+        }
+        if public:
             document["input"]["storage_options"] = public
         document["clustering"] = self.clustering.document(self._folder)
         return document | {"output": str(self.output)}
@@ -192,15 +193,9 @@ class Job(Section):
             return NotImplemented
         return (self.identity(), self.document()) == (other.identity(), other.document())
 
-    def __getstate__(self) -> dict[Any, Any]:
+    def __getstate__(self) -> dict[str, object]:
         private = {"_folder": self._folder, "_dataset": None}
         return super().__getstate__() | {"__pydantic_private__": private}
-
-
-def _variables_in(inputs: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The long forms in a dumped `input`."""
-    positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
-    return [*positions, *inputs.get("time", ()), *inputs.get("variables", {}).values()]
 
 
 def _check_name(section: str, name: str) -> None:

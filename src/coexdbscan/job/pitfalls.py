@@ -12,7 +12,8 @@ _USE_PERIOD = "`time` is in seconds since 1970. Select dates with `period: {from
 
 
 def refuse_dates(source: str) -> None:
-    if (date := _DATE.search(source)) and re.search(r"\btime\b", source):
+    date = _DATE.search(source)
+    if date and re.search(r"\btime\b", source):
         raise ValueError(f"{date[0]} is not read as a date: {_USE_PERIOD}")
 
 

@@ -1,7 +1,7 @@
 """What the sections of a job share: strict keys, number types, and errors that name the field."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 from pydantic import (
     AfterValidator,
@@ -17,13 +17,13 @@ from coexdbscan.job import expressions
 from coexdbscan.job.hints import nearest_names
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"must be a number, not {str(value).lower()}")
     return value
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> Sequence[object]:
     """Let one item stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
@@ -52,13 +52,13 @@ class Section(BaseModel):
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
-    def expand(cls, value: Any) -> Any:
+    def expand(cls, value: object) -> object:
         """Turn a short form into the mapping that it stands for."""
         return value
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, value: Any) -> Any:
+    def _known_keys(cls, value: object) -> object:
         if isinstance(value, cls):
             return value
         value = cls.expand(value)

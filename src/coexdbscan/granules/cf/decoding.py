@@ -4,7 +4,7 @@ import math
 import re
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ _ROLES = {
 }
 
 
-def numbers(value: Any) -> list[Any]:
+def numbers(value: object) -> list[float]:
     """An attribute as Python numbers. Some files hold them as text, such as `1b, 2b` or `0...3`."""
     if value is None:
         return []
@@ -95,12 +95,12 @@ class Decoder:
         self.not_fills = {float(self._like_stored(value)) for value in spec.not_fill}
         self.doubtful = set(self._numbers(DOUBTFUL_FILL)) - self.fills - self.not_fills
         self.is_flag = bit_field or "flag_meanings" in array.attrs or "flag_values" in array.attrs
-        self.range: tuple[Any, Any] = (-math.inf, math.inf) if bit_field else self._valid_range()
+        self.range = (-math.inf, math.inf) if bit_field else self._valid_range()
 
     def _text(self, name: str) -> str:
         return text(self.array.attrs[name]) if name in self.array.attrs else ""
 
-    def _numbers(self, name: str) -> list[Any]:
+    def _numbers(self, name: str) -> list[float]:
         return numbers(self.array.attrs[name]) if name in self.array.attrs else []
 
     def _is_unsigned(self) -> bool:
@@ -146,7 +146,7 @@ class Decoder:
                 return float(found[0])
         return default
 
-    def _like_stored(self, number: Any) -> Any:
+    def _like_stored(self, number: float) -> float:
         """An attribute's number, with the sign and the precision of the stored values."""
         dtype = self.array.dtype
         if self.unsigned and number < 0:
@@ -155,7 +155,7 @@ class Decoder:
             return float(np.float32(number))
         return number
 
-    def _fills(self, bit_field: bool) -> set[Any]:
+    def _fills(self, bit_field: bool) -> set[float]:
         dtype = self.array.dtype
         fills = self._numbers("_FillValue")
         # Every pattern of a 16-bit field can be real, and an unsigned fill lies mid-range.
@@ -167,14 +167,14 @@ class Decoder:
         fills += self.spec.fill
         return {self._like_stored(fill) for fill in fills if math.isfinite(fill)}
 
-    def _bounds(self) -> list[Any]:
+    def _bounds(self) -> list[float]:
         bounds = self._numbers("valid_range")
         if len(bounds) == 2:
             return bounds
         low, high = self._numbers("valid_min"), self._numbers("valid_max")
         return [low[0] if low else -math.inf, high[0] if high else math.inf]
 
-    def _valid_range(self) -> tuple[Any, Any]:
+    def _valid_range(self) -> tuple[float, float]:
         bounds = self._bounds()
         given = [bound for bound in bounds if math.isfinite(bound)]
         if given and self.is_packed and self.array.dtype.kind in "iu" and type(given[0]) is float:

@@ -9,6 +9,7 @@ import math
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from coexdbscan.granules.cf.times import has_epoch, is_duration
@@ -91,8 +92,8 @@ def _named_in(attribute: str, file: GranuleFile, array: Array) -> Iterator[Array
     """The arrays that an attribute such as `coordinates` names."""
     for name in re.findall(r"[^\s,:]+", text(array.attrs.get(attribute))):
         paths = (posixpath.normpath(posixpath.join("/", g, name)) for g in _groups([array]))
-        if found := next(filter(None, (file.array(p.lstrip("/")) for p in paths)), None):
-            yield found
+        arrays = (file.array(path.lstrip("/")) for path in paths)
+        yield from islice(filter(None, arrays), 1)
 
 
 def _evidence(role: str, array: Array) -> _Evidence | None:
@@ -146,7 +147,9 @@ def _anywhere(file: GranuleFile, role: str, near: Sequence[Array], needed: bool)
     ranked: dict[_Evidence, list[Array]] = {}
     for path in file.paths() if needed else _timely_names(file, near):
         array = file.array(path)
-        if array and (not near or lengths >= set(array.shape)) and (why := _evidence(role, array)):
+        if not array or (near and not lengths >= set(array.shape)):
+            continue
+        if why := _evidence(role, array):
             ranked.setdefault(why, []).append(array)
     return ranked[max(ranked)] if ranked else []
 

@@ -1,4 +1,4 @@
-"""Decode times and durations to int64 nanoseconds, and find each observation's window."""
+"""Decode times and durations to int64 nanoseconds."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from coexdbscan.granules.formats.granule_file import (
 )
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.job.hints import as_yaml
-from coexdbscan.job.input import TimePart, Windowing
+from coexdbscan.job.input import TimePart
 from coexdbscan.job.quantities import (
     DAY,
     NANOSECONDS,
@@ -157,7 +157,7 @@ class Clock:
 
     def _rounded(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
         """Round times that xarray has decoded from floats, as their file's would be."""
-        if not self.decoded_from:
+        if not isinstance(self.decoded_from, TimeEncoding):
             return times
         units, calendar, dtype = self.decoded_from
         name, epoch = _split_units(units)
@@ -176,7 +176,8 @@ class Clock:
         for item in set(items):
             with suppress(ValueError):  # such as N/A
                 times[item] = instant_ns(instant(day + item))
-        if not times and (example := next(filter(None, items), None)):
+        if not times and any(items):
+            example = next(filter(None, items))
             raise MisfitError(
                 f"{self.path}: no value is a time such as 2017-06-01T12:00:00Z. One is {example!r}"
             )
@@ -318,10 +319,3 @@ def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
         is_known = (total != NO_TIME) & (part != NO_TIME)
         total = np.where(is_possible & is_known, np.add(total, part), NO_TIME)
     return total
-
-
-def window_starts(time: NDArray[np.int64], lon: NDArray, window: Windowing) -> NDArray[np.int64]:
-    """In nanoseconds on the window's own clock. `lon` is in [-180, 180)."""
-    if window.solar:
-        time = time + np.rint(lon * (DAY / 360)).astype(np.int64)
-    return time // window.length_ns * window.length_ns

@@ -1,16 +1,16 @@
 """An open xarray Dataset, shown as its file would be, so that both give the same observations."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from coexdbscan.granules.formats.granule_file import DECODED_FROM, GranuleFile, Key
 
 
 class _Array:
-    def __init__(self, path: str, variable: Any) -> None:
+    def __init__(self, path: str, variable: xr.Variable) -> None:
         self.variable = variable.to_base_variable()  # an index cannot be computed
         self.path = path
         self.shape: tuple[int, ...] = variable.shape
@@ -25,8 +25,8 @@ class _Array:
         attrs = {name: encoding[name] for name in restored if name in encoding} | variable.attrs
         if self.dtype.kind in "MO" and stored.kind == "f" and "units" in encoding:
             calendar = str(encoding.get("calendar", "standard")).lower()
-            attrs[DECODED_FROM] = encoding["units"], calendar, stored
-        self.attrs: Mapping[str, Any] = attrs
+            attrs[DECODED_FROM] = TimeEncoding(encoding["units"], calendar, stored)
+        self.attrs: Mapping[str, object] = attrs
         self.packing = [
             float(np.ravel(encoding.get(name, default) if name in restored else default)[0])
             for name, default in (("scale_factor", 1), ("add_offset", 0))
@@ -46,7 +46,7 @@ class _Array:
 
 
 class DatasetFile(GranuleFile):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: xr.Dataset) -> None:
         self.dataset = dataset
 
     def array(self, path: str) -> _Array | None:
@@ -56,5 +56,5 @@ class DatasetFile(GranuleFile):
     def names(self, group: str) -> list[str]:
         return [] if group else [str(name) for name in self.dataset.variables]
 
-    def attributes(self, group: str) -> Mapping[str, Any]:
+    def attributes(self, group: str) -> Mapping[str, object]:
         return {} if group else self.dataset.attrs

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ DOUBTFUL_FILL = "_DoubtfulFillValue"
 
 Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
 
-# An attribute of times that were floats before xarray decoded them: (units, calendar, dtype).
+# An attribute of times that were floats before xarray decoded them. It holds a TimeEncoding.
 DECODED_FROM = "_decoded_from"
 # What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
 DEFAULT_FILLS = {
@@ -27,6 +27,12 @@ DEFAULT_FILLS = {
 }
 
 
+class TimeEncoding(NamedTuple):
+    units: str
+    calendar: str
+    dtype: np.dtype
+
+
 class Array(Protocol):
     """A stored array. `dims` has None for an axis with no name, and may be slow to find.
 
@@ -36,7 +42,7 @@ class Array(Protocol):
     path: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    attrs: Mapping[str, Any]
+    attrs: Mapping[str, object]
 
     @property
     def dims(self) -> tuple[str | None, ...]: ...
@@ -56,7 +62,7 @@ class GranuleFile(ABC):
         """The members of a group, found cheaply, so that some may not be arrays."""
 
     @abstractmethod
-    def attributes(self, group: str) -> Mapping[str, Any]: ...
+    def attributes(self, group: str) -> Mapping[str, object]: ...
 
     def axis_keys(self, array: Array) -> tuple[Hashable, ...]:
         """A key for each axis, found cheaply. Axes with equal keys have the same name in `dims`."""
@@ -74,7 +80,7 @@ def units_of(array: Array) -> str:
     return ""
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     """An attribute as a string. None gives an empty one."""
     if isinstance(value, np.ndarray | list):
         return " ".join(map(text, np.ravel(value)))

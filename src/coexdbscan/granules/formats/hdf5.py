@@ -1,5 +1,6 @@
 """HDF5 and netCDF-4, through h5py's low-level calls, which touch only what is asked for."""
 
+from typing import TypeAlias
 import math
 import os
 import re
@@ -8,15 +9,17 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
+from h5py import h5a, h5d, h5g, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
 from coexdbscan.granules.misfits import MisfitError
+
+Scale: TypeAlias = h5d.DatasetID | None  # the dataset that names an axis, if one does
 
 _CACHED_FROM = 2**20  # values; a smaller array is read in one slab
 _MAX_CACHE_BYTES = 256 * 2**20
@@ -37,7 +40,7 @@ _add_netcdf_filters()
 
 
 @contextmanager
-def open_hdf5(content: Any) -> Iterator["HDF5File"]:
+def open_hdf5(content: str | BinaryIO) -> Iterator["HDF5File"]:
     """`content` is a path or a stream. Lustre and NFS often refuse locks, so none is taken."""
     try:
         opened = h5py.File(content, "r", locking=False)
@@ -56,10 +59,10 @@ def open_hdf5(content: Any) -> Iterator["HDF5File"]:
 class _Attributes(Mapping[str, Any]):
     """Reads a value only when it is asked for."""
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: h5d.DatasetID | h5g.GroupID) -> None:
         self.owner = owner
         self.stored: list[bytes] = []
-        self.known: dict[str, Any] = {}
+        self.known: dict[str, object] = {}
         h5a.iterate(owner, self.stored.append)
 
     def __iter__(self) -> Iterator[str]:
@@ -79,7 +82,7 @@ class _Attributes(Mapping[str, Any]):
         return self.known[name]
 
     @staticmethod
-    def _read(attribute: Any) -> Any:
+    def _read(attribute: h5a.AttrID) -> object:
         shape, kind = attribute.shape, attribute.get_type()
         if shape is None:
             return None
@@ -96,7 +99,7 @@ class _Attributes(Mapping[str, Any]):
 class _Array:
     """`written` is the shape in the file, where each variable ends at its own last record."""
 
-    def __init__(self, file: "HDF5File", path: str, link: bytes, dataset: Any) -> None:
+    def __init__(self, file: "HDF5File", path: str, link: bytes, dataset: h5d.DatasetID) -> None:
         self.file, self.path, self.link, self.dataset = file, path, link, dataset
         self.dtype: np.dtype = dataset.dtype.newbyteorder("=")
         self.attrs: Mapping[str, Any] = _Attributes(dataset)
@@ -108,7 +111,7 @@ class _Array:
         )
 
     @cached_property
-    def scales(self) -> tuple[Any, ...]:
+    def scales(self) -> tuple[Scale, ...]:
         """The dimension scale of each axis, or None."""
         scales = [None] * len(self.written)
         if "DIMENSION_LIST" in self.attrs:
@@ -181,7 +184,7 @@ class _Array:
         self.attrs = _Attributes(self.dataset)
 
 
-def _extent(dataset: Any) -> tuple[tuple[int, ...], list[int]]:
+def _extent(dataset: h5d.DatasetID) -> tuple[tuple[int, ...], list[int]]:
     """A dataset's shape, and those of its axes that are unlimited."""
     space = dataset.get_space()
     limits = space.get_simple_extent_dims(True) or ()
@@ -192,8 +195,8 @@ class HDF5File(GranuleFile):
     def __init__(self, root: h5py.File) -> None:
         self.root = root
         self.arrays: dict[str, _Array | None] = {}
-        self.dimensions: dict[Any, str | None] = {None: None}
-        self.lengths: dict[Any, int] = {None: 0}
+        self.dimensions: dict[Scale, str | None] = {None: None}
+        self.lengths: dict[Scale, int] = {None: 0}
 
     def array(self, path: str) -> _Array | None:
         if path not in self.arrays:
@@ -213,7 +216,7 @@ class HDF5File(GranuleFile):
         array = _Array(self, path, link.encode(), dataset)
         return None if text(array.attrs.get("NAME")).startswith(_ONLY_A_DIMENSION) else array
 
-    def follow(self, reference: Any) -> Any:
+    def follow(self, reference: h5r.Reference) -> h5d.DatasetID | None:
         """The dataset that is referred to, or None. Tools that cut files leave stale references."""
         try:
             found = h5r.dereference(reference, self.root.id)
@@ -221,14 +224,14 @@ class HDF5File(GranuleFile):
             return None
         return found if isinstance(found, h5d.DatasetID) else None
 
-    def dimension(self, scale: Any) -> str | None:
+    def dimension(self, scale: Scale) -> str | None:
         """The name of a dimension scale. Finding it is a search, so it is remembered."""
         if scale not in self.dimensions:
             name = text(h5i.get_name(scale)).rpartition("/")[2]
             self.dimensions[scale] = None if re.fullmatch(r"(phony_dim_\d+)?", name) else name
         return self.dimensions[scale]
 
-    def records(self, scale: Any) -> int:
+    def records(self, scale: Scale) -> int:
         """The length of an unlimited dimension, which is that of its longest variable."""
         if scale not in self.lengths:
             users = _Attributes(scale).get("REFERENCE_LIST", ())
@@ -250,7 +253,7 @@ class HDF5File(GranuleFile):
             opened.links.iterate(links.append)
         return [text(link).removeprefix(_RENAMED) for link in links]
 
-    def attributes(self, group: str) -> Mapping[str, Any]:
+    def attributes(self, group: str) -> Mapping[str, object]:
         try:
             return _Attributes(h5o.open(self.root.id, f"/{group}".encode()))
         except KeyError:

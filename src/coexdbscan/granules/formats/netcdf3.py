@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from mmap import mmap
 
 import netCDF4
 import numpy as np
@@ -17,7 +17,7 @@ _LOCK = threading.RLock()
 
 
 @contextmanager
-def open_netcdf3(content: Any) -> Iterator["NetCDF3File"]:
+def open_netcdf3(content: bytes | mmap) -> Iterator["NetCDF3File"]:
     """`content` is a buffer: from a path, the library reads a truncated file's tail as zeros."""
     with _LOCK:
         try:
@@ -33,7 +33,7 @@ def open_netcdf3(content: Any) -> Iterator["NetCDF3File"]:
             dataset.close()
 
 
-def _open_padded(content: bytes) -> Any:
+def _open_padded(content: bytes) -> netCDF4.Dataset:
     """The library reads a header in blocks, which overrun a sound file that has little data.
 
     Padding would hide a truncation, but then the last values depend on what the padding is.
@@ -51,7 +51,7 @@ def _open_padded(content: bytes) -> Any:
     raise MisfitError("is truncated or damaged. Download it again")
 
 
-def _last_values(dataset: Any) -> list[bytes]:
+def _last_values(dataset: netCDF4.Dataset) -> list[bytes]:
     """Fails on a truncated file. It ends with its last variable, or the last of its records."""
     growing = {name for name, dim in dataset.dimensions.items() if dim.isunlimited()}
     last = {bool(growing & set(v.dimensions)): v for v in dataset.variables.values()}
@@ -63,7 +63,7 @@ def _last_values(dataset: Any) -> list[bytes]:
 
 
 class _Array:
-    def __init__(self, variable: Any) -> None:
+    def __init__(self, variable: netCDF4.Variable) -> None:
         variable.set_auto_maskandscale(False)
         variable.set_auto_chartostring(False)
         self.variable = variable
@@ -71,7 +71,7 @@ class _Array:
         self.shape: tuple[int, ...] = variable.shape
         self.dtype: np.dtype = variable.dtype
         self.dims: tuple[str | None, ...] = variable.dimensions
-        self.attrs: Mapping[str, Any] = vars(variable)
+        self.attrs: Mapping[str, object] = vars(variable)
 
     def read(self, key: Key) -> NDArray:
         with _LOCK:
@@ -82,7 +82,7 @@ class _Array:
 
 
 class NetCDF3File(GranuleFile):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: netCDF4.Dataset) -> None:
         self.dataset = dataset
 
     def array(self, path: str) -> _Array | None:
@@ -92,6 +92,6 @@ class NetCDF3File(GranuleFile):
     def names(self, group: str) -> list[str]:
         return [] if group else list(self.dataset.variables)
 
-    def attributes(self, group: str) -> Mapping[str, Any]:
+    def attributes(self, group: str) -> Mapping[str, object]:
         with _LOCK:
             return {} if group else vars(self.dataset)

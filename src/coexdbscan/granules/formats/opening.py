@@ -2,10 +2,10 @@
 
 import io
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
@@ -21,7 +21,7 @@ _SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 
 @contextmanager
-def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[GranuleFile]:
+def open_granule(granule: Granule, options: Mapping[str, object]) -> Iterator[GranuleFile]:
     """Open a granule. What is wrong with it, in the body too, becomes an error that names it.
 
     That is a GranuleError, which a run may skip, or a JobError if only the job can settle it.
@@ -48,7 +48,7 @@ def open_granule(granule: Granule, options: dict[str, Any]) -> Iterator[GranuleF
         failure.__context__ = None
 
 
-def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> GranuleFile:
+def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> GranuleFile:
     if granule.dataset is not None:
         from coexdbscan.granules.formats.dataset import DatasetFile
 
@@ -75,13 +75,14 @@ def _open(granule: Granule, options: dict[str, Any], stack: ExitStack) -> Granul
     return stack.enter_context(open_hdf5(stream if remote else granule.location))
 
 
-def _open_remote(granule: Granule, options: dict[str, Any]) -> Any:
+def _open_remote(granule: Granule, options: Mapping[str, object]) -> BinaryIO:
     remote = locate(granule.location, options)
     fs, path = remote.fs, remote.path + remote.query
     if granule.size <= 2 * _REMOTE_BLOCK_BYTES or fs.protocol in _SLOW_TO_SEEK:
         return io.BytesIO(fs.cat_file(path))
     # A web server that does not serve ranges answers with the whole file.
-    if "http" in fs.protocol and len(head := fs.cat_file(path, 0, _HEAD_BYTES)) > _HEAD_BYTES:
+    head = fs.cat_file(path, 0, _HEAD_BYTES) if "http" in fs.protocol else b""
+    if len(head) > _HEAD_BYTES:
         return io.BytesIO(head)
     return fs.open(path, "rb", block_size=_REMOTE_BLOCK_BYTES, cache_type="blockcache")
 

@@ -4,12 +4,12 @@ import base64
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any
 from urllib.parse import parse_qsl
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.buffer import cpu
 from zarr.storage import FsspecStore, MemoryStore
@@ -32,13 +32,14 @@ class _Array:
         if names and (not isinstance(names, list | tuple) or len(names) != array.ndim):
             raise MisfitError(f"{path} has the shape {array.shape}, but the dimensions {names}")
         self.dims: tuple[str | None, ...] = tuple(names or [None] * array.ndim)
-        self.attrs: Mapping[str, Any] = attrs
-        if self.dtype.kind in "iuf" and (fills := self._fills()):
+        self.attrs: Mapping[str, object] = attrs
+        fills = self._fills() if self.dtype.kind in "iuf" else []
+        if fills:
             self.attrs = {**attrs, "_FillValue": fills[0] if len(fills) == 1 else fills}
         elif self.array.metadata.fill_value == 0 and self._zero_may_be_chosen():
             self.attrs = {**attrs, DOUBTFUL_FILL: 0}
 
-    def _fills(self) -> list[Any]:
+    def _fills(self) -> list[float]:
         """The values that `_FillValue` declares, and what an unwritten chunk reads as."""
         declared = self.attrs.get("_FillValue")
         if isinstance(declared, str) and declared.endswith("="):
@@ -46,7 +47,7 @@ class _Array:
                 declared = np.frombuffer(base64.b64decode(declared), "<f8").tolist()
             except ValueError:
                 raise MisfitError(f"{self.path} has the _FillValue {declared!r}") from None
-        fills = [] if declared is None else np.ravel(declared).tolist()
+        fills = [] if declared is None else np.asarray(declared).ravel().tolist()
         unwritten = self.array.metadata.fill_value
         if unwritten is None or unwritten in fills:
             return fills
@@ -76,14 +77,14 @@ def _is_position(array: zarr.Array) -> bool:
     return named or str(array.attrs.get("units")).endswith(("_east", "_north"))
 
 
-class _Files(dict[str, Any]):
+class _Files(dict[str, Buffer]):
     """A store's files, fetched one at a time, for file systems that threads cannot share."""
 
     def __init__(self, remote: Remote) -> None:
         super().__init__()
         self.fs, self.root = remote.fs, remote.path.rstrip("/")
 
-    def __missing__(self, key: str) -> Any:
+    def __missing__(self, key: str) -> Buffer:
         path = f"{self.root}/{key}"
         # FTP reports any failed transfer as a missing file, which would read as a chunk of fills.
         try:
@@ -106,7 +107,7 @@ def _remote_store(remote: Remote) -> Store:
 class ZarrFile(GranuleFile):
     """Reads each array's own metadata, because the consolidated copy may be stale."""
 
-    def __init__(self, location: str, options: dict[str, Any]) -> None:
+    def __init__(self, location: str, options: Mapping[str, object]) -> None:
         self.remote = locate(location, options) if is_url(location) else None
         self.store = _remote_store(self.remote) if self.remote else location
         try:
@@ -156,7 +157,7 @@ class ZarrFile(GranuleFile):
             members = list(pool.map(self._member, [_joined(group, name) for name in names]))
         return [name for name, member in zip(names, members, strict=True) if member is not None]
 
-    def attributes(self, group: str) -> Mapping[str, Any]:
+    def attributes(self, group: str) -> Mapping[str, object]:
         member = self._member(group)
         return {} if member is None else member.attrs.asdict()
 
