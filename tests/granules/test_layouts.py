@@ -312,9 +312,9 @@ def test_netcdf_filters_need_no_earlier_import(tmp_path):
             file.createVariable(name, "f4", "n", compression=name)[:] = 2
     script = f"""
 import h5py, sys
-from coexdbscan.granules import list_granules
-from coexdbscan.granules import read_granule
-from coexdbscan.job.model import load_job
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.reader import read_granule
+from coexdbscan.pipeline.methods.registry import load_job
 job = load_job({job_dict(str(path), variables=filters)})
 [slab] = read_granule(job, list_granules(job)[0])
 print(sum(slab.values.values()).sum(), "netCDF4" in sys.modules)

@@ -13,6 +13,7 @@ from coexdbscan.granules.formats.granule_file import (
     DECODED_FROM,
     Array,
     GranuleFile,
+    TimeEncoding,
     text,
     units_of,
 )

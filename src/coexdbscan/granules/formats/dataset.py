@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.granule_file import DECODED_FROM, GranuleFile, Key
+from coexdbscan.granules.formats.granule_file import DECODED_FROM, GranuleFile, Key, TimeEncoding
 
 
 class _Array:

@@ -1,6 +1,5 @@
 """HDF5 and netCDF-4, through h5py's low-level calls, which touch only what is asked for."""
 
-from typing import TypeAlias
 import math
 import os
 import re
@@ -9,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import h5py
 import numpy as np
