@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from coexdbscan.core.sphere import lon_lat
-from coexdbscan.synthetic import Recipe
+from coexdbscan.synthetic import Mission
 
 
 def uniform(rng, count, dims=2):
@@ -23,8 +23,8 @@ def blobs(rng, count, dims=2):
 
 def swath_columns(rng, count):
     """Half a day of IASI-like orbits in scan order: lon, lat, scaled log H2O and scaled δD."""
-    recipe = Recipe(14, count // 14, 14, int(rng.integers(2**31)))
-    granules = [recipe.granule(number) for number in range(14)]
+    mission = Mission(14, count // 14, 14, int(rng.integers(2**31)))
+    granules = [mission.granule(number) for number in range(14)]
     names = "lon", "lat", "h2o", "delta_d"
     lon, lat, h2o, delta_d = (np.concatenate([g[n] for g in granules], dtype=float) for n in names)
     return np.column_stack([lon, lat, np.log(h2o) / 0.2, delta_d / 20])

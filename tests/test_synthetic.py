@@ -2,24 +2,24 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-import yaml
+from ruamel.yaml import YAML
 from sklearn.metrics import adjusted_rand_score
 
 from coexdbscan import CoExDBSCAN, MSEChange
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
-from coexdbscan.synthetic import Recipe, archive, paper_data, scene_events, write_archive
+from coexdbscan.synthetic import Mission, archive, paper_data, scene_events, write_archive
 
 
-def window(recipe, number):
-    first = number * recipe.per_window
-    granules = [recipe.granule(n) for n in range(first, first + recipe.per_window)]
+def window(mission, number):
+    first = number * mission.per_window
+    granules = [mission.granule(n) for n in range(first, first + mission.per_window)]
     return {name: np.concatenate([granule[name] for granule in granules]) for name in granules[0]}
 
 
-def cluster(recipe, observed, gated):
-    """The labels that the recipe's suggested settings give."""
-    settings = recipe.clustering()
+def cluster(mission, observed, gated):
+    """The labels that the mission's suggested settings give."""
+    settings = mission.clustering()
     features = [np.log(observed["h2o"]) / 0.2, observed["delta_d"] / 20]
     return CoExDBSCAN(
         eps=float(settings["eps"].removesuffix(" km")),
@@ -45,20 +45,20 @@ def test_paper_data_is_table_1(data):
 
 @pytest.mark.parametrize("per_window", [1, 4, 14, 30])
 def test_each_window_covers_the_globe_with_exact_counts(per_window):
-    recipe = Recipe(2 * per_window, 12_000 // per_window, per_window)
+    mission = Mission(2 * per_window, 12_000 // per_window, per_window)
     for number in range(2):
-        observed = window(recipe, number)
-        assert len(observed["lon"]) == recipe.observations * per_window
-        assert recipe.window_start(number) <= observed["time"].min()
-        assert observed["time"].max() < recipe.window_start(number + 1)
+        observed = window(mission, number)
+        assert len(observed["lon"]) == mission.observations * per_window
+        assert mission.window_start(number) <= observed["time"].min()
+        assert observed["time"].max() < mission.window_start(number + 1)
         boxes = np.histogram2d(observed["lon"], observed["lat"], (6, 3), [(-180, 180), (-90, 90)])
         assert boxes[0].min() > 50
 
 
 def test_granules_are_sun_synchronous_swaths_in_scan_order():
-    recipe = Recipe(10_220, 5000)
+    mission = Mission(10_220, 5000)
     for number in (0, 5, 17, 10_219):
-        granule = recipe.granule(number)
+        granule = mission.granule(number)
         assert (np.diff(granule["time"]) >= np.timedelta64(0)).all()
         steps = np.diff(unit_vectors(granule["lon"], granule["lat"]), axis=0)
         assert np.median(arc_km(np.linalg.norm(steps, axis=1))) < 200
@@ -67,24 +67,24 @@ def test_granules_are_sun_synchronous_swaths_in_scan_order():
 
 
 def test_the_gate_finds_air_masses_that_density_alone_joins():
-    recipe = Recipe(seed=11)
-    observed = window(recipe, 0)
-    assert adjusted_rand_score(observed["truth"], cluster(recipe, observed, gated=True)) > 0.8
-    assert adjusted_rand_score(observed["truth"], cluster(recipe, observed, gated=False)) < 0.5
+    mission = Mission(seed=11)
+    observed = window(mission, 0)
+    assert adjusted_rand_score(observed["truth"], cluster(mission, observed, gated=True)) > 0.8
+    assert adjusted_rand_score(observed["truth"], cluster(mission, observed, gated=False)) < 0.5
 
 
 @pytest.mark.parametrize(("windows", "per_window"), [(6, 14), (60, 4)])
 def test_a_scene_follows_its_events(windows, per_window):
-    recipe = Recipe(windows * per_window, 4000 // per_window, per_window, scene=True)
+    mission = Mission(windows * per_window, 4000 // per_window, per_window, scene=True)
     present, sides = {0, 2, 3, 5, 8}, set()
     for number in range(windows):
         for event in scene_events(windows):
             if event.window == number:
                 present = present - set(event.before) | set(event.after)
-        observed = window(recipe, number)
+        observed = window(mission, number)
         inside = observed["truth"] >= 0
         assert set(observed["truth"][inside]) == present
-        labels = cluster(recipe, observed, gated=False)
+        labels = cluster(mission, observed, gated=False)
         assert labels.max() + 1 == len(present)
         assert adjusted_rand_score(observed["truth"][inside], labels[inside]) > 0.99
         sides.add(np.sign(np.median(observed["lon"][observed["truth"] == 0])))
@@ -100,13 +100,15 @@ def test_files_hold_the_recipes_arrays_however_they_were_written(tmp_path, monke
         for number, path in enumerate(files(folder)):
             with xr.open_dataset(path) as dataset:
                 assert dataset["h2o"].dtype == np.float32 and dataset["h2o"].encoding["zlib"]
-                for name, values in Recipe(3, 200, seed=4).granule(number).items():
+                for name, values in Mission(3, 200, seed=4).granule(number).items():
                     np.testing.assert_array_equal(dataset[name], values)
 
 
 def test_musica_profiles_hold_the_values_at_the_jobs_level(tmp_path):
-    job = yaml.safe_load(write_archive(tmp_path, 1, 300, layout="musica", unused=50).read_text())
-    expected = Recipe(1, 300).granule(0)
+    job = YAML(typ="safe").load(
+        write_archive(tmp_path, 1, 300, layout="musica", unused=50).read_text()
+    )
+    expected = Mission(1, 300).granule(0)
     with netCDF4.Dataset(files(tmp_path)[0]) as file:
         vapour, altitude = file["musica_wv"][:], file["musica_altitude_levels"][:]
         sizes = {name: variable[:].nbytes for name, variable in file.variables.items()}

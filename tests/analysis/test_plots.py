@@ -15,7 +15,13 @@ from coexdbscan.analysis.plots.basemap import halo_outline
 from coexdbscan.analysis.plots.coastlines import coastlines
 from coexdbscan.analysis.plots.colours import NOISE, PALETTE
 from coexdbscan.analysis.plots.points import ResultPoints
-from coexdbscan.analysis.plots.projections import Globe, Pole, Region, choose_view, rectangle
+from coexdbscan.analysis.plots.projections import (
+    Equirectangular,
+    Globe,
+    Pole,
+    choose_view,
+    rectangle,
+)
 from coexdbscan.cli import main
 from coexdbscan.core.sphere import arc_km, chord, unit_vectors
 from coexdbscan.errors import JobError, ResultError
@@ -43,8 +49,8 @@ def colours_at(ax, x, y):
 @pytest.mark.parametrize(
     ("lon", "lat", "kind"),
     [
-        ([171, 178, -179, -172], [-5, 3, -2, 5], Region),
-        ([171, 178, 181, 188], [-5, 3, -2, 5], Region),
+        ([171, 178, -179, -172], [-5, 3, -2, 5], Equirectangular),
+        ([171, 178, 181, 188], [-5, 3, -2, 5], Equirectangular),
         ([10, 100, -170, -80], [87, 86, 88, 89], Pole),
         ([10, 100, -160, -80], [-87, -88, -89, -88], Pole),
         ([-150, -30, 80, 165], [5, -35, -20, 25], Globe),

@@ -9,7 +9,8 @@ from coexdbscan.text import counted, start_text
 
 
 def window_name(result: StoredResult, start: int) -> str:
-    if not (length := result.manifest.job["window"]):
+    length = result.manifest.job["window"]
+    if not length:
         return "all input"
     when = start_text(start, "%Y-%m-%d %H:%M:%S").removesuffix(":00")
     return f"{when} {'solar' if 'solar' in length else 'UTC'}"

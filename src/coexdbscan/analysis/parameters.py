@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis import samples
 from coexdbscan.analysis.options import parsed, share
-from coexdbscan.analysis.subjects import is_estimator, job_of, problem_of, read_once
+from coexdbscan.analysis.subjects import Options, Subject, is_estimator, job_of, problem_of
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError
 from coexdbscan.execution.executor import Threads
@@ -21,12 +21,14 @@ from coexdbscan.execution.progress import Progress
 from coexdbscan.execution.stages import Workers, each
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.temporary import read_once
 from coexdbscan.pipeline.window import Window
 
 T = TypeVar("T")
 
 SAMPLE_POINTS = 1_000_000  # a job with more is sampled ...
 _SAMPLE_WINDOWS, _SAMPLE_TILES = 48, 240  # ... in this many windows and tiles
+_HALO_ROOM = 8  # a tile with its halo may be this many times larger, and still fit a worker
 _PROBES = 20_000  # observations whose k-distance is measured, or fewer where k is large
 _LISTED = 1_000_000
 _KNEE_SHARE = 0.995  # the few farthest outliers would otherwise decide the knee
@@ -38,11 +40,15 @@ _CLOSE_ENOUGH = 0.02  # of the wanted share
 class KDistances:
     """For a sample of observations, the least eps at which each is a core point.
 
-    Attributes:
-        distances: Ascending. Infinite for those that constraints or the subspace isolate, and for
-            those beyond about 250 times the typical distance.
-        min_samples: The k, which counts the observation itself.
-        unit: "km" on the sphere, and otherwise empty.
+    Attributes
+    ----------
+    distances
+        Ascending. Infinite for those that constraints or the subspace isolate, and for those beyond
+        about 250 times the typical distance.
+    min_samples
+        The k, which counts the observation itself.
+    unit
+        "km" on the sphere, and otherwise empty.
     """
 
     distances: NDArray[np.float64] = field(repr=False)
@@ -78,10 +84,10 @@ class Suggestion:
 
 @dataclass(frozen=True)
 class _Sample:
-    """Regions, with their sizes and with how many like it each stands for."""
+    """Areas, with their sizes and with how many like it each stands for."""
 
     settings: Settings
-    regions: list[samples.Area]
+    areas: list[samples.Area]
     sizes: NDArray
     weights: NDArray
     workers: Workers
@@ -89,7 +95,7 @@ class _Sample:
     def k_distances(self) -> KDistances:
         least = self.settings.min_samples
         share = min(_PROBES, max(_LISTED // least, 1000)) / (self.sizes @ self.weights)
-        shares = zip(self.regions, share * self.weights, strict=True)
+        shares = zip(self.areas, share * self.weights, strict=True)
         measure = samples.measure_k_distances
         found = self._each(
             "measure", [partial(measure, area, self.settings, n) for area, n in shares]
@@ -99,9 +105,7 @@ class _Sample:
 
     def noise(self, eps: float) -> float:
         settings = replace(self.settings, eps=eps)
-        counts = self._each(
-            "try", [partial(samples.count_noise, a, settings) for a in self.regions]
-        )
+        counts = self._each("try", [partial(samples.count_noise, a, settings) for a in self.areas])
         noise, total = self.weights @ np.array(counts)
         return float(noise / total)
 
@@ -125,6 +129,7 @@ def _sample_job(workers: Workers, recipe: Recipe, windows: list[Window]) -> _Sam
         chosen, draws = np.unique(drawn, return_counts=True)
         weights, most = draws / counts[chosen], _SAMPLE_TILES // len(chosen)
         points = max(2 * SAMPLE_POINTS // _SAMPLE_TILES, 20 * settings.min_samples)
+        points = min(points, max(whole // _HALO_ROOM, 1))
     calls = [partial(samples.choose_boxes, windows[number], points, most) for number in chosen]
     found = workers.run_one("the sample", each("plan", calls, counts[chosen].tolist()))
     rows = [
@@ -132,51 +137,64 @@ def _sample_job(workers: Workers, recipe: Recipe, windows: list[Window]) -> _Sam
         for number, weight, boxes in zip(chosen, weights, found, strict=True)
         for box, size, stands_for in boxes
     ]
-    tiles, sizes, shares = zip(*rows, strict=True)
-    sized = np.array(sizes), np.array(shares)
-    return _Sample(settings, list(tiles), *sized, workers)
+    areas, sizes, shares = zip(*rows, strict=True)
+    return _Sample(settings, list(areas), np.array(sizes), np.array(shares), workers)
 
 
 @contextmanager
-def _sample(source: Any, X: Any, options: dict[str, Any]) -> Iterator[_Sample]:
+def _sample(
+    source: Subject, X: object, skip_unreadable: bool, options: Options
+) -> Iterator[_Sample]:
     if is_estimator(source, X):
-        problem = problem_of(source, X, **options)
+        problem = problem_of(source, X, options)
         sized = np.array([len(problem.points)]), np.ones(1)
         arrays = samples.Arrays(problem)
         with Threads(1) as thread:
             yield _Sample(problem.settings, [arrays], *sized, Workers(thread, Progress()))
     else:
-        with read_once(job_of(source), **options) as (session, recipe, windows):
+        with read_once(job_of(source), options, skip_unreadable) as (session, recipe, windows):
             yield _sample_job(session.workers, recipe, windows)
 
 
-def k_distances(source: Any, X: Any = None, **options: Any) -> KDistances:
+def k_distances(
+    source: Subject, X: Any = None, *, skip_unreadable: bool = False, **options: Unpack[Options]
+) -> KDistances:
     """Measure the k-distances for `min_samples`, under the subspace, weights and pair constraints.
 
     The arguments are those of `suggest_eps`.
     """
-    with _sample(source, X, options) as sample:
+    with _sample(source, X, skip_unreadable, options) as sample:
         return sample.k_distances()
 
 
 def suggest_eps(
-    source: Any, X: Any = None, *, noise: float | str | None = None, **options: Any
+    source: Subject,
+    X: Any = None,
+    *,
+    noise: float | str | None = None,
+    skip_unreadable: bool = False,
+    **options: Unpack[Options],
 ) -> Suggestion:
     """Suggest an eps: the knee of the k-distances, or the one that leaves a share of noise.
 
-    Args:
-        source: A job or a result; or a `CoExDBSCAN`, followed by `X`. It gives `min_samples` and
-            the constraints.
-        noise: The share wanted, such as 0.1 or "10%". It is found by clustering, so border points
-            and gates count. The share jumps on gridded data: the answer has the nearest that
-            was found.
-        options: For a job, those of `run` that say where it runs, `skip_unreadable` and
-            `progress`. For an estimator, `sample_weight` and `features`.
+    Parameters
+    ----------
+    source
+        A job or a result; or a `CoExDBSCAN`, followed by `X`. It gives `min_samples` and the
+        constraints.
+    noise
+        The share wanted, such as 0.1 or "10%". It is found by clustering, so border points and
+        gates count. The share jumps on gridded data: the answer has the nearest that was found.
+    skip_unreadable
+        Report a job's granules that cannot be read, and go on.
+    **options
+        For a job, those of `run` that say where, such as `client`. For an estimator,
+        `sample_weight` and `features`.
     """
     noise = parsed("noise", noise, share)
     if noise is not None and not (isinstance(noise, Real) and 0 < float(noise) < 1):
         raise JobError(f"noise must be a share between 0 and 1, such as 0.1, not {noise!r}")
-    with _sample(source, X, options) as sample:
+    with _sample(source, X, skip_unreadable, options) as sample:
         curve = sample.k_distances()
         if noise is None:
             eps = _rounded_up(curve.knee)

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import yaml
+from typing import TYPE_CHECKING
 
 from coexdbscan.analysis import overview
 from coexdbscan.analysis.extra import require
+from coexdbscan.analysis.yaml_text import yaml_text
 from coexdbscan.errors import JobError
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.result import StoredResult
+from coexdbscan.store.result import Moment, StoredResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +27,7 @@ def write_report(
     path: str | PathLike[str],
     *,
     values: tuple[str, str] | Sequence[tuple[str, str]] | None = None,
-    window: Any = None,
+    window: Moment | None = None,
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
 ) -> None:
@@ -63,7 +62,7 @@ def write_report(
             drops=overview.drops(result),
             read=int(granules[["kept", "dropped"]].to_numpy().sum()),
             granules=granules[granules["dropped"] > 0].nlargest(_MOST_GRANULES, "dropped"),
-            job=yaml.safe_dump(result.manifest.job, sort_keys=False, allow_unicode=True),
+            job=yaml_text(result.manifest.job),
         )
         file.write(page.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import combinations
 from numbers import Integral
 from os import PathLike
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from coexdbscan.analysis.options import box, parsed
 from coexdbscan.analysis.scores import contingency, pair_keys
-from coexdbscan.analysis.subjects import is_estimator
+from coexdbscan.analysis.subjects import Options, is_estimator
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.stages import each
@@ -28,14 +28,17 @@ from coexdbscan.job.model import Job
 from coexdbscan.job.schema import explain
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.reread import ResultSource
+from coexdbscan.pipeline.reread import stored_observations
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
 from coexdbscan.pipeline.stored_job import stored_job
 from coexdbscan.pipeline.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.commits import differences
-from coexdbscan.store.result import StoredResult
+from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 MOST_SHUFFLES = 100
 BELIEVABLE = 0.75
@@ -46,14 +49,18 @@ _SCORING_BYTES = 120  # for each observation
 class Stability:
     """Scores are Jaccard indices, averaged over the shuffles: 1 is the same members every time.
 
-    Attributes:
-        agreement: The ARI between every two runs, over the observations that either put in a
-            cluster, and NaN if there are none. Run 0 is the original, and the others shuffles.
-        clusters: One row per original cluster: `label`, `size`, and its `stability` and `worst`
-            score against the cluster most like it in each shuffle.
-        observations: One row each, with `label` and `stability`: how like its original cluster
-            is the one that holds it in a shuffle. For noise, how often it stays noise. Those of
-            a result also have `granule`, `index`, `lon` and `lat`.
+    Attributes
+    ----------
+    agreement
+        The ARI between every two runs, over the observations that either put in a cluster, and NaN
+        if there are none. Run 0 is the original, and the others shuffles.
+    clusters
+        One row per original cluster: `label`, `size`, and its `stability` and `worst` score against
+        the cluster most like it in each shuffle.
+    observations
+        One row each, with `label` and `stability`: how like its original cluster is the one that
+        holds it in a shuffle. For noise, how often it stays noise. Those of a result also have
+        `granule`, `index`, `lon` and `lat`.
     """
 
     agreement: NDArray[np.float64]
@@ -80,27 +87,33 @@ class Stability:
 
 
 def stability(
-    source: Any,
+    source: "StoredResult | str | PathLike[str] | BaseEstimator",
     X: Any = None,
     *,
-    window: Any = None,
+    window: Moment | None = None,
     region: Mapping[str, float] | str | None = None,
     shuffles: int = 10,
     seed: int = 0,
-    **arguments: Any,
+    **arguments: Unpack[Options],
 ) -> Stability:
     """Cluster again under shuffles of the rank, and compare the runs.
 
-    Args:
-        source: A result or its path; or an estimator, followed by `X`.
-        window: The start of a result's window. It may be left out if there is one.
-        region: Use only this part of the window, given as a job's `input.region` is, or as
-            "WEST,EAST,SOUTH,NORTH". The original is then that part clustered alone, in its own
-            rank.
-        shuffles: How many reruns, up to 100.
-        seed: Decides the shuffles.
-        arguments: For an estimator's `fit`, with a row for each of X, such as `sample_weight`.
-            For a result, the options of `run` that say where. The default is this process.
+    Parameters
+    ----------
+    source
+        A result or its path; or an estimator, followed by `X`.
+    window
+        The start of a result's window. It may be left out if there is one.
+    region
+        Use only this part of the window, given as a job's `input.region` is, or as
+        "WEST,EAST,SOUTH,NORTH". The original is then that part clustered alone, in its own rank.
+    shuffles
+        How many reruns, up to 100.
+    seed
+        Decides the shuffles.
+    **arguments
+        For an estimator's `fit`, with a row for each of X, such as `sample_weight`. For a result,
+        the options of `run` that say where, such as `client`. The default is this process.
     """
     if not isinstance(shuffles, Integral) or not 1 <= shuffles <= MOST_SHUFFLES:
         raise JobError(f"shuffles must be from 1 to {MOST_SHUFFLES}, not {shuffles!r}")
@@ -115,11 +128,10 @@ def stability(
         return _compare(pd.DataFrame({"label": original}), runs)
     if not isinstance(source, StoredResult | str | PathLike):
         raise JobError("expected a result, and no job")
-    result = (source if isinstance(source, StoredResult) else StoredResult.open(source)).window(
-        window
-    )
+    result = source if isinstance(source, StoredResult) else StoredResult.open(source)
+    result = result.window(window)
     part = None if region is None else _region(parsed("region", region, box))
-    return _of_result(result, part, shuffles, seed, cast(Where, arguments))
+    return _of_result(result, part, shuffles, seed, arguments)
 
 
 def _of_result(
@@ -138,7 +150,7 @@ def _of_result(
         )
 
     with temporary_session(where, result.path, max(threads, 1)) as session:
-        [window] = ResultSource(result, recipe.columns, keep).read(session)
+        [window] = stored_observations(result, recipe.columns, keep).read(session)
         recipe = recipe.on_workers(session.workers.executor.task_memory)
         recipe.require_room(window.size, window.title, "choose a part of it with --region")
         numbers = [*range(shuffles), *([None] if region else [])]
@@ -179,18 +191,18 @@ def _original_job(result: StoredResult) -> Job:
     return job
 
 
-def _refitting(model: Any, X: Any, arguments: dict[str, Any]) -> Callable[[Any], NDArray]:
+def _refitting(
+    model: "BaseEstimator", X: object, arguments: Mapping[str, Any]
+) -> Callable[[NDArray | None], NDArray]:
     from scipy.sparse import issparse
     from sklearn.base import clone
     from sklearn.utils import get_tags, indexable
 
-    def rows_of(data: Any, order: NDArray) -> Any:
-        [data] = indexable(data)
-        return (
-            data.iloc[order]
-            if hasattr(data, "iloc")
-            else (data if issparse(data) else np.asarray(data))[order]
-        )
+    def rows_of(given: object, order: NDArray) -> Any:
+        [data] = indexable(given)
+        if hasattr(data, "iloc"):
+            return data.iloc[order]
+        return (data if issparse(data) else np.asarray(data))[order]
 
     def rerun(order: NDArray | None) -> NDArray:
         if order is None:

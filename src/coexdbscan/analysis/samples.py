@@ -48,7 +48,7 @@ class WindowArea:
         method, halo = self.recipe.method, halo_for(settings, grows=True)
         assert isinstance(method, CoExDBSCANMethod)
         [count] = loads_of(np.array([self.box]), halo.width, self.window.count_below).tolist()
-        what = f"a region with its halo for {settings.eps:g} km"
+        what = f"a tile with its halo for {settings.eps:g} km"
         self.recipe.require_room(count, what, "shorten `window`")
         found, zone, _ = self.window.load_tile(self.box, halo, count)
         problem = Problem(method.points(found), settings, found.numbers, method.weights(found))
@@ -95,7 +95,8 @@ def measure_k_distances(area: Area, settings: Settings, share: float) -> NDArray
     low, typical = _guess(problem, own[probes[:_GUESSES]]) or (settings.eps, settings.eps)
     loaded = 0.0
     for eps in [low * 1e-6, *low * 2.0 ** np.arange(np.log2(typical / low) + _DOUBLINGS + 1)]:
-        if not len(waiting := np.flatnonzero(found == np.inf)):
+        waiting = np.flatnonzero(found == np.inf)
+        if not len(waiting):
             break
         if eps > loaded:
             loaded = 2 * max(eps, low)  # the halo of a load is wide enough for this
@@ -116,8 +117,10 @@ def measure_k_distances(area: Area, settings: Settings, share: float) -> NDArray
     return found[np.argsort(probes)]
 
 
-def _neighbourhoods(problem: Problem, settings: Settings, values: object = None) -> Neighbourhoods:
-    return Neighbourhoods(problem.points, settings, problem.columns, pair_values=values)  # type: ignore[arg-type]
+def _neighbourhoods(
+    problem: Problem, settings: Settings, values: NDArray | None = None
+) -> Neighbourhoods:
+    return Neighbourhoods(problem.points, settings, problem.columns, pair_values=values)
 
 
 def _in_eps(settings: Settings) -> Callable[[NDArray], NDArray]:
@@ -133,7 +136,8 @@ def _guess(problem: Problem, rows: NDArray) -> tuple[float, float] | None:
     tree = KDTree(places, balanced_tree=False, compact_nodes=False)
     k = min(max(settings.min_samples, 2), len(places))
     spans = _in_eps(settings)(tree.query(places[rows], [k], p=_NORMS.get(settings.metric, 2))[0])
-    if not len(spans := spans[spans > 0]):
+    spans = spans[spans > 0]
+    if not len(spans):
         return None
     typical = float(np.median(spans)) * 1.01  # on a lattice, just beyond the step
     return max(float(np.quantile(spans, 0.02)) * 1.01, typical / 1000), typical

@@ -4,7 +4,7 @@ Workers use this, so it needs no scikit-learn.
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -64,11 +64,12 @@ def numbered(labels: ArrayLike, name: str, count: int | None = None) -> NDArray[
     """Labels of any type as numbers from 0, after checking that there are `count`."""
     import pandas as pd
 
-    values: Any = np.asarray(labels)
+    values = np.asarray(labels)
     if values.ndim != 1 or not len(values) or count not in (None, len(values)):
         wanted = f"{count:,} labels" if count else "a list of labels"
         raise JobError(f"{name}: expected {wanted}, not an array of shape {values.shape}")
-    if (numbers := pd.factorize(values)[0]).min() < 0:
+    numbers, _ = pd.factorize(values)
+    if numbers.min() < 0:
         raise JobError(f"{name}: row {numbers.argmin()} has no label")
     return numbers
 

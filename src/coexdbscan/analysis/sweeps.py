@@ -1,21 +1,22 @@
 """Clustering the same observations under every combination of some parameters."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
+from numpy.typing import ArrayLike, NDArray
 
 from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, series, threshold
 from coexdbscan.analysis.scores import numbered
-from coexdbscan.analysis.subjects import is_estimator, job_of, problem_of, read_once
+from coexdbscan.analysis.subjects import Options, Subject, is_estimator, job_of, problem_of
 from coexdbscan.analysis.tally import Scoring, Tally
 from coexdbscan.core.dbscan.neighbourhoods import cluster
 from coexdbscan.core.dbscan.settings import Settings
@@ -25,11 +26,15 @@ from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.quantities import distance_km
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.run import process
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.tiles import TileFiles
+from coexdbscan.pipeline.temporary import cluster_and_score, read_once
 from coexdbscan.pipeline.window import Window
-from coexdbscan.pipeline.write import Destination
+
+if TYPE_CHECKING:
+    from coexdbscan.core.dbscan.estimator import CoExDBSCAN
+
+Values = float | str | Iterable[float | str]
+Fit = tuple[Hashable | Sequence[Hashable], Hashable]
 
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this
 _SMALL = 500_000  # up to this many rows, threads take a combination each instead of sharing one
@@ -37,15 +42,16 @@ _TRUTH = object()  # the dimension of a truth that is given as an array
 
 
 def sweep(
-    source: Any,
+    source: Subject,
     X: Any = None,
     *,
-    eps: Any = None,
-    min_samples: Any = None,
-    thresholds: Mapping[str, Any] | None = None,
-    truth: Any = None,
-    fit: tuple[Any, Any] | None = None,
-    **options: Any,
+    eps: Values | None = None,
+    min_samples: Values | None = None,
+    thresholds: Mapping[str, Values] | None = None,
+    truth: str | ArrayLike | None = None,
+    fit: Fit | None = None,
+    skip_unreadable: bool = False,
+    **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Cluster under every combination of the values given, and return one row for each.
 
@@ -53,18 +59,27 @@ def sweep(
     `mse`, and with a truth `ari` and `accuracy`. A job's granules are read once, and no result is
     written. Values may also be text, as on the command line: "100km:300km:50km".
 
-    Args:
-        source: A job or a result; or a `CoExDBSCAN`, followed by `X`. It gives all that is not
-            swept.
-        eps: Values of eps. On the sphere they are in km, or text such as "300 m".
-        min_samples: Values of min_samples.
-        thresholds: Values for constraints' parameters, as in {"delta": [1e-5, 1e-4]}. Where
-            several constraints have that name, "1.delta" is that of the second constraint.
-        truth: A variable, feature or column of true classes; or with `X`, an array of them.
-        fit: The (x, y) whose least-squares fit within each cluster gives `mse`. The default is
-            that of the first constraint with an x and a y.
-        options: For a job, those of `run` that say where it runs, `skip_unreadable` and
-            `progress`. For an estimator, `sample_weight` and `features`.
+    Parameters
+    ----------
+    source
+        A job or a result; or a `CoExDBSCAN`, followed by `X`. It gives all that is not swept.
+    eps
+        Values of eps. On the sphere they are in km, or text such as "300 m".
+    min_samples
+        Values of min_samples.
+    thresholds
+        Values for constraints' parameters, as in {"delta": [1e-5, 1e-4]}. Where several constraints
+        have that name, "1.delta" is that of the second constraint.
+    truth
+        A variable, feature or column of true classes; or with `X`, an array of them.
+    fit
+        The (x, y) whose least-squares fit within each cluster gives `mse`. The default is that of
+        the first constraint with an x and a y.
+    skip_unreadable
+        Report a job's granules that cannot be read, and go on.
+    **options
+        For a job, those of `run` that say where, such as `client`. For an estimator,
+        `sample_weight` and `features`.
     """
     axes = {"eps": eps, "min_samples": min_samples}
     if is_estimator(source, X):
@@ -74,12 +89,13 @@ def sweep(
     values, grid = _grid(recipe.method.parameters(), distance_km, axes, thresholds or {})
     for changes in grid:
         recipe.method.varied(changes)  # to refuse bad values before any granule is read
-    scoring, known = Scoring(_fitted(recipe.method.fits(), fit), truth), recipe.names[1:]
-    for field, name in [*(("fit", dim) for dim in scoring.fit), ("truth", truth)]:
+    fitted, known = _fitted(recipe.method.fits(), fit), recipe.names[1:]
+    for field, name in [*(("fit", dim) for dim in fitted), ("truth", truth)]:
         if name is not None and not (isinstance(name, str) and name in known):
             raise JobError(f"{field}: the job stores no {name!r}. {nearest_names(name, known)}")
+    scoring = Scoring(fitted, None if truth is None else str(truth))
     totals = np.zeros((len(grid), len(Tally._fields)))
-    with read_once(job, **options) as (session, recipe, windows):
+    with read_once(job, options, skip_unreadable) as (session, recipe, windows):
         methods = [recipe.method.varied(changes) for changes in grid]
         for rows, tallies in session.workers.run(_work(session, recipe, windows, methods, scoring)):
             totals[rows] += tallies
@@ -87,16 +103,17 @@ def sweep(
 
 
 def _sweep_arrays(
-    model: Any,
+    model: "CoExDBSCAN",
     X: Any,
-    axes: dict[str, Any],
-    thresholds: Mapping[str, Any],
-    truth: Any,
-    fit: Any,
-    options: dict[str, Any],
+    axes: Mapping[str, Values | None],
+    thresholds: Mapping[str, Values],
+    truth: str | ArrayLike | None,
+    fit: Fit | None,
+    options: Options,
 ) -> pd.DataFrame:
     if isinstance(truth, str):
-        if truth not in (names := list(getattr(X, "columns", []))):
+        names = list(getattr(X, "columns", []))
+        if truth not in names:
             hint = nearest_names(truth, map(str, names))
             raise JobError(f"truth: X has no column {truth!r}. {hint}")
         model, extra = copy(model), getattr(model, "subspace", None) or {}
@@ -104,7 +121,7 @@ def _sweep_arrays(
             others = (k for k, name in enumerate(names) if name != truth and name not in extra)
             model.spatial_dims = [k for k in others if k not in extra]
         truth = X[truth]
-    points, settings, columns, weights = problem_of(model, X, **options)
+    points, settings, columns, weights = problem_of(model, X, options)
     classes = None if truth is None else numbered(truth, "truth", len(points))
     parse_eps = distance_km if settings.metric == "great_circle" else float
     values, combinations = _grid(settings.parameters(), parse_eps, axes, thresholds)
@@ -113,9 +130,12 @@ def _sweep_arrays(
     threads = effective_n_jobs(model.n_jobs)
     side_by_side = threads if len(points) <= _SMALL else 1
 
+    def column(dim: Hashable) -> NDArray:
+        return classes if dim is _TRUTH and classes is not None else columns(dim)
+
     def tally(each: Settings) -> Tally:
         labels = cluster(points, each, columns, weights, threads // side_by_side).labels
-        return scoring.of_labels(labels, lambda d: classes if d is _TRUTH else columns(d))  # type: ignore[arg-type,return-value]
+        return scoring.of_labels(labels, column)
 
     tallies = [tally(grid[0])]  # alone, as it compiles what the others need
     with ThreadPoolExecutor(side_by_side) as pool:
@@ -123,7 +143,9 @@ def _sweep_arrays(
     return _table(values, np.array(tallies), scoring)
 
 
-def _fitted(fits: list[tuple[tuple[Any, ...], Any]], fit: Any) -> tuple[Any, ...]:
+def _fitted(
+    fits: Sequence[tuple[Sequence[Hashable], Hashable]], fit: Fit | None
+) -> tuple[Hashable, ...]:
     if fit is None:
         return next(((*x, y) for x, y in fits), ())
     if not isinstance(fit, list | tuple) or len(fit) != 2:
@@ -131,21 +153,23 @@ def _fitted(fits: list[tuple[tuple[Any, ...], Any]], fit: Any) -> tuple[Any, ...
     return (*fit[0], fit[1]) if isinstance(fit[0], list | tuple) else tuple(fit)
 
 
-def _listed(name: str, values: Any, parse: Callable[[str], Any]) -> Sequence[Any]:
+def _listed(name: str, values: Values, parse: Callable[[str], float]) -> Sequence[float]:
     if isinstance(values, str):
         return parsed(name, values, lambda text: series(text, parse))
     if not isinstance(values, Iterable):
         return [values]
-    if not len(values := values if isinstance(values, range) else list(values)):
+    # A range stays one, so that it is refused before it is listed if it is too long.
+    listed = values if isinstance(values, range) else [parsed(name, v, parse) for v in values]
+    if not listed:
         raise JobError(f"{name}: there are no values to try")
-    return values if isinstance(values, range) else [parsed(name, each, parse) for each in values]
+    return listed
 
 
 def _grid(
     parameters: Mapping[str, float],
     parse_eps: Callable[[str], float],
-    axes: dict[str, Any],
-    thresholds: Mapping[str, Any],
+    axes: Mapping[str, Values | None],
+    thresholds: Mapping[str, Values],
 ) -> tuple[pd.DataFrame, list[dict[str, float]]]:
     """Every combination, as a table and as changes to the parameters."""
     names = [*axes, *(_full_name(parameters, name) for name in thresholds)]
@@ -182,11 +206,8 @@ def _work(
 
     def tiled(window: Window, row: int) -> Stages[tuple[slice, list[Tally]]]:
         folder = session.scratch / f"tiles-{window.start}-{row}"
-        folder.make_folder()
-        varied, group = replace(recipe, method=methods[row]), folder / "group"
-        outcome = yield from process(varied, window, TileFiles(folder), Destination(group, {}))
-        tally = yield from once("sweep", partial(scoring.of_group, group, outcome))
-        folder.remove()
+        varied = replace(recipe, method=methods[row])
+        tally = yield from cluster_and_score(varied, window, folder, scoring.of_chunks)
         return slice(row, row + 1), [tally]
 
     fair_share = -(-len(methods) * len(windows) // (4 * session.workers.executor.slots))
@@ -199,7 +220,7 @@ def _work(
             yield from (Work(window.title, tiled(window, row)) for row in range(len(methods)))
 
 
-def _table(values: pd.DataFrame, totals: Any, scoring: Scoring) -> pd.DataFrame:
+def _table(values: pd.DataFrame, totals: NDArray, scoring: Scoring) -> pd.DataFrame:
     total = pd.DataFrame(totals, columns=Tally._fields)
     shares = total.div(total["observations"], axis=0)
     values["clusters"] = total["clusters"].astype(int)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from coexdbscan.execution.stages import Stages, Work, each
 from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.spill import Segments, Spiller
+from coexdbscan.pipeline.spill import Segments, Spiller, load_records
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
@@ -22,11 +23,11 @@ from coexdbscan.text import window_title
 
 @dataclass(frozen=True)
 class ResultSource:
-    """The stored `columns`, which may include `label`, of the observations that `keep` chooses."""
+    """`extract` gives the eight-byte columns to spill of a chunk: four fixed, then `columns`."""
 
     result: StoredResult
     columns: tuple[str, ...]
-    keep: Callable[[Chunk], NDArray[np.bool_]]
+    extract: Callable[[Chunk], list[NDArray]]
 
     def read(self, session: Session) -> list[Window]:
         work = (self._work(record, session.scratch) for record in self.result.records)
@@ -44,7 +45,7 @@ class ResultSource:
         chunks = list(self.result.window(record.start).chunks())
         files = [scratch / f"stored-{record.start}-{chunk.number}" for chunk in chunks]
         calls = [
-            partial(_spill_chunk, chunk, self.columns, self.keep, file)
+            partial(_spill_chunk, chunk, self.extract, file)
             for chunk, file in zip(chunks, files, strict=True)
         ]
         counts = yield from each("load", calls)
@@ -55,17 +56,67 @@ class ResultSource:
         return Window(record.start, title, sum(counts), self.columns, {}, granules, spills, None)
 
 
-def _spill_chunk(
-    chunk: Chunk, columns: tuple[str, ...], keep: Callable[[Chunk], NDArray], file: Location
-) -> int:
-    rows = np.flatnonzero(keep(chunk))
-    if len(rows):
-        rank = (
-            chunk.read("granule")[rows].astype(np.int64) << INDEX_BITS | chunk.read("index")[rows]
-        )
-        values = [chunk.read(name)[rows].astype(np.float64, copy=False) for name in columns]
+def _spill_chunk(chunk: Chunk, extract: Callable[[Chunk], list[NDArray]], file: Location) -> int:
+    columns = extract(chunk)
+    count = len(columns[0])
+    if count:
         with writing_arrays(file) as writer:
             spiller = Spiller(writer)
-            spiller.add([rank, *(chunk.read(n)[rows] for n in ("time", "lon", "lat")), *values])
+            spiller.add(columns)
             spiller.flush()
-    return len(rows)
+    return count
+
+
+def stored_observations(
+    result: StoredResult, columns: tuple[str, ...], keep: Callable[[Chunk], NDArray[np.bool_]]
+) -> ResultSource:
+    """The observations that `keep` chooses, in windows like those of a run."""
+    return ResultSource(result, columns, partial(_observations, columns, keep))
+
+
+def _observations(
+    columns: tuple[str, ...], keep: Callable[[Chunk], NDArray[np.bool_]], chunk: Chunk
+) -> list[NDArray]:
+    rows = np.flatnonzero(keep(chunk))
+    rank = chunk.read("granule")[rows].astype(np.int64) << INDEX_BITS | chunk.read("index")[rows]
+    values = [chunk.read(name)[rows].astype(np.float64, copy=False) for name in columns]
+    return [rank, *(chunk.read(name)[rows] for name in ("time", "lon", "lat")), *values]
+
+
+class Members(NamedTuple):
+    """Observations in clusters, from two windows."""
+
+    is_later: NDArray[np.bool_]
+    label: NDArray[np.int32]
+    lon: NDArray[np.float64]
+    lat: NDArray[np.float64]
+
+
+def stored_members(result: StoredResult) -> ResultSource:
+    """Only the label and position of all but noise, in windows for `paired`."""
+    return ResultSource(result, (), _members)
+
+
+def _members(chunk: Chunk) -> list[NDArray]:
+    """In place of rank and time come the window's number in a pair, still 0, and the label."""
+    label = chunk.read("label")
+    rows = np.flatnonzero(label >= 0)
+    lon, lat = chunk.read("lon")[rows], chunk.read("lat")[rows]
+    return [np.zeros(len(rows), np.int64), label[rows].astype(np.int64), lon, lat]
+
+
+def paired(earlier: Window, later: Window) -> Window:
+    """Two windows of `stored_members` as one, whose granules 0 and 1 are those windows."""
+    spills = [
+        spill._replace(numbers=[side])
+        for side, window in enumerate([earlier, later])
+        for spill in window.spills
+    ]
+    return later._replace(size=earlier.size + later.size, spills=spills)
+
+
+def load_members(pair: Window, cover: NDArray, count: int) -> Members:
+    """The `count` members of a pair whose cells lie in the ranges of `cover`."""
+    side, label, lon, lat = load_records(pair.spills, cover, count, len(pair.names)).T
+    lon, lat = lon.view(np.float64).copy(), lat.view(np.float64).copy()
+    return Members(side > 0, label.astype(np.int32), lon, lat)

@@ -1,8 +1,8 @@
 """Seeded data with known truth, for the demo, the notebooks, the tests and the benchmarks."""
 
 from coexdbscan.synthetic.archive import write_archive, write_demo
+from coexdbscan.synthetic.mission import Mission
 from coexdbscan.synthetic.paper import paper_data
-from coexdbscan.synthetic.recipe import Recipe
 from coexdbscan.synthetic.scene import Event, scene_events
 
-__all__ = ["Event", "Recipe", "paper_data", "scene_events", "write_archive", "write_demo"]
+__all__ = ["Event", "Mission", "paper_data", "scene_events", "write_archive", "write_demo"]

@@ -2,14 +2,15 @@
 
 import os
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError
-from coexdbscan.synthetic.recipe import Recipe
+from coexdbscan.synthetic.mission import Mission
 
 _GRANULES = "granules/*/synthetic_*.nc"
 _SIGNATURE = "# A job for synthetic granules, written by coexdbscan"
@@ -18,33 +19,40 @@ _PARALLEL_OBSERVATIONS = {"flat": 2_000_000, "musica": 200_000}
 
 def write_archive(
     folder: str | os.PathLike,
-    granules: int = Recipe.granules,
-    observations: int = Recipe.observations,
+    granules: int = Mission.granules,
+    observations: int = Mission.observations,
     *,
-    per_window: int = Recipe.per_window,
-    seed: int = Recipe.seed,
+    per_window: int = Mission.per_window,
+    seed: int = Mission.seed,
     scene: bool = False,
     layout: Literal["flat", "musica"] = "flat",
     unused: float = 2,
-    job: dict[str, Any] | None = None,
+    job: Mapping[str, object] | None = None,
 ) -> Path:
-    """Write the granules of a `Recipe` below `folder`, and return the path of their `job.yaml`.
+    """Write the granules of a `Mission` below `folder`, and return the path of their `job.yaml`.
 
     The same archive is left as it is if it is already there, and another synthetic one is replaced.
     Large archives are written on all cores, with one granule in each one's memory.
 
-    Args:
-        layout: "flat" has one value for each observation, and "musica" has profiles.
-        unused: How many times more bytes a MUSICA granule holds than its job reads, uncompressed.
-        job: Sections of the job file that replace the suggested ones.
+    Parameters
+    ----------
+    layout
+        "flat" has one value for each observation, and "musica" has profiles.
+    unused
+        How many times more bytes a MUSICA granule holds than its job reads, uncompressed.
+    job
+        Sections of the job file that replace the suggested ones.
     """
-    import yaml
+    from coexdbscan.analysis.yaml_text import yaml_text
 
     if layout not in _PARALLEL_OBSERVATIONS:
         raise JobError(f"layout: expected flat or musica, not {layout!r}")
-    recipe, path = Recipe(granules, observations, per_window, seed, scene), Path(folder, "job.yaml")
-    text = yaml.safe_dump(_suggested_job(recipe, layout) | (job or {}), sort_keys=False)
-    digest = zlib.crc32(repr((__version__, recipe, layout, unused, text)).encode())
+    mission, path = (
+        Mission(granules, observations, per_window, seed, scene),
+        Path(folder, "job.yaml"),
+    )
+    text = yaml_text(_suggested_job(mission, layout) | dict(job or {}))
+    digest = zlib.crc32(repr((__version__, mission, layout, unused, text)).encode())
     heading = f"{_SIGNATURE} ({digest:08x})\n".encode()
     try:
         before = path.read_bytes() if path.exists() else heading[:-1]
@@ -54,7 +62,7 @@ def write_archive(
         if not before.startswith(heading) or len(present) != granules:
             for stale in (path, *present):
                 stale.unlink(missing_ok=True)
-            _write_granules(path.parent, recipe, layout, unused)
+            _write_granules(path.parent, mission, layout, unused)
             path.write_bytes(heading + text.encode())  # Last, so that it marks a whole archive.
     except OSError as error:
         raise JobError(f"{error.filename or folder}: {error.strerror}") from None
@@ -64,27 +72,27 @@ def write_archive(
 def write_demo(folder: str | os.PathLike, seed: int = 0) -> Path:
     """Write half a day of granules and a job that clusters them in several tiles."""
     # A little under the suggested eps, which keeps more air masses apart at the tiles' edges.
-    clustering = Recipe().clustering() | {"eps": "230 km"}
+    clustering = Mission().clustering() | {"eps": "230 km"}
     return write_archive(
         folder, seed=seed, job={"clustering": clustering, "tiles": {"max_points": 30_000}}
     )
 
 
-def _suggested_job(recipe: Recipe, layout: str) -> dict[str, Any]:
+def _suggested_job(mission: Mission, layout: str) -> dict[str, object]:
     from coexdbscan.synthetic.layouts import JOB_FEATURES, JOB_INPUT
 
     return {
         "input": {"granules": _GRANULES, **JOB_INPUT[layout]},
         "features": JOB_FEATURES[layout],
         "window": "12h",
-        "clustering": recipe.clustering(),
+        "clustering": mission.clustering(),
         "output": "clusters.zarr",
     }
 
 
-def _write_granules(folder: Path, recipe: Recipe, layout: str, unused: float) -> None:
-    calls = ((folder.absolute(), recipe, n, layout, unused) for n in range(recipe.granules))
-    if recipe.granules * recipe.observations < _PARALLEL_OBSERVATIONS[layout]:
+def _write_granules(folder: Path, mission: Mission, layout: str, unused: float) -> None:
+    calls = ((folder.absolute(), mission, n, layout, unused) for n in range(mission.granules))
+    if mission.granules * mission.observations < _PARALLEL_OBSERVATIONS[layout]:
         for call in calls:
             _write_one(*call)
         return
@@ -95,11 +103,11 @@ def _write_granules(folder: Path, recipe: Recipe, layout: str, unused: float) ->
         Parallel(n_jobs=-1)(delayed(_write_one)(*call) for call in calls)
 
 
-def _write_one(folder: Path, recipe: Recipe, number: int, layout: str, unused: float) -> None:
+def _write_one(folder: Path, mission: Mission, number: int, layout: str, unused: float) -> None:
     from coexdbscan.synthetic.layouts import write_granule
 
-    start = recipe.window_start(number // recipe.per_window).item()
+    start = mission.window_start(number // mission.per_window).item()
     path = folder / f"granules/{start:%Y-%m}/synthetic_{start:%Y%m%dT%H}_{number:06d}.nc"
     path.parent.mkdir(parents=True, exist_ok=True)
-    random = np.random.default_rng([recipe.seed, 4, number])
-    write_granule(path, recipe.granule(number), layout, unused, random)
+    random = np.random.default_rng([mission.seed, 4, number])
+    write_granule(path, mission.granule(number), layout, unused, random)

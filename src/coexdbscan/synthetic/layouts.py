@@ -1,7 +1,6 @@
 """Granules as netCDF-4 files: a flat table, or the profiles of the MUSICA IASI product."""
 
 from pathlib import Path
-from typing import Any
 
 import netCDF4
 import numpy as np
@@ -17,7 +16,7 @@ _ALTITUDES = np.concatenate(
 ).astype(np.float32)
 _MUSICA_USED_BYTES = 3 * len(_ALTITUDES) * 4 + 19
 
-JOB_INPUT: dict[str, dict[str, Any]] = {
+JOB_INPUT: dict[str, dict[str, object]] = {
     "flat": {"variables": {"h2o": "h2o", "delta_d": "delta_d", "truth": "truth"}},
     "musica": {
         "level": {"nearest": 4200, "in": "musica_altitude_levels", "within": 500},
@@ -39,7 +38,7 @@ JOB_FEATURES = {
 def write_granule(
     path: Path, granule: dict[str, NDArray], layout: str, unused: float, random: np.random.Generator
 ) -> None:
-    """Write `Recipe.granule`'s arrays. MUSICA files get `unused` times the bytes that jobs use."""
+    """Write `Mission.granule`'s arrays. MUSICA files get `unused` times the bytes that jobs use."""
     with netCDF4.Dataset(path, "w") as file:
         file.setncatts(
             {
@@ -64,7 +63,7 @@ def write_granule(
 
 
 def _add(
-    file: netCDF4.Dataset, name: str, values: NDArray, *more_dims: str, **attributes: Any
+    file: netCDF4.Dataset, name: str, values: NDArray, *more_dims: str, **attributes: object
 ) -> None:
     rows = max(1, min(len(values), _CHUNK_VALUES // int(np.prod(values.shape[1:]))))
     variable = file.createVariable(

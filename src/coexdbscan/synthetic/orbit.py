@@ -21,7 +21,9 @@ def scan(
     Seven granules are one satellite's seven orbits. Fewer hold more than an orbit each, and more
     come from further satellites spread along the same orbit.
 
-    Returns:
+    Returns
+    -------
+    vectors, seconds
         Unit vectors of shape (3, n), in scan order with n at least `pixels`, for a window that
         starts at midnight; and each one's seconds since then.
     """

@@ -3,9 +3,10 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +66,9 @@ class Report:
     dropped: dict[str, int]
     neighbours: tuple[int, ...] | None  # the 10th, 50th and 90th percentiles
     forecast: Forecast | None
-    fills: dict[str, Any]  # the long form of each variable that seems to have undeclared fills
+    fills: dict[
+        str, Mapping[str, object]
+    ]  # the long form of each variable that seems to have undeclared fills
     changes: list[str]  # from the job that made the existing output
 
     def __str__(self) -> str:
@@ -139,7 +142,7 @@ class _Sample:
         self.slabs: list[Slab] = []
         self.resolved: dict[str, str] = {}
         self.extremes: dict[str, list[float]] = {}
-        self.fills: dict[str, set[Any]] = {}
+        self.fills: dict[str, set[float]] = {}
         self.granules = self.examined = self.cells = self.kept = 0
         middle, last = len(granules) // 2, len(granules) - 1
         outwards = sorted(range(len(granules)), key=lambda position: abs(position - middle))
@@ -206,7 +209,7 @@ def _neighbours(method: CoExDBSCANMethod, columns: dict[str, NDArray]) -> tuple[
 
 
 def _forecast(
-    job: Job, sample: _Sample, granules: int, starts: list[int], busiest: dict
+    job: Job, sample: _Sample, granules: int, starts: list[int], busiest: dict[str, NDArray]
 ) -> Forecast:
     """The busiest window of the sample stands for the largest, made denser if that has more."""
     growth = sample.cells / sample.examined * granules / sample.granules
@@ -230,7 +233,7 @@ def _forecast(
     return Forecast(observations, windows, largest, len(loads), int(loads.max()), memory, scratch)
 
 
-def _fills(job: Job, sample: _Sample) -> dict[str, Any]:
+def _fills(job: Job, sample: _Sample) -> dict[str, Mapping[str, object]]:
     specs = job.input.variables
     return {
         name: specs[name].long_form("", fill=[*specs[name].fill, *sorted(found)])
@@ -252,7 +255,8 @@ def check(job: Job) -> Report:
     starts = {start for slab in sample.slabs for start in split_by_window(slab, refuse_many)}
     refuse_many(len(starts))
     neighbours = forecast = None
-    if windows := by_window(sample.slabs):
+    windows = by_window(sample.slabs)
+    if windows:
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))
         forecast = _forecast(job, sample, len(granules), list(windows), busiest)
         if isinstance(job.clustering, CoExDBSCANMethod):

@@ -4,8 +4,9 @@ import keyword
 import math
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -35,15 +36,19 @@ class Trial(NamedTuple):
     `doubts` say what was guessed or left out.
     """
 
-    inputs: dict[str, Any]
+    inputs: dict[str, object]
     layout: Layout
     columns: dict[str, NDArray]
     doubts: list[str]
 
 
-def trial_job(granules: str | os.PathLike, window: str | None = None, **inputs: Any) -> Job:
+def trial_job(
+    granules: str | os.PathLike,
+    window: str | None = None,
+    inputs: Mapping[str, object] | None = None,
+) -> Job:
     clustering = {"eps": "1 km", "min_samples": 1}
-    inputs["granules"] = granules
+    inputs = {**(inputs or {}), "granules": granules}
     return load_job({"input": inputs, "window": window, "clustering": clustering, "output": "-"})
 
 
@@ -125,7 +130,7 @@ def first_that_works(
         raise MisfitError(f"no job was written, as none could read it: {error}") from None
 
 
-def _with_time(granule: str | os.PathLike, source: GranuleFile, inputs: dict[str, Any]) -> Trial:
+def _with_time(granule: str | os.PathLike, source: GranuleFile, inputs: dict[str, object]) -> Trial:
     trial = _mended(granule, source, inputs, None)
     with suppress(*_FAILURES):
         timed = _mended(granule, source, trial.inputs, "1d")
@@ -134,13 +139,13 @@ def _with_time(granule: str | os.PathLike, source: GranuleFile, inputs: dict[str
 
 
 def _mended(
-    granule: str | os.PathLike, source: GranuleFile, inputs: dict[str, Any], window: str | None
+    granule: str | os.PathLike, source: GranuleFile, inputs: dict[str, object], window: str | None
 ) -> Trial:
     """Follow the advice of each error. Raises MisfitError unless that gives observations."""
     doubts: list[str] = []
     while True:
         try:
-            return _try(Layout(trial_job(granule, window, **inputs), source), inputs, doubts)
+            return _try(Layout(trial_job(granule, window, inputs), source), inputs, doubts)
         except MendableError as error:
             if not error.fix or len(doubts) == _MOST_FIXES:
                 raise
@@ -148,7 +153,7 @@ def _mended(
             doubts.append(f"it guesses a way past this: {error}")
 
 
-def _try(layout: Layout, inputs: dict[str, Any], doubts: list[str]) -> Trial:
+def _try(layout: Layout, inputs: dict[str, object], doubts: list[str]) -> Trial:
     for field in layout.variables.values():
         if math.prod(field.view.shape) < layout.grid.size:
             raise MisfitError(f"{field.view} does not have a value for each observation")

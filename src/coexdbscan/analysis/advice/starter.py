@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,7 +86,8 @@ def describe(granule: str | os.PathLike) -> str:
             kind = "text" if array.dtype.kind in "OSUT" else array.dtype.name
             shape = shape_text(array.dims, array.shape)
             lines.append(f"  {array.path}  {kind} {shape}  {_about(array)}".rstrip())
-            if meanings := text(array.attrs.get("flag_meanings")).split():
+            meanings = text(array.attrs.get("flag_meanings")).split()
+            if meanings:
                 lines.append(f"      flags: {' '.join(meanings)}")
     return "\n".join(map(_printable, lines))
 
@@ -156,6 +156,7 @@ def _input_fields(trial: Trial, candidates: dict[str, Array]) -> dict[str, str]:
 def _variable_lines(trial: Trial, candidates: dict[str, Array]) -> Iterator[str]:
     """The chosen variable, then as comments others that lie on its grid, flags among them."""
     shape, chosen, offered = trial.layout.grid.shape, trial.inputs.get("variables", {}), []
+    assert isinstance(chosen, dict)
     for name, array in candidates.items():
         extra = len(array.shape) - len(shape)
         path = f"{array.path}[{', '.join([':'] * len(shape) + ['0'] * extra)}]"
@@ -169,7 +170,7 @@ def _variable_lines(trial: Trial, candidates: dict[str, Array]) -> Iterator[str]
     yield from offered[:_MOST_OFFERED] + quality[:5]
 
 
-def _clustering_fields(columns: dict[str, NDArray]) -> dict[str, Any]:
+def _clustering_fields(columns: dict[str, NDArray]) -> dict[str, object]:
     """An eps that holds twice `min_samples` around three quarters of the distinct positions."""
     from scipy.spatial import KDTree
 

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
-Geometry = dict[str, Any]
+Geometry = dict[str, object]
 
 
 def point(lon: float, lat: float) -> Geometry:
     return {"type": "Point", "coordinates": [lon, lat]}
 
 
-def _one_or_many(kind: str, parts: list[Any]) -> Geometry:
+def _one_or_many(kind: str, parts: Sequence[object]) -> Geometry:
     if len(parts) == 1:
         return {"type": kind, "coordinates": parts[0]}
     return {"type": f"Multi{kind}", "coordinates": parts}

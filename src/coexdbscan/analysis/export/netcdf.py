@@ -75,7 +75,7 @@ def _write_granule_names(file: netCDF4.Dataset, result: StoredResult) -> None:
     variable[:] = np.array(texts, object)
 
 
-def _declare(file: netCDF4.Dataset, name: str, column: Column, count: int) -> Any:
+def _declare(file: netCDF4.Dataset, name: str, column: Column, count: int) -> "netCDF4.Variable":
     options: dict[str, Any] = {"fill_value": _NO_TIME if name == "time" else False}
     if name in _COMPRESSED and count:
         options |= {"compression": "zlib", "complevel": 1, "chunksizes": [min(count, _CHUNK_ROWS)]}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.plots.coastlines import coastlines
 from coexdbscan.analysis.plots.colours import INK
-from coexdbscan.analysis.plots.projections import Globe, Pole, View, rectangle
+from coexdbscan.analysis.plots.projections import Globe, Pole, Projection, rectangle
 from coexdbscan.core.sphere import lon_lat, unit_vectors, wrap_longitude
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, zones
@@ -23,7 +23,7 @@ _STEPS = 90
 class Basemap:
     """Axes made into a map. `frame` is its outline, which clips all that is drawn."""
 
-    def __init__(self, ax: Axes, view: View, small: bool = False) -> None:
+    def __init__(self, ax: Axes, view: Projection, small: bool = False) -> None:
         self.ax, self.view = ax, view
         border = view.border()
         self.frame = Polygon(border, fill=False, edgecolor=INK, lw=0.8, zorder=6, clip_on=False)
@@ -66,7 +66,7 @@ class Basemap:
         if isinstance(view, Pole):
             rim = np.full(len(meridians), view.south if view.sign > 0 else view.north)
             for text, x, y in zip(lons, *view.project(meridians, rim), strict=True):
-                self._write(text, x, y, np.array([22 * x, 11 * y]) / np.hypot(x, y))
+                self._write(text, x, y, (22 * x / np.hypot(x, y), 11 * y / np.hypot(x, y)))
             spoke = view.project(np.full(len(parallels), 165.0), parallels)
             for text, x, y in zip(lats, *spoke, strict=True):
                 self._write(text, x, y, (0, 0))
@@ -81,7 +81,7 @@ class Basemap:
         else:
             ax.set_yticks(side[1], lats)
 
-    def _write(self, text: str, x: float, y: float, shift: Any) -> None:
+    def _write(self, text: str, x: float, y: float, shift: tuple[float, float]) -> None:
         style = {"ha": "center", "va": "center", "annotation_clip": False}
         note = self.ax.annotate(text, (x, y), shift, textcoords="offset points", **style)  # type: ignore[arg-type]
         note.set(zorder=7, path_effects=[withStroke(linewidth=2, foreground="white")])
@@ -92,7 +92,7 @@ def is_narrow(ax: Axes) -> bool:
     return ax.get_position(original=True).width * ax.figure.bbox.width < 5.5 * ax.figure.dpi
 
 
-def _graticule(view: View) -> tuple[NDArray, NDArray]:
+def _graticule(view: Projection) -> tuple[NDArray, NDArray]:
     def between(low: float, high: float, most: int) -> NDArray:
         ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 3, 5, 6, 10]).tick_values(low, high))
         return ticks[(low < ticks) & (ticks < high)]

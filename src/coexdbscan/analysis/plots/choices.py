@@ -1,12 +1,11 @@
 """Plots for choosing parameters."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import NDArray
 
 from coexdbscan.analysis.parameters import KDistances, Suggestion
 from coexdbscan.analysis.plots.colours import INK, PALETTE
@@ -53,8 +52,9 @@ def plot_sweep(table: pd.DataFrame, *scores: str) -> Figure:
     One parameter that varies gives curves, and two give heat maps.
     """
     known = [name for name in _TITLES if name in table]
-    if unknown := [name for name in scores if name not in known]:
-        raise JobError(f"the sweep has no score {unknown[0]!r}. {nearest_names(unknown[0], known)}")
+    for name in scores:
+        if name not in known:
+            raise JobError(f"the sweep has no score {name!r}. {nearest_names(name, known)}")
     varied = [name for name in table if name not in _TITLES and table[name].nunique() > 1]
     if len(varied) not in (1, 2):
         raise JobError(f"one or two parameters must vary in the rows to plot, not {len(varied)}")
@@ -68,7 +68,7 @@ def plot_sweep(table: pd.DataFrame, *scores: str) -> Figure:
     return figure
 
 
-def _is_wide(values: Any) -> bool:
+def _is_wide(values: NDArray) -> bool:
     return bool(0 < 30 * np.nanmin(values, initial=np.inf) <= np.nanmax(values, initial=0))
 
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,13 +13,21 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from coexdbscan.analysis.overview import window_name
 from coexdbscan.analysis.plots.basemap import Basemap, is_narrow
-from coexdbscan.analysis.plots.points import ArrayPoints, Axis, Pairs, Points, ResultPoints
-from coexdbscan.analysis.plots.projections import Pole, View, choose_view
+from coexdbscan.analysis.plots.points import (
+    ArrayPoints,
+    Axis,
+    Labels,
+    Pairs,
+    Points,
+    ResultPoints,
+    Table,
+)
+from coexdbscan.analysis.plots.projections import Pole, Projection, choose_view
 from coexdbscan.analysis.plots.raster import Raster
 from coexdbscan.analysis.plots.values import draw_values
 from coexdbscan.errors import JobError
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.result import StoredResult
+from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
 
 LINES = 100
@@ -43,25 +50,32 @@ class Plot(Figure):
 
 
 def plot_map(
-    data: Any,
-    labels: Any = None,
+    data: StoredResult | Table,
+    labels: Labels | None = None,
     *,
-    window: Any = None,
+    window: Moment | None = None,
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw clusters on a map with coastlines. Noise is grey.
 
-    Args:
-        data: A result; or an array or DataFrame, whose positions are its columns `lon` and `lat`,
-            or else its first two.
-        labels: For an array or DataFrame, its labels or the fitted estimator.
-        window: A window's start, or "all" to overlay them. The default is the fullest window.
-        view: "auto", "global", "pacific", "north", "south", or west, east, south and north, as
-            four numbers or as text with commas.
-        tiles: Outline a result's tiles and their halos.
-        ax: Axes to draw on. The default is a new figure.
+    Parameters
+    ----------
+    data
+        A result; or an array or DataFrame, whose positions are its columns `lon` and `lat`, or else
+        its first two.
+    labels
+        For an array or DataFrame, its labels or the fitted estimator.
+    window
+        A window's start, or "all" to overlay them. The default is the fullest window.
+    view
+        "auto", "global", "pacific", "north", "south", or west, east, south and north, as four
+        numbers or as text with commas.
+    tiles
+        Outline a result's tiles and their halos.
+    ax
+        Axes to draw on. The default is a new figure.
     """
     points = _points(data, labels, window)
     chosen = _view(view, points)
@@ -73,12 +87,12 @@ def plot_map(
 
 
 def plot_values(
-    data: Any,
-    labels: Any = None,
+    data: StoredResult | Table,
+    labels: Labels | None = None,
     *,
     x: Axis | None = None,
     y: Axis | None = None,
-    window: Any = None,
+    window: Moment | None = None,
     lines: int = LINES,
     ax: Axes | None = None,
 ) -> Figure:
@@ -89,7 +103,8 @@ def plot_values(
     """
     points = _points(data, labels, window)
     if x is None or y is None:
-        if not (pairs := points.pairs()):
+        pairs = points.pairs()
+        if not pairs:
             raise JobError("the result stores no variable or feature: name both x and y")
         x, y = pairs[0][0] if x is None else x, pairs[0][1] if y is None else y
     ax = ax or Plot(8, 5.6).subplots()
@@ -98,11 +113,11 @@ def plot_values(
 
 
 def plot_panels(
-    data: Any,
-    labels: Any = None,
+    data: StoredResult | Table,
+    labels: Labels | None = None,
     *,
     values: Pairs | None = None,
-    window: Any = None,
+    window: Moment | None = None,
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
     lines: int = LINES,
@@ -153,7 +168,8 @@ def plot_windows(
 
 
 def image_format(path: Path) -> str:
-    if (suffix := path.suffix[1:].lower()) not in _IMAGES:
+    suffix = path.suffix[1:].lower()
+    if suffix not in _IMAGES:
         raise JobError(f"{path}: the name of a plot must end in one of .{', .'.join(_IMAGES)}")
     return suffix
 
@@ -165,7 +181,7 @@ def save(figure: Figure, path: str | PathLike[str], dpi: float = 150) -> None:
         figure.savefig(file, format=suffix, dpi=dpi)
 
 
-def _points(data: Any, labels: Any, window: Any) -> Points:
+def _points(data: StoredResult | Table, labels: Labels | None, window: Moment | None) -> Points:
     if isinstance(data, StoredResult):
         if labels is not None:
             raise JobError("labels: a result has its own. Give other arguments by name")
@@ -175,13 +191,13 @@ def _points(data: Any, labels: Any, window: Any) -> Points:
     return ArrayPoints(data, labels)
 
 
-def _view(view: str | Sequence[float], points: Points) -> View:
+def _view(view: str | Sequence[float], points: Points) -> Projection:
     if isinstance(points, ArrayPoints):
         points.check_positions()
     return choose_view(view, points.positions())
 
 
-def _aspect(view: View) -> float:
+def _aspect(view: Projection) -> float:
     width, height = np.ptp(view.border(), axis=0)
     return float(np.clip(width / height, 0.2, 5))
 
@@ -189,7 +205,7 @@ def _aspect(view: View) -> float:
 def _draw_map(
     ax: Axes,
     points: Points,
-    view: View,
+    view: Projection,
     tiles: bool = False,
     pixels: int = _MAP_PIXELS,
     small: bool = False,

@@ -1,13 +1,13 @@
 """Labelled points in batches, whether they come from a result or from arrays in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from coexdbscan.analysis.overview import largest_clusters, window_name
 from coexdbscan.analysis.plots.colours import MOST_PLACED, colour_clusters
@@ -16,12 +16,20 @@ from coexdbscan.errors import JobError, ResultError
 from coexdbscan.job.expressions import parse
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.store.groups import CHUNK_ROWS
-from coexdbscan.store.result import StoredResult
+from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
 
 Axis = str | int
 """A column, or an expression of columns such as `h2o * delta_d`."""
 Pairs = tuple[Axis, Axis] | Sequence[tuple[Axis, Axis]]
+
+
+class Fitted(Protocol):
+    labels_: NDArray
+
+
+Table = ArrayLike | Mapping[str, ArrayLike]
+Labels = ArrayLike | Fitted
 
 
 class Batch(NamedTuple):
@@ -32,9 +40,9 @@ class Batch(NamedTuple):
 
 
 class Points(ABC):
-    names: list[Any]
+    names: list[Axis]
     title: str
-    position: tuple[Any, Any] = "lon", "lat"
+    position: tuple[Axis, Axis] = "lon", "lat"
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...
@@ -89,7 +97,7 @@ def _tally(noun: str, points: int, clusters: int, noise: int) -> str:
 class ResultPoints(Points):
     """The window that starts at `window`; or "all"; or by default the fullest."""
 
-    def __init__(self, result: StoredResult, window: Any = None) -> None:
+    def __init__(self, result: StoredResult, window: Moment | None = None) -> None:
         if not result.records:
             raise ResultError(f"{result.path} has no window to plot")
         windows = len(result.records)
@@ -142,7 +150,8 @@ class ResultPoints(Points):
         return [(x, y), (amount, f"{amount} * {ratio}")]
 
     def caption(self, axis: Axis) -> str:
-        if formula := self._job["features"].get(axis):
+        formula = self._job["features"].get(axis)
+        if formula:
             return super().caption(f"{axis} = {formula}")
         units = self.result.units.get(str(axis), "1").replace("1e-3", "‰")
         return super().caption(axis) + (f" ({units})" if units != "1" else "")
@@ -163,7 +172,7 @@ def _window_colours(result: StoredResult, start: int) -> NDArray:
 class ArrayPoints(Points):
     """An array, DataFrame or dict of columns, with labels or the estimator that has them."""
 
-    def __init__(self, data: Any, labels: Any) -> None:
+    def __init__(self, data: Table, labels: Labels | None) -> None:
         self._table = pd.DataFrame(data).select_dtypes(["number", "bool"])
         labels = np.asarray(getattr(labels, "labels_", labels))
         if labels.shape != (len(self._table),) or labels.dtype.kind not in "iu":
@@ -191,7 +200,7 @@ class ArrayPoints(Points):
         self._colours = colour_clusters(len(self._by_size), placed, centres.to_numpy(), radii)
 
     def batches(self) -> Iterator[Batch]:
-        def read(rows: slice, name: Any) -> NDArray:
+        def read(rows: slice, name: Axis) -> NDArray:
             return self._table[name].iloc[rows].to_numpy(float)
 
         for start in range(0, len(self._labels), CHUNK_ROWS):

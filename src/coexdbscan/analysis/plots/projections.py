@@ -12,12 +12,12 @@ from coexdbscan.analysis import options
 from coexdbscan.errors import JobError
 
 _BINS_PER_DEGREE = 100
-_WIDEST_REGION = 240
+_WIDEST_BOX = 240
 _VIEWS = "auto, global, pacific, north, south, or four numbers: west, east, south, north"
 
 
 @dataclass(frozen=True)
-class View(ABC):
+class Projection(ABC):
     """The part of the sphere that a map shows. `east` is above `west`, and may pass 180."""
 
     west: float
@@ -55,21 +55,21 @@ class View(ABC):
         return np.flatnonzero(np.abs(np.diff(self.offset(lon))) > 180)
 
 
-class Region(View):
+class Equirectangular(Projection):
     """Equirectangular, and true to scale at its middle latitude."""
 
     def project(self, lon: NDArray, lat: NDArray) -> tuple[NDArray, NDArray]:
         return self.offset(lon) * math.cos(math.radians((self.south + self.north) / 2)), lat
 
 
-class Globe(View):
+class Globe(Projection):
     """Kavrayskiy VII."""
 
     def project(self, lon: NDArray, lat: NDArray) -> tuple[NDArray, NDArray]:
         return 1.5 * self.offset(lon) * np.sqrt(1 / 3 - (lat / 180) ** 2), lat
 
 
-class Pole(View):
+class Pole(Projection):
     """Azimuthal equidistant. Greenwich points down from the north pole, and up from the south."""
 
     @property
@@ -94,32 +94,32 @@ def rectangle(west: float, east: float, south: float, north: float, steps: int =
     return np.linspace(corners, np.roll(corners, -1, axis=0), steps, axis=1).reshape(-1, 2)
 
 
-def choose_view(view: str | Sequence[float], positions: Iterable[Sequence[NDArray]]) -> View:
+def choose_view(view: str | Sequence[float], positions: Iterable[Sequence[NDArray]]) -> Projection:
     """The view that a user names. `positions` gives (lon, lat) in parts, and is read if needed."""
     if not isinstance(view, str):
-        return _given_region(view)
+        return _given_box(view)
     if "," in view:
-        return _given_region(list(options.parsed("view", view, options.box).values()))
+        return _given_box(list(options.parsed("view", view, options.box).values()))
     if view in ("global", "pacific"):
         return Globe(-180, 180, -90, 90) if view == "global" else Globe(0, 360, -90, 90)
     if view not in ("auto", "north", "south"):
         raise JobError(f"view: expected {_VIEWS}; not {view!r}")
     west, east, south, north = _extent(positions)
     width, nearest_equator = east - west, max(south, -north)
-    rings_a_pole = width > _WIDEST_REGION and nearest_equator > 25
+    rings_a_pole = width > _WIDEST_BOX and nearest_equator > 25
     if view == "auto" and (rings_a_pole or (width > 90 and nearest_equator > 55)):
         view = "north" if south > 0 else "south"
     if view == "north":
         return Pole(-180, 180, 90 - 1.06 * max(90 - south, 0.05) if south > 10 else 30, 90)
     if view == "south":
         return Pole(-180, 180, -90, 1.06 * max(90 + north, 0.05) - 90 if north < -10 else -30)
-    if width > _WIDEST_REGION:
+    if width > _WIDEST_BOX:
         middle = 30 * round((west + east) / 60) if east > 180 and width < 330 else 0
         return Globe(middle - 180, middle + 180, -90, 90)
     return _padded(west, east, south, north)
 
 
-def _given_region(box: Sequence[float]) -> Region:
+def _given_box(box: Sequence[float]) -> Equirectangular:
     if len(box) != 4:
         raise JobError(f"view: expected {_VIEWS}; not {box!r}")
     west, east, south, north = box
@@ -127,7 +127,7 @@ def _given_region(box: Sequence[float]) -> Region:
         raise JobError(f"view: west and east must differ, from -180 to 360; not {west}, {east}")
     if not -90 <= south < north <= 90:
         raise JobError(f"view: south must be below north, from -90 to 90; not {south}, {north}")
-    return Region(west, west + ((east - west) % 360 or 360), south, north)
+    return Equirectangular(west, west + ((east - west) % 360 or 360), south, north)
 
 
 def _extent(positions: Iterable[Sequence[NDArray]]) -> tuple[float, float, float, float]:
@@ -142,11 +142,11 @@ def _extent(positions: Iterable[Sequence[NDArray]]) -> tuple[float, float, float
     return west, west + 360 - float(gaps.max()) + 1 / _BINS_PER_DEGREE, float(south), float(north)
 
 
-def _padded(west: float, east: float, south: float, north: float) -> Region:
+def _padded(west: float, east: float, south: float, north: float) -> Equirectangular:
     """With a margin all round, and no more than about twice as long as it is wide."""
     squeeze = max(math.cos(math.radians((south + north) / 2)), 0.05)
     width, height = (east - west) * squeeze, north - south
     margin = max(0.03 * max(width, height), 0.02)
     across = min((margin + max(0.6 * height - width, 0) / 2) / squeeze, (360 - east + west) / 2)
     up = margin + max(0.4 * width - height, 0) / 2
-    return Region(west - across, east + across, max(south - up, -90), min(north + up, 90))
+    return Equirectangular(west - across, east + across, max(south - up, -90), min(north + up, 90))

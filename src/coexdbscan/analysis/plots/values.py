@@ -55,7 +55,8 @@ def _blocks(
         row_of[labels[here] + 1] = here
         rows = row_of.take(batch.labels + 1, mode="clip")
         values = np.array([read_x(batch), read_y(batch)], np.float64)
-        if not (finite := np.isfinite(values).all(axis=0)).all():
+        finite = np.isfinite(values).all(axis=0)
+        if not finite.all():
             rows, values = rows[finite], values.compress(finite, axis=1)
         yield rows, values
 

@@ -16,10 +16,8 @@ from coexdbscan.execution.stages import Stages, each, once
 from coexdbscan.partitioning.cells import GLOBE, Rectangle, cover
 from coexdbscan.partitioning.halos import halo_for, owners
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
-from coexdbscan.pipeline.observations import INDEX_BITS, LAT, LON, RANK
-from coexdbscan.pipeline.spill import load_records
+from coexdbscan.pipeline.reread import load_members, paired
 from coexdbscan.pipeline.window import Window
-from coexdbscan.store.chunk import Chunk
 
 TILE_POINTS = 1_000_000
 _MOST_POINTS = 20_000_000  # in a tile that is too narrow to split
@@ -43,21 +41,11 @@ class Part(NamedTuple):
     counts: NDArray[np.int64]
 
 
-def is_clustered(chunk: Chunk) -> NDArray[np.bool_]:
-    return chunk.read("label") >= 0
-
-
 def overlaps_of(earlier: Window, later: Window, settings: Settings) -> Stages[Overlaps]:
-    """The windows hold the clustered observations, whose one column is the label."""
+    """The windows are those of `stored_members`."""
     if not (earlier.size and later.size):
         return combine([])
-    # A rank's granule then says which window an observation is from.
-    spills = [
-        spill._replace(numbers=[side] * len(spill.numbers))
-        for side, window in enumerate([earlier, later])
-        for spill in window.spills
-    ]
-    both = later._replace(size=earlier.size + later.size, spills=spills)
+    both = paired(earlier, later)
     plan = Plan(np.array([GLOBE]), np.array([both.size]))
     if both.size > TILE_POINTS:
         halo = halo_for(settings, grows=False).width
@@ -82,13 +70,11 @@ def _too_far(settings: Settings, what: str) -> TooLargeError:
 def measure(both: Window, box: Rectangle, load: int, settings: Settings) -> list[Part]:
     """Count the observations that a tile owns and that are near a cluster of the other window."""
     ranges = cover(box, halo_for(settings, grows=False).width)
-    records = load_records(both.spills, ranges, load, len(both.names))
-    lon, lat = (records[:, column].view(np.float64).copy() for column in (LON, LAT))
+    is_later, label, lon, lat = load_members(both, ranges, load)
     around = Neighbourhoods(unit_vectors(lon, lat), settings, {}.__getitem__)
     owned = (owners(np.array([box]), lon, lat) == 0)[around.rank]
-    is_later = (records[:, RANK] >> INDEX_BITS == 1)[around.rank]
-    label = records[:, -1].view(np.float64).astype(np.int32)[around.rank]
-    del records, lon, lat
+    is_later, label = is_later[around.rank], label[around.rank]
+    del lon, lat
     parts, total = [], 0
     for side, counted in enumerate([~is_later, is_later]):
         groups = np.where(counted, np.int32(-1), label)
@@ -96,7 +82,8 @@ def measure(both: Window, box: Rectangle, load: int, settings: Settings) -> list
             earlier, later = (other, label[point]) if side else (label[point], other)
             pairs, counts = np.unique(earlier.astype(np.int64) << 32 | later, return_counts=True)
             parts.append(Part(side, pairs, counts))
-            if (total := total + len(pairs)) > _MOST_PAIRS:
+            total += len(pairs)
+            if total > _MOST_PAIRS:
                 raise _too_far(settings, f"more than {_MOST_PAIRS:,} pairs of clusters")
     return parts
 
@@ -107,5 +94,6 @@ def combine(parts: Sequence[Part]) -> Overlaps:
     pairs, position = np.unique(found, return_inverse=True)
     near, start = np.zeros((2, len(pairs)), np.int64), 0
     for side, _, counts in parts:
-        near[side, position[start : (start := start + len(counts))]] += counts
+        near[side, position[start : start + len(counts)]] += counts
+        start += len(counts)
     return Overlaps(pairs >> 32, pairs & _LABEL, near)

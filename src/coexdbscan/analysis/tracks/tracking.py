@@ -20,7 +20,7 @@ from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.execution.stages import Stages, Work
 from coexdbscan.job.quantities import distance_km as parse_distance
-from coexdbscan.pipeline.reread import ResultSource
+from coexdbscan.pipeline.reread import stored_members
 from coexdbscan.pipeline.session import Where, temporary_session
 from coexdbscan.pipeline.window import Window
 from coexdbscan.store.result import StoredResult
@@ -38,15 +38,20 @@ _MOST_THREADS = 8  # each holds a tile
 class Tracks:
     """Every cluster is on exactly one track. Tracks are numbered by their first (window, label).
 
-    Attributes:
-        tracks: One row per `track`: `start`, `end`, `lifetime`, `windows`, how it `began` and
-            `ended`, the tracks that it `split_from` and `merged_into`, `distance_km`,
-            `speed_km_h`, `max_size`, and its first and last position.
-        paths: One row per cluster, by `track` and `window`: `label`, `lon`, `lat`, `size`,
-            `overlap` with the cluster before it, and `step_km` from there.
-        events: One row per birth, split, end and merge: the first `window` after it, its `kind`,
-            its `track`, the `other` track of a merge or split, and the track's `lon` and `lat`.
-        distance_km: Within which observations overlap.
+    Attributes
+    ----------
+    tracks
+        One row per `track`: `start`, `end`, `lifetime`, `windows`, how it `began` and `ended`, the
+        tracks that it `split_from` and `merged_into`, `distance_km`, `speed_km_h`, `max_size`, and
+        its first and last position.
+    paths
+        One row per cluster, by `track` and `window`: `label`, `lon`, `lat`, `size`, `overlap` with
+        the cluster before it, and `step_km` from there.
+    events
+        One row per birth, split, end and merge: the first `window` after it, its `kind`, its
+        `track`, the `other` track of a merge or split, and the track's `lon` and `lat`.
+    distance_km
+        Within which observations overlap.
     """
 
     tracks: pd.DataFrame
@@ -72,14 +77,20 @@ def track(
 
     Memory grows with the number of clusters, and not with that of observations.
 
-    Args:
-        result: A result, some of its windows, or its path.
-        distance_km: An observation overlaps a cluster of the next or previous window if one of
-            that cluster's observations is this close. The default is the job's eps.
-        min_overlap: The least share of either cluster that must overlap the other.
-        max_gap: How many missing windows in a row a track may step over.
-        where: The options of `run` that say where. The default is this process, with two windows'
-            positions in the temporary folder.
+    Parameters
+    ----------
+    result
+        A result, some of its windows, or its path.
+    distance_km
+        An observation overlaps a cluster of the next or previous window if one of that cluster's
+        observations is this close. The default is the job's eps.
+    min_overlap
+        The least share of either cluster that must overlap the other.
+    max_gap
+        How many missing windows in a row a track may step over.
+    **where
+        The options of `run` that say where, such as `client`. The default is this process, with two
+        windows' positions in the temporary folder.
     """
     result = result if isinstance(result, StoredResult) else StoredResult.open(result)
     distance = _distance(result, parsed("distance_km", distance_km, parse_distance))
@@ -87,7 +98,8 @@ def track(
         raise JobError(f"min_overlap must be a share from 0 to 1, not {min_overlap!r}")
     if not isinstance(max_gap, Integral) or max_gap < 0:
         raise JobError(f"max_gap must be a number of windows, 0 or more, not {max_gap!r}")
-    if not (window := result.reading_job().window):
+    window = result.reading_job().window
+    if not window:
         raise JobError(f"{result.path} is one window: tracks need a job with `window`, such as 12h")
 
     records = result.records
@@ -108,7 +120,8 @@ def track(
 
 def _distance(result: StoredResult, given: float | None) -> float:
     if given is None:
-        if not (eps := result.manifest.job["clustering"].get("eps")):
+        eps = result.manifest.job["clustering"].get("eps")
+        if not eps:
             raise JobError(f"the job of {result.path} has no eps, so tracks need a distance")
         return parse_distance(eps)
     if not isinstance(given, Real) or not 0 < float(given) < math.inf:
@@ -126,9 +139,11 @@ def _clusters(result: StoredResult) -> pd.DataFrame:
 
 
 def _batches(result: StoredResult) -> Iterator[range]:
+    records = result.records
     start = held = 0
-    for stop, record in enumerate(records := result.records, start=1):
-        if (held := held + record.observations) >= _BATCH_OBSERVATIONS or stop == len(records):
+    for stop, record in enumerate(records, start=1):
+        held += record.observations
+        if held >= _BATCH_OBSERVATIONS or stop == len(records):
             yield range(start, stop)
             start, held = stop, 0
 
@@ -147,7 +162,7 @@ def _overlaps(
     with temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS)) as session:
         for batch in _batches(result):
             part = result.period(starts[batch[0]], starts[batch[-1]] + 1)
-            source = ResultSource(part, ("label",), overlaps.is_clustered)
+            source = stored_members(part)
             windows |= zip(batch, source.read(session), strict=True)
             work = (
                 Work(windows[number].title, pair(number)) for number in batch if follows[number]

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,16 +18,22 @@ _NEIGHBOURS = 50
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Mission:
     """Granules like IASI's, from 1 June 2017 on. Every 12-hour UTC window covers the globe.
 
-    Attributes:
-        granules: How many there are.
-        observations: In each granule: exactly, or on average in a scene.
-        per_window: Granules in each window. Two satellites make 14, one for each orbit. Give the
-            number of granules to put them all in one window.
-        seed: Decides the air masses, the clouds and the noise.
-        scene: Use the few scripted air masses of `scene_events` instead of a globe full of them.
+    Attributes
+    ----------
+    granules
+        How many there are.
+    observations
+        In each granule: exactly, or on average in a scene.
+    per_window
+        Granules in each window. Two satellites make 14, one for each orbit. Give the number of
+        granules to put them all in one window.
+    seed
+        Decides the air masses, the clouds and the noise.
+    scene
+        Use the few scripted air masses of `scene_events` instead of a globe full of them.
     """
 
     granules: int = 14
@@ -39,7 +44,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name, least in (("granules", 1), ("observations", 1), ("per_window", 1), ("seed", 0)):
-            if not isinstance(value := getattr(self, name), int | np.integer) or value < least:
+            value = getattr(self, name)
+            if not isinstance(value, int | np.integer) or value < least:
                 raise JobError(f"{name}: expected a whole number of at least {least}: {value!r}")
         if self.scene and self.granules < LEAST_WINDOWS * self.per_window:
             raise JobError(f"granules: a scene needs {LEAST_WINDOWS} windows of {self.per_window}")
@@ -79,12 +85,12 @@ class Recipe:
             "truth": truth[kept],
         }
 
-    def clustering(self) -> dict[str, Any]:
+    def clustering(self) -> dict[str, object]:
         """The `clustering` section of a job, with eps scaled to the density of observations."""
         in_window = self.observations * min(self.per_window, self.granules)
         density = in_window / (self._sky.covered_share * _GLOBE_KM2)
         eps = math.sqrt(_NEIGHBOURS / (math.pi * density))
-        section = {"eps": f"{float(f'{eps:.2g}'):g} km", "min_samples": 10}
+        section: dict[str, object] = {"eps": f"{float(f'{eps:.2g}'):g} km", "min_samples": 10}
         if self.scene:
             return section
         # Fitted against the truth. One point moves a large cluster's MSE less, but below the floor
