@@ -143,15 +143,15 @@ def _place(view: View, widest: View) -> tuple[int | None, ...]:
         return tuple(range(len(shape)))
     axes = [dims.index(dim) if dim and dims.count(dim) == 1 else None for dim in view.dims]
     unplaced = [i for i, axis in enumerate(axes) if axis is None and view.shape[i] != 1]
-    fits = [
+    free = [axis for axis in range(len(shape)) if axis not in axes]
+    by_length = [
         choice
-        for choice in permutations(sorted(set(range(len(shape))) - set(axes)), len(unplaced))  # type: ignore[type-var]
+        for choice in permutations(free, len(unplaced))
         if all(shape[axis] == view.shape[i] for i, axis in zip(unplaced, choice, strict=True))
     ]
-    by_length = fits
     fits = [
         choice
-        for choice in fits
+        for choice in by_length
         if not any(_differ(view.dims[i], dims[a]) for i, a in zip(unplaced, choice, strict=True))
     ]
     if by_length and not fits:

@@ -189,6 +189,9 @@ class BlockReader:
         profiles = view.read(self.block, slice(first, last + 1))
         return np.take_along_axis(profiles, level - first, -1)[..., 0]
 
+    def _native(self, bound: BoundVariable) -> NDArray:
+        return bound.decoder.native(self._read(bound.view))
+
     def _choose_level(self) -> NDArray[np.intp]:
         """The position of the nearest level, on a last axis of length 1. The first wins a tie."""
         if self.level is None:
@@ -210,7 +213,7 @@ class BlockReader:
         return self.level
 
     def _stored(self, bound: BoundVariable, reason: str) -> NDArray:
-        stored = bound.decoder.native(self._read(bound.view))
+        stored = self._native(bound)
         missing = bound.decoder.missing(stored)
         if missing is not None:
             self._drop(reason, flatten(missing, self.block))
@@ -218,7 +221,7 @@ class BlockReader:
 
     def angles(self, bound: BoundVariable) -> NDArray[np.float64]:
         """A longitude or latitude in degrees, NaN where missing, that broadcasts to the block."""
-        angles = bound.decoder.decode(bound.decoder.native(self._read(bound.view)))
+        angles = bound.decoder.decode(self._native(bound))
         return np.degrees(angles) if bound.decoder.units.lower().startswith("rad") else angles
 
     def positions(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -239,7 +242,7 @@ class BlockReader:
         found = {}
         limits = ("lon", self.layout.lon, _LONGITUDE_LIMIT), ("lat", self.layout.lat, 90)
         for role, bound, limit in limits:
-            stored = bound.decoder.native(self._read(bound.view))
+            stored = self._native(bound)
             bad = stored[np.abs(self.angles(bound)) > limit]
             if len(bad):
                 found[role] = bound.view, as_written(bad)

@@ -42,7 +42,7 @@ class _Looker(BlockReader):
         stored = super()._variables()
         self.stored, self.before_where = dict(stored), self.keep.copy()
         if heights := self.layout.heights:
-            chosen = flatten(heights.decoder.native(self._read(heights.view)), self.block)
+            chosen = flatten(self._native(heights), self.block)
             self.stored[HEIGHTS] = StoredValues(heights.decoder, chosen)
         return stored
 

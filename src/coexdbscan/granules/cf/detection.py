@@ -142,14 +142,17 @@ def _timely_names(file: GranuleFile, near: Sequence[Array]) -> list[str]:
     ]
 
 
+def _fits(array: Array, near: Sequence[Array]) -> bool:
+    """Whether each of its axes has length 1, or that of an axis of the arrays `near`."""
+    return set(array.shape) <= {1, *(length for other in near for length in other.shape)}
+
+
 def _anywhere(file: GranuleFile, role: str, near: Sequence[Array], needed: bool) -> list[Array]:
-    lengths = {length for array in near for length in array.shape} | {1}
     ranked: dict[_Evidence, list[Array]] = {}
     for path in file.paths() if needed else _timely_names(file, near):
         array = file.array(path)
-        if not array or (near and not lengths >= set(array.shape)):
-            continue
-        if why := _evidence(role, array):
+        why = _evidence(role, array) if array and (not near or _fits(array, near)) else None
+        if array and why:
             ranked.setdefault(why, []).append(array)
     return ranked[max(ranked)] if ranked else []
 
@@ -208,14 +211,13 @@ def _mentions_reference(array: Array) -> bool:
 
 def time_offset(file: GranuleFile, time: Array, near: Sequence[Array]) -> Array | None:
     """The variable that most likely holds each observation's offset from a reference time."""
-    lengths = {length for array in near for length in array.shape} | {1}
     offsets = [
         array
         for array in map(file.array, _timely_names(file, [time, *near]))
         if array
         and array.path != time.path
         and max(array.shape, default=1) > 1
-        and lengths >= set(array.shape)
+        and _fits(array, near)
         and (is_duration(array) or has_epoch(array))
         # A name such as wind_dtime_from_sst gives the age of something else.
         and not re.search(r"bnds|bounds|_from_(?!ref)", array.path)
