@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+MOST_ANY = 150
 
 .PHONY: demo test lint benchmark lock
 
@@ -14,6 +15,9 @@ lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	@count=$$(grep -rwo Any src --include='*.py' | wc -l); test $$count -le $(MOST_ANY) || \
+		{ echo "The source has Any $$count times, and may have it $(MOST_ANY) times."; exit 1; }
 
 benchmark: $(VENV)/ready
 	$(BIN)/python -m benchmarks $(BENCHMARKS)

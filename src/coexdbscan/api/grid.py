@@ -1,7 +1,6 @@
 """Putting a result's labels back on a granule's own grid."""
 
 import os
-from os import PathLike
 
 import numpy as np
 import xarray as xr
@@ -14,22 +13,22 @@ from coexdbscan.store.result import StoredResult
 DROPPED = -2
 
 
-def _granule_name(result: StoredResult, granule: str | int | PathLike[str]) -> str:
+def _granule_name(result: StoredResult, granule: str | int | os.PathLike[str]) -> str:
     names = list(result.catalog)
     if isinstance(granule, int | np.integer):
         if 0 <= granule < len(names):
             return names[granule]
     else:
         path = os.fspath(granule).rstrip("/")
-        if endings := [name for name in names if f"/{path}".endswith(f"/{name}")]:
+        endings = [name for name in names if f"/{path}".endswith(f"/{name}")]
+        if endings:
             return max(endings, key=len)
     raise ResultError(f"{result.root} has no granule {granule}: see its `granules` table")
 
 
 def labels_on_grid(
-    result: StoredResult, granule: str | int | PathLike[str], source: object
+    result: StoredResult, granule: str | int | os.PathLike[str], source: object
 ) -> xr.Dataset:
-
     name = _granule_name(result, granule)
     record = result.catalog[name]
     job = result.reading_job(source)
@@ -46,7 +45,8 @@ def labels_on_grid(
         chunks = list(result.window(start).chunks())
         number = chunks[0].granules().index(name)
         for chunk in chunks:
-            if len(rows := np.flatnonzero(chunk.read("granule") == number)):
+            rows = np.flatnonzero(chunk.read("granule") == number)
+            if len(rows):
                 for column, found in parts.items():
                     found.append(chunk.read(column)[rows])
     index = np.concatenate(parts.pop("index"))

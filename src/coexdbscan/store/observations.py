@@ -32,7 +32,6 @@ def lazy_observations(
     units: Mapping[str, str],
     chunks: Sequence[Chunk],
 ) -> xr.Dataset:
-
     token = tokenize(manifest.catalog, [str(chunk.group) for chunk in chunks])
     numbers: dict[int, dict[str, int]] = {start: {} for start in manifest.windows}
     everyone = {name: number for number, name in enumerate(catalog)}
