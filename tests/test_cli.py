@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from coexdbscan.cli import main
 from tests.archives import command, write_archive
 
 JOB = "input: {granules: in}\nclustering: {eps: 5 km, min_samples: 2}\noutput: out.zarr\n"
@@ -53,3 +54,16 @@ def test_mistakes(folder, arguments, edit, status, message):
     assert message in done.stderr
     assert "Traceback" not in done.stderr
     assert sorted(path.name for path in folder.iterdir()) == ["in", "job.yaml"]
+
+
+def test_every_option_is_explained_in_a_sentence():
+    options = [
+        (name, option)
+        for name, each in main.commands.items()
+        for option in each.params
+        if option.param_type_name == "option"
+    ]
+    assert options
+    for name, option in options:
+        sentence = option.help.partition("  [default")[0]
+        assert sentence[0].isupper() and sentence.endswith("."), (name, option.name)

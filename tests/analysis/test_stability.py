@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import get_task_stream
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
@@ -114,3 +115,16 @@ def test_a_constraint_that_was_edited_is_refused(tmp_path):
     (tmp_path / "edited.py").write_text(source.replace("LIMIT", "0.25"))
     with pytest.raises(JobError, match="code of a constraint has changed"):
         stability(output, shuffles=1)
+
+
+@pytest.mark.parametrize("region", [None, "0,120,-60,60"])
+def test_dask_gives_the_scores_of_threads(result, client, capfd, region):
+    options = {"window": "2017-06-01", "region": region, "shuffles": 3}
+    here = stability(result, **options)
+    assert capfd.readouterr() == ("", "")
+    with get_task_stream(client) as stream:
+        there = stability(result, client=client, progress=False, **options)
+    assert stream.data
+    np.testing.assert_array_equal(there.agreement, here.agreement)
+    pd.testing.assert_frame_equal(there.clusters, here.clusters)
+    pd.testing.assert_frame_equal(there.observations, here.observations)

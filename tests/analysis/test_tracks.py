@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
+from distributed import get_task_stream
 from scipy.spatial.distance import cdist
 
 from coexdbscan import run
 from coexdbscan.analysis.tracks import overlaps
 from coexdbscan.analysis.tracks.tracking import track
+from coexdbscan.cli import main
 from coexdbscan.core.sphere import KM_PER_DEGREE, chord, lon_lat, unit_vectors
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.synthetic import scene_events, write_archive
@@ -146,3 +149,35 @@ def test_from_the_command_line(scene, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "1 birth, 1 split, 1 end, 1 merge" in done.stdout
     assert pd.read_csv(tmp_path / "events.csv").kind.tolist() == ["birth", "merge", "split", "end"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_link_needs_the_share_of_only_one_cluster(clustered, order):
+    """All of the point is near the line, and a twentieth of the line is near the point."""
+    line, point = [(0.1 * k, 0) for k in range(100)], [(0, 0)]
+    found = track(clustered(dict(enumerate([line, point][::order]))), min_overlap=0.5)
+    assert found.tracks.windows.tolist() == [2]
+
+
+def test_dask_gives_the_tracks_of_threads(scene, client, monkeypatch, tmp_path, capfd):
+    monkeypatch.setattr(overlaps, "TILE_POINTS", 2000)
+    here = track(scene)
+    assert capfd.readouterr() == ("", "")
+    with get_task_stream(client) as stream:
+        there = track(scene, client=client, scratch=tmp_path, progress=False)
+    assert stream.data
+    for name in ("tracks", "paths", "events"):
+        pd.testing.assert_frame_equal(getattr(there, name), getattr(here, name))
+    assert not list(tmp_path.iterdir())
+
+
+def test_both_commands_write_the_same_tracks_on_a_scheduler(scene, client, tmp_path):
+    options = ["--scheduler", client.scheduler.address, "--distance", "300km", "--max-gap", "1"]
+    first, second = tmp_path / "track.csv", tmp_path / "export.csv"
+    for words in (["track", scene.path, "-o", first], ["export", scene.path, "tracks", second]):
+        with get_task_stream(client) as stream:
+            done = CliRunner().invoke(main, [*map(str, words), *options])
+        assert done.exit_code == 0, done.output
+        assert stream.data
+    assert first.read_bytes() == second.read_bytes()
+    assert len(pd.read_csv(first)) == len(track(scene, 300).tracks)
