@@ -81,7 +81,7 @@ def test_check_says_when_nothing_is_left(tmp_path):
 def test_check_notices_changed_units(tmp_path):
     for name, units in (("a.nc", "K"), ("b.nc", "degC")):
         soundings(tmp_path / name, x=([1.0], {"units": units}))
-    with pytest.raises(GranuleError, match=r"b\.nc: x has the units 'degC', but 'K' in a\.nc"):
+    with pytest.raises(GranuleError, match=r"b\.nc: x has units 'degC', but 'K' in a\.nc"):
         check(make_job(tmp_path, variables=["x"]))
 
 

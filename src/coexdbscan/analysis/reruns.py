@@ -1,11 +1,12 @@
 """How much a clustering depends on the rank, which is the order of its observations."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from itertools import combinations
+from functools import cache, partial
+from itertools import chain, combinations
 from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
@@ -27,11 +28,11 @@ from coexdbscan.job.input import Box
 from coexdbscan.job.model import Job
 from coexdbscan.job.schema import explain
 from coexdbscan.pipeline.methods.method import Method
+from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.reread import stored_observations
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
 from coexdbscan.pipeline.stored_job import stored_job
-from coexdbscan.pipeline.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.commits import differences
 from coexdbscan.store.result import Moment, StoredResult
@@ -142,7 +143,8 @@ def _of_result(
     keep = partial(_lies_in, region or _region(None))
     table = _table(result, keep)
     threads = _reruns_at_once(recipe, len(table), shuffles)
-    if threads < 1 and placement_of(where) == Placement():
+    in_process = placement_of(where) == Placement()
+    if threads < 1 and in_process:
         raise TooLargeError(
             f"rerunning {len(table):,} observations needs about "
             f"{len(table) * recipe.bytes_per_point / 1e9:.1f} GB more than this machine can spare. "
@@ -154,21 +156,38 @@ def _of_result(
         recipe = recipe.on_workers(session.workers.executor.task_memory)
         recipe.require_room(window.size, window.title, "choose a part of it with --region")
         numbers = [*range(shuffles), *([None] if region else [])]
-        calls = [partial(_rerun, recipe.method, window, seed, number) for number in numbers]
-        runs = session.workers.run_one(window.title, each("rerun", calls))
+        load = window.load
+        if in_process:
+            load = cache(load)
+            load()  # before the threads start, so that they share one copy
+        # One task for each slot, as loading the window is a good part of a rerun.
+        size = math.ceil(len(numbers) / session.workers.executor.slots)
+        shares = (numbers[start : start + size] for start in range(0, len(numbers), size))
+        calls = [partial(_rerun, recipe.method, load, seed, share) for share in shares]
+        runs = list(chain(*session.workers.run_one(window.title, each("rerun", calls))))
     if region:
         table["label"] = runs.pop()
     return _compare(table, runs)
 
 
-def _rerun(method: Method, window: Window, seed: int, number: int | None) -> NDArray:
-    """A window's labels under one of the shuffles, or under none."""
-    observations, _ = window.load()
-    if number is None:
-        return method.cluster(observations).labels
-    return _shuffled(
-        lambda order: method.cluster(observations.take(order)).labels, window.size, seed, number
-    )
+def _rerun(
+    method: Method,
+    load: Callable[[], tuple[Observations, Observations]],
+    seed: int,
+    numbers: list[int | None],
+) -> list[NDArray]:
+    """A window's labels under each of these shuffles. None leaves the rank as it is."""
+    observations, _ = load()
+
+    def cluster(order: NDArray) -> NDArray:
+        return method.cluster(observations.take(order)).labels
+
+    return [
+        method.cluster(observations).labels
+        if number is None
+        else _shuffled(cluster, len(observations), seed, number)
+        for number in numbers
+    ]
 
 
 def _shuffled(
@@ -244,8 +263,8 @@ def _reruns_at_once(recipe: Recipe, count: int, shuffles: int) -> int:
     """How many this machine has the cores and the memory for."""
     from distributed.system import MEMORY_LIMIT
 
-    held = count * (4 * shuffles + _SCORING_BYTES)
-    rerun = count * (recipe.bytes_per_point + 8 * len(recipe.names))
+    held = count * (8 * len(recipe.names) + 4 * shuffles + _SCORING_BYTES)
+    rerun = count * recipe.bytes_per_point
     return min(int(0.8 * MEMORY_LIMIT - held) // rerun, cpu_count())
 
 
