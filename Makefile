@@ -3,13 +3,19 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 MOST_ANY = 150
 
-.PHONY: demo test lint benchmark lock
+.PHONY: demo test test-slow lint docs benchmark lock
 
 demo: $(VENV)/ready
 	$(BIN)/coexdbscan demo demo
 
 test: $(VENV)/ready
-	$(BIN)/pytest -n 2 --dist worksteal $(TESTS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/ready
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(TESTS)
+
+docs: $(VENV)/ready
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --keep-going docs docs/_build
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks.__main__ import HOMES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", HOMES)
 def test_smoke(name, tmp_path):

@@ -50,7 +50,7 @@ def test_from_the_command_line(job, expected, tmp_path):
     )
 
 
-@pytest.mark.parametrize("size", [None, 30, 5, 1])
+@pytest.mark.parametrize("size", [None, 30, 5, pytest.param(1, marks=pytest.mark.slow)])
 def test_plain_in_any_tiles(job, expected, client, size):
     result = run(job | {"clustering": PLAIN, "tiles": {"size": size} if size else {}}, client)
     np.testing.assert_array_equal(ranked(result).label, expected.sphere_plain)

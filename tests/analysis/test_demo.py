@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 
+import pytest
 from matplotlib.image import imread
 from sklearn.metrics import adjusted_rand_score
 
@@ -20,6 +21,7 @@ def without_matplotlib(*arguments, cwd):
     return subprocess.run(arguments, capture_output=True, text=True, cwd=cwd, check=False)
 
 
+@pytest.mark.slow
 def test_before_and_after_installing_the_extra(tmp_path):
     folder = tmp_path / "my demo"
     done = without_matplotlib("demo", folder.name, "--workers", "1", cwd=tmp_path)

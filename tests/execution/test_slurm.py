@@ -18,9 +18,10 @@ from tests.execution.tasks import finish, submit
 from tests.pipeline.processes import listening, served_without_keys, until
 from tests.pipeline.runs import Run, tiled_job, windows_of
 
-pytestmark = pytest.mark.skipif(
+needs_slurm = pytest.mark.skipif(
     "COEXDBSCAN_TEST_SLURM" not in os.environ, reason="no test SLURM; see .ci/slurm"
 )
+pytestmark = [needs_slurm, pytest.mark.slow]
 
 
 class Queue:

@@ -17,6 +17,8 @@ from coexdbscan import run
 from tests.pipeline.processes import alive, listening, until
 from tests.pipeline.runs import Run, tiled_job, windows_of
 
+pytestmark = pytest.mark.slow
+
 STAGES = ["start", "read", "plan", "cluster", "merge", "grow", "write", "commit"]
 MOMENTS = int(os.environ.get("COEXDBSCAN_FAULTS", len(STAGES)))
 WORKERS = ["--workers", "2"]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.compiler import address_of
 from coexdbscan.core.compile.intrinsics import call
 from coexdbscan.core.compile.jit import kernel
+from coexdbscan.core.constraints.compiler import address_of
 from coexdbscan.core.constraints.kinds import Dim, Dims, PairConstraint
 from coexdbscan.core.constraints.rules import address
 from coexdbscan.core.summary import Summary, mse, slopes, summaries_from

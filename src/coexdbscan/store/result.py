@@ -182,7 +182,7 @@ class StoredResult:
 
     @property
     def windows(self) -> "pd.DataFrame":
-        """One row per window, indexed by its start: revision, counts and when it was written."""
+        """One row per window, by its start, with its revision, counts and time of writing."""
         import pandas as pd
 
         table = pd.DataFrame(self.records, columns=WindowRecord._fields)

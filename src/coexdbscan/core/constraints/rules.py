@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.compiler import RAISED, address_of
 from coexdbscan.core.compile.intrinsics import call, count_bits
 from coexdbscan.core.compile.jit import step
+from coexdbscan.core.constraints.compiler import RAISED, address_of
 from coexdbscan.core.constraints.kinds import AtLeast, Constraint
 from coexdbscan.core.summary import summary_size
 from coexdbscan.errors import ConstraintError

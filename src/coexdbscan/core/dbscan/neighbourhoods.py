@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.compiler import address_of
 from coexdbscan.core.compile.jit import in_chunks, kernel
+from coexdbscan.core.constraints.compiler import address_of
 from coexdbscan.core.constraints.kinds import Dim
 from coexdbscan.core.constraints.limits import Keys, keys_of, unlimited_keys
 from coexdbscan.core.constraints.rules import Rules, RuleSet

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.compiler import address_of
+from coexdbscan.core.constraints.compiler import address_of
 from coexdbscan.core.constraints.kinds import (
     AtLeast,
     Constraint,
