@@ -36,7 +36,7 @@ def is_estimator(source: object, X: object) -> TypeGuard["CoExDBSCAN"]:
     return X is not None
 
 
-def problem_of(model: "CoExDBSCAN", X: object, options: Options) -> Problem:
+def problem_of(model: "CoExDBSCAN", X: Any, options: Options) -> Problem:
     """What an estimator would cluster, with eps still open. The estimator is not changed."""
     if not hasattr(model, "prepare") or model.metric == "precomputed":
         raise JobError("choosing eps needs a CoExDBSCAN whose metric is not precomputed")
