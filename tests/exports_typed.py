@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import coexdbscan
 from coexdbscan import analysis
 from coexdbscan.api.result import Result
-from coexdbscan.core.dbscan.estimator import CoExDBSCAN
+from coexdbscan.core.estimator import CoExDBSCAN
 
 
 def exports() -> None:

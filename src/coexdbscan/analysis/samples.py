@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods, Problem, cluster
+from coexdbscan.core.clustering import Problem, cluster
+from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.index.reach import reach_in_parts
 from coexdbscan.core.sphere import arc_km
@@ -73,6 +74,8 @@ def choose_boxes(window: Window, points: int, most: int) -> list[tuple[Rectangle
 
 def count_noise(area: Area, settings: Settings) -> tuple[int, int]:
     """How many of an area's observations are noise, and how many it has."""
+    if settings.merge:  # it makes no noise
+        settings = replace(settings, constraints=settings.of_kind("pair"))
     problem, own = area.load(settings)
     return int((cluster(*problem).labels[own] < 0).sum()), len(own)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from numpy.typing import ArrayLike
 
-from coexdbscan.core.dbscan.neighbourhoods import Problem
+from coexdbscan.core.clustering import Problem
 from coexdbscan.errors import JobError
 from coexdbscan.job.loading import JobLike
 from coexdbscan.job.model import Job
@@ -17,7 +17,7 @@ from coexdbscan.pipeline.stored_job import stored_job
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
-    from coexdbscan.core.dbscan.estimator import CoExDBSCAN
+    from coexdbscan.core.estimator import CoExDBSCAN
 
 Subject: TypeAlias = "JobLike | StoredResult | CoExDBSCAN"
 

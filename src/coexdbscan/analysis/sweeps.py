@@ -18,7 +18,7 @@ from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, series, thres
 from coexdbscan.analysis.scores import numbered
 from coexdbscan.analysis.subjects import Options, Subject, is_estimator, job_of, problem_of
 from coexdbscan.analysis.tally import Scoring, Tally
-from coexdbscan.core.dbscan.neighbourhoods import cluster
+from coexdbscan.core.clustering import cluster
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError
 from coexdbscan.execution.stages import Stages, Work, once
@@ -31,7 +31,7 @@ from coexdbscan.pipeline.temporary import cluster_and_score, read_once
 from coexdbscan.pipeline.window import Window
 
 if TYPE_CHECKING:
-    from coexdbscan.core.dbscan.estimator import CoExDBSCAN
+    from coexdbscan.core.estimator import CoExDBSCAN
 
 Values = float | str | Iterable[float | str]
 Fit = tuple[Hashable | Sequence[Hashable], Hashable]

@@ -129,6 +129,8 @@ def is_determined(count: NDArray, comoment: NDArray) -> NDArray[np.bool_]:
 
 def fit_lines(count: NDArray, mean: NDArray, comoment: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Slopes, intercepts and MSEs of the last of w values on the others; comoment is (m, w, w)."""
+    if mean.shape[1] == 1:
+        return mean[:, :0], mean[:, 0], comoment[:, 0, 0] / count
     fit = _Fit(list(range(mean.shape[1] - 1)), mean.shape[1] - 1)
     parameters, out = fit.parameters(1), np.empty(mean.shape)
     summaries = summaries_from(count, mean, comoment)

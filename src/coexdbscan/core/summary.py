@@ -87,6 +87,21 @@ def start_summary(state: NDArray, point: NDArray, width: int) -> None:
 
 
 @step
+def fill_summary(
+    state: NDArray, count: float, origin: NDArray, offset: NDArray, comoment: NDArray
+) -> None:
+    """Summarise points whose moments are known."""
+    width = len(origin)
+    state[0] = count
+    for i in range(width):
+        state[_cell(width, _MEAN, i)] = origin[i] + offset[i]
+        state[_cell(width, _ORIGIN, i)] = origin[i]
+        state[_cell(width, _OFFSET, i)] = offset[i]
+        for j in range(width):
+            state[_cell(width, _COMOMENT + i, j)] = comoment[i, j]
+
+
+@step
 def extend_summary(before: NDArray, after: NDArray, point: NDArray, width: int) -> None:
     """Summarise one more point, by Welford's update."""
     after[0] = before[0] + 1
@@ -212,7 +227,7 @@ def slopes(summary: Summary, x: NDArray, y: int) -> NDArray:
     if len(x) == 1:
         spread = summary.comoment[x[0], x[0]]
         result[0] = summary.comoment[x[0], y] / spread if spread > 0 else 0.0
-    else:
+    elif len(x):
         _solve(summary, x, y)
     return result
 

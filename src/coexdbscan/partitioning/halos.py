@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.core.regions.terms import HALO_IN_EPS
 from coexdbscan.core.sphere import KM_PER_DEGREE
 from coexdbscan.partitioning.cells import Rectangle, haversine
 
@@ -24,7 +25,9 @@ class Halo(NamedTuple):
 def halo_for(settings: Settings, grows: bool) -> Halo:
     eps = settings.eps / KM_PER_DEGREE * (1 + 1e-6) + 1e-9  # never short by a rounding error
     margin = 2 if grows else 0
-    width = margin + 1 + settings.measures
+    # Links are measured on a lattice, whose rounding may lengthen them a little.
+    reach = HALO_IN_EPS * 1.001 if settings.merge else 1
+    width = margin + reach + settings.measures
     return Halo(min(width * eps, 180.0), min(margin * eps, 180.0))
 
 

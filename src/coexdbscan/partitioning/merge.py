@@ -100,23 +100,32 @@ def roster_of(pieces: Pieces, cluster: NDArray, keys: NDArray, shared: NDArray) 
     return Roster(keys, first_core, shared, np.bincount(cluster + 1, minlength=len(keys) + 1)[1:])
 
 
-def number_clusters(rosters: Callable[[], Iterable[Roster]]) -> tuple[int, Iterator[NDArray]]:
+def number_clusters(
+    rosters: Callable[[], Iterable[Roster]], min_size: int = 1
+) -> tuple[int, Iterator[NDArray]]:
     """The number of clusters, and each roster's labels, by the rank of the first core point.
 
-    The rosters are read twice, so that memory holds one rank per cluster and little else.
+    Clusters smaller than `min_size` become noise. The rosters are read twice, so that memory holds
+    one rank per cluster and little else.
     """
-    firsts, shared_keys, shared_firsts = [], [], []
+
+    def own_firsts(roster: Roster) -> NDArray[np.int64]:
+        return np.where(roster.size < min_size, NO_RANK, roster.first_core)
+
+    firsts, shared = [], []
     for roster in rosters():
-        firsts.append(roster.first_core[~roster.shared & (roster.first_core != NO_RANK)])
-        shared_keys.append(roster.key[roster.shared])
-        shared_firsts.append(roster.first_core[roster.shared])
-    keys, position = np.unique(np.concatenate(shared_keys), return_inverse=True)
-    first_of_key = lowest_by_group(position, np.concatenate(shared_firsts), len(keys))
+        first = own_firsts(roster)
+        firsts.append(first[~roster.shared & (first != NO_RANK)])
+        shared.append(Roster._make(column[roster.shared] for column in roster))
+    parts = Roster(*map(np.concatenate, zip(*shared, strict=True)))
+    keys, position = np.unique(parts.key, return_inverse=True)
+    first_of_key = lowest_by_group(position, parts.first_core, len(keys))
+    first_of_key[np.bincount(position, parts.size, len(keys)) < min_size] = NO_RANK
     order = np.concatenate([*firsts, first_of_key[first_of_key != NO_RANK]])
     order.sort()
 
     def labels(roster: Roster) -> NDArray[np.int32]:
-        first = roster.first_core.copy()
+        first = own_firsts(roster)
         first[roster.shared] = first_of_key[np.searchsorted(keys, roster.key[roster.shared])]
         return np.where(first == NO_RANK, NOISE, np.searchsorted(order, first)).astype(np.int32)
 

@@ -55,12 +55,14 @@ def merged_ids(ids: NDArray, known: NDArray, merged: NDArray) -> NDArray[np.int6
 
 
 def find_pieces(
-    around: Neighbourhoods, rank: NDArray, zone: NDArray, weights: NDArray | None, grows: bool
+    around: Neighbourhoods, rank: NDArray, zone: NDArray, core: NDArray, grows: bool
 ) -> tuple[Pieces, Contacts]:
-    """Cluster a tile and its halo, given in order of rank. Gates apply only if it `grows`."""
+    """Cluster a tile and its halo, given in order of rank. Gates apply only if it `grows`.
+
+    `core` is in index order.
+    """
     row_of = around.rank
     owned = zone[row_of] == OWNED
-    core = around.find_core(weights)
     if grows:
         labels, expanded = around.grow(core, zone[row_of] <= MARGIN)
         expanded &= owned

@@ -46,7 +46,7 @@ def _cluster_tiles(
     calls = [partial(_cluster_tile, recipe.tiling, files, tile) for tile in range(len(loads))]
     found = yield from each("cluster", calls, loads)
     notes = {tile: note for tile, note in enumerate(found) if note.owned}
-    return Tiled(window, files, notes, recipe.max_points, recipe.require_room)
+    return Tiled(window, files, notes, recipe.max_points, recipe.task_memory, recipe.require_room)
 
 
 def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:

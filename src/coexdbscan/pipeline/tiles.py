@@ -8,11 +8,10 @@ or run twice at once.
 | plan | plan | the window, and its tiles' rectangles and loads |
 | tile-N | cluster | the owned observations in order of rank, `core`, and the method's findings |
 | clusters-N | merge | each owned observation's `cluster`, as a position in the tile's roster |
-| labels | merge | the final label of each position in each roster |
+| labels-clusters | merge | the final label of each position in each roster |
 | moments-N | write | one chunk's part of the cluster table |
 """
 
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +23,7 @@ from numpy.typing import NDArray
 from coexdbscan.partitioning.tiles import Plan
 from coexdbscan.pipeline.observations import RANK, Observations
 from coexdbscan.pipeline.window import Window
-from coexdbscan.storage.arrays import ArrayFile, save_arrays
+from coexdbscan.storage.arrays import ArrayFile, load_object, save_object
 from coexdbscan.storage.location import Location
 
 
@@ -57,13 +56,11 @@ class TileFiles:
     def save_plan(self, window: Window, plan: Plan) -> None:
         """The window goes in the file, so that its long list of spills travels with no task."""
         self.folder.make_folder()
-        pickled = np.frombuffer(pickle.dumps(window), np.uint8)
-        save_arrays(self.file("plan"), window=pickled, **plan._asdict())
+        save_object(self.file("plan"), (window, plan))
 
     @cached_property
     def planned(self) -> tuple[Window, Plan]:
-        with self.open("plan") as file:
-            return pickle.loads(file["window"].data), file.load(Plan)
+        return load_object(self.file("plan"))
 
     def owned(self, tile: int, rows: NDArray[np.intp]) -> Observations:
         """Some of a tile's owned observations."""
@@ -84,6 +81,7 @@ class Tiled(NamedTuple):
     files: TileFiles
     notes: dict[int, TileNote]  # of the tiles that own any observation
     max_points: int
+    task_memory: int | None
     require_room: Callable[[int, str, str], None]
 
     @property

@@ -108,7 +108,7 @@ def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[S
     columns = np.empty((len(names), count), np.int64)
     labels, core = np.empty(count, np.int32), np.empty(count, np.bool_)
     filled = 0
-    with files.open("labels") as numbers:
+    with files.open("labels", "clusters") as numbers:
         for tile, start, stop in spans:
             rows = slice(filled, filled + stop - start)
             with files.open("tile", tile) as file:

@@ -8,6 +8,7 @@ two entries check any run of blocks.
 
 import json
 import math
+import pickle
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -103,6 +104,23 @@ def writing_arrays(location: Location) -> Iterator[ArrayWriter]:
 def save_arrays(location: Location, /, **arrays: NDArray) -> None:
     with writing_arrays(location) as writer:
         writer.add(**arrays)
+
+
+def save_object(location: Location, value: object) -> None:
+    """Pickle a value into an array file, so that it is checked like any other."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    parts = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
+    arrays = [np.frombuffer(part, np.uint8) for part in parts]
+    with writing_arrays(location) as writer:
+        writer.add(**{str(k): array for k, array in enumerate(arrays)})
+        writer.note = len(arrays)
+
+
+def load_object(location: Location) -> Any:
+    with ArrayFile(location) as file:
+        pickled, *buffers = (file[str(k)] for k in range(file.note))
+    return pickle.loads(pickled.data, buffers=buffers)
 
 
 def _blocks_in(size: int) -> int:

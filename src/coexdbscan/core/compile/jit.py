@@ -96,6 +96,8 @@ def _helpers(threads: int, process: int) -> ThreadPoolExecutor:
 
 def in_chunks(work: Callable[[int, int], _Answer], count: int, threads: int) -> list[_Answer]:
     """Call `work(start, stop)` on ranges that cover `count` items. Answers come in no order."""
+    if not count:
+        return []
     size = -(-count // (threads * _CHUNKS_PER_THREAD))
     if threads == 1 or size >= count:
         return [work(0, count)]

@@ -11,6 +11,7 @@ from coexdbscan.core.constraints.kinds import (
     Dim,
     Dims,
     ExpandConstraint,
+    MergeConstraint,
     PairConstraint,
 )
 from coexdbscan.core.rounding import ARITHMETIC, LARGEST_SHARE, rounding
@@ -93,10 +94,41 @@ class ResidualRatio(AdmitConstraint):
         return residual(after, self.x, self.y, p) ** 2 <= allowed
 
 
+class SameFit(MergeConstraint):
+    """Divides clusters into regions that each have their own least-squares fit of `y` on `x`.
+
+    Nothing needs scaling, and the regions depend on neither the order of rows nor the tiling.
+
+    Parameters
+    ----------
+    x : dimension or list of them, optional
+        Without it, regions have an even `y`.
+    y : dimension or list of them
+        Several add their costs, each against its own scatter.
+    penalty : float, optional
+        The default keeps just the borders that noise could not explain. A larger one gives fewer
+        regions.
+    n_clusters : int, optional
+        Ask for this many regions instead.
+    """
+
+    x: Dims = None
+    y: Dims = None
+
+    def cost(self, a: Summary, b: Summary, both: Summary) -> float:
+        total = 0.0
+        for y in self.y:
+            together = both.count * mse(both, self.x, y)
+            apart = a.count * mse(a, self.x, y) + b.count * mse(b, self.x, y)
+            total += (together - apart) / (2 * self.noise[y] ** 2)  # type: ignore[attr-defined]
+        return total
+
+
 BUILTIN: dict[str, type[Constraint]] = {
     "at_least": AtLeast,
     "local_slope": LocalSlope,
     "max_difference": MaxDifference,
     "mse_change": MSEChange,
     "residual_ratio": ResidualRatio,
+    "same_fit": SameFit,
 }

@@ -46,6 +46,22 @@ def _typed_verdict(answer: object) -> Callable[[object], int]:
     return verdict
 
 
+def _number(answer: object) -> float:
+    raise NotImplementedError
+
+
+@overload(_number)
+def _typed_number(answer: Any) -> Callable[..., float]:
+    """True would otherwise count as a cost of 1, and join everything."""
+    if not isinstance(answer, types.Float | types.Integer):
+        raise ConstraintError(f"it must return a number on every path, not {answer}")
+
+    def number(answer: Any) -> float:
+        return float(answer)
+
+    return number
+
+
 # An exception cannot cross a C call, so each adapter reports one as RAISED.
 
 
@@ -92,7 +108,20 @@ def _adapt_core(holds: Callable[..., bool], width: int) -> Callable[..., int]:
     return adapter
 
 
+def _adapt_merge(cost: Callable[..., float], width: int) -> Callable[..., int]:
+    def adapter(self: object, a: int, b: int, both: int, out: int) -> int:
+        try:
+            first, second = summary_at(a, width), summary_at(b, width)
+            floats_at(out)[0] = _number(cost(self, first, second, summary_at(both, width)))
+        except Exception:
+            return RAISED
+        return 1
+
+    return adapter
+
+
 _ADAPTERS = {
+    "cost": (_adapt_merge, "self, a, b, both"),
     "pair": (_adapt_pair, "self, p, q"),
     "admit": (_adapt_gate, "self, before, after, p"),
     "expand": (_adapt_gate, "self, before, after, p"),

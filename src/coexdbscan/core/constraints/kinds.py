@@ -20,6 +20,7 @@ Dim = Annotated[Any, "one dimension"]
 Dims = Annotated[Any, "one dimension or several"]
 """A field that names one dimension or several."""
 
+_STOPS = ("penalty", "n_clusters")  # the fields that say when regions stop joining
 _MAX_MEMBERS = 62  # verdicts wait for their AtLeast in the bits of one word
 
 
@@ -33,6 +34,7 @@ class Constraint:
     """
 
     kind: ClassVar[str]
+    _main_method: ClassVar[str] = "holds"
     _types: ClassVar[dict[str, object]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -45,11 +47,13 @@ class Constraint:
 
     def __post_init__(self) -> None:
         name = type(self).__name__
-        if not callable(getattr(self, "holds", None)):
-            raise ConstraintError(f"{name} needs a method `holds`")
+        if not callable(getattr(self, self._main_method, None)):
+            raise ConstraintError(f"{name} needs a method `{self._main_method}`")
         if hasattr(self, "measure") and not isinstance(self, PairConstraint):
             raise ConstraintError(f"{name}: only a PairConstraint can have a method `measure`")
         for field, value in self.fields().items():
+            if self._may_be_empty(field) and not _listed(value):
+                continue
             wanted = _unmet(self._types[field], value)
             if wanted:
                 raise ConstraintError(f"{name}: {field} must {wanted}, not {value!r}")
@@ -98,12 +102,19 @@ class Constraint:
 
     def parameters(self, min_samples: int) -> np.ndarray:
         """The record that compiled code sees as `self`."""
-        values, positions = {"min_samples": np.asarray(min_samples, np.int64)}, itertools.count()
+        values, positions = self._given(min_samples), itertools.count()
         for field, value in self._replacing_dims(lambda dim: next(positions)).items():
             whole = self._types[field] in (int, bool, Dim, Dims)
             values[field] = np.asarray(value, np.int64 if whole else np.float64)
         layout = [(field, value.dtype, value.shape) for field, value in values.items()]
         return np.array(tuple(values.values()), np.dtype(layout, align=True))
+
+    def _given(self, min_samples: int) -> dict[str, np.ndarray]:
+        """What `self` has beside the fields."""
+        return {"min_samples": np.asarray(min_samples, np.int64)}
+
+    def _may_be_empty(self, field: str) -> bool:
+        return False
 
     def members(self) -> Iterator["Constraint"]:
         """The constraints with code of their own that make up this one."""
@@ -125,7 +136,7 @@ class Constraint:
 
 
 def _compiled_methods(constraint: Constraint) -> list[object]:
-    return [getattr(type(constraint), name, None) for name in ("holds", "measure")]
+    return [getattr(type(constraint), name, None) for name in (constraint._main_method, "measure")]
 
 
 def dependencies(constraint: Constraint) -> Dependencies:
@@ -138,6 +149,8 @@ def _is_dim(value: object) -> bool:
 
 
 def _listed(value: Any) -> list[int | str]:
+    if value is None:
+        return []
     return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
 
 
@@ -188,6 +201,85 @@ class ExpandConstraint(Constraint):
     kind = "expand"
 
 
+class MergeConstraint(Constraint):
+    """Divides each cluster into regions, by saying what it costs for two adjacent ones to join.
+
+    Write `cost(self, a, b, both)`, which gets the `Summary` of two regions and of their union, and
+    returns a number. The cheapest pairs join while their cost is below `penalty`. An infinite cost
+    keeps two regions apart, unless one is too small to stand alone.
+
+    Outliers, noise and borders are judged by each region's fit of the fields `y` on the fields `x`.
+    Without a field `y`, every dimension but `x` is one. `self.noise[y]` is the scatter about local
+    fits, as a standard deviation.
+
+    Parameters
+    ----------
+    penalty : float, optional
+        The cost from which a border is kept. The default is about 1.3 ln n, which suits a cost
+        that is a loss of log-likelihood.
+    n_clusters : int, optional
+        Join regions until this many are left, in place of a penalty.
+    """
+
+    kind = "merge"
+    _main_method = "cost"
+
+    penalty: float | None = dataclasses.field(default=None, kw_only=True)
+    n_clusters: int | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        name, count = type(self).__name__, self.n_clusters
+        if "noise" in self._types:
+            raise ConstraintError(f"{name}: a field cannot be called noise")
+        if self.penalty is not None:
+            self.require_at_least_zero("penalty")
+        if count is not None and not (
+            isinstance(count, Real) and 1 <= count < 2**31 and count % 1 == 0
+        ):
+            raise ConstraintError(
+                f"{name}: n_clusters must be a whole number, 1 or more, not {count!r}"
+            )
+        if self.penalty is not None and count is not None:
+            raise ConstraintError(f"{name}: give penalty or n_clusters, not both")
+        super().__post_init__()
+        x, y = self.fit_dims()
+        if not y:
+            raise ConstraintError(f"{name}: y must name one dimension or several")
+        if {self.dims()[k] for k in x} & {self.dims()[k] for k in y}:
+            raise ConstraintError(f"{name}: a dimension cannot be in both x and y")
+
+    def fields(self) -> dict[str, Any]:
+        """Those that `cost` sees."""
+        return {key: value for key, value in super().fields().items() if key not in _STOPS}
+
+    def fit_dims(self) -> tuple[list[int], list[int]]:
+        """The positions in a point of the fit's x and of its y."""
+        fields = [field for field, dims in self.named_dims().items() for _ in dims]
+        x = [k for k, field in enumerate(fields) if field == "x"]
+        if "y" in self.named_dims():
+            return x, [k for k, field in enumerate(fields) if field == "y"]
+        return x, [k for k in range(len(fields)) if k not in x]
+
+    def numbers(self) -> dict[str, float]:
+        return super().numbers() | {key: getattr(self, key) for key in _STOPS}
+
+    def replaced(self, changes: Mapping[str, object]) -> Self:
+        """A new `penalty` or `n_clusters` takes the place of the other."""
+        stops = {} if changes.keys() & _STOPS else {key: getattr(self, key) for key in _STOPS}
+        return super().replaced({**stops, **changes})
+
+    def describe(self) -> dict[str, Any]:
+        penalty = None if self.penalty is None else float(self.penalty)
+        stops = {"penalty": penalty, "n_clusters": self.n_clusters and int(self.n_clusters)}
+        return super().describe() | stops
+
+    def _given(self, min_samples: int) -> dict[str, np.ndarray]:
+        return super()._given(min_samples) | {"noise": np.ones(len(self.dims()))}
+
+    def _may_be_empty(self, field: str) -> bool:
+        return field == "x"
+
+
 class CorePredicate(Constraint):
     """Decides whether a point is core, in place of counting its neighbours.
 
@@ -212,6 +304,8 @@ class AtLeast(Constraint):
         kinds = sorted({member.kind for member in self.constraints})
         if len(kinds) > 1:
             raise ConstraintError(f"AtLeast: constraints must be of one kind, not of {kinds}")
+        if self.kind == "merge":
+            raise ConstraintError("AtLeast: a merge constraint gives a cost, and cannot be counted")
         if len(list(self.members())) > _MAX_MEMBERS:
             raise ConstraintError(f"AtLeast: it can hold at most {_MAX_MEMBERS} constraints")
 
@@ -241,5 +335,13 @@ def check_constraints(constraints: object) -> None:
         if not isinstance(constraint, Constraint) or not hasattr(constraint, "kind"):
             raise ConstraintError(
                 f"constraints: {constraint!r} is not an instance of PairConstraint, "
-                "AdmitConstraint or ExpandConstraint"
+                "AdmitConstraint, ExpandConstraint or MergeConstraint"
             )
+    kinds = [constraint.kind for constraint in constraints]
+    if kinds.count("merge") > 1:
+        raise ConstraintError("constraints: give one merge constraint. SameFit takes several y")
+    if "merge" in kinds and {"admit", "expand"} & set(kinds):
+        raise ConstraintError(
+            "constraints: a merge constraint cannot be combined with an admit or expand gate, as "
+            "both decide where clusters end. Pair constraints can be"
+        )

@@ -1,12 +1,14 @@
 """Which points are core."""
 
+import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.core.constraints.rules import FUNCTION, Rules, address, run
-from coexdbscan.core.index.bits import Bits
+from coexdbscan.core.index.bits import Bits, contains
 from coexdbscan.core.index.forest import NO_NODE, START, STOP
 from coexdbscan.core.index.search import ALL, neighbours
+from coexdbscan.core.index.space import reduced_distance
 from coexdbscan.core.index.walk import Index
 
 
@@ -104,3 +106,39 @@ def core_by_predicate(
                 rows[k, dim] = values[found[k], dim]
         own = address(values, point)
         core[point] = run(predicate, 0, function, own, address(rows, 0), address(ranks, 0), count)
+
+
+@step
+def _comes_first(index: Index, pairs: Rules, point: int, other: int) -> bool:
+    """By position, and then by what the pair constraints compare. Rank has no say."""
+    for values in index.space.coordinates:
+        if values[point] != values[other]:
+            return values[point] < values[other]
+    for column in range(pairs.values.shape[1]):
+        if pairs.values[point, column] != pairs.values[other, column]:
+            return pairs.values[point, column] < pairs.values[other, column]
+    return False
+
+
+@kernel
+def nearest_core(
+    index: Index,
+    pairs: Rules,
+    core: Bits,
+    wanted: NDArray,
+    leader: NDArray,
+    found: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    for point in range(start, stop):
+        leader[point] = point if contains(core, point) else -1
+        if contains(core, point) or not wanted[point]:
+            continue
+        least = np.inf
+        for other in found[: neighbours(index, pairs, point, core, found, ALL)]:
+            distance = reduced_distance(index.space, point, other)
+            if distance < least or (
+                distance == least and _comes_first(index, pairs, other, leader[point])
+            ):
+                least, leader[point] = distance, other

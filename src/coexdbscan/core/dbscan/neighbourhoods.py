@@ -12,7 +12,12 @@ from coexdbscan.core.constraints.kinds import Dim
 from coexdbscan.core.constraints.limits import Keys, keys_of, unlimited_keys
 from coexdbscan.core.constraints.rules import Rules, RuleSet
 from coexdbscan.core.dbscan.balls import measure_balls, require_time
-from coexdbscan.core.dbscan.density import core_by_count, core_by_predicate, core_by_weight
+from coexdbscan.core.dbscan.density import (
+    core_by_count,
+    core_by_predicate,
+    core_by_weight,
+    nearest_core,
+)
 from coexdbscan.core.dbscan.growth import Gates, grow
 from coexdbscan.core.dbscan.linking import link, link_core_points
 from coexdbscan.core.dbscan.settings import METRICS, Settings
@@ -26,15 +31,6 @@ Columns = Callable[[Dim], NDArray]
 """Gives the values of a dimension that a constraint names, in order of rank."""
 
 _THREADED_FROM = 20_000  # points; below this, starting threads costs more than it saves
-
-
-class Problem(NamedTuple):
-    """The arguments of `cluster`."""
-
-    points: Any
-    settings: Settings
-    columns: Columns
-    weights: NDArray | None
 
 
 class Labels(NamedTuple):
@@ -168,6 +164,13 @@ class Neighbourhoods:
         rule_set.check(rules)
         return grown
 
+    def nearest_core(self, core: NDArray, wanted: NDArray) -> NDArray[np.int32]:
+        """Each `wanted` point's nearest core neighbour, or NOISE. A core point is its own."""
+        leader = np.empty(len(core), np.int32)
+        shared = self.index, self.pairs, bits_of(core), wanted, leader
+        self._for_all_points(lambda *chunk: nearest_core(*shared, *chunk))
+        return leader
+
     def reach(self, group_of: NDArray, is_target: NDArray) -> tuple[NDArray, NDArray]:
         """Each (group, target) in which the target is a neighbour of a member, once."""
         reached = reach(self.index, self.pairs, group_of, is_target)
@@ -180,6 +183,9 @@ class Neighbourhoods:
             labels, _ = self.grow(core, np.ones_like(core))
         else:
             labels = self.link(core)
+        return self.in_row_order(labels, core)
+
+    def in_row_order(self, labels: NDArray[np.int32], core: NDArray[np.bool_]) -> Labels:
         count = len(core)
         result = Labels(np.empty(count, np.int64), np.empty(count, np.bool_))
         in_chunks(
@@ -203,20 +209,3 @@ def _unpack(out: Labels, start: int, stop: int) -> None:
     for row in range(np.uint64(start), np.uint64(stop)):
         out.core[row] = out.labels[row] & 1
         out.labels[row] >>= 1
-
-
-def cluster(
-    points: Any,
-    settings: Settings,
-    columns: Columns | None = None,
-    weights: NDArray | None = None,
-    threads: int = 1,
-) -> Labels:
-    """Cluster finite points of shape (n, d), whose rank is their row.
-
-    By default, constraints name columns of `points`.
-    """
-    if points.shape[0] == 0:
-        return Labels(np.empty(0, np.int64), np.empty(0, np.bool_))
-    around = Neighbourhoods(points, settings, columns or (lambda dim: points[:, dim]), threads)
-    return around.label(around.find_core(weights))

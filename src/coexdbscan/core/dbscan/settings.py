@@ -16,6 +16,7 @@ from coexdbscan.core.constraints.kinds import (
     Constraint,
     CorePredicate,
     Dim,
+    MergeConstraint,
     check_constraints,
 )
 from coexdbscan.core.index.space import CHEBYSHEV, EUCLIDEAN, MANHATTAN
@@ -47,6 +48,7 @@ class Settings:
     constraints: Sequence[Constraint] = ()
     core: CorePredicate | None = None
     radii: Sequence[float] = ()
+    min_cluster_size: int = 1
 
     def __post_init__(self) -> None:
         for name, value in [("eps", self.eps), *(("a subspace radius", r) for r in self.radii)]:
@@ -54,14 +56,23 @@ class Settings:
                 raise JobError(f"{name} must be a finite number above 0, not {value!r}")
         if not isinstance(self.min_samples, Integral) or self.min_samples < 1:
             raise JobError(f"min_samples must be an integer, 1 or more, not {self.min_samples!r}")
+        size = self.min_cluster_size
+        if not isinstance(size, Integral) or size < 1:
+            raise JobError(f"min_cluster_size must be an integer, 1 or more, not {size!r}")
         if not isinstance(self.metric, str) or self.metric not in METRICS:
             raise JobError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}")
         if not isinstance(self.core, CorePredicate | None):
             raise ConstraintError(f"core must be an instance of CorePredicate, not {self.core!r}")
         check_constraints(self.constraints)
+        if self.merge and self.metric == "precomputed":
+            raise ConstraintError("a merge constraint needs positions, not a precomputed metric")
 
     def of_kind(self, *kinds: str) -> list[Constraint]:
         return [each for kind in kinds for each in self.constraints if each.kind == kind]
+
+    @property
+    def merge(self) -> MergeConstraint | None:
+        return next((each for each in self.constraints if isinstance(each, MergeConstraint)), None)
 
     @property
     def has_gates(self) -> bool:
@@ -74,9 +85,15 @@ class Settings:
 
     def regressions(self) -> list[tuple[tuple[Dim, ...], Dim]]:
         """The distinct (x, y) of the constraints that have dimensions of those names."""
-        named = (member.named_dims() for member in self.members())
-        fits = (each for each in named if "x" in each and len(each.get("y", ())) == 1)
-        return list(dict.fromkeys((tuple(each["x"]), each["y"][0]) for each in fits))
+        fits: list[tuple[tuple[Dim, ...], Dim]] = []
+        for member in self.members():
+            named, dims = member.named_dims(), member.dims()
+            if isinstance(member, MergeConstraint):
+                x, ys = member.fit_dims()
+                fits += [(tuple(dims[k] for k in x), dims[y]) for y in ys]
+            elif "x" in named and len(named.get("y", ())) == 1:
+                fits.append((tuple(named["x"]), named["y"][0]))
+        return list(dict.fromkeys(fits))
 
     def parameters(self) -> dict[str, float]:
         """The numbers that a sweep may vary. `1.delta` is a field of the second constraint."""
@@ -123,6 +140,6 @@ class Settings:
         """Compile every constraint now, so that one that cannot be fails before any work."""
         for member in self.members():
             if not (only_users and member.is_builtin()):
-                address_of(member)
+                address_of(member, "cost" if member.kind == "merge" else "holds")
                 if hasattr(member, "measure"):
                     address_of(member, "measure")

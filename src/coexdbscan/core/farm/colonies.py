@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from coexdbscan.core.dbscan.neighbourhoods import cluster
+from coexdbscan.core.clustering import cluster
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.farm.front_runners import grow
 

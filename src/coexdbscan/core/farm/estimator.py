@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClusterMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import validate_data
 
+from coexdbscan.core.clustering import drop_small
 from coexdbscan.core.farm.colonies import default_base, plan_colonies, sample_rows
 from coexdbscan.core.farm.front_runners import grow
 from coexdbscan.core.masks import unmasked
@@ -46,6 +47,8 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
         Draws the sample. An int gives the same labels on every fit.
     metric : {"euclidean", "great_circle"}, default="euclidean"
         With "great_circle" the two columns of `X` are longitude and latitude in degrees.
+    min_cluster_size : int, default=1
+        Smaller clusters are left as noise, on top of the share `noise`.
 
     Attributes
     ----------
@@ -72,6 +75,7 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
         *,
         metric: str = "euclidean",
+        min_cluster_size: int = 1,
     ) -> None:
         self.noise = noise
         self.n_front_runners = n_front_runners
@@ -79,6 +83,7 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
         self.sample_fraction = sample_fraction
         self.random_state = random_state
         self.metric = metric
+        self.min_cluster_size = min_cluster_size
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Cluster the rows of `X`, shape (n_samples, n_features). `y` is ignored."""
@@ -98,8 +103,10 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
             given = X.iloc[rows] if hasattr(X, "iloc") else table[rows]
             labels = np.asarray(self.base_estimator_.fit_predict(given))
         centroids, starts, quotas = plan_colonies(sample, labels, len(table), self.noise, on_sphere)
+        centroids = centroids[quotas >= self.min_cluster_size]
         self.cluster_centers_ = np.column_stack(lon_lat(centroids)) if on_sphere else centroids
-        self.labels_ = grow(points, starts, quotas, self.n_front_runners)
+        labels = grow(points, starts, quotas, self.n_front_runners)
+        self.labels_ = drop_small(labels, self.min_cluster_size)
         return self
 
     def _check_parameters(self) -> None:

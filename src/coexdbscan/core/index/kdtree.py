@@ -49,10 +49,10 @@ class Tree(NamedTuple):
     axes: Sized  # Of length d. As a tuple it makes d a constant, and loops over it unroll.
 
 
-def build_tree(points: NDArray[np.float64]) -> Tree:
+def build_tree(points: NDArray[np.float64], leaf_size: int = _LEAF_SIZE) -> Tree:
     """Index a copy of `points`, shape (n, d) with n >= 1, in expected O(n log n) time."""
     count, dims = points.shape
-    capacity = count // 10 + 16
+    capacity = 5 * count // leaf_size + 16
     while True:
         tree = Tree(
             points=np.array(points, dtype=np.float64, order="C"),
@@ -61,15 +61,19 @@ def build_tree(points: NDArray[np.float64]) -> Tree:
             cells=np.empty((capacity, 2, dims)),
             boxes=np.empty((capacity, 2, dims)),
             stack=np.empty(capacity, np.uint32),
-            axes=(0,) * dims if dims in (2, 3) else np.empty(dims),
+            axes=(0,) * dims if dims in (2, 3, 4) else np.empty(dims),
         )
-        if _build(tree, np.empty_like(tree.points), np.empty_like(tree.rows), np.empty(_PROBES)):
+        if _build(
+            tree, leaf_size, np.empty_like(tree.points), np.empty_like(tree.rows), np.empty(_PROBES)
+        ):
             return tree
         capacity *= 2  # Rare: it takes many splits that shed only a few points.
 
 
 @kernel
-def _build(tree: Tree, spare_points: NDArray, spare_rows: NDArray, probes: NDArray) -> bool:
+def _build(
+    tree: Tree, leaf_size: int, spare_points: NDArray, spare_rows: NDArray, probes: NDArray
+) -> bool:
     """Split nodes depth first, then bound them from the leaves up. False if nodes run out."""
     nodes = tree.nodes
     nodes[ROOT].stop = len(tree.rows)
@@ -80,7 +84,7 @@ def _build(tree: Tree, spare_points: NDArray, spare_rows: NDArray, probes: NDArr
         waiting -= 1
         index = tree.stack[waiting]
         node = nodes[index]
-        if node.stop - node.start <= _LEAF_SIZE:
+        if node.stop - node.start <= leaf_size:
             node.live = (1 << (node.stop - node.start)) - 1
             _bound_points(tree, index)
         elif not (_choose_median(tree, index, probes) or _choose_repeated(tree, index)):
@@ -229,7 +233,7 @@ def nearest(tree: Tree, query: NDArray, home: int) -> tuple[float, np.uint64, np
     waiting = uint64(0)
     while True:
         node = tree.nodes[index]
-        if _to_box(tree, query, index) <= best:
+        if to_box(tree, query, index) <= best:
             if node.left:
                 index = node.left + uint64(query[node.axis] >= node.pivot)
                 tree.stack[waiting] = index ^ uint64(1)
@@ -241,7 +245,7 @@ def nearest(tree: Tree, query: NDArray, home: int) -> tuple[float, np.uint64, np
         if waiting:
             waiting -= uint64(1)
             index = uint64(tree.stack[waiting])
-        elif _to_wall(tree, query, searched) > best:
+        elif to_wall(tree, query, searched) ** 2 > best:
             return best, best_slot, best_leaf
         else:
             index, searched = searched ^ uint64(1), uint64(tree.nodes[searched].parent)
@@ -262,7 +266,7 @@ def _nearest_in_leaf(tree: Tree, query: NDArray, leaf: np.record) -> tuple[float
 
 
 @step
-def _to_box(tree: Tree, query: NDArray, index: int) -> float:
+def to_box(tree: Tree, query: NDArray, index: int) -> float:
     distance = 0.0
     for axis in range(len(tree.axes)):
         inside = max(
@@ -273,10 +277,10 @@ def _to_box(tree: Tree, query: NDArray, index: int) -> float:
 
 
 @step
-def _to_wall(tree: Tree, query: NDArray, index: int) -> float:
-    """The squared distance from a point in a node's cell to the outside. Infinite for ROOT."""
+def to_wall(tree: Tree, query: NDArray, index: int) -> float:
+    """How far a point is inside a node's cell: negative outside it, and infinite for ROOT."""
     gap = np.inf
     for axis in range(len(tree.axes)):
         low, high = tree.cells[index, _LOW, axis], tree.cells[index, _HIGH, axis]
         gap = min(gap, min(query[axis] - low, high - query[axis]))
-    return gap * gap
+    return gap

@@ -195,3 +195,12 @@ def is_tight(space: Space, boxes: NDArray, box: int) -> bool:
     for dim in range(len(space.scale)):
         distance = _extend(space, distance, dim, boxes[box, HIGH, dim] - boxes[box, LOW, dim])
     return distance <= space.reach
+
+
+@step
+def reduced_distance(space: Space, point: int, other: int) -> float:
+    distance = 0.0
+    for dim in range(len(space.scale)):
+        difference = abs(space.coordinates[dim, point] - space.coordinates[dim, other])
+        distance = _extend(space, distance, dim, difference)
+    return distance

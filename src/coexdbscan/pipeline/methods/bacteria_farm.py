@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from coexdbscan.core.clustering import drop_small
 from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.job.schema import Count, Number, Positive, Whole
@@ -36,7 +37,7 @@ class BacteriaFarmMethod(Method):
         labels = farm_labels(
             points, self.noise, self.n_front_runners, self.sample_fraction, self.seed, True
         )
-        return Labels(labels, np.zeros(len(labels), np.bool_))
+        return Labels(drop_small(labels, self.min_cluster_size), np.zeros(len(labels), np.bool_))
 
     def bytes_per_point(self, columns: int) -> int:
         return 8 * columns + PEAK_BYTES_PER_POINT

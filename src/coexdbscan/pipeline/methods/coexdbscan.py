@@ -16,13 +16,14 @@ from pydantic import (
     model_validator,
 )
 
+from coexdbscan.core.clustering import cluster
 from coexdbscan.core.constraints.kinds import (
     Constraint,
     CorePredicate,
     check_constraints,
     dependencies,
 )
-from coexdbscan.core.dbscan.neighbourhoods import Labels, Neighbourhoods, cluster
+from coexdbscan.core.dbscan.neighbourhoods import Labels, Neighbourhoods
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import KM_PER_DEGREE, unit_vectors
 from coexdbscan.errors import ConstraintError
@@ -31,6 +32,7 @@ from coexdbscan.job.clustering import Tiles
 from coexdbscan.job.paths import absolute
 from coexdbscan.job.quantities import SECOND, distance_km, duration_ns
 from coexdbscan.job.schema import Count, Positive, as_list
+from coexdbscan.pipeline.methods.dividing import Dividing
 from coexdbscan.pipeline.methods.joining import Growing, GrowingIslands, Linking
 from coexdbscan.pipeline.methods.method import Method, Tiling
 from coexdbscan.pipeline.observations import Observations
@@ -38,6 +40,7 @@ from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted
 
 _MOST_TILES_ACROSS_EPS = 100
+_DIVIDING_BYTES = 200  # for each point, if all lie near a border
 
 
 def _build(spec: object, info: ValidationInfo) -> Constraint:
@@ -131,6 +134,7 @@ class CoExDBSCANMethod(Method):
             "weight": self.weight,
             "constraints": [describe(constraint) for constraint in self.constraints],
             "core": self.core and describe(self.core),
+            **self._given_size(),
         }
 
     @property
@@ -138,12 +142,19 @@ class CoExDBSCANMethod(Method):
         assert isinstance(self.core, CorePredicate | None)
         constraints, radii = tuple(self.constraints), tuple(self.subspace.values())
         return Settings(
-            self.eps_km, self.min_samples, "great_circle", constraints, self.core, radii
+            self.eps_km,
+            self.min_samples,
+            "great_circle",
+            constraints,
+            self.core,
+            radii,
+            self.min_cluster_size,
         )
 
     def cluster(self, observations: Observations) -> Labels:
-        around = self.neighbourhoods(observations)
-        return around.label(around.find_core(self.weights(observations)))
+        self._require_same_code()
+        points, weights = self.points(observations), self.weights(observations)
+        return cluster(points, self.settings, observations.numbers, weights)
 
     def points(self, observations: Observations) -> NDArray[np.float64]:
         """Unit vectors, followed by the subspace's features."""
@@ -162,13 +173,16 @@ class CoExDBSCANMethod(Method):
         return Neighbourhoods(points, self.settings, observations.numbers, pair_values=pair_values)
 
     def tiling(self, exact: bool) -> Tiling:
+        if self.settings.merge:
+            return Dividing(self)
         if not self.settings.has_gates:
             return Linking(self)
         return GrowingIslands(self) if exact or self.settings.of_kind("admit") else Growing(self)
 
     def bytes_per_point(self, columns: int) -> int:
         read = sum(len(each.dims()) for each in self.constraints) + len(self.subspace)
-        return max(16 * columns + 40, 8 * columns + 190 + 32 * read)
+        dividing = _DIVIDING_BYTES if self.settings.merge else 0
+        return max(16 * columns + 40, 8 * columns + 190 + 32 * read + dividing)
 
     def fits(self) -> list[tuple[tuple[str, ...], str]]:
         return self.settings.regressions()
@@ -202,6 +216,8 @@ class CoExDBSCANMethod(Method):
 
     def rehearse(self) -> None:
         """A graph of one point needs no index, which leaves that to the other worker."""
+        if self.settings.merge:
+            return self.settings.compile()
         graph = SimpleNamespace(shape=(1, 1), indptr=np.arange(2), indices=np.arange(1))
         settings = Settings(
             1, self.min_samples, "precomputed", self.constraints, self.settings.core

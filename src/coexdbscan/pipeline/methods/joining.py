@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,15 @@ class Density(Protocol):
     def weights(self, observations: Observations) -> NDArray[np.float64] | None: ...
 
 
+class Searched(NamedTuple):
+    """A tile whose core points have been found."""
+
+    tile: Tile
+    plan: Plan
+    around: Neighbourhoods
+    core: NDArray[np.bool_]  # in index order
+
+
 @dataclass(frozen=True)
 class Linking(Tiling):
     """Without gates: pieces join through core points, which gives the labels of one tile."""
@@ -53,9 +62,9 @@ class Linking(Tiling):
     def cluster(self, tile: Tile, plan: Plan, findings: ArrayWriter) -> list[Span]:
         observations, rank = tile.observations, tile.observations["rank"]
         around = self.method.neighbourhoods(observations)
-        weights = self.method.weights(observations)
-        found = find_pieces(around, rank, tile.zone, weights, self.changes_labels)
-        pieces, contacts = self._amend(tile, around, *found, findings)
+        core = around.find_core(self.method.weights(observations))
+        found = find_pieces(around, rank, tile.zone, core, self.changes_labels)
+        pieces, contacts = self._amend(Searched(tile, plan, around, core), *found, findings)
 
         rows = np.searchsorted(rank, contacts.rank)
         order, outbox = by_owner(plan, observations, rows)
@@ -64,17 +73,13 @@ class Linking(Tiling):
         return outbox
 
     def _amend(
-        self,
-        tile: Tile,
-        around: Neighbourhoods,
-        pieces: Pieces,
-        contacts: Contacts,
-        out: ArrayWriter,
+        self, searched: Searched, pieces: Pieces, contacts: Contacts, out: ArrayWriter
     ) -> tuple[Pieces, Contacts]:
+        """A subclass may write more findings, and change the pieces."""
         return pieces, contacts
 
     def join(self, tiled: Tiled) -> Stages[int]:
-        joins, _ = yield from _link_and_settle(tiled, islands=False)
+        joins, _ = yield from link_and_settle(tiled, "clusters")
         return joins
 
 
@@ -88,19 +93,15 @@ class GrowingIslands(Linking):
     """With any gates, exactly: link the islands that growth never leaves, and grow each whole."""
 
     def _amend(
-        self,
-        tile: Tile,
-        around: Neighbourhoods,
-        pieces: Pieces,
-        contacts: Contacts,
-        out: ArrayWriter,
+        self, searched: Searched, pieces: Pieces, contacts: Contacts, out: ArrayWriter
     ) -> tuple[Pieces, Contacts]:
+        owned = np.flatnonzero(searched.tile.zone == OWNED)
         # They may depend on points outside the island.
-        out.add_rows("pair_values", around.pair_values(), np.flatnonzero(tile.zone == OWNED))
+        out.add_rows("pair_values", searched.around.pair_values(), owned)
         return as_islands(pieces, contacts)
 
     def join(self, tiled: Tiled) -> Stages[int]:
-        joins, shared = yield from _link_and_settle(tiled, islands=True)
+        joins, shared = yield from link_and_settle(tiled, "islands")
         files, tiles = tiled.files, list(tiled.notes)
         what = f"an island of {tiled.window.title}, which tiles.exact and admit gates need whole,"
         ways = "break it up with a lower eps or higher min_samples, or use only expand gates"
@@ -156,16 +157,15 @@ def by_owner(plan: Plan, observations: Observations, rows: NDArray) -> tuple[NDA
     return order, [Span(tile, *span) for tile, span in zip(tiles.tolist(), ends, strict=True)]
 
 
-def _link_and_settle(
-    tiled: Tiled, islands: bool
-) -> Stages[tuple[int, list[tuple[NDArray, NDArray]]]]:
-    """Return how many pieces were joined, and each tile's answer from `_settle`."""
+def link_and_settle(tiled: Tiled, kind: str) -> Stages[tuple[int, list[tuple[NDArray, NDArray]]]]:
+    """Write each tile's file of this kind. Return the joins, and what each `_settle` returns."""
+    islands = kind == "islands"
     files, inboxes = tiled.files, tiled.inboxes().items()
     links = [partial(_find_links, files, tile, inbox, islands) for tile, inbox in inboxes]
     edges = yield from each("merge", links, tiled.loads)
     keys, joins = merge.join(edges)
     calls = [
-        partial(_settle, files, tile, inbox, edge.ids, its_keys, islands)
+        partial(_settle, files, tile, inbox, edge.ids, its_keys, kind)
         for (tile, inbox), edge, its_keys in zip(inboxes, edges, keys, strict=True)
     ]
     return joins, (yield from each("merge", calls, tiled.loads))
@@ -188,13 +188,12 @@ def _find_links(files: TileFiles, tile: int, inbox: Sequence[Span], islands: boo
 
 
 def _settle(
-    files: TileFiles, tile: int, inbox: Sequence[Span], ids: NDArray, keys: NDArray, islands: bool
+    files: TileFiles, tile: int, inbox: Sequence[Span], ids: NDArray, keys: NDArray, kind: str
 ) -> tuple[NDArray, NDArray]:
     """Give a tile's points their clusters or islands. Return the shared islands' keys and sizes."""
     cluster, roster = merge.settle(*_findings(files, tile, inbox), ids, keys)
-    file = files.file("islands" if islands else "clusters", tile)
-    save_arrays(file, cluster=cluster, **roster._asdict())
-    shared = roster.shared & (roster.size > 0) & islands
+    save_arrays(files.file(kind, tile), cluster=cluster, **roster._asdict())
+    shared = roster.shared & (roster.size > 0) & (kind == "islands")
     return roster.key[shared], roster.size[shared]
 
 

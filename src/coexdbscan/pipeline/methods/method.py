@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.execution.stages import Stages
 from coexdbscan.job.clustering import Clustering
+from coexdbscan.job.schema import Count
 from coexdbscan.partitioning.halos import Halo
 from coexdbscan.partitioning.tiles import Plan
 from coexdbscan.pipeline.observations import Observations
@@ -43,9 +44,23 @@ class Method(Clustering, ABC):
 
     title: ClassVar[str]
 
+    min_cluster_size: Count = 1
+    """A smaller region joins its best neighbour under a merge constraint.
+    Any other smaller cluster becomes noise."""
+
+    def identity(self) -> dict[str, object]:
+        return self.model_dump(exclude={"min_cluster_size"}) | self._given_size()
+
+    def _given_size(self) -> dict[str, object]:
+        """The default is left out, as results from before this key do not have it."""
+        return {"min_cluster_size": self.min_cluster_size} if self.min_cluster_size > 1 else {}
+
     @abstractmethod
     def cluster(self, observations: Observations) -> Labels:
-        """Cluster at least one observation as one tile, taking rows as ranks."""
+        """Cluster at least one observation as one tile, taking rows as ranks.
+
+        It applies `min_cluster_size`, which the merge does for a window in tiles.
+        """
 
     @abstractmethod
     def bytes_per_point(self, columns: int) -> int:

@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, validate_data
 
+from coexdbscan.core.clustering import Problem, cluster
 from coexdbscan.core.constraints.kinds import Constraint, CorePredicate
-from coexdbscan.core.dbscan.neighbourhoods import Problem, cluster
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.masks import unmasked
 from coexdbscan.core.sphere import check_positions, unit_vectors
@@ -35,7 +35,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
     spatial_dims : sequence of int or str, optional
         The columns in which distance is measured; by default, all that are not in `subspace`.
     constraints : sequence of constraints
-        Pair, admit and expand constraints, all of which apply.
+        Pair, admit, expand and merge constraints, all of which apply.
     metric : {"euclidean", "manhattan", "chebyshev", "great_circle", "precomputed"}
         For `great_circle`, the spatial dimensions are longitude and latitude in degrees. For
         `precomputed`, X is a square matrix of distances. If it is sparse, only stored pairs can
@@ -44,6 +44,9 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         More columns for the distance, each with the difference that counts as much as eps.
     core : CorePredicate, optional
         Decides which points are core, in place of `min_samples`.
+    min_cluster_size : int
+        A smaller region joins its best neighbour under a merge constraint. Any other smaller
+        cluster becomes noise, though its core points stay core.
     n_jobs : int
         The number of threads, or -1 for all cores. Labels do not depend on it.
 
@@ -65,6 +68,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         metric: str = "euclidean",
         subspace: Mapping[int | str, float] | None = None,
         core: CorePredicate | None = None,
+        min_cluster_size: int = 1,
         n_jobs: int | None = -1,
     ) -> None:
         self.eps = eps
@@ -74,6 +78,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         self.metric = metric
         self.subspace = subspace
         self.core = core
+        self.min_cluster_size = min_cluster_size
         self.n_jobs = n_jobs
 
     def fit(
@@ -104,7 +109,15 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
             raise ValueError(f"subspace must map columns to radii, not be {self.subspace!r}")
         radii = tuple((self.subspace or {}).values())
         constraints = () if self.constraints is None else self.constraints
-        settings = Settings(self.eps, self.min_samples, self.metric, constraints, self.core, radii)
+        settings = Settings(
+            self.eps,
+            self.min_samples,
+            self.metric,
+            constraints,
+            self.core,
+            radii,
+            self.min_cluster_size,
+        )
         settings.compile()
         threads = effective_n_jobs(self.n_jobs)
 

@@ -1,0 +1,1 @@
+"""Dividing clusters into regions under a merge constraint. Start at `program`."""

@@ -1,0 +1,79 @@
+"""Grouping by integer keys. Sorting plain words is far quicker than any indirect sort."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+LOW_HALF = 2**32 - 1
+
+
+def pack(high: NDArray, low: NDArray) -> NDArray[np.int64]:
+    """One key for each pair of non-negative 32-bit numbers."""
+    return high.astype(np.int64) << 32 | low
+
+
+def run_starts(keys: NDArray) -> NDArray[np.intp]:
+    """Where each run of equal keys begins."""
+    is_first = np.ones(len(keys), np.bool_)
+    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+    return np.flatnonzero(is_first)
+
+
+def sum_by_key(keys: NDArray, values: NDArray) -> tuple[NDArray[np.int64], NDArray]:
+    """The distinct keys in order, and the sum of the rows of `values` that have each."""
+    order = np.argsort(keys)
+    keys = keys[order]
+    starts = run_starts(keys)
+    return keys[starts], np.add.reduceat(values[order], starts)
+
+
+def quantiles_by_group(
+    groups: NDArray, values: NDArray[np.uint32], count: int, shares: list[float]
+) -> NDArray[np.int64]:
+    """Shape (len(shares), count), with -1 for a group that has no value."""
+    keys = np.append(pack(groups, values), -1)
+    keys[:-1].sort()
+    sizes = np.bincount(groups, minlength=count)
+    places = np.cumsum(sizes) - sizes + np.rint(np.outer(shares, sizes - 1)).astype(np.int64)
+    return np.where(sizes > 0, keys[places] & LOW_HALF, -1)
+
+
+class Edges(NamedTuple):
+    """Pairs of adjacent things, and how many links cross between the two."""
+
+    first: NDArray[np.int32]
+    second: NDArray[np.int32]
+    links: NDArray[np.int64]
+
+    @classmethod
+    def unlinked(cls, first: NDArray, second: NDArray) -> "Edges":
+        return cls(first.astype(np.int32), second.astype(np.int32), np.zeros(len(first), np.int64))
+
+    @classmethod
+    def counted(cls, first: NDArray, second: NDArray) -> "Edges":
+        """Each pair once, with a link for each time that it occurs."""
+        keys = pack(np.minimum(first, second), np.maximum(first, second))
+        keys.sort()
+        starts = run_starts(keys)
+        return cls._of_keys(keys[starts], np.diff(starts, append=len(keys)))
+
+    @classmethod
+    def joined(cls, *parts: "Edges") -> "Edges":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def _of_keys(cls, keys: NDArray, links: NDArray) -> "Edges":
+        return cls((keys >> 32).astype(np.int32), (keys & LOW_HALF).astype(np.int32), links)
+
+    def take(self, rows: NDArray) -> "Edges":
+        return Edges(self.first[rows], self.second[rows], self.links[rows])
+
+    def renamed(self, names: NDArray[np.int32]) -> "Edges":
+        return Edges(names[self.first], names[self.second], self.links)
+
+    def distinct(self) -> "Edges":
+        """Each pair of different things once, in order, with its links added up."""
+        first, second, links = self.take(np.flatnonzero(self.first != self.second))
+        keys = pack(np.minimum(first, second), np.maximum(first, second))
+        return self._of_keys(*sum_by_key(keys, links))

@@ -1,0 +1,226 @@
+"""Settling the borders point by point, so that no patch's outline shows.
+
+Only the band of patches along borders takes part. Each of its sites links to the 8 nearest within
+eps, and holds its two likeliest regions. A sweep weighs, for all sites at once, how well a region's
+fit suits a site against how sure its links are of that region (a mean-field update).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
+from coexdbscan.core.index.kdtree import build_tree
+from coexdbscan.core.index.knn import NOWHERE, k_nearest
+from coexdbscan.core.regions.arrays import Edges, run_starts
+from coexdbscan.core.regions.pieces import Report, in_steps, sum_up
+from coexdbscan.core.regions.seeds import LEAF_SIZE, Seeds, Steps
+from coexdbscan.core.regions.sites import hashes, site_keys, sites_of
+from coexdbscan.core.regions.terms import SWEEPS, Part, Terms
+
+LINKS = 8
+_PER_LINK = 0.5
+_TAILS = 8.0  # the degrees of freedom of Student's t, which bounds an outlier's say
+_FIRST_BELIEF = 0.9
+_LEAST_BELIEF = 0.004
+_OUTLYING = 4.0  # standard deviations
+_GRID = 2.0**20  # costs are rounded to its steps, so that their sum depends on no order
+
+
+class Fits(NamedTuple):
+    """Each region's, on values in `Steps`."""
+
+    slopes: NDArray[np.float64]  # (regions, y, x)
+    intercept: NDArray[np.float64]  # (regions, y)
+    looseness: NDArray[np.float64]  # (regions, y), its variance over the local one; at least 1
+    precision: NDArray[np.float64]  # (patches, y), 1 / the local variance
+    steps: Steps
+    x: NDArray[np.int64]  # positions among the values
+    y: NDArray[np.int64]
+
+
+class _Band(NamedTuple):
+    """Sites, whose points are `rows[start:stop]`."""
+
+    start: NDArray[np.int64]
+    stop: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    links: NDArray[np.int32]  # (sites, LINKS + 1): itself, and then other sites or NOWHERE
+
+
+class _Beliefs(NamedTuple):
+    best: NDArray[np.int32]
+    second: NDArray[np.int32]
+    sure: NDArray[np.float64]  # of the best; the second has the rest, unless it is the same
+
+
+@step
+def _misfit(fits: Fits, values: NDArray, patch: int, row: int, region: int, k: int) -> float:
+    """The squared residual of one y, over the local variance."""
+    left = in_steps(fits.steps, values, row, uint64(fits.y[k])) - fits.intercept[region, k]
+    for i in range(len(fits.x)):
+        left -= fits.slopes[region, k, i] * in_steps(fits.steps, values, row, uint64(fits.x[i]))
+    return left * left * fits.precision[patch, k]
+
+
+@step
+def _site_cost(
+    fits: Fits, values: NDArray, patch: NDArray, band: _Band, site: int, region: int
+) -> float:
+    total = 0.0
+    for row in band.rows[band.start[site] : band.stop[site]]:
+        for k in range(fits.intercept.shape[1]):
+            misfit = _misfit(fits, values, uint64(patch[row]), uint64(row), uint64(region), k)
+            total += np.rint(math.log(1 + misfit / _TAILS) * _GRID)
+    return total * ((_TAILS + 1) / 2 / _GRID)
+
+
+@step
+def _vote(regions: NDArray, votes: NDArray, count: int, region: int, vote: float) -> int:
+    for k in range(count):
+        if regions[k] == region:
+            votes[k] += vote
+            return count
+    regions[count], votes[count] = region, vote
+    return count + 1
+
+
+@kernel
+def _sweep(
+    fits: Fits,
+    values: NDArray,
+    patch: NDArray,
+    band: _Band,
+    old: _Beliefs,
+    new: _Beliefs,
+    regions: NDArray,
+    votes: NDArray,
+    start: int,
+    stop: int,
+) -> None:
+    for site in range(uint64(start), uint64(stop)):
+        count = _vote(regions, votes, 0, old.best[site], 0.0)
+        for link in band.links[site, 1:]:
+            if link == NOWHERE:
+                break
+            other = uint64(link)
+            count = _vote(regions, votes, count, old.best[other], old.sure[other])
+            if old.second[other] != old.best[other] and old.sure[other] < 1 - _LEAST_BELIEF:
+                count = _vote(regions, votes, count, old.second[other], 1 - old.sure[other])
+
+        best = second = regions[0]
+        least = next_least = np.inf
+        for k in range(count if count > 1 else 0):
+            cost = _site_cost(fits, values, patch, band, site, regions[k]) - _PER_LINK * votes[k]
+            if cost < least:
+                best, least, second, next_least = regions[k], cost, best, least
+            elif cost < next_least:
+                second, next_least = regions[k], cost
+        new.best[site], new.second[site] = best, second
+        new.sure[site] = 1 / (1 + math.exp(least - next_least)) if count > 1 else 1.0
+
+
+@kernel
+def _mark(
+    fits: Fits, values: NDArray, patch: NDArray, state: NDArray, start: int, stop: int
+) -> None:
+    """Turn regions into marks."""
+    for row in range(uint64(start), uint64(stop)):
+        if patch[row] != NOWHERE:
+            region, outlying = uint64(state[row]), False
+            for k in range(fits.intercept.shape[1]):
+                misfit = _misfit(fits, values, uint64(patch[row]), row, region, k)
+                outlying |= misfit > _OUTLYING**2 * fits.looseness[region, k]
+            state[row] = 2 * state[row] + outlying
+
+
+def _find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: int) -> _Band:
+    """Points at one site stay together, and the first of them in rank stands for it."""
+    cluster, points = seeds.cluster[part.patch[rows]], part.points.take(rows, axis=1)
+    keys = site_keys(hashes(points, len(rows), terms.lattice, threads), cluster)
+    order = np.argsort(keys)
+    start = run_starts(keys[order])
+    if len(start) < len(rows):
+        order = np.lexsort((part.rank[rows], keys))
+    first = order[start]
+
+    tree = build_tree(sites_of(points, cluster, terms.lattice)[first], LEAF_SIZE)
+    links = k_nearest(tree, tree.points, LINKS + 1, terms.lattice.eps, threads).slot
+    stop = np.append(start[1:], len(rows))
+    return _Band(start[tree.rows], stop[tree.rows], rows[order], links)
+
+
+def _settle_band(part: Part, band: _Band, fits: Fits, threads: int) -> NDArray[np.int32]:
+    """The region of each site."""
+    region = part.state[band.rows[band.start]]
+    old = _Beliefs(region, region.copy(), np.full(len(region), _FIRST_BELIEF))
+    new = _Beliefs(*map(np.empty_like, old))
+
+    def sweep(start: int, stop: int) -> None:
+        regions, votes = np.empty(2 * LINKS + 1, np.int32), np.empty(2 * LINKS + 1)
+        _sweep(fits, part.values, part.patch, band, old, new, regions, votes, start, stop)
+
+    for _ in range(SWEEPS):
+        in_chunks(sweep, len(region), threads)
+        old, new = new, old
+    return old.best
+
+
+@kernel
+def _spread(band: _Band, region: NDArray, state: NDArray) -> None:
+    for site in range(len(region)):
+        for row in band.rows[band.start[site] : band.stop[site]]:
+            state[row] = region[site]
+
+
+def settle_borders(
+    part: Part, in_band: NDArray, fits: Fits, seeds: Seeds, terms: Terms, threads: int
+) -> Report:
+    """Turn `part.state` from regions into marks, and count the links between the band's pieces.
+
+    `in_band` has a flag for each patch, and a last False for noise.
+    """
+    rows = np.flatnonzero(in_band[part.patch])
+    band = _find_band(part, rows, seeds, terms, threads) if len(rows) else None
+    if band:
+        _spread(band, _settle_band(part, band, fits, threads), part.state)
+    in_chunks(
+        lambda *ends: _mark(fits, part.values, part.patch, part.state, *ends),
+        len(part.state),
+        threads,
+    )
+
+    report, piece = sum_up(part, seeds)
+    if not band:
+        return report
+    return report._replace(edges=_crossings(part, band, piece))
+
+
+def _crossings(part: Part, band: _Band, piece: NDArray) -> Edges:
+    """The links between pieces, from the sites that this part owns."""
+    own, pairs = np.empty(len(band.start), np.int32), room((2, band.links.size), np.int32)
+    count = _list_crossings(band, part.state, part.owned, piece, own, pairs)
+    return Edges.counted(*pairs[:, :count])
+
+
+@kernel
+def _list_crossings(
+    band: _Band, mark: NDArray, owned: NDArray, piece: NDArray, own: NDArray, pairs: NDArray
+) -> int:
+    for site in range(len(own)):
+        # Its points differ at most in being outliers. It counts as none unless all are.
+        chosen = band.rows[band.start[site]]
+        for row in band.rows[band.start[site] : band.stop[site]]:
+            chosen = row if mark[row] < mark[chosen] else chosen
+        own[site] = piece[chosen]
+    count = 0
+    for site in range(len(own)):
+        if owned[band.rows[band.start[site]]]:
+            for link in band.links[site]:
+                if link != NOWHERE and own[link] != own[site]:
+                    pairs[0, count], pairs[1, count] = own[site], own[link]
+                    count += 1
+    return count

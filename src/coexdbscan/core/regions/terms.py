@@ -1,0 +1,93 @@
+"""What is to be divided: the terms that all steps share, and one tile's share of the points."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.constraints.kinds import MergeConstraint
+from coexdbscan.core.regions.sites import Lattice
+
+SWEEPS = 5
+HALO_IN_EPS = SWEEPS + 1
+"""Each sweep of the borders reaches one link further, and counting the links one more."""
+
+_MOST_PATCHES = 1_000_000  # with two dimensions; they must fit in one task
+_PATCHES_PER_REGION = 8  # under n_clusters
+_PENALTY_PER_LOG = 1.3
+
+
+@dataclass(frozen=True)
+class Terms:
+    """They follow from the job and the number of observations, and so from no tiling."""
+
+    constraint: MergeConstraint
+    lattice: Lattice
+    observations: int
+    min_size: int
+
+    @cached_property
+    def x(self) -> list[int]:
+        return self.constraint.fit_dims()[0]
+
+    @cached_property
+    def y(self) -> list[int]:
+        return self.constraint.fit_dims()[1]
+
+    @property
+    def n_clusters(self) -> int:
+        """0 if the penalty decides."""
+        return int(self.constraint.n_clusters or 0)
+
+    @property
+    def penalty(self) -> float:
+        """The cost from which a border is kept. Noise gains more from more parameters."""
+        if self.constraint.penalty is not None:
+            return float(self.constraint.penalty)
+        parameters = (len(self.x) + 1) * len(self.y)
+        return _PENALTY_PER_LOG * math.log(self.observations + 1) + max(parameters - 3, 0)
+
+    @property
+    def weight_of_patch(self) -> float:
+        """The memory that a patch takes, as a multiple of that with two dimensions."""
+        return max((len(self.constraint.dims()) + 2) / 4, 1) ** 2
+
+    @property
+    def patch_size(self) -> float:
+        """The mean number of observations in a patch."""
+        size = min(max(0.42 * self.observations ** (1 / 3), 9), 30)
+        size = max(size, 3 * (len(self.x) + 1))
+        if self.n_clusters:
+            size = min(size, self.observations / (_PATCHES_PER_REGION * self.n_clusters))
+        return max(size, self.observations * self.weight_of_patch / _MOST_PATCHES, 1)
+
+    @property
+    def passes(self) -> int:
+        """How often the borders settle. Small regions gain from more, and large ones do not."""
+        if self.observations <= 100_000:
+            return 4
+        return 2 if self.observations <= 500_000 else 1
+
+
+def _nothing() -> NDArray[np.int32]:
+    return np.empty(0, np.int32)
+
+
+@dataclass
+class Part:
+    """The points of a tile and of its halo, or all of them. Nearby points should be close in order.
+
+    A step sets `state` for the owned points. Before the next, the halo gets its owners' values.
+    It starts as each core point's cluster, becomes every point's, and then each one's mark.
+    """
+
+    points: NDArray[np.float64]  # (d, n or more)
+    values: NDArray[np.float64]  # (width, n), the constraint's dimensions
+    rank: NDArray[np.integer]
+    owned: NDArray[np.bool_]
+    core: NDArray[np.bool_]  # right for the owned points and their neighbours
+    leader: NDArray[np.int32]  # the nearest core neighbour, or NOISE; a core point leads itself
+    state: NDArray[np.int32] = field(default_factory=_nothing)
+    patch: NDArray[np.int32] = field(default_factory=_nothing)

@@ -1,0 +1,25 @@
+"""Giving the clusters of a tiled window their labels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from coexdbscan.core.dbscan.linking import NOISE
+from coexdbscan.partitioning.merge import Roster, number_clusters
+from coexdbscan.pipeline.tiles import TileFiles
+from coexdbscan.storage.arrays import writing_arrays
+
+
+def number_tiles(files: TileFiles, tiles: list[int], min_size: int, kind: str = "clusters") -> int:
+    """Number the clusters by their first core point, and count them."""
+
+    def rosters() -> Iterator[Roster]:
+        for tile in tiles:
+            with files.open(kind, tile) as file:
+                yield file.load(Roster)
+
+    count, labels = number_clusters(rosters, min_size)
+    with writing_arrays(files.file("labels", kind)) as writer:
+        for tile, numbers in zip(tiles, labels, strict=True):
+            writer.add(**{str(tile): np.append(numbers, np.int32(NOISE))})
+    return count
