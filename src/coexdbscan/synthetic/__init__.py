@@ -3,6 +3,16 @@
 from coexdbscan.synthetic.archive import write_archive, write_demo
 from coexdbscan.synthetic.mission import Mission
 from coexdbscan.synthetic.paper import paper_data
+from coexdbscan.synthetic.regimes import grid_regimes, touching_masses
 from coexdbscan.synthetic.scene import Event, scene_events
 
-__all__ = ["Event", "Mission", "paper_data", "scene_events", "write_archive", "write_demo"]
+__all__ = [
+    "Event",
+    "Mission",
+    "grid_regimes",
+    "paper_data",
+    "scene_events",
+    "touching_masses",
+    "write_archive",
+    "write_demo",
+]
