@@ -5,7 +5,7 @@ import xarray as xr
 from ruamel.yaml import YAML
 from sklearn.metrics import adjusted_rand_score
 
-from coexdbscan import CoExDBSCAN, MSEChange
+from coexdbscan import CoExDBSCAN, MSEChange, SameFit
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.synthetic import Mission, archive, paper_data, scene_events, write_archive
@@ -71,6 +71,17 @@ def test_the_gate_finds_air_masses_that_density_alone_joins():
     observed = window(mission, 0)
     assert adjusted_rand_score(observed["truth"], cluster(mission, observed, gated=True)) > 0.8
     assert adjusted_rand_score(observed["truth"], cluster(mission, observed, gated=False)) < 0.5
+
+
+def test_touching_air_masses_are_parted_by_their_values_alone():
+    mission = Mission(observations=2000, seed=11, touching=True)
+    observed = window(mission, 0)
+    assert cluster(mission, observed, gated=False).max() == 0
+    columns = [observed["lon"], observed["lat"], np.log(observed["h2o"]), observed["delta_d"]]
+    labels = CoExDBSCAN(
+        470, 10, metric="great_circle", spatial_dims=[0, 1], constraints=[SameFit(x=2, y=3)]
+    ).fit_predict(np.column_stack(columns))
+    assert adjusted_rand_score(observed["truth"], labels) > 0.9
 
 
 @pytest.mark.parametrize(("windows", "per_window"), [(6, 14), (60, 4)])

@@ -31,7 +31,7 @@ def test_before_and_after_installing_the_extra(tmp_path):
     result = open_result(folder / "clusters.zarr")
     table = ranked(result)
     score = adjusted_rand_score(table.truth.astype(int), table.label)
-    assert score > 0.7
+    assert score >= 0.95
     assert f"truth is {score:.2f}" in done.stdout
     assert len(result.tiles()) > 1
 

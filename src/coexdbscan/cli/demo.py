@@ -25,7 +25,7 @@ def demo(folder: Path, **where: "Unpack[Where]") -> None:
 
     # write_demo refuses any job but its own, so a result beside one is an earlier demo's.
     again = (folder / "job.yaml").exists()
-    job = write_demo(folder)
+    job = write_demo(folder, touching=True)
     click.echo(f"Clustering half a day of synthetic IASI-like granules, as {job} describes.")
     result = run(job, overwrite=again, **where)
     click.echo(f"\n{_against_truth(result)}")
@@ -44,7 +44,7 @@ def demo(folder: Path, **where: "Unpack[Where]") -> None:
         f"plot {store}": "the map beside each cluster's line",
         f"report {store}": "one page to share",
         f"export {store} clusters clusters.csv": "a table of the clusters",
-        f"run {job_file} --overwrite": "after editing eps or delta",
+        f"run {job_file} --overwrite": "after editing the job",
         "init GRANULE": "a job for your own files",
     }
     click.echo("\nTry next:")

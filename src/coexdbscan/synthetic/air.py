@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,19 @@ from coexdbscan.synthetic.orbit import directions
 
 _MASSES = 24
 _DRIFT_DEGREES = 3
-_DEPLETIONS = np.linspace(-320, -80, 5)
-_SCATTER = 4.0
+
+
+class Contrast(NamedTuple):
+    """How unlike air masses are, in per mil of δD."""
+
+    step: float
+    """Between the five levels about which their lines lie."""
+    scatter: float
+    """Of observations about their line."""
+
+
+_SHARP = Contrast(step=60, scatter=4)
+_FAINT = Contrast(step=40, scatter=15)  # Neighbours' values overlap, as they do in IASI's data.
 
 
 @dataclass(frozen=True)
@@ -21,27 +33,32 @@ class Lines:
     log_h2o: NDArray
     delta_d: NDArray
     slope: NDArray
+    scatter: float
 
     @classmethod
-    def draw(cls, centres: NDArray, random: np.random.Generator) -> "Lines":
+    def draw(
+        cls, centres: NDArray, random: np.random.Generator, contrast: Contrast = _SHARP
+    ) -> "Lines":
         """Lines for air masses at these unit vectors: moister in the tropics, unlike nearby."""
+        levels = -200 + contrast.step * np.arange(-2.0, 3)
         delta_d = np.empty(len(centres))
         for mass, centre in enumerate(centres):
             nearness = np.exp(6 * centres[:mass] @ centre)
-            likeness = np.exp(-np.abs(_DEPLETIONS[:, None] - delta_d[:mass]) / 30)
-            delta_d[mass] = _DEPLETIONS[np.argmin(likeness @ nearness)]
+            likeness = np.exp(-np.abs(levels[:, None] - delta_d[:mass]) / 30)
+            delta_d[mass] = levels[np.argmin(likeness @ nearness)]
         log_h2o = 8.3 - 0.8 * centres[:, 2] ** 2 + (delta_d + 200) / 500
         return cls(
             log_h2o + random.normal(0, 0.1, len(centres)),
             delta_d + random.normal(0, 5, len(centres)),
             random.uniform(15, 60, len(centres)),
+            contrast.scatter,
         )
 
     def sample(self, truth: NDArray, random: np.random.Generator) -> tuple[NDArray, NDArray]:
         """H2O in ppmv and δD in per mil. Where `truth` is -1 they follow no line."""
         along, off = random.standard_normal((2, len(truth)), np.float32)
         along *= 0.3
-        delta_d = self.delta_d[truth] + self.slope[truth] * along + _SCATTER * off
+        delta_d = self.delta_d[truth] + self.slope[truth] * along + self.scatter * off
         delta_d = np.where(truth < 0, -200 + 60 * off, delta_d)
         log_h2o = np.where(truth < 0, 8, self.log_h2o[truth]) + along
         return np.exp(log_h2o.astype(np.float32)), delta_d.astype(np.float32)
@@ -55,7 +72,11 @@ def ripples(vectors: NDArray, wavenumber: float, random: np.random.Generator) ->
 
 
 class Atmosphere:
-    """Two dozen air masses that touch and drift east, with cloud along parts of their fronts."""
+    """Two dozen air masses that drift east under scattered cloud.
+
+    Cloud also lies along most of their fronts, unless they are `touching`: then every front is
+    clear, and only the values tell where it runs.
+    """
 
     swath_km = 2200.0
     clear_share = 0.4
@@ -63,13 +84,14 @@ class Atmosphere:
     covered_share = 0.75
     """The share of the globe that those lie in."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
+    def __init__(self, seed: int, touching: bool) -> None:
+        self._seed, self._touching = seed, touching
         random = np.random.default_rng([seed, 0])
         order = np.arange(_MASSES)
         self._lon = order * 137.508 + random.uniform(0, 360) + random.normal(0, 6, _MASSES)
         self._lat = np.degrees(np.arcsin(0.94 * (1 - (2 * order + 1) / _MASSES)))
-        self.lines = Lines.draw(directions(self._lon, self._lat), random)
+        contrast = _FAINT if touching else _SHARP
+        self.lines = Lines.draw(directions(self._lon, self._lat), random, contrast)
 
     def look(self, vectors: NDArray, window: int) -> tuple[NDArray[np.int16], NDArray]:
         """The air mass at each of the vectors (3, n), or -1 in cloud, and how clear its sky is."""
@@ -90,7 +112,8 @@ class Atmosphere:
 
         ragged = ripples(vectors, 22, weather)
         in_front = nearest - second < 0.034 + 0.018 * ripples(vectors, 3, weather) + 0.008 * ragged
-        cloudy = in_front | (ripples(vectors, 8, weather) + 0.5 * ragged > 1.6)
+        scattered = ripples(vectors, 8, weather) + 0.5 * ragged > 1.6
+        cloudy = scattered & ~in_front if self._touching else scattered | in_front
         truth[cloudy] = -1
         return truth, np.where(cloudy, np.float32(0.004), np.float32(1))
 

@@ -14,6 +14,7 @@ from coexdbscan.synthetic.mission import Mission
 
 _GRANULES = "granules/*/synthetic_*.nc"
 _SIGNATURE = "# A job for synthetic granules, written by coexdbscan"
+_UNUSED = 2
 _PARALLEL_OBSERVATIONS = {"flat": 2_000_000, "musica": 200_000}
 
 
@@ -26,7 +27,7 @@ def write_archive(
     seed: int = Mission.seed,
     scene: bool = False,
     layout: Literal["flat", "musica"] = "flat",
-    unused: float = 2,
+    unused: float = _UNUSED,
     job: Mapping[str, object] | None = None,
 ) -> Path:
     """Write the granules of a `Mission` below `folder`, and return the path of their `job.yaml`.
@@ -43,15 +44,42 @@ def write_archive(
     job
         Sections of the job file that replace the suggested ones.
     """
-    from coexdbscan.analysis.yaml_text import yaml_text
-
     if layout not in _PARALLEL_OBSERVATIONS:
         raise JobError(f"layout: expected flat or musica, not {layout!r}")
-    mission, path = (
-        Mission(granules, observations, per_window, seed, scene),
-        Path(folder, "job.yaml"),
-    )
-    text = yaml_text(_suggested_job(mission, layout) | dict(job or {}))
+    mission = Mission(granules, observations, per_window, seed, scene)
+    return _write(folder, mission, job or {}, layout, unused)
+
+
+def write_demo(folder: str | os.PathLike, seed: int = 0, *, touching: bool = False) -> Path:
+    """Write half a day of granules and a job that clusters them in several tiles.
+
+    Parameters
+    ----------
+    touching
+        If true, as in `coexdbscan demo`, no cloud lies between the air masses, and the job uses
+        `same_fit`. Otherwise cloud parts most of them, and it uses the paper's `mse_change`.
+    """
+    mission = Mission(seed=seed, touching=touching)
+    job: dict[str, object] = {"tiles": {"max_points": 30_000}}
+    if touching:
+        job["features"] = {"log_h2o": "log(h2o)"}
+    else:
+        # A little under the suggested eps, which keeps more air masses apart at the tiles' edges.
+        job["clustering"] = mission.clustering() | {"eps": "230 km"}
+    return _write(folder, mission, job, "flat", _UNUSED)
+
+
+def _write(
+    folder: str | os.PathLike,
+    mission: Mission,
+    job: Mapping[str, object],
+    layout: str,
+    unused: float,
+) -> Path:
+    from coexdbscan.analysis.yaml_text import yaml_text
+
+    path = Path(folder, "job.yaml")
+    text = yaml_text(_suggested_job(mission, layout) | dict(job))
     digest = zlib.crc32(repr((__version__, mission, layout, unused, text)).encode())
     heading = f"{_SIGNATURE} ({digest:08x})\n".encode()
     try:
@@ -59,7 +87,7 @@ def write_archive(
         if not before.startswith(_SIGNATURE.encode()):
             raise JobError(f"{path} is not a synthetic archive's job; choose another folder")
         present = list(path.parent.glob(_GRANULES))
-        if not before.startswith(heading) or len(present) != granules:
+        if not before.startswith(heading) or len(present) != mission.granules:
             for stale in (path, *present):
                 stale.unlink(missing_ok=True)
             _write_granules(path.parent, mission, layout, unused)
@@ -67,15 +95,6 @@ def write_archive(
     except OSError as error:
         raise JobError(f"{error.filename or folder}: {error.strerror}") from None
     return path
-
-
-def write_demo(folder: str | os.PathLike, seed: int = 0) -> Path:
-    """Write half a day of granules and a job that clusters them in several tiles."""
-    # A little under the suggested eps, which keeps more air masses apart at the tiles' edges.
-    clustering = Mission().clustering() | {"eps": "230 km"}
-    return write_archive(
-        folder, seed=seed, job={"clustering": clustering, "tiles": {"max_points": 30_000}}
-    )
 
 
 def _suggested_job(mission: Mission, layout: str) -> dict[str, object]:

@@ -34,6 +34,8 @@ class Mission:
         Decides the air masses, the clouds and the noise.
     scene
         Use the few scripted air masses of `scene_events` instead of a globe full of them.
+    touching
+        Leave no cloud between the globe's air masses, and let their values overlap.
     """
 
     granules: int = 14
@@ -41,12 +43,15 @@ class Mission:
     per_window: int = 14
     seed: int = 0
     scene: bool = False
+    touching: bool = False
 
     def __post_init__(self) -> None:
         for name, least in (("granules", 1), ("observations", 1), ("per_window", 1), ("seed", 0)):
             value = getattr(self, name)
             if not isinstance(value, int | np.integer) or value < least:
                 raise JobError(f"{name}: expected a whole number of at least {least}: {value!r}")
+        if self.scene and self.touching:
+            raise JobError("touching: the air masses of a scene are apart")
         if self.scene and self.granules < LEAST_WINDOWS * self.per_window:
             raise JobError(f"granules: a scene needs {LEAST_WINDOWS} windows of {self.per_window}")
 
@@ -93,6 +98,11 @@ class Mission:
         section: dict[str, object] = {"eps": f"{float(f'{eps:.2g}'):g} km", "min_samples": 10}
         if self.scene:
             return section
+        if self.touching:
+            return {
+                **section,
+                "constraints": [{"type": "same_fit", "x": "log_h2o", "y": "delta_d"}],
+            }
         # Fitted against the truth. One point moves a large cluster's MSE less, but below the floor
         # young clusters stop growing.
         delta = float(f"{np.clip(4 / in_window**0.8, 5e-5, 7e-4):.1g}")
@@ -101,4 +111,6 @@ class Mission:
 
     @cached_property
     def _sky(self) -> Atmosphere | Scene:
-        return Scene(self.seed, self.windows) if self.scene else Atmosphere(self.seed)
+        if self.scene:
+            return Scene(self.seed, self.windows)
+        return Atmosphere(self.seed, self.touching)
