@@ -13,6 +13,9 @@ window: 12h solar
 clustering:
   eps: 25 km
   min_samples: 10
+  min_cluster_size: 20
   constraints:
-    - {type: max_difference, dim: sst, limit: 0.25}  # kelvin
+    # The field is smooth, so the default penalty draws hundreds of thin bands. This one leaves a
+    # standard deviation of about 0.3 K within regions. Raise it for fewer and broader ones.
+    - {type: same_fit, y: sst, penalty: 300}
 output: sst-clusters.zarr

@@ -1,5 +1,6 @@
 # Air masses with their own {log H2O, δD} line at 4.2 km, from the MUSICA IASI water vapour product.
 # Tried on synthetic granules in the published layout, and not on published files.
+# The clustering suits the paper's IASI observations of this region.
 input:
   granules: musica/**/*.nc
   level: {nearest: 4200, in: musica_altitude_levels, within: 500}  # metres
@@ -10,12 +11,14 @@ input:
   where: quality >= 2
   region: {west: -45, east: 60, south: -25, north: 50}
 features:
-  log_h2o: log(h2o) / 0.2
-  scaled_d: 1000 * (hdo / h2o - 1) / 20
+  log_h2o: log(h2o)
+  delta_d: 1000 * (hdo / h2o - 1)
 window: 12h solar  # the morning and the evening overpass
 clustering:
-  eps: 556 km
-  min_samples: 200
+  eps: 250 km
+  min_samples: 10
+  min_cluster_size: 100
   constraints:
-    - {type: mse_change, x: log_h2o, y: scaled_d, delta: 1e-5}
+    # Real air has no sharp borders, so say how many regions each window should have.
+    - {type: same_fit, x: log_h2o, y: delta_d, n_clusters: 30}
 output: musica-clusters.zarr

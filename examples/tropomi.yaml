@@ -13,5 +13,5 @@ clustering:
   eps: 25 km
   min_samples: 10
   constraints:
-    - {type: max_difference, dim: ch4, limit: 10}  # ppb
+    - {type: same_fit, y: ch4}  # for fewer patches, add a penalty such as 100
 output: methane-clusters.zarr

@@ -47,7 +47,7 @@ def test_the_lines_that_init_comments_out_work(tmp_path):
         "region",
         "period",
         "features",
-        "  scaled",
+        "  squared",
         "constraints",
         "  - ",
     ):

@@ -1,6 +1,7 @@
 """From a job file to a result, on real granules and on the MUSICA layout."""
 
 import json
+import re
 import shutil
 import time
 from pathlib import Path
@@ -59,6 +60,33 @@ def test_examples_on_real_granules(data, tmp_path, client, example, product, kep
     (tmp_path / example).symlink_to(index_entry(data, product)["path"].parent)
     result = run(shutil.copy(EXAMPLES / f"{example}.yaml", tmp_path), client=client)
     assert result.observations.sizes["observation"] == kept
+
+
+@pytest.mark.parametrize(
+    ("example", "product", "deviations"),
+    [("ghrsst", "ghrsst_amsr2", {"sst": 0.4}), ("ascat", "ascat_wind", {"u": 1.1, "v": 1.1})],
+)
+def test_the_examples_regions_are_even(data, tmp_path, client, example, product, deviations):
+    (tmp_path / example).symlink_to(index_entry(data, product)["path"].parent)
+    result = run(shutil.copy(EXAMPLES / f"{example}.yaml", tmp_path), client=client)
+    table = result.observations.to_dataframe()
+    clustered = table[table.label >= 0]
+    regions = clustered.groupby(["window", "label"])
+    assert len(clustered) > 0.99 * len(table)
+    assert regions.size().median() > 50
+    for name, most in deviations.items():
+        assert (clustered[name] - regions[name].transform("mean")).std() < most
+
+
+@pytest.mark.parametrize("product", ["ghrsst_amsr2", "ascat_wind"])
+def test_the_constraint_that_init_suggests_divides_clusters(data, tmp_path, client, product):
+    job = tmp_path / "job.yaml"
+    write_job(index_entry(data, product)["path"], job)
+    plain = run(job, client=client).clusters()
+    job.write_text(re.sub(r"# (constraints:|  - \{type: same_fit)", r"\1", job.read_text()))
+    divided = run(job, client=client, overwrite=True).clusters()
+    assert len(divided) > 2 * len(plain)
+    assert divided["size"].sum() == plain["size"].sum()
 
 
 def test_the_musica_example_and_its_forecast(tmp_path, client):

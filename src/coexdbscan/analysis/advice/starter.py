@@ -44,7 +44,7 @@ _TEMPLATE = """\
   # period: {{from: 2017-06-01, until: 2017-07-01}}
 
 # features:
-#   scaled: {name} / 10
+#   squared: {name} ** 2
 
 # Clusters do not cross windows. `12h solar` parts morning from evening overpasses.
 {window}
@@ -53,9 +53,11 @@ clustering:
   # In this granule, most observations have about twice min_samples within eps.
   eps: {eps}
   min_samples: {min_samples}
-  # Position alone joins all that touches. To part unlike neighbours, add for example:
+  # Position alone joins all that touches. To divide that into regions of even {name}, add
+  # the lines below. With `x: NAME` too, each region has its own line of y on x instead.
+  # For fewer regions, add `n_clusters: 20` beside y.
   # constraints:
-  #   - {{type: max_difference, dim: {name}, limit: {limit}}}
+  #   - {{type: same_fit, y: {name}}}
 
 output: {output}
 """
@@ -182,9 +184,7 @@ def _clustering_fields(columns: dict[str, NDArray]) -> dict[str, object]:
     chords, _ = tree.query(points[:: len(points) // 2000 + 1], [reach])
     km = float(np.quantile(arc_km(chords), 0.75)) or 50
     step = 10.0 ** (math.floor(math.log10(km)) - 1)
-    values = [*columns.values()][-1] if len(columns) > 3 else columns["lat"]
     return {
         "eps": f"{math.ceil(km / step) * step:g} km",
         "min_samples": max(1, reach // 2),
-        "limit": f"{float(np.std(values)) / 4 or 1:.2g}",
     }
