@@ -12,6 +12,7 @@ from benchmarks.measure import Options
 
 HOMES = {
     "paper": "paper",
+    "quality": "quality",
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
     **dict.fromkeys(["window", "year", "musica", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),

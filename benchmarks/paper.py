@@ -22,13 +22,18 @@ def scores(name, seed=1234):
     return adjusted_rand_score(truth, labels), accuracy(truth, labels)
 
 
-def iasi_columns():
-    """The paper's observations, scaled as in its Table 4."""
+def iasi_observations():
+    """The paper's, as four rows: lon, lat, h2o and delta_d."""
     parts = []
     for path in sorted((data_folder() / "iasi" / "granules").iterdir()):
         with netCDF4.Dataset(path) as file:
             parts.append([file[name][:].data for name in ("lon", "lat", "h2o", "delta_d")])
-    lon, lat, h2o, delta_d = np.hstack(parts).astype(float)
+    return np.hstack(parts).astype(float)
+
+
+def iasi_columns():
+    """The paper's observations, scaled as in its Table 4."""
+    lon, lat, h2o, delta_d = iasi_observations()
     scaled = lon * np.cos(np.radians(lat)) / 0.5, lat / 0.5, np.log(h2o) / 0.2, delta_d / 20
     return np.column_stack(scaled)
 
