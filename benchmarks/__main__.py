@@ -16,7 +16,7 @@ HOMES = {
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
     **dict.fromkeys(["window", "year", "musica", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
-    "hot_spots": "estimator",
+    **dict.fromkeys(["regions", "hot_spots"], "estimator"),
     "analysis": "analysis",
     "sweep": "parameters",
     "farm": "bacteria_farm",

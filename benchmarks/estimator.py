@@ -18,6 +18,7 @@ from coexdbscan import (
     MSEChange,
     PairConstraint,
     ResidualRatio,
+    SameFit,
 )
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.core.summary import mse
@@ -172,6 +173,27 @@ def gates(options):
                     gate = [MSEChange(2, 3, delta)]
                     model = CoExDBSCAN(eps, 10, spatial_dims=[0, 1], constraints=gate)
                     yield race(f"{name}, delta {delta:g}", model, data, pypi, points, eps)
+
+    print_table(HEADER, rows())
+
+
+def regions(options):
+    """`SameFit` at its defaults against `dbscan` with no constraint. Target: 1."""
+    rng = np.random.default_rng(options.seed)
+
+    def rows():
+        for count in counts(options):
+            swaths = shapes.swath_columns(rng, count)
+            blobs = with_lines(rng, shapes.blobs(rng, count))
+            for name, data in (("swaths", swaths), ("blobs", blobs)):
+                points = np.ascontiguousarray(data[:, :2])
+                eps = shapes.eps_for(points, 40)
+                model = CoExDBSCAN(eps, 10, spatial_dims=[0, 1], constraints=[SameFit(2, 3)])
+                yield race(name, model, data, pypi, points, eps)
+            vectors = unit_vectors(*swaths[:, :2].T)
+            eps = shapes.eps_for(vectors, 40)
+            model.set_params(eps=float(arc_km(eps)), metric="great_circle")
+            yield race("swaths on the sphere", model, swaths, pypi, vectors, eps)
 
     print_table(HEADER, rows())
 

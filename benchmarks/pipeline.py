@@ -33,10 +33,13 @@ def archive(options, granules, observations, per_window=None):
     return write_archive(folder, granules, observations, per_window=per_window, seed=options.seed)
 
 
-def variant(job, name, gate=True, **sections):
-    """A copy of a job file beside it, with or without its gate."""
+def variant(job, name, gate=True, same_fit=False, **sections):
+    """A copy of a job file beside it: with its gate, without, or with `same_fit` in its place."""
     document = load_job(job).document() | {"output": f"{name}.zarr", **sections}
-    if not gate:
+    if same_fit:
+        [old] = document["clustering"]["constraints"]
+        document["clustering"]["constraints"] = [{"type": "same_fit", "x": old["x"], "y": old["y"]}]
+    elif not gate:
         document["clustering"]["constraints"] = []
     del document["input"]["variables"]["truth"]  # the peers do not read it
     path = job.with_name(f"{name}.yaml")
@@ -82,6 +85,7 @@ def window(options):
         ("xarray, `dbscan` and Zarr", theirs),
         ("`coexdbscan run`", ours),
         ("… with `MSEChange`", gated),
+        ("… with `SameFit`", fresh_run(variant(source, "regions", same_fit=True, tiles=tiles))),
     ]
     print_table(["", *USAGE], ((name, *figures(usage)) for name, usage in rows))
     print(

@@ -32,16 +32,16 @@ def run_and_remove(job, *flags, workers=2):
 
 
 def huge(options):
-    """200M observations in one window, on two workers of 1 GB. Target: a driver under 500 MB."""
+    """200M observations in one window, on two small workers. Target: a driver under 500 MB."""
     source = archive(options, *options.size((2000, 100_000), (4, 1000)))
     tiles = {"max_points": options.size(2_000_000, 1500)}
 
-    def row(name, gate):
-        job = variant(source, name, gate, tiles=tiles)
-        usage, [record] = run_and_remove(job, "--memory", "1GB")
+    def row(name, memory, constraints):
+        job = variant(source, name, tiles=tiles, **constraints)
+        usage, [record] = run_and_remove(job, "--memory", memory)
         restarts = max(usage.processes - 3, 0)  # two workers and their parent
         return (
-            name,
+            f"{name}, workers of {memory}",
             record.tiles,
             f"{record.clusters:,}",
             f"{record.joins:,}",
@@ -50,7 +50,12 @@ def huge(options):
         )
 
     header = ["", "Tiles", "Clusters", "Joins", *USAGE, "Restarts"]
-    print_table(header, (row(name, gate) for name, gate in (("plain", False), ("MSEChange", True))))
+    cases = [
+        ("plain", "1GB", {"gate": False}),
+        ("MSEChange", "1GB", {}),
+        ("SameFit", "2GB", {"same_fit": True}),
+    ]
+    print_table(header, (row(*case) for case in cases))
 
 
 def growth(options):

@@ -86,6 +86,19 @@ def load_lanes(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.load(builder.inttoptr(address, _VECTOR.as_pointer()), align=8)
 
 
+@instruction(types.void, types.int64, _lanes)
+def store_lanes(builder: ir.IRBuilder, address: ir.Value, values: ir.Value) -> None:
+    builder.store(values, builder.inttoptr(address, _VECTOR.as_pointer()), align=8)
+
+
+@instruction(_lanes, _lanes, types.int64)
+def tagged(builder: ir.IRBuilder, values: ir.Value, tag: ir.Value) -> ir.Value:
+    """Each lane with its lowest 32 bits replaced by `tag`."""
+    words = builder.bitcast(values, ir.VectorType(_WORD, LANES))
+    high = builder.and_(words, _repeated(builder, _WORD(-(2**32))))
+    return builder.bitcast(builder.or_(high, _repeated(builder, tag)), _VECTOR)
+
+
 repeat = instruction(_lanes, types.float64)(_repeated)
 add = instruction(_lanes, _lanes, _lanes)(ir.IRBuilder.fadd)
 subtract = instruction(_lanes, _lanes, _lanes)(ir.IRBuilder.fsub)

@@ -42,7 +42,7 @@ class Labels(NamedTuple):
 
 def _leaves(settings: Settings, dims: int) -> Leaves:
     """Sizes found by measuring. Linking gains from small cliques, which only a surface has."""
-    if settings.constraints or settings.core:
+    if settings.of_kind("pair", "admit", "expand") or settings.core:
         return Leaves(loose=128, tight=128)
     spread = dims - (settings.metric == "great_circle")
     return Leaves(loose=16 if spread <= 2 else 64 if spread == 3 else 256, tight=2048)

@@ -1,6 +1,8 @@
-"""The k nearest points of a k-d tree, for many queries.
+"""The k nearest points of a k-d tree, for many queries whose coordinates are whole numbers.
 
-A search starts where the last one ended, so queries that follow each other in space are quickest.
+`LANES` queries go down the tree together, so those that follow each other in space are quickest.
+A point's key is 1 + its squared distance, cut to 21 bits, and then its row. Keys order as floats
+do, so keeping the k lowest takes no branch.
 """
 
 from typing import NamedTuple
@@ -9,88 +11,89 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.jit import in_chunks, kernel, step
-from coexdbscan.core.index.kdtree import ROOT, Tree, to_box, to_wall
+from coexdbscan.core.compile.intrinsics import (
+    LANES,
+    Lanes,
+    add,
+    at_most,
+    larger,
+    load_lanes,
+    lowest_bit,
+    multiply,
+    repeat,
+    smaller,
+    store_lanes,
+    subtract,
+    tagged,
+)
+from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
+from coexdbscan.core.index.kdtree import ROOT, Tree
 
 NOWHERE = -1
-_DEEPEST = 4096
+_NO_ROW = 2**32 - 1  # NOWHERE, once it is an int32
 
 
 class Nearest(NamedTuple):
-    """One row for each query, nearest first. Ties go to the lowest row of the tree's input."""
+    """For each query, nearest first. Distances within a millionth may tie: the lowest row wins."""
 
-    slot: NDArray[np.int32]  # (n, k), a place in `tree.points`, or NOWHERE
-    squared: NDArray[np.float64]  # (n, k) distances
-
-
-class Walk(NamedTuple):
-    """How far `next_leaf` has come."""
-
-    searched: int | np.uint64  # the node whose subtree is done once no branch waits
-    waiting: int  # branches on the stack
-    leaf: int | np.uint64  # the leaf to scan now, or 0 at the end
+    row: NDArray[np.int32]  # (n, k) in the tree's input, or NOWHERE
+    squared: NDArray[np.float64]  # (n, k), or (n, 0) if not asked for
 
 
-def walk_stack() -> NDArray[np.uint32]:
-    return np.empty(_DEEPEST, np.uint32)
+class _Packet(NamedTuple):
+    queries: NDArray[np.float64]  # (d, LANES)
+    keys: NDArray[np.float64]  # (k, LANES), the lowest so far
+    stack: NDArray[np.uint32]
 
 
 @step
-def first_leaf(tree: Tree, query: NDArray, near: int) -> Walk:
-    """Start a walk in the leaf whose cell holds the query. `near` is any node."""
-    index = uint64(near)
-    while to_wall(tree, query, index) < 0:
-        index = uint64(tree.nodes[index].parent)
-    while tree.nodes[index].left:
-        node = tree.nodes[index]
-        index = node.left + uint64(query[node.axis] >= node.pivot)
-    return Walk(index, 0, index)
+def _address(array: NDArray, row: int) -> np.int64:
+    return np.int64(array.ctypes.data) + row * 8 * LANES
 
 
 @step
-def next_leaf(tree: Tree, query: NDArray, squared: float, stack: NDArray, walk: Walk) -> Walk:
-    """Go outwards to another leaf that may have a point within a squared distance."""
-    searched, waiting = walk.searched, walk.waiting
-    while True:
-        if waiting:
-            waiting -= 1
-            index = uint64(stack[waiting])
-        elif to_wall(tree, query, searched) ** 2 > squared:
-            return Walk(searched, 0, uint64(0))
-        else:
-            index = searched ^ uint64(1)
-            searched = uint64(tree.nodes[searched].parent)
-        while to_box(tree, query, index) <= squared:
-            node = tree.nodes[index]
-            if not node.left:
-                return Walk(searched, waiting, index)
-            index = node.left + uint64(query[node.axis] >= node.pivot)
-            stack[waiting] = index ^ uint64(1)
-            waiting += 1
-
-
-@step
-def squared_distance(tree: Tree, query: NDArray, slot: int) -> float:
-    total = 0.0
+def _to_box(tree: Tree, packet: _Packet, index: int) -> Lanes:
+    """The lowest key that a point in a node could have."""
+    total = repeat(1.0)
     for axis in range(len(tree.axes)):
-        total += (tree.points[slot, axis] - query[axis]) ** 2
-    return total
+        query = load_lanes(_address(packet.queries, axis))
+        low, high = repeat(tree.boxes[index, 0, axis]), repeat(tree.boxes[index, 1, axis])
+        gap = subtract(larger(smaller(query, high), low), query)
+        total = add(total, multiply(gap, gap))
+    return tagged(total, 0)
 
 
 @step
-def _insert(tree: Tree, slots: NDArray, distances: NDArray, slot: int, squared: float) -> None:
-    place = len(slots)
-    while place > 0:
-        held, rival = distances[place - 1], slots[place - 1]
-        if held < squared:
-            break
-        if held == squared and rival != NOWHERE and tree.rows[rival] < tree.rows[slot]:
-            break
-        if place < len(slots):
-            distances[place], slots[place] = held, rival
-        place -= 1
-    if place < len(slots):
-        distances[place], slots[place] = squared, slot
+def _offer(tree: Tree, packet: _Packet, slot: int) -> None:
+    total = repeat(1.0)
+    for axis in range(len(tree.axes)):
+        gap = subtract(repeat(tree.points[slot, axis]), load_lanes(_address(packet.queries, axis)))
+        total = add(total, multiply(gap, gap))
+    key = tagged(total, np.int64(tree.rows[slot]))
+    for place in range(len(packet.keys)):
+        held = load_lanes(_address(packet.keys, place))
+        store_lanes(_address(packet.keys, place), smaller(key, held))
+        key = larger(key, held)
+
+
+@step
+def _descend(tree: Tree, packet: _Packet) -> None:
+    """Visit each node that may serve some query, the nearer child first."""
+    worst = _address(packet.keys, len(packet.keys) - 1)
+    packet.stack[0], waiting = ROOT, 1
+    while waiting:
+        waiting -= 1
+        index = uint64(packet.stack[waiting])
+        served = at_most(_to_box(tree, packet, index), load_lanes(worst))
+        node = tree.nodes[index]
+        if served and node.left:
+            guide = packet.queries[node.axis, lowest_bit(served)]
+            nearer = node.left + uint64(guide >= node.pivot)
+            packet.stack[waiting], packet.stack[waiting + 1] = nearer ^ uint64(1), nearer
+            waiting += 2
+        elif served:
+            for slot in range(uint64(node.start), uint64(node.stop)):
+                _offer(tree, packet, slot)
 
 
 @kernel
@@ -98,40 +101,38 @@ def _search(
     tree: Tree,
     queries: NDArray,
     limit: float,
+    packet: _Packet,
     found: Nearest,
-    stack: NDArray,
     start: int,
     stop: int,
 ) -> None:
-    last, home = found.slot.shape[1] - 1, uint64(ROOT)
-    for row in range(start, stop):
-        query, slots, distances = queries[row], found.slot[row], found.squared[row]
-        # The last query's answers bound this one's, which spares most insertions.
-        bound = limit
-        if row > start and found.slot[row - 1, last] != NOWHERE:
-            bound = 0.0
-            for slot in found.slot[row - 1]:
-                bound = max(bound, squared_distance(tree, query, uint64(slot)))
-        for place in range(last + 1):
-            slots[place], distances[place] = NOWHERE, min(bound, limit)
-
-        walk = first_leaf(tree, query, home)
-        home = walk.leaf
-        while walk.leaf:
-            leaf = tree.nodes[walk.leaf]
-            for slot in range(uint64(leaf.start), uint64(leaf.stop)):
-                squared = squared_distance(tree, query, slot)
-                if squared <= distances[last]:
-                    _insert(tree, slots, distances, np.int64(slot), squared)
-            walk = next_leaf(tree, query, distances[last], stack, walk)
+    for first in range(start, stop, LANES):
+        count = min(LANES, stop - first)
+        for lane in range(LANES):
+            for axis in range(len(tree.axes)):
+                packet.queries[axis, lane] = queries[uint64(first + min(lane, count - 1)), axis]
+        for place in range(len(packet.keys)):
+            store_lanes(_address(packet.keys, place), tagged(repeat(1 + limit), _NO_ROW))
+        _descend(tree, packet)
+        for lane in range(count):
+            query = uint64(first + lane)
+            for place in range(len(packet.keys)):
+                found.row[query, place] = np.float64(packet.keys[place, lane]).view(np.int64)
+            for place in range(found.squared.shape[1]):
+                found.squared[query, place] = packet.keys[place, lane] - 1
 
 
-def k_nearest(tree: Tree, queries: NDArray, k: int, within: float, threads: int = 1) -> Nearest:
+def k_nearest(
+    tree: Tree, queries: NDArray, k: int, within: float, threads: int = 1, distances: bool = True
+) -> Nearest:
     """The k nearest points that are at most `within` from each of the queries, shape (n, d)."""
-    found = Nearest(np.empty((len(queries), k), np.int32), np.empty((len(queries), k)))
+    count, dims = queries.shape
+    found = Nearest(np.empty((count, k), np.int32), np.empty((count, k * distances)))
 
     def search(start: int, stop: int) -> None:
-        _search(tree, queries, within * within, found, walk_stack(), start, stop)
+        stack = room(len(tree.nodes), np.uint32)
+        packet = _Packet(np.empty((dims, LANES)), np.empty((k, LANES)), stack)
+        _search(tree, queries, within * within, packet, found, start, stop)
 
-    in_chunks(search, len(queries), threads)
+    in_chunks(search, count, threads)
     return found

@@ -10,7 +10,9 @@ LOW_HALF = 2**32 - 1
 
 def pack(high: NDArray, low: NDArray) -> NDArray[np.int64]:
     """One key for each pair of non-negative 32-bit numbers."""
-    return high.astype(np.int64) << 32 | low
+    keys = np.left_shift(high, 32, dtype=np.int64)
+    keys |= low
+    return keys
 
 
 def run_starts(keys: NDArray) -> NDArray[np.intp]:
@@ -32,11 +34,14 @@ def quantiles_by_group(
     groups: NDArray, values: NDArray[np.uint32], count: int, shares: list[float]
 ) -> NDArray[np.int64]:
     """Shape (len(shares), count), with -1 for a group that has no value."""
-    keys = np.append(pack(groups, values), -1)
-    keys[:-1].sort()
-    sizes = np.bincount(groups, minlength=count)
-    places = np.cumsum(sizes) - sizes + np.rint(np.outer(shares, sizes - 1)).astype(np.int64)
-    return np.where(sizes > 0, keys[places] & LOW_HALF, -1)
+    if not len(groups):
+        return np.full((len(shares), count), -1)
+    keys = pack(groups, values)
+    keys.sort()
+    bounds = np.searchsorted(keys, np.arange(count + 1) << 32)
+    sizes = np.diff(bounds)
+    places = bounds[:-1] + np.rint(np.outer(shares, sizes - 1)).astype(np.int64)
+    return np.where(sizes > 0, keys.take(places, mode="clip") & LOW_HALF, -1)
 
 
 class Edges(NamedTuple):

@@ -51,10 +51,15 @@ class _Band(NamedTuple):
     links: NDArray[np.int32]  # (sites, LINKS + 1): itself, and then other sites or NOWHERE
 
 
-class _Beliefs(NamedTuple):
-    best: NDArray[np.int32]
-    second: NDArray[np.int32]
-    sure: NDArray[np.float64]  # of the best; the second has the rest, unless it is the same
+_BELIEF = np.dtype(
+    [
+        ("best", "i4"),
+        ("second", "i4"),  # the same as the best, if no other was on offer
+        ("sure", "f8"),  # of the best; the second has the rest
+        ("best_cost", "f8"),  # NaN until it is needed
+        ("second_cost", "f8"),
+    ]
+)
 
 
 @step
@@ -88,39 +93,64 @@ def _vote(regions: NDArray, votes: NDArray, count: int, region: int, vote: float
     return count + 1
 
 
+@step
+def _has_doubt(belief: np.record) -> bool:
+    return (belief.second != belief.best) & (belief.sure < 1 - _LEAST_BELIEF)
+
+
+@step
+def _is_unopposed(band: _Band, beliefs: NDArray, site: int) -> bool:
+    opposed = False
+    for k in range(1, LINKS + 1):
+        link = band.links[site, k]
+        other = beliefs[uint64(max(link, 0))]
+        opposed |= (link != NOWHERE) & ((other.best != beliefs[site].best) | _has_doubt(other))
+    return not opposed
+
+
 @kernel
 def _sweep(
     fits: Fits,
     values: NDArray,
     patch: NDArray,
     band: _Band,
-    old: _Beliefs,
-    new: _Beliefs,
+    old: NDArray,
+    new: NDArray,
     regions: NDArray,
     votes: NDArray,
     start: int,
     stop: int,
 ) -> None:
     for site in range(uint64(start), uint64(stop)):
-        count = _vote(regions, votes, 0, old.best[site], 0.0)
+        was, now = old[site], new[site]
+        now.best = now.second = was.best
+        now.best_cost = now.second_cost = was.best_cost
+        now.sure = 1.0
+        if _is_unopposed(band, old, site):
+            continue
+
+        count = _vote(regions, votes, 0, was.best, 0.0)
         for link in band.links[site, 1:]:
             if link == NOWHERE:
                 break
-            other = uint64(link)
-            count = _vote(regions, votes, count, old.best[other], old.sure[other])
-            if old.second[other] != old.best[other] and old.sure[other] < 1 - _LEAST_BELIEF:
-                count = _vote(regions, votes, count, old.second[other], 1 - old.sure[other])
+            other = old[uint64(link)]
+            count = _vote(regions, votes, count, other.best, other.sure)
+            if _has_doubt(other):
+                count = _vote(regions, votes, count, other.second, 1 - other.sure)
 
-        best = second = regions[0]
         least = next_least = np.inf
-        for k in range(count if count > 1 else 0):
-            cost = _site_cost(fits, values, patch, band, site, regions[k]) - _PER_LINK * votes[k]
+        for k in range(count):
+            region = regions[k]
+            own = was.best_cost if k == 0 else was.second_cost if region == was.second else np.nan
+            if np.isnan(own):
+                own = _site_cost(fits, values, patch, band, site, region)
+            cost = own - _PER_LINK * votes[k]
             if cost < least:
-                best, least, second, next_least = regions[k], cost, best, least
+                now.second, now.second_cost, next_least = now.best, now.best_cost, least
+                now.best, now.best_cost, least = region, own, cost
             elif cost < next_least:
-                second, next_least = regions[k], cost
-        new.best[site], new.second[site] = best, second
-        new.sure[site] = 1 / (1 + math.exp(least - next_least)) if count > 1 else 1.0
+                now.second, now.second_cost, next_least = region, own, cost
+        now.sure = 1 / (1 + math.exp(least - next_least))
 
 
 @kernel
@@ -137,6 +167,13 @@ def _mark(
             state[row] = 2 * state[row] + outlying
 
 
+@kernel
+def _rename(links: NDArray, names: NDArray, start: int, stop: int) -> None:
+    for site in range(uint64(start), uint64(stop)):
+        for k in range(LINKS + 1):
+            links[site, k] = names[links[site, k]]
+
+
 def _find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: int) -> _Band:
     """Points at one site stay together, and the first of them in rank stands for it."""
     cluster, points = seeds.cluster[part.patch[rows]], part.points.take(rows, axis=1)
@@ -148,25 +185,28 @@ def _find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: i
     first = order[start]
 
     tree = build_tree(sites_of(points, cluster, terms.lattice)[first], LEAF_SIZE)
-    links = k_nearest(tree, tree.points, LINKS + 1, terms.lattice.eps, threads).slot
+    links = k_nearest(tree, tree.points, LINKS + 1, terms.lattice.eps, threads, distances=False).row
+    slot = np.full(len(start) + 1, NOWHERE, np.int32)
+    slot[tree.rows] = np.arange(len(start))
+    in_chunks(lambda *ends: _rename(links, slot, *ends), len(links), threads)
     stop = np.append(start[1:], len(rows))
     return _Band(start[tree.rows], stop[tree.rows], rows[order], links)
 
 
 def _settle_band(part: Part, band: _Band, fits: Fits, threads: int) -> NDArray[np.int32]:
     """The region of each site."""
-    region = part.state[band.rows[band.start]]
-    old = _Beliefs(region, region.copy(), np.full(len(region), _FIRST_BELIEF))
-    new = _Beliefs(*map(np.empty_like, old))
+    old, new = np.empty((2, len(band.start)), _BELIEF)
+    old["best"] = old["second"] = part.state[band.rows[band.start]]
+    old["sure"], old["best_cost"], old["second_cost"] = _FIRST_BELIEF, np.nan, np.nan
 
     def sweep(start: int, stop: int) -> None:
         regions, votes = np.empty(2 * LINKS + 1, np.int32), np.empty(2 * LINKS + 1)
         _sweep(fits, part.values, part.patch, band, old, new, regions, votes, start, stop)
 
     for _ in range(SWEEPS):
-        in_chunks(sweep, len(region), threads)
+        in_chunks(sweep, len(old), threads)
         old, new = new, old
-    return old.best
+    return old["best"].copy()
 
 
 @kernel
@@ -196,31 +236,44 @@ def settle_borders(
     report, piece = sum_up(part, seeds)
     if not band:
         return report
-    return report._replace(edges=_crossings(part, band, piece))
+    return report._replace(edges=_crossings(part, band, piece, threads))
 
 
-def _crossings(part: Part, band: _Band, piece: NDArray) -> Edges:
+def _crossings(part: Part, band: _Band, piece: NDArray, threads: int) -> Edges:
     """The links between pieces, from the sites that this part owns."""
-    own, pairs = np.empty(len(band.start), np.int32), room((2, band.links.size), np.int32)
-    count = _list_crossings(band, part.state, part.owned, piece, own, pairs)
-    return Edges.counted(*pairs[:, :count])
+    own = np.empty(len(band.start), np.int32)
+    in_chunks(lambda *ends: _find_pieces(band, part.state, piece, own, *ends), len(own), threads)
+
+    def count(start: int, stop: int) -> Edges:
+        pairs = room((2, LINKS * (stop - start)), np.int32)
+        found = _list_crossings(band, part.owned, own, pairs, start, stop)
+        return Edges.counted(*pairs[:, :found])
+
+    return Edges.joined(*in_chunks(count, len(own), threads))
 
 
 @kernel
-def _list_crossings(
-    band: _Band, mark: NDArray, owned: NDArray, piece: NDArray, own: NDArray, pairs: NDArray
-) -> int:
-    for site in range(len(own)):
+def _find_pieces(
+    band: _Band, mark: NDArray, piece: NDArray, own: NDArray, start: int, stop: int
+) -> None:
+    for site in range(uint64(start), uint64(stop)):
         # Its points differ at most in being outliers. It counts as none unless all are.
         chosen = band.rows[band.start[site]]
         for row in band.rows[band.start[site] : band.stop[site]]:
             chosen = row if mark[row] < mark[chosen] else chosen
         own[site] = piece[chosen]
-    count = 0
-    for site in range(len(own)):
+
+
+@kernel
+def _list_crossings(
+    band: _Band, owned: NDArray, own: NDArray, pairs: NDArray, start: int, stop: int
+) -> int:
+    count = uint64(0)
+    for site in range(uint64(start), uint64(stop)):
         if owned[band.rows[band.start[site]]]:
-            for link in band.links[site]:
-                if link != NOWHERE and own[link] != own[site]:
-                    pairs[0, count], pairs[1, count] = own[site], own[link]
-                    count += 1
-    return count
+            for k in range(1, LINKS + 1):
+                link = band.links[site, k]
+                other = own[uint64(max(link, 0))]
+                pairs[0, count], pairs[1, count] = own[site], other
+                count += uint64((link != NOWHERE) & (other != own[site]))
+    return int(count)

@@ -58,7 +58,7 @@ class Steps(NamedTuple):
 
 
 class Seeds(NamedTuple):
-    """A patch is known by its seed's slot in the tree."""
+    """A patch is known by its seed's slot in the tree, which is also its row."""
 
     tree: Tree  # of the seeds' sites
     cluster_number: NDArray[np.int32]  # of each cluster, as sites have it; the last is for noise
@@ -133,7 +133,7 @@ def choose_seeds(surveys: Sequence[Survey], terms: Terms) -> Seeds:
     low = np.min([each.low for each in surveys], axis=0)
     high = np.max([each.high for each in surveys], axis=0)
     return Seeds(
-        tree,
+        tree._replace(rows=np.arange(len(tree.rows), dtype=np.uint32)),
         number,
         np.ascontiguousarray(sample.values[tree.rows].T),
         _steps(sample.values, low, high),
