@@ -36,7 +36,7 @@ def _squared_distance(tree: Tree, query: NDArray, slot: int) -> float:
 
 
 @step
-def _enclosing(tree: Tree, query: NDArray, reach: float, near: int) -> int:
+def _enclosing(tree: Tree, query: NDArray, reach: float, near: int) -> np.uint64:
     """The lowest node above `near` whose cell holds a ball."""
     index = uint64(near)
     while to_wall(tree, query, index) <= reach:
