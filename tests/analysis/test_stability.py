@@ -52,10 +52,12 @@ def test_scores_equal_those_of_sets():
 def test_only_the_point_between_two_clusters_wavers():
     x = np.array([0, 1, -1, 1.5, -1.5, 1.75, -1.75, 2, -2, 9])[:, None]
     weights = [1] * 9 + [4]
-    plain = stability(CoExDBSCAN(1, 4), x, sample_weight=weights)
+    plain = stability(CoExDBSCAN(1, 4), x, shuffles=10, sample_weight=weights)
     assert plain.observations.stability.argmin() == 0
     assert plain.clusters.stability[2] == 1
-    graph = stability(CoExDBSCAN(1, 4, metric="precomputed"), cdist(x, x), sample_weight=weights)
+    graph = stability(
+        CoExDBSCAN(1, 4, metric="precomputed"), cdist(x, x), shuffles=10, sample_weight=weights
+    )
     pd.testing.assert_frame_equal(graph.observations, plain.observations)
 
 

@@ -77,7 +77,8 @@ def test_rows_equal_separate_runs(job, client, tmp_path, tiles):
 
 
 def test_tasks_import_no_heavy_library():
-    code = "import sys, coexdbscan.analysis.tally, coexdbscan.analysis.samples; print(*sys.modules)"
+    code = "import sys, coexdbscan.analysis.tally, coexdbscan.analysis.holdout.areas"
+    code += "; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sklearn", "matplotlib", "pandas"} & set(loaded)
 

@@ -1,6 +1,7 @@
 from .export.tables import export_clusters as export_clusters
 from .export.tables import export_observations as export_observations
 from .export.tables import export_tracks as export_tracks
+from .holdout.check import held_out_error as held_out_error
 from .parameters import k_distances as k_distances
 from .parameters import suggest_eps as suggest_eps
 from .plots.choices import plot_k_distances as plot_k_distances

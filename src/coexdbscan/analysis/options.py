@@ -39,6 +39,11 @@ def threshold(text: str) -> float:
     return duration_ns(text) / SECOND if text.endswith(("s", "min", "h", "d")) else float(text)
 
 
+def parser_of(name: str) -> Callable[[str], float]:
+    """What reads the values of a constraint's parameter."""
+    return int if name.rpartition(".")[2] == "n_clusters" else threshold
+
+
 def series(text: str, parse: Callable[[str], N]) -> list[N]:
     """A list such as `1,2,5`, in which FIRST:LAST:STEP stands for a range with both its ends."""
     values: list[N] = []

@@ -72,7 +72,7 @@ def _settings(value: object) -> str:
     return f"{kind}({text})" if kind else text
 
 
-def _html(table: pd.DataFrame, most: int | None = None) -> str:
+def table_html(table: pd.DataFrame, most: int | None = None) -> str:
     """pandas escapes both cells and headings."""
     formats = dict.fromkeys(table.select_dtypes("integer").columns, "{:,}".format)
     return table.to_html(
@@ -86,10 +86,10 @@ def clusters_html(result: StoredResult, count: int) -> str:
         return "<p>There are no clusters.</p>"
     for name in table.select_dtypes("datetime").columns:
         table[name] = table[name].dt.strftime("%Y-%m-%d %H:%M")
-    return _html(table if len(result.records) > 1 else table.drop(columns="window"))
+    return table_html(table if len(result.records) > 1 else table.drop(columns="window"))
 
 
 def windows_html(result: StoredResult, most: int | None = None) -> str:
     table = result.windows[["observations", "clusters", "noise", "tiles", "revision", "written"]]
     table.insert(0, "window", [window_name(result, record.start) for record in result.records])
-    return _html(table, most)
+    return table_html(table, most)

@@ -123,14 +123,14 @@ def _sample_job(workers: Workers, recipe: Recipe, windows: list[Window]) -> _Sam
     if counts.sum() <= whole:
         chosen, weights, points, most = np.arange(len(windows)), np.ones(len(windows)), whole, 1
     else:
-        # Draw windows in proportion to their size, with one draw in each equal part of the input.
-        marks = np.arange(_SAMPLE_WINDOWS) + np.random.default_rng(0).random(_SAMPLE_WINDOWS)
-        drawn = np.searchsorted(np.cumsum(counts), marks * counts.sum() / _SAMPLE_WINDOWS)
-        chosen, draws = np.unique(drawn, return_counts=True)
+        chosen, draws = samples.draw_windows(counts, _SAMPLE_WINDOWS)
         weights, most = draws / counts[chosen], _SAMPLE_TILES // len(chosen)
         points = max(2 * SAMPLE_POINTS // _SAMPLE_TILES, 20 * settings.min_samples)
         points = min(points, max(whole // _HALO_ROOM, 1))
-    calls = [partial(samples.choose_boxes, windows[number], points, most) for number in chosen]
+    calls = [
+        partial(samples.choose_boxes, windows[k].size, windows[k].count_below, points, most)
+        for k in chosen
+    ]
     found = workers.run_one("the sample", each("plan", calls, counts[chosen].tolist()))
     rows = [
         (samples.WindowArea(recipe, windows[number], box), size, weight * stands_for)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from coexdbscan.analysis import overview
 from coexdbscan.analysis.extra import require
 from coexdbscan.analysis.yaml_text import yaml_text
-from coexdbscan.errors import JobError
+from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.result import Moment, StoredResult
 
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 
 _MOST_CLUSTERS = 20
 _MOST_GRANULES = 10
+
+
+class _HeldOut(NamedTuple):
+    """A table as HTML with how much of the result it covers, or else why there is none."""
+
+    table: str = ""
+    share: float = 1.0
+    why_not: str = ""
 
 
 def write_report(
@@ -31,7 +39,7 @@ def write_report(
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
 ) -> None:
-    """Write the map, value spaces, largest clusters, drops and provenance as one page.
+    """Write the map, value spaces, held-out error, clusters, drops and provenance as a page.
 
     The options are those of `plot_panels`. The tables always cover the whole result.
     """
@@ -59,12 +67,28 @@ def write_report(
             maps=several and _embedded(plot_windows(result, view=view)),
             windows=several and overview.windows_html(result),
             clusters=overview.clusters_html(result, _MOST_CLUSTERS),
+            held_out=_held_out(result),
             drops=overview.drops(result),
             read=int(granules[["kept", "dropped"]].to_numpy().sum()),
             granules=granules[granules["dropped"] > 0].nlargest(_MOST_GRANULES, "dropped"),
             job=yaml_text(result.manifest.job),
         )
         file.write(page.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
+
+
+def _held_out(result: StoredResult) -> _HeldOut | None:
+    """None for a result with no fit."""
+    from coexdbscan.analysis.holdout.check import held_out_error
+
+    columns = next(iter(result.cluster_chunks()), ())
+    if "mse" not in columns:
+        return None
+    try:
+        table = held_out_error(result)
+    except (CoExDBSCANError, OSError) as error:
+        return _HeldOut(why_not=str(error))
+    share = table["observations"][0] / sum(record.observations for record in result.records)
+    return _HeldOut(overview.table_html(table), share)
 
 
 def _embedded(figure: "Figure") -> str:

@@ -1,6 +1,5 @@
-"""How much a clustering depends on the rank, which is the order of its observations."""
+"""How much a clustering depends on the order of its observations, or on which were made."""
 
-import json
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from functools import cache, partial
 from itertools import chain, combinations
 from numbers import Integral
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,54 +18,61 @@ from pydantic import ValidationError
 
 from coexdbscan.analysis.options import box, parsed
 from coexdbscan.analysis.scores import contingency, pair_keys
-from coexdbscan.analysis.subjects import Options, is_estimator
+from coexdbscan.analysis.subjects import Options, is_estimator, original_job
+from coexdbscan.analysis.variants import thinned, thinned_count, thinned_method
+from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.stages import each
 from coexdbscan.granules.reader import inside
 from coexdbscan.job.input import Box
-from coexdbscan.job.model import Job
 from coexdbscan.job.schema import explain
+from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.reread import stored_observations
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
-from coexdbscan.pipeline.stored_job import stored_job
 from coexdbscan.store.chunk import Chunk
-from coexdbscan.store.commits import differences
 from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-MOST_SHUFFLES = 100
+MOST_RERUNS = 100
+_RERUNS = 10
+_ABSENT = -2  # the label of an observation that a half leaves out
 BELIEVABLE = 0.75
 _SCORING_BYTES = 120  # for each observation
 
 
 @dataclass(frozen=True, repr=False)
 class Stability:
-    """Scores are Jaccard indices, averaged over the shuffles: 1 is the same members every time.
+    """Scores are Jaccard indices, averaged over the reruns: 1 is the same members every time.
+
+    A rerun on a half is compared on the observations that it has. What no half has scores NaN.
 
     Attributes
     ----------
     agreement
         The ARI between every two runs, over the observations that either put in a cluster, and NaN
-        if there are none. Run 0 is the original, and the others shuffles.
+        if there are none. Run 0 is the original, and the others reruns.
     clusters
         One row per original cluster: `label`, `size`, and its `stability` and `worst` score against
-        the cluster most like it in each shuffle.
+        the cluster most like it in each rerun.
     observations
         One row each, with `label` and `stability`: how like its original cluster is the one that
-        holds it in a shuffle. For noise, how often it stays noise. Those of a result also have
+        holds it in a rerun. For noise, how often it stays noise. Those of a result also have
         `granule`, `index`, `lon` and `lat`.
+    halves
+        Whether the reruns were on random halves, and not shuffles.
     """
 
     agreement: NDArray[np.float64]
     clusters: pd.DataFrame
     observations: pd.DataFrame
+    halves: bool = False
 
     @property
     def ari(self) -> NDArray[np.float64]:
@@ -77,8 +83,12 @@ class Stability:
         if np.isnan(self.ari).all():
             return "No run has a cluster, so there is nothing to compare."
         firm = self.clusters[self.clusters["stability"] >= BELIEVABLE]
+        count = len(self.agreement) - 1
+        reruns = counted(count, "shuffle")
+        if self.halves:
+            reruns = f"{counted(count, 'rerun')} on a random half"
         return (
-            f"The original and {counted(len(self.agreement) - 1, 'shuffle')} agree at an ARI of "
+            f"The original and {reruns} agree at an ARI of "
             f"{np.nanmean(self.ari):.2f} ({np.nanmin(self.ari):.2f} to {np.nanmax(self.ari):.2f}), "
             "noise aside.\n"
             f"Stability is {BELIEVABLE} or more in {len(firm):,} of "
@@ -87,17 +97,36 @@ class Stability:
         )
 
 
+class _Reruns(NamedTuple):
+    number: int
+    halves: bool
+    seed: int
+
+    def labels(self, cluster: Callable[[NDArray], NDArray], size: int, run: int) -> NDArray:
+        """Those of one rerun, in which `cluster` gets the rows to use. A half keeps its rank."""
+        rows = np.random.default_rng([self.seed, run]).permutation(size)
+        if self.halves:
+            rows = np.sort(rows[: (size + 1) // 2])
+        labels = np.full(size, _ABSENT, np.int32)
+        labels[rows] = cluster(rows)
+        return labels
+
+
 def stability(
     source: "StoredResult | str | PathLike[str] | BaseEstimator",
     X: Any = None,
     *,
     window: Moment | None = None,
     region: Mapping[str, float] | str | None = None,
-    shuffles: int = 10,
+    shuffles: int | None = None,
+    halves: int | None = None,
     seed: int = 0,
     **arguments: Unpack[Options],
 ) -> Stability:
-    """Cluster again under shuffles of the rank, and compare the runs.
+    """Cluster again in other orders or on random halves, and compare the runs.
+
+    The default is 10 shuffles under a gate or for Bacteria-Farm, which depend on the order, and
+    otherwise 10 halves.
 
     Parameters
     ----------
@@ -109,40 +138,55 @@ def stability(
         Use only this part of the window, given as a job's `input.region` is, or as
         "WEST,EAST,SOUTH,NORTH". The original is then that part clustered alone, in its own rank.
     shuffles
-        How many reruns, up to 100.
+        Rerun under this many shuffles of the rank, up to 100.
+    halves
+        Rerun on this many random halves instead, up to 100. `min_samples`, `min_cluster_size` and
+        a `penalty` that was given to `SameFit` are halved to match.
     seed
-        Decides the shuffles.
+        Decides the shuffles or halves.
     **arguments
         For an estimator's `fit`, with a row for each of X, such as `sample_weight`. For a result,
         the options of `run` that say where, such as `client`. The default is this process.
     """
-    if not isinstance(shuffles, Integral) or not 1 <= shuffles <= MOST_SHUFFLES:
-        raise JobError(f"shuffles must be from 1 to {MOST_SHUFFLES}, not {shuffles!r}")
+    if shuffles is not None and halves is not None:
+        raise JobError("give shuffles or halves, not both")
+    for name, count in (("shuffles", shuffles), ("halves", halves)):
+        if count is not None and not (isinstance(count, Integral) and 1 <= count <= MOST_RERUNS):
+            raise JobError(f"{name} must be from 1 to {MOST_RERUNS}, not {count!r}")
     if not isinstance(seed, Integral) or seed < 0:
         raise JobError(f"seed must be a whole number, 0 or more, not {seed!r}")
+
+    def plan(settings: Settings | None) -> _Reruns:
+        order_free = settings is not None and not settings.has_gates
+        on_halves = bool(halves) or (order_free and not shuffles)
+        return _Reruns(shuffles or halves or _RERUNS, on_halves, seed)
+
     if is_estimator(source, X):
         if window is not None or region is not None:
             raise JobError("window and region apply to a result, not to an estimator")
-        rerun = _refitting(source, X, arguments)
-        original = rerun(None)
-        runs = [_shuffled(rerun, len(original), seed, number) for number in range(shuffles)]
-        return _compare(pd.DataFrame({"label": original}), runs)
+        original = _refitting(source, X, arguments)(None)
+        settings = _settings_of(source)
+        reruns = plan(settings)
+        rerun = _refitting(_halved(source, settings) if reruns.halves else source, X, arguments)
+        runs = [reruns.labels(rerun, len(original), run) for run in range(reruns.number)]
+        return _compare(pd.DataFrame({"label": original}), runs, reruns.halves)
     if not isinstance(source, StoredResult | str | PathLike):
         raise JobError("expected a result, and no job")
     result = source if isinstance(source, StoredResult) else StoredResult.open(source)
     result = result.window(window)
     part = None if region is None else _region(parsed("region", region, box))
-    return _of_result(result, part, shuffles, seed, arguments)
+    recipe = Recipe.of(original_job(result))
+    reruns = plan(recipe.method.settings if isinstance(recipe.method, CoExDBSCANMethod) else None)
+    return _of_result(result, recipe, part, reruns, arguments)
 
 
 def _of_result(
-    result: StoredResult, region: Box | None, shuffles: int, seed: int, where: Where
+    result: StoredResult, recipe: Recipe, region: Box | None, reruns: _Reruns, where: Where
 ) -> Stability:
-    recipe = Recipe.of(_original_job(result))
     recipe.method.prepare()
     keep = partial(_lies_in, region or _region(None))
     table = _table(result, keep)
-    threads = _reruns_at_once(recipe, len(table), shuffles)
+    threads = _reruns_at_once(recipe, len(table), reruns.number)
     in_process = placement_of(where) == Placement()
     if threads < 1 and in_process:
         raise TooLargeError(
@@ -155,7 +199,7 @@ def _of_result(
         [window] = stored_observations(result, recipe.columns, keep).read(session)
         recipe = recipe.on_workers(session.workers.executor.task_memory)
         recipe.require_room(window.size, window.title, "choose a part of it with --region")
-        numbers = [*range(shuffles), *([None] if region else [])]
+        numbers = [*range(reruns.number), *([None] if region else [])]
         load = window.load
         if in_process:
             load = cache(load)
@@ -163,51 +207,52 @@ def _of_result(
         # One task for each slot, as loading the window is a good part of a rerun.
         size = math.ceil(len(numbers) / session.workers.executor.slots)
         shares = (numbers[start : start + size] for start in range(0, len(numbers), size))
-        calls = [partial(_rerun, recipe.method, load, seed, share) for share in shares]
+        calls = [partial(_rerun, recipe.method, load, reruns, share) for share in shares]
         runs = list(chain(*session.workers.run_one(window.title, each("rerun", calls))))
     if region:
         table["label"] = runs.pop()
-    return _compare(table, runs)
+    return _compare(table, runs, reruns.halves)
 
 
 def _rerun(
     method: Method,
     load: Callable[[], tuple[Observations, Observations]],
-    seed: int,
+    reruns: _Reruns,
     numbers: list[int | None],
 ) -> list[NDArray]:
-    """A window's labels under each of these shuffles. None leaves the rank as it is."""
+    """A window's labels in each of these reruns. None is the window as it is."""
     observations, _ = load()
+    suited = thinned_method(method, 0.5) if reruns.halves else method
 
-    def cluster(order: NDArray) -> NDArray:
-        return method.cluster(observations.take(order)).labels
+    def cluster(rows: NDArray) -> NDArray:
+        return suited.cluster(observations.take(rows)).labels
 
     return [
         method.cluster(observations).labels
         if number is None
-        else _shuffled(cluster, len(observations), seed, number)
+        else reruns.labels(cluster, len(observations), number)
         for number in numbers
     ]
 
 
-def _shuffled(
-    cluster: Callable[[NDArray], NDArray], count: int, seed: int, number: int
-) -> NDArray[np.int32]:
-    order = np.random.default_rng([seed, number]).permutation(count)
-    labels = np.empty(count, np.int32)
-    labels[order] = cluster(order)
-    return labels
+def _settings_of(model: "BaseEstimator") -> Settings | None:
+    """Those of a `CoExDBSCAN` that bear on reruns."""
+    from coexdbscan.core.estimator import CoExDBSCAN
+
+    if not isinstance(model, CoExDBSCAN):
+        return None
+    return Settings(model.eps, model.min_samples, constraints=model.constraints or ())
 
 
-def _original_job(result: StoredResult) -> Job:
-    """The result's job, whose own constraints are imported as they are today."""
-    job = stored_job(result)
-    if any(differences(result.manifest.identity, json.loads(json.dumps(job.identity())))):
-        raise JobError(
-            f"the code of a constraint has changed since {result.path} was made, so reruns could "
-            "not be compared with it. Restore the code, or run the job again with --overwrite"
-        )
-    return job
+def _halved(model: "BaseEstimator", settings: Settings | None) -> "BaseEstimator":
+    from sklearn.base import clone
+
+    given = model.get_params(deep=False)
+    counts = [name for name in ("min_samples", "min_cluster_size") if given.get(name)]
+    halved = clone(model).set_params(**{name: thinned_count(given[name], 0.5) for name in counts})
+    if settings:
+        halved.set_params(constraints=thinned(settings, 0.5).constraints)
+    return halved
 
 
 def _refitting(
@@ -259,18 +304,18 @@ def _table(result: StoredResult, keep: Callable[[Chunk], NDArray]) -> pd.DataFra
     return table.iloc[np.lexsort((table["index"], table["granule"]))].reset_index(drop=True)
 
 
-def _reruns_at_once(recipe: Recipe, count: int, shuffles: int) -> int:
+def _reruns_at_once(recipe: Recipe, count: int, reruns: int) -> int:
     """How many this machine has the cores and the memory for."""
     from distributed.system import MEMORY_LIMIT
 
-    held = count * (8 * len(recipe.names) + 4 * shuffles + _SCORING_BYTES)
+    held = count * (8 * len(recipe.names) + 4 * reruns + _SCORING_BYTES)
     rerun = count * recipe.bytes_per_point
     return min(int(0.8 * MEMORY_LIMIT - held) // rerun, cpu_count())
 
 
-def _compare(table: pd.DataFrame, shuffled: list[NDArray]) -> Stability:
-    original, shuffles = table["label"].to_numpy(), len(shuffled)
-    runs = [original, *shuffled]
+def _compare(table: pd.DataFrame, reruns: list[NDArray], halves: bool) -> Stability:
+    original = table["label"].to_numpy()
+    runs = [original, *reruns]
     agreement, pairs = np.ones((len(runs),) * 2), list(combinations(range(len(runs)), 2))
     with ThreadPoolExecutor(cpu_count()) as pool:
         found = pool.map(lambda pair: _clustered_ari(runs[pair[0]], runs[pair[1]]), pairs)
@@ -278,23 +323,29 @@ def _compare(table: pd.DataFrame, shuffled: list[NDArray]) -> Stability:
             agreement[a, b] = agreement[b, a] = ari
 
     sizes = np.bincount(original + 1)[1:]
-    best, total = np.zeros((shuffles, len(sizes))), np.zeros(len(original))
-    for scores, labels in zip(best, runs[1:], strict=True):
-        likeness = _likeness(original, labels)
-        total += likeness
-        np.maximum.at(scores, original[original >= 0], likeness[original >= 0])
-    columns = {"size": sizes, "stability": best.mean(axis=0), "worst": best.min(axis=0)}
+    best = np.full((len(reruns), len(sizes)), np.nan)
+    total, times = np.zeros(len(original)), np.zeros(len(original), np.uint8)
+    for scores, labels in zip(best, reruns, strict=True):
+        rows = np.flatnonzero(labels != _ABSENT) if halves else slice(None)
+        before = original[rows]
+        likeness = _likeness(before, labels[rows])
+        total[rows] += likeness
+        times[rows] += 1
+        np.fmax.at(scores, before[before >= 0], likeness[before >= 0])
+    seen = pd.DataFrame(best)  # whose mean and least value leave out NaN
+    columns = {"size": sizes, "stability": seen.mean().to_numpy(), "worst": seen.min().to_numpy()}
     clusters = pd.DataFrame({"label": np.arange(len(sizes)), **columns})
-    return Stability(agreement, clusters, table.assign(stability=total / shuffles))
+    by_row = np.divide(total, times, out=np.full(len(total), np.nan), where=times > 0)
+    return Stability(agreement, clusters, table.assign(stability=by_row), halves)
 
 
 def _clustered_ari(first: NDArray, second: NDArray) -> float:
-    """The ARI of the observations that either run put in a cluster.
+    """The ARI of the observations that both runs had, and that either put in a cluster.
 
     Noise hardly depends on the rank, so as one more cluster it would pass for agreement. An
     observation that is noise in one run stands alone there.
     """
-    clustered = (first >= 0) | (second >= 0)
+    clustered = ((first >= 0) | (second >= 0)) & (first != _ABSENT) & (second != _ABSENT)
     if not clustered.any():
         return np.nan
     alone = -1 - np.arange(clustered.sum())

@@ -15,7 +15,7 @@ from coexdbscan.core.sphere import arc_km
 from coexdbscan.errors import TooLargeError
 from coexdbscan.partitioning.cells import GLOBE, Rectangle
 from coexdbscan.partitioning.halos import OWNED, halo_for
-from coexdbscan.partitioning.tiles import loads_of, plan_tiles
+from coexdbscan.partitioning.tiles import CountBelow, loads_of, plan_tiles
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.window import Window
@@ -56,25 +56,39 @@ class WindowArea:
         return problem, np.flatnonzero(zone == OWNED)
 
 
-def choose_boxes(window: Window, points: int, most: int) -> list[tuple[Rectangle, int, float]]:
+def draw_windows(counts: NDArray, draws: int) -> tuple[NDArray, NDArray]:
+    """Draw windows in proportion to their size, with one draw in each equal part of the input.
+
+    Return the numbers of those drawn, and how often each was.
+    """
+    marks = np.arange(draws) + np.random.default_rng(0).random(draws)
+    drawn = np.searchsorted(np.cumsum(counts), marks * counts.sum() / draws)
+    return np.unique(drawn, return_counts=True)
+
+
+def choose_boxes(
+    size: int, count_below: CountBelow, points: int, most: int
+) -> list[tuple[Rectangle, int, float]]:
     """Cut a window into boxes of about `points`, and take `most` that are spread over it.
 
     Each comes with its size, and with how many boxes it stands for.
     """
-    if window.size <= points:
-        return [(GLOBE, window.size, 1.0)]
-    points = max(points, window.size // _MOST_TILES)
-    boxes, loads = plan_tiles(window.count_below, 0.0, points, None)
+    if size <= points:
+        return [(GLOBE, size, 1.0)]
+    points = max(points, size // _MOST_TILES)
+    boxes, loads = plan_tiles(count_below, 0.0, points, None)
     # One at random from each stretch of the plan, as a fixed stride could follow its pattern.
     stretches = np.array_split(np.arange(len(boxes)), min(most, len(boxes)))
-    random = np.random.default_rng(window.size)
+    random = np.random.default_rng(size)
     chosen = ((random.choice(each), len(each)) for each in stretches)
     return [(Rectangle(*boxes[k].tolist()), int(loads[k]), float(n)) for k, n in chosen]
 
 
 def count_noise(area: Area, settings: Settings) -> tuple[int, int]:
     """How many of an area's observations are noise, and how many it has."""
-    if settings.merge:  # it makes no noise
+    if settings.merge:
+        # It makes no noise, and its n_clusters is for a whole window. Its regions that are too
+        # small become noise just where the clusters without it are.
         settings = replace(settings, constraints=settings.of_kind("pair"))
     problem, own = area.load(settings)
     return int((cluster(*problem).labels[own] < 0).sum()), len(own)

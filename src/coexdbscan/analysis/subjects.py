@@ -1,5 +1,6 @@
 """What is tried out when choosing parameters: a job on its cluster, or an estimator on arrays."""
 
+import json
 from copy import copy
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
@@ -14,6 +15,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.stored_job import stored_job
+from coexdbscan.store.commits import differences
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
@@ -39,11 +41,22 @@ def is_estimator(source: object, X: object) -> TypeGuard["CoExDBSCAN"]:
 def problem_of(model: "CoExDBSCAN", X: Any, options: Options) -> Problem:
     """What an estimator would cluster, with eps still open. The estimator is not changed."""
     if not hasattr(model, "prepare") or model.metric == "precomputed":
-        raise JobError("choosing eps needs a CoExDBSCAN whose metric is not precomputed")
+        raise JobError("this needs a CoExDBSCAN whose metric is not precomputed")
     for key in options.keys() - {"sample_weight", "features"}:
         raise JobError(f"an estimator takes sample_weight and features, but no {key}")
     problem = copy(model).prepare(X, options.get("sample_weight"), options.get("features"))
     return problem._replace(columns=cache(problem.columns))
+
+
+def original_job(result: StoredResult) -> Job:
+    """The result's job, whose own constraints are imported as they are today."""
+    job = stored_job(result)
+    if any(differences(result.manifest.identity, json.loads(json.dumps(job.identity())))):
+        raise JobError(
+            f"the code of a constraint has changed since {result.path} was made, so reruns could "
+            "not be compared with it. Restore the code, or run the job again with --overwrite"
+        )
+    return job
 
 
 def job_of(source: Subject) -> Job:

@@ -14,16 +14,21 @@ import pandas as pd
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 
-from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, series, threshold
+from coexdbscan.analysis.holdout import check
+from coexdbscan.analysis.holdout.check import Fit
+from coexdbscan.analysis.holdout.split import Fits, Split
+from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, parser_of, series
 from coexdbscan.analysis.scores import numbered
 from coexdbscan.analysis.subjects import Options, Subject, is_estimator, job_of, problem_of
 from coexdbscan.analysis.tally import Scoring, Tally
+from coexdbscan.analysis.variants import varied, with_settings
 from coexdbscan.core.clustering import cluster
 from coexdbscan.core.dbscan.settings import Settings
-from coexdbscan.errors import JobError
+from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.quantities import distance_km
+from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Session
@@ -34,10 +39,10 @@ if TYPE_CHECKING:
     from coexdbscan.core.estimator import CoExDBSCAN
 
 Values = float | str | Iterable[float | str]
-Fit = tuple[Hashable | Sequence[Hashable], Hashable]
 
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this
 _SMALL = 500_000  # up to this many rows, threads take a combination each instead of sharing one
+_SEED = (0, 0)  # of the split, which is the first that `held_out_error` makes
 _TRUTH = object()  # the dimension of a truth that is given as an array
 
 
@@ -47,9 +52,11 @@ def sweep(
     *,
     eps: Values | None = None,
     min_samples: Values | None = None,
+    min_cluster_size: Values | None = None,
     thresholds: Mapping[str, Values] | None = None,
     truth: str | ArrayLike | None = None,
     fit: Fit | None = None,
+    held_out: bool | None = None,
     skip_unreadable: bool = False,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
@@ -67,14 +74,20 @@ def sweep(
         Values of eps. On the sphere they are in km, or text such as "300 m".
     min_samples
         Values of min_samples.
+    min_cluster_size
+        Values of min_cluster_size.
     thresholds
-        Values for constraints' parameters, as in {"delta": [1e-5, 1e-4]}. Where several constraints
-        have that name, "1.delta" is that of the second constraint.
+        Values for constraints' parameters, as in {"delta": [1e-5, 1e-4]} or
+        {"n_clusters": [20, 40]}. Where several constraints have that name, "1.delta" is that of
+        the second constraint.
     truth
         A variable, feature or column of true classes; or with `X`, an array of them.
     fit
         The (x, y) whose least-squares fit within each cluster gives `mse`. The default is that of
         the first constraint with an x and a y.
+    held_out
+        Add `held_out_mse`, `position_mse` and `gain` for each fit, as `held_out_error` gives
+        them. Each row is then clustered twice. The default is to do so under a merge constraint.
     skip_unreadable
         Report a job's granules that cannot be read, and go on.
     **options
@@ -82,24 +95,36 @@ def sweep(
         `sample_weight` and `features`.
     """
     axes = {"eps": eps, "min_samples": min_samples}
+    if min_cluster_size is not None:
+        axes["min_cluster_size"] = min_cluster_size
     if is_estimator(source, X):
-        return _sweep_arrays(source, X, axes, thresholds or {}, truth, fit, options)
+        return _sweep_arrays(source, X, axes, thresholds or {}, truth, fit, held_out, options)
     job = job_of(source)
     recipe = Recipe.of(job)
-    values, grid = _grid(recipe.method.parameters(), distance_km, axes, thresholds or {})
-    for changes in grid:
-        recipe.method.varied(changes)  # to refuse bad values before any granule is read
-    fitted, known = _fitted(recipe.method.fits(), fit), recipe.names[1:]
-    for field, name in [*(("fit", dim) for dim in fitted), ("truth", truth)]:
-        if name is not None and not (isinstance(name, str) and name in known):
-            raise JobError(f"{field}: the job stores no {name!r}. {nearest_names(name, known)}")
-    scoring = Scoring(fitted, None if truth is None else str(truth))
-    totals = np.zeros((len(grid), len(Tally._fields)))
+    settings = check.settings_of(recipe)
+    values, combinations = _grid(settings.parameters(), distance_km, axes, thresholds or {})
+    grid = [varied(settings, changes) for changes in combinations]
+    fits = check.stored_fits(recipe, fit)
+    predicted = _predicted(settings, fits, held_out)
+    if truth is not None:
+        check.require_stored(recipe, "truth", truth)
+    scoring = Scoring(_first(fits), None if truth is None else str(truth))
+    totals, errors = np.zeros((len(grid), len(Tally._fields))), None
     with read_once(job, options, skip_unreadable) as (session, recipe, windows):
-        methods = [recipe.method.varied(changes) for changes in grid]
-        for rows, tallies in session.workers.run(_work(session, recipe, windows, methods, scoring)):
+        workers = session.workers
+        if predicted:
+            try:
+                areas = check.choose_areas(workers, recipe, windows, grid[0])
+                errors = check.score_areas(workers, recipe, areas, grid, predicted, [_SEED])
+            except TooLargeError as error:
+                if held_out:
+                    raise
+                workers.progress.note(f"The sweep has no held-out error: {error}")
+        assert isinstance(recipe.method, CoExDBSCANMethod)
+        methods: list[Method] = [with_settings(recipe.method, each) for each in grid]
+        for rows, tallies in workers.run(_work(session, recipe, windows, methods, scoring)):
             totals[rows] += tallies
-    return _table(values, totals, scoring)
+    return _table(values, totals, scoring, errors)
 
 
 def _sweep_arrays(
@@ -109,6 +134,7 @@ def _sweep_arrays(
     thresholds: Mapping[str, Values],
     truth: str | ArrayLike | None,
     fit: Fit | None,
+    held_out: bool | None,
     options: Options,
 ) -> pd.DataFrame:
     if isinstance(truth, str):
@@ -121,12 +147,15 @@ def _sweep_arrays(
             others = (k for k, name in enumerate(names) if name != truth and name not in extra)
             model.spatial_dims = [k for k in others if k not in extra]
         truth = X[truth]
-    points, settings, columns, weights = problem_of(model, X, options)
+    problem = problem_of(model, X, options)
+    points, settings, columns, weights = problem
     classes = None if truth is None else numbered(truth, "truth", len(points))
     parse_eps = distance_km if settings.metric == "great_circle" else float
     values, combinations = _grid(settings.parameters(), parse_eps, axes, thresholds)
-    grid = [settings.varied(changes) for changes in combinations]
-    scoring = Scoring(_fitted(settings.regressions(), fit), None if truth is None else _TRUTH)
+    grid = [varied(settings, changes) for changes in combinations]
+    fits = check.fits_of(settings, fit)
+    predicted = _predicted(settings, fits, held_out)
+    scoring = Scoring(_first(fits), None if truth is None else _TRUTH)
     threads = effective_n_jobs(model.n_jobs)
     side_by_side = threads if len(points) <= _SMALL else 1
 
@@ -138,19 +167,24 @@ def _sweep_arrays(
         return scoring.of_labels(labels, column)
 
     tallies = [tally(grid[0])]  # alone, as it compiles what the others need
+    errors = None
     with ThreadPoolExecutor(side_by_side) as pool:
         tallies += pool.map(tally, grid[1:])
-    return _table(values, np.array(tallies), scoring)
+        if predicted:
+            score = partial(Split(problem, predicted, _SEED).score, threads=threads // side_by_side)
+            errors = np.array(list(pool.map(score, grid)))
+    return _table(values, np.array(tallies), scoring, errors)
 
 
-def _fitted(
-    fits: Sequence[tuple[Sequence[Hashable], Hashable]], fit: Fit | None
-) -> tuple[Hashable, ...]:
-    if fit is None:
-        return next(((*x, y) for x, y in fits), ())
-    if not isinstance(fit, list | tuple) or len(fit) != 2:
-        raise JobError(f"fit: expected (x, y), not {fit!r}")
-    return (*fit[0], fit[1]) if isinstance(fit[0], list | tuple) else tuple(fit)
+def _first(fits: Fits) -> tuple[Hashable, ...]:
+    return next(((*x, y) for x, y in fits), ())
+
+
+def _predicted(settings: Settings, fits: Fits, held_out: bool | None) -> Fits:
+    """The fits that get a held-out error."""
+    if held_out is None:
+        return fits if settings.merge else []
+    return check.require_fits(fits) if held_out else []
 
 
 def _listed(name: str, values: Values, parse: Callable[[str], float]) -> Sequence[float]:
@@ -173,9 +207,9 @@ def _grid(
 ) -> tuple[pd.DataFrame, list[dict[str, float]]]:
     """Every combination, as a table and as changes to the parameters."""
     names = [*axes, *(_full_name(parameters, name) for name in thresholds)]
-    parsers = {"eps": parse_eps, "min_samples": int}
+    parsers = {"eps": parse_eps, "min_samples": int, "min_cluster_size": int}
     lists = [_listed(n, parameters[n] if v is None else v, parsers[n]) for n, v in axes.items()]
-    lists += [_listed(name, values, threshold) for name, values in thresholds.items()]
+    lists += [_listed(name, values, parser_of(name)) for name, values in thresholds.items()]
     count = math.prod(map(len, lists))
     if count > MOST_COMBINATIONS:
         raise JobError(f"a sweep has at most {MOST_COMBINATIONS:,} combinations, not {count:,}")
@@ -220,13 +254,20 @@ def _work(
             yield from (Work(window.title, tiled(window, row)) for row in range(len(methods)))
 
 
-def _table(values: pd.DataFrame, totals: NDArray, scoring: Scoring) -> pd.DataFrame:
+def _table(
+    values: pd.DataFrame, totals: NDArray, scoring: Scoring, errors: NDArray | None
+) -> pd.DataFrame:
     total = pd.DataFrame(totals, columns=Tally._fields)
     shares = total.div(total["observations"], axis=0)
     values["clusters"] = total["clusters"].astype(int)
     values[["noise", "largest"]] = shares[["noise", "largest"]]
     if scoring.fit:
         values["mse"] = total["squared_residuals"] / (total["observations"] - total["noise"])
+    if errors is not None:
+        for number in range(errors.shape[1]):
+            suffix = f"_{number + 1}" if number else ""
+            for name, column in check.mean_errors(errors[:, number]).items():
+                values[name + suffix] = column
     if scoring.truth is not None:
         values[["ari", "accuracy"]] = shares[["ari", "accuracy"]]
     return values

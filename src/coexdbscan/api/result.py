@@ -1,14 +1,17 @@
 """A result as users hold it. Each view loads its libraries only when it is asked for."""
 
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
+    from coexdbscan.analysis.holdout.check import Fit
     from coexdbscan.job.model import Job
+    from coexdbscan.pipeline.session import Where
     from coexdbscan.pipeline.summary import RunSummary
 
 
@@ -58,6 +61,17 @@ class Result(StoredResult):
         from coexdbscan.api.grid import labels_on_grid
 
         return labels_on_grid(self, granule, source)
+
+    def held_out_error(
+        self, *, fit: "Fit | None" = None, splits: int = 1, seed: int = 0, **where: "Unpack[Where]"
+    ) -> "pd.DataFrame":
+        """How well its clusters predict held-out observations, beside position alone.
+
+        See `coexdbscan.analysis.held_out_error`. No granule is read.
+        """
+        from coexdbscan.analysis.holdout.check import held_out_error
+
+        return held_out_error(self, fit=fit, splits=splits, seed=seed, **where)
 
     def _repr_html_(self) -> str:
         from coexdbscan.api.html import result_html

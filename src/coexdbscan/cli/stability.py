@@ -25,8 +25,17 @@ from coexdbscan.job.quantities import instant
     callback=parsing(box),
     help="Rerun only the part of the window within these edges, in degrees.",
 )
-@click.option("--shuffles", default=10, show_default=True, help="Rerun it this many times.")
-@click.option("--seed", default=0, show_default=True, help="Draw the shuffles from this seed.")
+@click.option(
+    "--shuffles",
+    type=int,
+    help="Rerun it in this many random orders.  [default: 10, under a gate or for bacteria_farm]",
+)
+@click.option(
+    "--halves",
+    type=int,
+    help="Rerun it on this many random halves instead.  [default: 10, for any other job]",
+)
+@click.option("--seed", default=0, show_default=True, help="Draw the reruns from this seed.")
 @click.option("--clusters", type=PATH, help="Write each cluster's score, as .csv or .parquet.")
 @click.option(
     "--observations", type=PATH, help="Write each observation's score, as .csv or .parquet."
@@ -40,7 +49,7 @@ def stability(
     overwrite: bool,
     **arguments: Any,
 ) -> None:
-    """Rerun a window under shuffles of the rank, to see which clusters to believe.
+    """Rerun a window in other orders or on halves, to see which clusters to believe.
 
     It runs in this process, unless an option asks for workers.
     """

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from coexdbscan.analysis.options import parsed, series, threshold
+from coexdbscan.analysis.options import parsed, parser_of, series
 from coexdbscan.cli import options, output
 from coexdbscan.cli.options import PATH, parsing
 from coexdbscan.errors import JobError
@@ -19,8 +19,10 @@ def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
         raise JobError(
             "--threshold: expected NAME=VALUES with each name once, as in delta=1e-5,1e-4"
         )
-    parse = partial(series, parse=threshold)
-    return {name: parsed("--threshold", values, parse) for name, values in pairs}
+    return {
+        name: parsed("--threshold", values, partial(series, parse=parser_of(name)))
+        for name, values in pairs
+    }
 
 
 @click.command()
@@ -38,11 +40,18 @@ def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
     help="Try these values of min_samples, such as 5,10,20 or 5:50:5.",
 )
 @click.option(
+    "--min-cluster-size",
+    metavar="VALUES",
+    callback=parsing(partial(series, parse=int)),
+    help="Try these values of min_cluster_size, such as 1,30,100.",
+)
+@click.option(
     "--threshold",
     "texts",
     metavar="NAME=VALUES",
     multiple=True,
-    help="Try these values of a constraint's parameter, such as delta=1e-5,1e-4. It may repeat.",
+    help="Try these values of a constraint's parameter, such as delta=1e-5,1e-4 or "
+    "n_clusters=10:50:10. It may repeat.",
 )
 @click.option("--truth", metavar="NAME", help="Score against the true classes in this variable.")
 @click.option(
@@ -50,6 +59,12 @@ def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
     nargs=2,
     metavar="X Y",
     help="Take mse from a line of Y on X.  [default: a constraint's]",
+)
+@click.option(
+    "--held-out/--no-held-out",
+    default=None,
+    help="Compare each row's error on held-out observations with that of position alone, which "
+    "clusters it twice.  [default: only under a merge constraint, such as same_fit]",
 )
 @click.option(
     "--output", "-o", "file", type=PATH, help="Also write the table, as .csv or .parquet."
@@ -76,7 +91,8 @@ def sweep(
 
     thresholds = _thresholds(texts)
     output.check_names(overwrite, file, plot=plot)
-    varied = sum(len(set(values or ())) > 1 for values in [eps, min_samples, *thresholds.values()])
+    axes = [eps, min_samples, arguments["min_cluster_size"], *thresholds.values()]
+    varied = sum(len(set(values or ())) > 1 for values in axes)
     if plot and varied not in (1, 2):
         raise click.UsageError("--plot needs one or two parameters that vary")
     table = sweep(job, eps=eps, min_samples=min_samples, thresholds=thresholds, **arguments)

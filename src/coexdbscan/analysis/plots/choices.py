@@ -1,5 +1,7 @@
 """Plots for choosing parameters."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,6 +20,9 @@ _TITLES = {
     "noise": "Share of noise",
     "largest": "Share in the largest cluster",
     "mse": "MSE within clusters",
+    "held_out_mse": "Held-out MSE",
+    "position_mse": "Held-out MSE by position alone",
+    "gain": "Gain over position alone",
     "ari": "Adjusted Rand index",
     "accuracy": "Accuracy",
 }
@@ -51,21 +56,32 @@ def plot_sweep(table: pd.DataFrame, *scores: str) -> Figure:
 
     One parameter that varies gives curves, and two give heat maps.
     """
-    known = [name for name in _TITLES if name in table]
+    titles = {name: _title(name) for name in table if _title(name)}
+    known = list(titles)
     for name in scores:
         if name not in known:
             raise JobError(f"the sweep has no score {name!r}. {nearest_names(name, known)}")
-    varied = [name for name in table if name not in _TITLES and table[name].nunique() > 1]
+    varied = [name for name in table if name not in titles and table[name].nunique() > 1]
     if len(varied) not in (1, 2):
         raise JobError(f"one or two parameters must vary in the rows to plot, not {len(varied)}")
-    shown = scores or known
+    # A curve of held-out error has that of position alone beside it.
+    beside = [name for name in known if name.startswith("position_mse") and len(varied) == 1]
+    shown = scores or [name for name in known if name not in beside]
     rows = -(-len(shown) // 3)
     columns = -(-len(shown) // rows)
     figure = Plot(0.6 + 4 * columns, 0.4 + 3 * rows)
     for number, score in enumerate(shown, start=1):
-        ax = figure.add_subplot(rows, columns, number, title=_TITLES[score], xlabel=varied[0])
+        ax = figure.add_subplot(rows, columns, number, title=titles[score], xlabel=varied[0])
         (_draw_curve if len(varied) == 1 else _draw_heat_map)(ax, table, varied, score)
     return figure
+
+
+def _title(column: str) -> str:
+    """That of a score, such as `gain` or `gain_2`, and nothing for a parameter."""
+    score = re.sub(r"_\d+$", "", column)
+    if score not in _TITLES:
+        return ""
+    return _TITLES[score] + column.removeprefix(score).replace("_", ", fit ")
 
 
 def _is_wide(values: NDArray) -> bool:
@@ -74,7 +90,12 @@ def _is_wide(values: NDArray) -> bool:
 
 def _draw_curve(ax: Axes, table: pd.DataFrame, varied: list[str], score: str) -> None:
     x, y = table.sort_values(varied)[[*varied, score]].to_numpy(float).T
-    ax.plot(x, y, "o-", color=PALETTE[0], ms=4)
+    ax.plot(x, y, "o-", color=PALETTE[0], ms=4, label="clusters")
+    baseline = score.replace("held_out_mse", "position_mse")
+    if baseline != score and baseline in table:
+        by_position = table.sort_values(varied)[baseline]
+        ax.plot(x, by_position, "o--", color=PALETTE[1], ms=4, label="position alone")
+        ax.legend(frameon=False)
     ax.set_xscale("log" if _is_wide(x) else "linear")
     ax.set_yscale("log" if score in ("clusters", "mse") and _is_wide(y) else "linear")
     ax.spines[["top", "right"]].set_visible(False)

@@ -23,6 +23,8 @@ Axis = str | int
 """A column, or an expression of columns such as `h2o * delta_d`."""
 Pairs = tuple[Axis, Axis] | Sequence[tuple[Axis, Axis]]
 
+_MOST_PAIRS = 4  # of those shown by default
+
 
 class Fitted(Protocol):
     labels_: NDArray
@@ -130,19 +132,21 @@ class ResultPoints(Points):
         return table.assign(colour=[self._colours(window)[label] for window, label in pairs])
 
     def pairs(self) -> list[tuple[Axis, Axis]]:
-        """A constraint's x and y. If x is log(q), also the paper's {q, q·y} for mixing lines."""
+        """A constraint's first x and each y. For one y on log(q), also the paper's {q, q·y}."""
         features = self._job["features"]
-        fits = [
-            (np.ravel(each["x"]).tolist()[0], each["y"])
-            for each in self._job["clustering"].get("constraints", [])
-            if {"x", "y"} <= set(each)
-        ]
-        fits = [(x, y) for x, y in fits if x in self.names and y in self.names]
+        fits = []
+        for each in self._job["clustering"].get("constraints", []):
+            if "y" in each:
+                xs = np.ravel(each.get("x") or "lat").tolist()  # an even y shows against any axis
+                fits.append([(xs[0], y) for y in np.ravel(each["y"]).tolist()[:_MOST_PAIRS]])
+        fits = [pairs for pairs in fits if pairs and set(np.ravel(pairs)) <= set(self.names)]
         others = list(dict.fromkeys([*features, *self.result.manifest.columns]))
         if not fits:
             axes = others if len(others) > 1 else ["lat", *others]
             return [(axes[0], axes[1])] if others else []
-        x, y = fits[0]
+        if len(fits[0]) > 1:
+            return fits[0]
+        [(x, y)] = fits[0]
         under_x, under_y = (parse(features.get(name, name)).names for name in (x, y))
         if "log" not in features.get(x, "") or len(under_x) != 1 or under_x == under_y:
             return [(x, y)]

@@ -1,0 +1,232 @@
+"""Held-out error of a job, a result or an estimator, beside that of position alone."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from itertools import product
+from numbers import Integral
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from numpy.typing import ArrayLike, NDArray
+
+from coexdbscan.analysis.holdout import split
+from coexdbscan.analysis.holdout.areas import (
+    Area,
+    choose_windows,
+    lies_in,
+    score_area,
+    stored_density,
+)
+from coexdbscan.analysis.holdout.split import Fits, Split
+from coexdbscan.analysis.samples import choose_boxes
+from coexdbscan.analysis.subjects import (
+    Options,
+    Subject,
+    is_estimator,
+    job_of,
+    original_job,
+    problem_of,
+)
+from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.errors import JobError, ResultError
+from coexdbscan.execution.stages import Workers, each
+from coexdbscan.job.hints import nearest_names
+from coexdbscan.partitioning.cells import GLOBE
+from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.reread import stored_observations
+from coexdbscan.pipeline.session import Session, temporary_session
+from coexdbscan.pipeline.temporary import read_once
+from coexdbscan.pipeline.window import Window
+from coexdbscan.store.result import StoredResult
+
+Fit = tuple[Hashable | Sequence[Hashable], Hashable]
+
+MOST_SPLITS = 100
+_THREADS = 2  # for a result, in this process
+
+
+def held_out_error(
+    source: Subject,
+    X: ArrayLike | None = None,
+    *,
+    fit: Fit | None = None,
+    splits: int = 1,
+    seed: int = 0,
+    skip_unreadable: bool = False,
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Measure whether clusters predict new observations better than position alone does.
+
+    It clusters a random 80% of the observations, gives each of the rest the label of the nearest
+    one in a cluster, and predicts its y from that cluster's fit. Then it does the same for k-means
+    on position, with as many clusters. A job or result of over 400,000 observations is sampled.
+
+    Parameters
+    ----------
+    source
+        A job or a result; or a `CoExDBSCAN`, followed by `X`.
+    fit
+        The (x, y) to predict. The default is every fit of the constraints.
+    splits
+        How many random splits to average over, up to 100.
+    seed
+        Decides the splits.
+    skip_unreadable
+        Report a job's granules that cannot be read, and go on.
+    **options
+        For a job or a result, those of `run` that say where, such as `client`. The default for a
+        result is this process. For an estimator, `sample_weight` and `features`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each fit: `x`, `y`, `held_out_mse`, `position_mse`, and `gain`, which is the
+        second error over the first. `observations` counts those that were used, and `clusters`
+        those that were found among them, as a mean over the splits.
+    """
+    if not isinstance(splits, Integral) or not 1 <= splits <= MOST_SPLITS:
+        raise JobError(f"splits must be from 1 to {MOST_SPLITS}, not {splits!r}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise JobError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    seeds = [(seed, number) for number in range(splits)]
+    if is_estimator(source, X):
+        problem, threads = problem_of(source, X, options), effective_n_jobs(source.n_jobs)
+        fits = require_fits(fits_of(problem.settings, fit))
+        scores = [Split(problem, fits, each).score(problem.settings, threads) for each in seeds]
+        return _table(fits, np.sum(scores, axis=0), splits)
+
+    job = job_of(source)
+    recipe = Recipe.of(original_job(source) if isinstance(source, StoredResult) else job)
+    settings = settings_of(recipe)
+    fits = require_fits(stored_fits(recipe, fit))
+    if isinstance(source, StoredResult):
+        recipe.method.prepare()
+        with temporary_session(options, source.path, _THREADS) as session:
+            recipe = recipe.on_workers(session.workers.executor.task_memory)
+            areas = _stored_areas(session, recipe, source)
+            [totals] = score_areas(session.workers, recipe, areas, [settings], fits, seeds)
+    else:
+        with read_once(job, options, skip_unreadable) as (session, recipe, windows):
+            areas = choose_areas(session.workers, recipe, windows, settings)
+            [totals] = score_areas(session.workers, recipe, areas, [settings], fits, seeds)
+    return _table(fits, totals, splits)
+
+
+def settings_of(recipe: Recipe) -> Settings:
+    assert isinstance(recipe.method, CoExDBSCANMethod)
+    return recipe.method.settings
+
+
+def fits_of(settings: Settings, fit: Fit | None) -> Fits:
+    """The one that a user names, or else those of the constraints."""
+    if fit is None:
+        return settings.regressions()
+    if not isinstance(fit, list | tuple) or len(fit) != 2:
+        raise JobError(f"fit: expected (x, y), not {fit!r}")
+    x, y = fit
+    if x is None:
+        return [((), y)]
+    return [(tuple(x) if isinstance(x, list | tuple) else (x,), y)]
+
+
+def stored_fits(recipe: Recipe, fit: Fit | None) -> Fits:
+    fits = fits_of(settings_of(recipe), fit)
+    for x, y in fits:
+        for name in (*x, y):
+            require_stored(recipe, "fit", name)
+    return fits
+
+
+def require_stored(recipe: Recipe, field: str, name: object) -> None:
+    known = recipe.names[1:]
+    if not (isinstance(name, str) and name in known):
+        raise JobError(f"{field}: the job stores no {name!r}. {nearest_names(name, known)}")
+
+
+def require_fits(fits: Fits) -> Fits:
+    if not fits:
+        raise JobError("a held-out error needs a fit, and no constraint has one: give fit=(x, y)")
+    return fits
+
+
+def choose_areas(
+    workers: Workers, recipe: Recipe, windows: list[Window], settings: Settings
+) -> list[Area]:
+    choices = choose_windows([window.size for window in windows], recipe, settings)
+    chosen = [windows[choice.window] for choice in choices]
+    calls = [
+        partial(choose_boxes, window.size, window.count_below, choice.points, choice.most)
+        for window, choice in zip(chosen, choices, strict=True)
+    ]
+    found = workers.run_one("the sample", each("plan", calls))
+    return [
+        Area(window, box, choice.weight * stands_for)
+        for window, choice, boxes in zip(chosen, choices, found, strict=True)
+        for box, _, stands_for in boxes
+    ]
+
+
+def _stored_areas(session: Session, recipe: Recipe, result: StoredResult) -> list[Area]:
+    """Only the chosen areas go to scratch, however large their windows are."""
+    records, areas = result.records, []
+    if not records:
+        raise ResultError(f"{result.path} has no window")
+    sizes = [record.observations for record in records]
+    for choice in choose_windows(sizes, recipe, settings_of(recipe)):
+        stored, size = result.window(records[choice.window].start), sizes[choice.window]
+        boxes = [(GLOBE, size, 1.0)]
+        if size > choice.points:
+            density = stored_density(list(stored.chunks()))
+            boxes = choose_boxes(size, density, choice.points, choice.most)
+        keep = partial(lies_in, [box for box, _, _ in boxes])
+        [window] = stored_observations(stored, recipe.columns, keep).read(session)
+        if window.size:
+            areas += [Area(window, box, choice.weight * stands_for) for box, _, stands_for in boxes]
+    return areas
+
+
+def score_areas(
+    workers: Workers,
+    recipe: Recipe,
+    areas: list[Area],
+    grid: Sequence[Settings],
+    fits: Fits,
+    seeds: Sequence[Sequence[int]],
+) -> NDArray[np.float64]:
+    """The scores of `Split` under each of the settings, summed over the areas and the seeds."""
+    size = max(-(-len(grid) * len(areas) * len(seeds) // (2 * workers.executor.slots)), 1)
+    shares = [slice(start, start + size) for start in range(0, len(grid), size)]
+    tasks = list(product(areas, seeds, shares))
+    calls = [partial(score_area, a, recipe, grid[rows], fits, seed) for a, seed, rows in tasks]
+    totals = np.zeros((len(grid), len(fits), split.SCORES))
+    weighted = [split.HELD_OUT, split.SQUARED_ERRORS, split.SQUARED_ERRORS_BY_POSITION]
+    found = workers.run_one("the sample", each("predict", calls))
+    for (area, _, rows), scores in zip(tasks, found, strict=True):
+        if scores is not None:
+            factors = np.ones(split.SCORES)
+            factors[weighted] = area.weight
+            totals[rows] += scores * factors
+    return totals
+
+
+def mean_errors(totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """The columns that scores give. They are NaN if nothing was held out."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ours = totals[..., split.SQUARED_ERRORS] / totals[..., split.HELD_OUT]
+        theirs = totals[..., split.SQUARED_ERRORS_BY_POSITION] / totals[..., split.HELD_OUT]
+        return {"held_out_mse": ours, "position_mse": theirs, "gain": theirs / ours}
+
+
+def _table(fits: Fits, totals: NDArray[np.float64], splits: int) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "x": [", ".join(map(str, x)) for x, _ in fits],
+            "y": [y for _, y in fits],
+            "observations": totals[:, split.OBSERVATIONS].astype(int) // splits,
+            "clusters": totals[:, split.CLUSTERS] / splits,
+            **mean_errors(totals),
+        }
+    )
