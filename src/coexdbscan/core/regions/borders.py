@@ -175,13 +175,13 @@ def _rename(links: NDArray, names: NDArray, start: int, stop: int) -> None:
 
 
 def _find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: int) -> _Band:
-    """Points at one site stay together, and the first of them in rank stands for it."""
+    """Points at one site stay together, and start in the lowest of their regions."""
     cluster, points = seeds.cluster[part.patch[rows]], part.points.take(rows, axis=1)
     keys = site_keys(hashes(points, len(rows), terms.lattice, threads), cluster)
     order = np.argsort(keys)
     start = run_starts(keys[order])
     if len(start) < len(rows):
-        order = np.lexsort((part.rank[rows], keys))
+        order = np.lexsort((part.rank[rows], part.state[rows], keys))
     first = order[start]
 
     tree = build_tree(sites_of(points, cluster, terms.lattice)[first], LEAF_SIZE)
