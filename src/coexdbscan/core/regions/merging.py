@@ -61,6 +61,7 @@ class Rule(NamedTuple):
     min_size: int
     min_believed: int
     rescue: bool  # whether a needy region joins at any cost
+    spare: bool = False  # whether, below the target, needy regions join only each other
 
 
 class Judge(NamedTuple):
@@ -132,8 +133,10 @@ def _is_needy(regions: Regions, rule: Rule, region: int) -> bool:
 @step
 def _allows(regions: Regions, rule: Rule, sound: int, a: int, b: int, cost: float) -> bool:
     """`sound` is the number of regions that are not needy."""
-    if _is_needy(regions, rule, a) | _is_needy(regions, rule, b):
-        return rule.rescue | (cost < rule.penalty)
+    needy_a, needy_b = _is_needy(regions, rule, a), _is_needy(regions, rule, b)
+    if needy_a | needy_b:
+        is_spared = rule.spare & (needy_a != needy_b) & (sound < rule.target)
+        return rule.rescue | ((cost < rule.penalty) & (not is_spared))
     return (cost < rule.penalty) & (sound > rule.target)
 
 

@@ -165,8 +165,9 @@ class _Round:
             anew = quieter or (done == 1 and left > 1)
 
         regions, sound = self._merged(anew, left)
-        if not left and sound < terms.n_clusters:
-            regions, sound = self._merged(True, left)
+        for spare in (False, True):
+            if not left and sound < terms.n_clusters:
+                regions, sound = self._merged(True, left, spare)
 
         roots = regions.roots()
         if not left:  # what is still too small has no neighbour, and becomes noise
@@ -180,7 +181,7 @@ class _Round:
         fits = self._fits(regions, roots)
         return assignment, Draft(self._band(region), fits, self.noise.variance, done, left)
 
-    def _merged(self, anew: bool, left: int) -> tuple[Regions, int]:
+    def _merged(self, anew: bool, left: int, spare: bool = False) -> tuple[Regions, int]:
         """Merge from the pieces if `anew`, and otherwise from the regions' connected parts."""
         terms, pieces, edges = self.terms, self.pieces, self.edges
         regions = Regions.of(pieces, self.noise.weight)
@@ -198,7 +199,7 @@ class _Round:
         penalty = terms.penalty * (_EARLY_PENALTY if left > 1 else 1)
         target = math.ceil(terms.n_clusters * _SPARE_REGIONS[left])
         floor = 0 if terms.n_clusters else len(terms.x) + 1 + _LEAST_DEGREES
-        rule = Rule(penalty, target, terms.min_size, floor, False)
+        rule = Rule(penalty, target, terms.min_size, floor, False, spare)
         per_link = _PER_LINK / 100
         edges, _ = merge(regions, edges, per_link, self.judge, rule, self.threads)
 
