@@ -127,6 +127,8 @@ class BacteriaFarm(ClusterMixin, BaseEstimator):
         is_seed = isinstance(state, Integral) and 0 <= state < 2**32
         draws = is_seed or isinstance(state, np.random.RandomState | None)
         require("random_state", draws, "an int in [0, 2**32), a RandomState or None")
+        size = self.min_cluster_size
+        require("min_cluster_size", isinstance(size, Integral) and size >= 1, "an int from 1")
         known = isinstance(self.metric, str) and self.metric in ("euclidean", "great_circle")
         require("metric", known, "'euclidean' or 'great_circle'")
 
