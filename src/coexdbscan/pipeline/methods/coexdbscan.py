@@ -230,8 +230,9 @@ class CoExDBSCANMethod(Method):
             return ""
         observations = sum(window.observations for window in windows)
         noise = sum(window.noise for window in windows)
+        smaller = "lower min_cluster_size, " if self.min_cluster_size > 1 else ""
         loosen = (
-            "Raise eps, lower min_samples or loosen the pair constraints. "
+            f"Raise eps, {smaller}lower min_samples or loosen the pair constraints. "
             "`coexdbscan suggest` finds an eps for the share of noise that you want."
         )
         if noise == observations:
@@ -242,13 +243,19 @@ class CoExDBSCANMethod(Method):
         found = f"{which} written has only one cluster"
         if noise > observations / 2:
             return f"{found}, and most observations are noise. If you expect more: {loosen}"
-        other = (
-            "lower the constraints' delta"
-            if self.settings.has_gates
-            else "add or tighten a constraint"
-        )
+        merge = self.settings.merge
+        if merge and merge.n_clusters == 1:
+            return ""
+        if merge and merge.n_clusters:
+            ways = "lower min_cluster_size" if smaller else "see that the positions differ"
+        elif merge:
+            ways = f"{smaller}lower penalty or give n_clusters"
+        elif self.settings.has_gates:
+            ways = f"{smaller}lower eps, raise min_samples or lower the constraints' delta"
+        else:
+            ways = f"{smaller}lower eps, raise min_samples or add or tighten a constraint"
         return (
-            f"{found}. If you expect more, lower eps, raise min_samples or {other}. "
+            f"{found}. If you expect more, {ways}. "
             "`coexdbscan sweep` compares several values at once."
         )
 
