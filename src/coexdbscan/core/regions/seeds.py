@@ -125,9 +125,16 @@ def choose_seeds(surveys: Sequence[Survey], terms: Terms) -> Seeds:
     clusters, first_rows = np.unique(sample.cluster, return_index=True)
     # Clusters come numbered by rank. Numbering them by hash leaves no trace of the rows' order.
     number = np.full(clusters[-1] + 2, -1, np.int32)
-    number[clusters[np.argsort(first_rows)]] = np.arange(len(clusters))
     sample.drawn[first_rows] = True
-    sample = sample.take(sample.drawn)
+    lowest, sample = sample.hashed[first_rows], sample.take(sample.drawn)
+    is_shared = len(run_starts(sample.hashed)) < len(sample.hashed)
+    digest = np.zeros(len(number), np.int64)
+    if is_shared:  # clusters at the same positions are told apart by all their seeds' values
+        bits = (sample.values + 0.0).view(np.int64).sum(axis=1)
+        np.add.at(digest, sample.cluster, sample.hashed ^ bits)
+    number[clusters[np.lexsort((digest[clusters], lowest))]] = np.arange(len(clusters))
+    if is_shared:
+        sample = sample.take(np.lexsort((number[sample.cluster], sample.hashed)))
 
     tree = build_tree(sites_of(sample.points.T, number[sample.cluster], terms.lattice), LEAF_SIZE)
     low = np.min([each.low for each in surveys], axis=0)
