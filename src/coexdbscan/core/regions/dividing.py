@@ -16,7 +16,9 @@ def terms_of(settings: Settings, observations: int, dims: int, extent: float = n
     """`extent` is the width of points in the plane. The sphere has its own."""
     assert settings.merge
     lattice = Lattice.of(*settings.geometry(dims), extent)
-    return Terms(settings.merge, lattice, observations, settings.min_cluster_size)
+    return Terms(
+        settings.merge, lattice, observations, settings.min_cluster_size, settings.min_samples
+    )
 
 
 @kernel

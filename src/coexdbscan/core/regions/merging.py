@@ -74,7 +74,7 @@ class Judge(NamedTuple):
 
     @classmethod
     def of(cls, terms: Terms, centre: NDArray, variance: NDArray) -> "Judge":
-        record = terms.constraint.parameters(1)
+        record = terms.constraint.parameters(terms.min_samples)
         record["noise"][terms.y] = np.sqrt(variance)
         function = address_of(terms.constraint, "cost")
         return cls(function, record.reshape(1).view(np.uint8), centre, np.zeros(1, np.bool_))

@@ -27,6 +27,7 @@ class Terms:
     lattice: Lattice
     observations: int
     min_size: int
+    min_samples: int = 1
 
     @cached_property
     def x(self) -> list[int]:

@@ -40,7 +40,7 @@ from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted
 
 _MOST_TILES_ACROSS_EPS = 100
-_DIVIDING_BYTES = 200  # for each point, if all lie near a border
+_DIVIDING_BYTES = 100  # for each point, if all lie near a border
 
 
 def _build(spec: object, info: ValidationInfo) -> Constraint:
