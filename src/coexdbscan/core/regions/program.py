@@ -200,7 +200,8 @@ class _Round:
         target = math.ceil(terms.n_clusters * _SPARE_REGIONS[left])
         floor = 0 if terms.n_clusters else len(terms.x) + 1 + _LEAST_DEGREES
         rule = Rule(penalty, target, terms.min_size, floor, False, spare)
-        per_link = _PER_LINK / 100
+        # The few regions of n_clusters have long borders, whose links would outweigh the fits.
+        per_link = 0.0 if terms.n_clusters else _PER_LINK / 100
         edges, _ = merge(regions, edges, per_link, self.judge, rule, self.threads)
 
         region = regions.parent[self.main]
