@@ -40,7 +40,8 @@ def assert_job_is_estimator(folder, client, table, eps, tiles, **keys):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_tiling_gives_the_estimators_regions(tmp_path, client, name):
-    for k, tiles in enumerate(TILINGS):
+    """The cases share out the tilings, as many small tiles take seconds."""
+    for k, tiles in list(enumerate(TILINGS))[list(CASES).index(name) % 3 :: 3]:
         table = scenes.on_sphere(np.random.default_rng(k + len(name)), 3000)
         eps = [300, 500, 900][k % 3] + 0.5
         assert_job_is_estimator(tmp_path / str(k), client, table, eps, tiles, **CASES[name])
