@@ -206,3 +206,11 @@ def test_a_larger_penalty_gives_fewer_regions():
 def test_a_huge_eps_still_gives_regions():
     rng, positions, x, y, truth = quarters(0)
     assert_found(regions(positions, x, y + 0.2 * rng.normal(size=len(y)), eps=1e12), truth)
+
+
+def test_n_clusters_is_met_when_most_points_are_noise():
+    rng = np.random.default_rng(0)
+    positions = np.vstack([rng.random((400, 2)), 10 + 3000 * rng.random((20_000, 2))])
+    data = np.column_stack([positions, rng.normal(size=len(positions))])
+    model = CoExDBSCAN(0.3, 5, spatial_dims=[0, 1], constraints=[SameFit(y=2, n_clusters=100)])
+    assert model.fit(data).labels_.max() + 1 == 100

@@ -1,5 +1,7 @@
 """From indexed points to the parts and terms of a division, and dividing points in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -52,7 +54,7 @@ def divide(around: Neighbourhoods, core: NDArray) -> NDArray[np.int32]:
     extent = np.inf
     if around.settings.metric != "great_circle":
         extent = (np.ptp(part.points[:, :count], axis=1) * around.settings.geometry(dims)[1]).max()
-    division = Division(terms_of(around.settings, count, dims, extent))
+    division = Division(replace(terms_of(around.settings, count, dims, extent), cores=core.sum()))
     while not division.is_done:
         division = division.advance([division.work_on(part, threads)], threads)
     region = division.regions_of(part.patch, part.state, threads)

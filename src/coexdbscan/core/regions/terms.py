@@ -15,6 +15,7 @@ HALO_IN_EPS = SWEEPS + 1
 """Each sweep of the borders reaches one link further, and counting the links one more."""
 
 _MOST_PATCHES = 1_000_000  # with two dimensions; they must fit in one task
+_LARGE_WINDOW = 5_000_000  # observations
 _PATCHES_PER_REGION = 8  # under n_clusters
 _PENALTY_PER_LOG = 1.3
 
@@ -28,6 +29,7 @@ class Terms:
     observations: int
     min_size: int
     min_samples: int = 1
+    cores: int = 0  # how many points are core, which only n_clusters needs to know
 
     @cached_property
     def x(self) -> list[int]:
@@ -59,9 +61,12 @@ class Terms:
     def patch_size(self) -> float:
         """The mean number of observations in a patch."""
         size = min(max(0.42 * self.observations ** (1 / 3), 9), 30)
+        # One task merges all patches while the other workers wait, so large windows get fewer.
+        size *= math.sqrt(max(self.observations / _LARGE_WINDOW, 1))
         size = max(size, 3 * (len(self.x) + 1))
         if self.n_clusters:
-            size = min(size, self.observations / (_PATCHES_PER_REGION * self.n_clusters))
+            drawn_from = self.cores or self.observations
+            size = min(size, drawn_from / (_PATCHES_PER_REGION * self.n_clusters))
         return max(size, self.observations * self.weight_of_patch / _MOST_PATCHES, 1)
 
     @property

@@ -59,6 +59,9 @@ class Dividing(Linking):
         joins, _ = yield from link_and_settle(tiled, "whole")
         clusters = yield from once("merge", partial(number_tiles, files, tiles, 1, "whole"))
         terms = terms_of(settings, sum(tiled.loads), 3 + len(settings.radii))
+        if terms.n_clusters:
+            cores = yield from once("merge", partial(_count_cores, files, tiles))
+            terms = replace(terms, cores=cores)
         _require_room(tiled, terms, clusters)
 
         steps, done = _Steps(files, terms, 0), clusters == 0
@@ -68,6 +71,14 @@ class Dividing(Linking):
             steps = replace(steps, step=steps.step + 1)
         yield from each("merge", [partial(steps.finish, tile) for tile in tiles], tiled.loads)
         return joins
+
+
+def _count_cores(files: TileFiles, tiles: list[int]) -> int:
+    count = 0
+    for tile in tiles:
+        with files.open("tile", tile) as file:
+            count += int(file["core"].sum())
+    return count
 
 
 def _require_room(tiled: Tiled, terms: Terms, clusters: int) -> None:
