@@ -29,11 +29,12 @@ from coexdbscan.job.input import Box
 from coexdbscan.job.schema import explain
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.method import Method
-from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.reread import stored_observations
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
+from coexdbscan.pipeline.window import Whole
 from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.groups import SET_ASIDE
 from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
 
@@ -216,12 +217,12 @@ def _of_result(
 
 def _rerun(
     method: Method,
-    load: Callable[[], tuple[Observations, Observations]],
+    load: Callable[[], Whole],
     reruns: _Reruns,
     numbers: list[int | None],
 ) -> list[NDArray]:
     """A window's labels in each of these reruns. None is the window as it is."""
-    observations, _ = load()
+    observations = load().observations
     suited = thinned_method(method, 0.5) if reruns.halves else method
 
     def cluster(rows: NDArray) -> NDArray:
@@ -297,7 +298,7 @@ def _table(result: StoredResult, keep: Callable[[Chunk], NDArray]) -> pd.DataFra
     for chunk in result.chunks():
         columns = {name: chunk.read(name) for name in ("index", "lon", "lat", "label")}
         frame = pd.DataFrame({"granule": chunk.read_granules(result.granule_numbers), **columns})
-        parts.append(frame[keep(chunk)])
+        parts.append(frame[keep(chunk) & (frame["label"] != SET_ASIDE)])
     table = pd.concat(parts)
     if table.empty:
         raise JobError("region: no observation of the window lies in it")

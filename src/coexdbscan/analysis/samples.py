@@ -51,7 +51,7 @@ class WindowArea:
         [count] = loads_of(np.array([self.box]), halo.width, self.window.count_below).tolist()
         what = f"a tile with its halo for {settings.eps:g} km"
         self.recipe.require_room(count, what, "shorten `window`")
-        found, zone, _ = self.window.load_tile(self.box, halo, count)
+        found, zone, *_ = self.window.load_tile(self.box, halo, count)
         problem = Problem(method.points(found), settings, found.numbers, method.weights(found))
         return problem, np.flatnonzero(zone == OWNED)
 

@@ -15,6 +15,7 @@ from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.window import Window
 from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.groups import SET_ASIDE
 
 
 class Tally(NamedTuple):
@@ -70,12 +71,12 @@ class Scoring:
         return float(fit_lines(count, sums.mean[1:], comoment)[2] @ count)
 
     def of_labels(self, labels: NDArray, columns: Columns) -> Tally:
-        return self.tally([Labelled(lambda: labels, columns)], int(labels.max()) + 1)
+        return self.tally([Labelled(lambda: labels, columns)], int(labels.max(initial=-1)) + 1)
 
     def of_window(self, window: Window, methods: Sequence[Method]) -> list[Tally]:
         """Load a window that is one tile, and cluster it with each of the methods."""
-        observations, _ = window.load()
-        labellings = (method.cluster(observations).labels for method in methods)
+        observations = window.load().observations
+        labellings = (method.label(observations).labels for method in methods)
         return [self.of_labels(labels, observations.numbers) for labels in labellings]
 
     def of_chunks(self, chunks: Sequence[Chunk], clusters: int) -> Tally:
@@ -84,10 +85,13 @@ class Scoring:
 
 
 def _labelled(chunk: Chunk) -> Labelled:
+    def read(name: str) -> NDArray:
+        return chunk.read(name)[chunk.read("label") != SET_ASIDE]
+
     def numbers(name: str) -> NDArray:
-        values = chunk.read(name)
+        values = read(name)
         if name != "time":
             return values
         return np.where(values.view(np.int64) == NO_TIME, np.nan, values.view(np.int64) / 1e9)
 
-    return Labelled(lambda: chunk.read("label"), numbers)
+    return Labelled(lambda: read("label"), numbers)

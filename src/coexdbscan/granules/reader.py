@@ -24,6 +24,7 @@ from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block, View, flatten
 from coexdbscan.job import expressions
+from coexdbscan.job.features import expression_of
 from coexdbscan.job.input import Box, Period, Windowing
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, instant_ns
@@ -37,8 +38,8 @@ class Slab(NamedTuple):
     """The observations kept from part of a granule. All arrays have one length.
 
     `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
-    unknown. `values` has the job's columns, all finite. `dropped` counts each of the other
-    observations once, under the first reason that applies.
+    unknown. `values` has the job's columns, which are finite but for `job.may_be_missing`.
+    `dropped` counts each of the other observations once, under the first reason that applies.
     """
 
     index: NDArray[np.int64]  # type: ignore[assignment]
@@ -277,8 +278,7 @@ class BlockReader:
     ) -> None:
         condition = expressions.parse(where)
         values = self._evaluate(sorted(condition.names), known, stored, {})
-        result = condition(values, stored)
-        self._drop("where", ~result if result.dtype == bool else (result == 0) | np.isnan(result))
+        self._drop("where", ~expressions.holds(condition(values, stored)))
 
     def _evaluate(
         self,
@@ -295,8 +295,10 @@ class BlockReader:
                 values[name] = stored[name].decoder.unpack(stored[name].stored)
             elif name in known:
                 values[name] = known[name] / SECOND if name == "time" else known[name]
+            elif name in self.job.late_features:
+                values[name] = np.full(len(self.keep), np.nan)
             else:
-                feature = expressions.parse(self.job.features[name])
+                feature = expression_of(self.job.features[name])
                 self._evaluate(sorted(feature.names), known, stored, values)
                 result = feature(values, stored).astype(np.float64, copy=False)
                 values[name] = result if result.ndim else np.full(len(self.keep), result)

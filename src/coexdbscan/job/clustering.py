@@ -8,7 +8,7 @@ import cloudpickle
 from pydantic import Field
 
 from coexdbscan.job.hints import nearest_names
-from coexdbscan.job.schema import Count, Positive, Section
+from coexdbscan.job.schema import Count, Formula, Positive, Section
 
 
 class Clustering(Section):
@@ -16,6 +16,11 @@ class Clustering(Section):
 
     method: str
     """The clustering method, which is `coexdbscan` (the default) or `bacteria_farm`."""
+    where: Formula | None = None
+    """Only the observations for which this holds are clustered. It may use local features.
+
+    The others stay in the result with label -3, and count neither as noise nor as a cluster.
+    """
 
     @classmethod
     def choose(cls, keys: object, context: Mapping[str, Any]) -> "Clustering":

@@ -98,6 +98,16 @@ class Expression:
         with np.errstate(all="ignore"):
             return np.asarray(_Evaluator(values, stored).value(self._tree))
 
+    def on_columns(self, values: Mapping[str, NDArray]) -> NDArray:
+        """Evaluate on float64 columns, whose granules are no longer at hand to ask."""
+        with np.errstate(all="ignore"):
+            return np.asarray(_ColumnEvaluator(values, {}).value(self._tree))
+
+
+def holds(result: NDArray) -> NDArray[np.bool_]:
+    """An expression's result as a condition, which NaN does not meet."""
+    return result if result.dtype == bool else (result != 0) & ~np.isnan(result)
+
 
 @lru_cache(maxsize=256)
 def parse(source: str) -> Expression:
@@ -282,13 +292,28 @@ class _Evaluator(NamedTuple):
         values = [self.number(side) for side in sides]
         tests = []
         for i, op in enumerate(node.ops):
-            pair: list[NDArray] = values[i : i + 2]
-            # A float32 that was written as 0.7 must pass `>= 0.7`.
-            if any(map(self.is_single, sides[i : i + 2])):
-                pair = [side.astype(np.float32) for side in pair]
-            tests.append(_COMPARISONS[type(op)](*pair))
+            tests.append(self.test(op, sides[i : i + 2], values[i : i + 2]))
         return reduce(operator.and_, tests)
+
+    def test(self, op: ast.cmpop, sides: list[ast.expr], pair: list[NDArray]) -> NDArray[np.bool_]:
+        # A float32 that was written as 0.7 must pass `>= 0.7`.
+        if any(map(self.is_single, sides)):
+            pair = [side.astype(np.float32) for side in pair]
+        return _COMPARISONS[type(op)](*pair)
 
     def is_single(self, node: ast.expr) -> bool:
         stored = self.stored.get(node.id) if isinstance(node, ast.Name) else None
         return stored is not None and stored.single_precision
+
+
+class _ColumnEvaluator(_Evaluator):
+    """A fraction that float32 holds exactly was stored as one, and is compared as one."""
+
+    def test(self, op: ast.cmpop, sides: list[ast.expr], pair: list[NDArray]) -> NDArray[np.bool_]:
+        found = _COMPARISONS[type(op)](*pair)
+        for side, values in zip(sides, pair, strict=True):
+            if isinstance(side, ast.Name):
+                is_single = (values.astype(np.float32) == values) & (values != np.rint(values))
+                single = _COMPARISONS[type(op)](*(each.astype(np.float32) for each in pair))
+                found = np.where(is_single, single, found)
+        return found

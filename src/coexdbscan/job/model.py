@@ -12,11 +12,12 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_
 
 from coexdbscan.job import expressions
 from coexdbscan.job.clustering import Clustering, Tiles
+from coexdbscan.job.features import Feature, Local, expression_of, written
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.input import Input, Windowing
 from coexdbscan.job.paths import absolute, is_url, without_secrets
 from coexdbscan.job.quantities import instant_ns
-from coexdbscan.job.schema import Formula, Section
+from coexdbscan.job.schema import Section
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,10 +37,10 @@ class Job(Section):
 
     input: Input
     """Which granules to read, and which of their variables and observations to keep."""
-    features: dict[str, Formula] = Field({})
-    """New values to compute and store for each observation, as a mapping of name to expression.
+    features: dict[str, Feature] = Field({})
+    """New values to compute and store for each observation, by name: expressions or local features.
 
-    A feature that is NaN or infinite drops its observation.
+    An expression that is NaN or infinite drops its observation, unless it uses a local feature.
     """
     window: Windowing | None = None
     """Time is cut into windows of this length, such as `90 min`, `1d` or `12h solar`.
@@ -89,10 +90,21 @@ class Job(Section):
             if derived:
                 raise ValueError(f"{field}: flag() needs a variable, and {derived[0]} is not one")
         try:
-            parts = {name: expressions.parse(text).names for name, text in self.features.items()}
-            TopologicalSorter(parts).prepare()
+            late = self.late_features
         except CycleError as error:
             raise ValueError(f"features.{error.args[1][0]}: it is made from itself") from None
+        for field, expression in self._expressions().items():
+            if field == "input.where" and not expression.names.isdisjoint(late):
+                raise ValueError(
+                    f"input.where: {min(expression.names.intersection(late))} needs the "
+                    "observations nearby, which are not read yet. Put this under clustering.where"
+                )
+            is_late = field == "clustering.where" or field.removeprefix("features.") in late
+            if is_late and expression.flagged:
+                raise ValueError(
+                    f"{field}: flag() needs the granule, and this is computed after reading. "
+                    "Make the flag a feature of its own, and use that"
+                )
         return self
 
     @model_validator(mode="after")
@@ -113,10 +125,11 @@ class Job(Section):
         return self
 
     def _expressions(self) -> dict[str, expressions.Expression]:
-        texts = {f"features.{name}": text for name, text in self.features.items()}
-        if self.input.where:
-            texts["input.where"] = self.input.where
-        return {field: expressions.parse(text) for field, text in texts.items()}
+        found = {f"features.{name}": expression_of(each) for name, each in self.features.items()}
+        for field, text in ("clustering", self.clustering.where), ("input", self.input.where):
+            if text:
+                found[f"{field}.where"] = expressions.parse(text)
+        return found
 
     def _uses(self) -> dict[str, str]:
         """Each name that the job reads, with a field that names it: `where` only if no other."""
@@ -127,6 +140,21 @@ class Job(Section):
     def columns(self) -> list[str]:
         """What is stored: the variables, then the features, each in order of name."""
         return [*self.input.variables, *sorted(self.features)]
+
+    @cached_property
+    def late_features(self) -> list[str]:
+        """The local features and those made from them, each after its parts."""
+        parts = {name: sorted(expression_of(f).names) for name, f in sorted(self.features.items())}
+        late: list[str] = []
+        for name in TopologicalSorter(parts).static_order():
+            if isinstance(self.features.get(name), Local) or {*parts.get(name, ())} & {*late}:
+                late.append(name)
+        return late
+
+    @cached_property
+    def may_be_missing(self) -> frozenset[str]:
+        """The columns in which NaN drops no observation."""
+        return frozenset(self.late_features)
 
     @cached_property
     def filters(self) -> frozenset[str]:
@@ -168,7 +196,7 @@ class Job(Section):
         )
         return {
             "input": {key: value for key, value in inputs.items() if value},
-            "features": dict(sorted(self.features.items())),
+            "features": {name: written(self.features[name]) for name in sorted(self.features)},
             "window": self.window and str(self.window),
             "clustering": self.clustering.identity(),
             "tiles": self.tiles.model_dump(),

@@ -74,6 +74,18 @@ def zones(box: Rectangle, halo: Halo, lon: NDArray, lat: NDArray) -> NDArray[np.
     return found
 
 
+def may_be_near(boxes: NDArray[np.float64], box: Rectangle, degrees: float) -> NDArray[np.bool_]:
+    """For each of `boxes`, shape (tiles, 4): False only if it is farther than this from `box`."""
+    west, east, south, north = boxes.T
+    near = (south <= box.north + degrees) & (north >= box.south - degrees)
+    poleward = max(-box.south, box.north) + degrees
+    if poleward >= 90:
+        return near
+    apart = np.abs((west + east - box.west - box.east) / 2)
+    gap = np.minimum(apart, 360 - apart) - (east - west + box.east - box.west) / 2
+    return near & (gap <= degrees / math.cos(math.radians(poleward)))
+
+
 @kernel
 def _fill_owners(boxes: NDArray, lon: NDArray, lat: NDArray, found: NDArray) -> None:
     """The search spreads out from the last owner, as nearby tiles are close in a plan."""

@@ -22,13 +22,13 @@ def cluster(
     """Cluster the planned tiles. None says that the window is to be one tile after all."""
     assert recipe.tiling
     tiled = yield from _cluster_tiles(recipe, window, files, loads)
-    has_duplicates = any(note.duplicates for note in tiled.notes.values())
+    has_duplicates = any(note.duplicates for note in tiled.all_notes.values())
     if not (has_duplicates and recipe.tiling.changes_labels):
         return tiled
 
     # Where the tiling is part of the result, duplicates must have no say in it. Only tiles can
     # find them, so a window without any pays nothing, and one with some may start again.
-    if recipe.is_one_tile(sum(tiled.loads)):
+    if recipe.is_one_tile(tiled.size):
         what = f"{window.title}, with its duplicates,"
         recipe.require_room(window.size, what, "lower tiles.max_points")
         return None
@@ -45,28 +45,37 @@ def _cluster_tiles(
     assert recipe.tiling
     calls = [partial(_cluster_tile, recipe.tiling, files, tile) for tile in range(len(loads))]
     found = yield from each("cluster", calls, loads)
-    notes = {tile: note for tile, note in enumerate(found) if note.owned}
-    return Tiled(window, files, notes, recipe.max_points, recipe.task_memory, recipe.require_room)
+    all_notes = {tile: note for tile, note in enumerate(found) if note.owned or note.set_aside}
+    notes = {tile: note for tile, note in all_notes.items() if note.owned}
+    limits = recipe.max_points, recipe.task_memory, recipe.require_room
+    return Tiled(window, files, notes, all_notes, *limits)
 
 
 def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
     finished = note_of(files.file("tile", number), verify=True)  # by an interrupted run
-    if finished:
-        count, duplicates, outbox = finished
-        return TileNote(count, duplicates, [Span(*span) for span in outbox])
+    if finished and (not finished[1] or note_of(files.file("aside", number), verify=True)):
+        count, aside, duplicates, outbox = finished
+        return TileNote(count, aside, duplicates, [Span(*span) for span in outbox])
 
     window, plan = files.planned
     box = Rectangle(*plan.boxes[number].tolist())
     tile = window.load_tile(box, tiling.halo, plan.loads[number])
     owned = np.flatnonzero(tile.zone == OWNED)
-    if not len(owned):
-        return TileNote(0, {}, [])
+    aside = len(tile.set_aside)
+    if not len(owned) and not aside:
+        return TileNote(0, 0, {}, [])
+    if aside:
+        columns = enumerate(tile.set_aside.columns)
+        with writing_arrays(files.file("aside", number)) as writer:
+            writer.add(**{column(position): values for position, values in columns})
+            writer.note = aside
 
     with writing_arrays(files.file("tile", number)) as writer:
-        outbox = tiling.cluster(tile, plan, writer)
+        outbox = tiling.cluster(tile, plan, writer) if len(owned) else []
         for position in range(RANK + 1, len(window.names)):
             writer.add_rows(column(position), tile.observations.columns[position], owned)
         keys = cell_keys(tile.duplicates["lon"], tile.duplicates["lat"])
         writer.add_sorted("duplicate_keys", np.sort(keys).astype(np.int64))
-        writer.note = note = TileNote(len(owned), window.count_by_granule(tile.duplicates), outbox)
+        duplicates = window.count_by_granule(tile.duplicates)
+        writer.note = note = TileNote(len(owned), aside, duplicates, outbox)
     return note

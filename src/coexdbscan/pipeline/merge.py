@@ -16,6 +16,8 @@ class Merged(NamedTuple):
 
 def merge(recipe: Recipe, tiled: Tiled) -> Stages[Merged]:
     assert recipe.tiling
+    if not tiled.notes:  # every observation was set aside
+        return Merged(0, 0)
     joins = yield from recipe.tiling.join(tiled)
     numbering = partial(
         number_tiles, tiled.files, list(tiled.notes), recipe.method.min_cluster_size

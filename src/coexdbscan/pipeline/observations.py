@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.intrinsics import prefetch
 from coexdbscan.core.compile.jit import kernel
+from coexdbscan.core.ordering import ascending
 from coexdbscan.job.quantities import NO_TIME, SECOND
 
 FIXED_COLUMNS = ("rank", "time", "lon", "lat")
@@ -78,27 +79,6 @@ def from_records(names: Sequence[str], records: NDArray, order: NDArray) -> Obse
     columns = np.empty((len(names), len(order)), np.int64)
     _transpose(records, order, columns)
     return Observations(tuple(names), columns)
-
-
-@kernel
-def _pack_with_rows(keys: NDArray, row_bits: int, words: NDArray) -> None:
-    for row in range(len(keys)):
-        words[row] = np.int64(keys[row]) << row_bits | row
-
-
-def ascending(keys: NDArray, bits: int) -> NDArray[np.int64]:
-    """A stable argsort of non-negative keys below 2^bits.
-
-    Where each key and its row fit in one word, a plain sort of those words is much quicker.
-    """
-    row_bits = len(keys).bit_length()
-    if bits + row_bits > 63:
-        return np.argsort(keys, kind="stable")
-    words = np.empty(len(keys), np.int64)
-    _pack_with_rows(keys, row_bits, words)
-    words.sort()
-    words &= (1 << row_bits) - 1
-    return words
 
 
 @kernel

@@ -34,7 +34,7 @@ def plan_without_duplicates(recipe: Recipe, tiled: Tiled, files: TileFiles) -> S
 
     Return the loads, which include duplicates, or none if the tiles are the same as before.
     """
-    tiles = [tile for tile, note in tiled.notes.items() if note.duplicates]
+    tiles = [tile for tile, note in tiled.all_notes.items() if note.duplicates]
     loads = yield from once("plan", partial(_replan, recipe, tiled.files, tiles, files))
     if loads:
         _require_room(recipe, tiled.window, loads)

@@ -11,6 +11,7 @@ from coexdbscan.granules.checksums import checksum_batch
 from coexdbscan.granules.listing import Granule
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.batches import Spill, read_batch
+from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.ledger import Ledger, copies
 from coexdbscan.pipeline.limits import require_few_windows
 from coexdbscan.pipeline.session import Session
@@ -135,6 +136,7 @@ class GranuleSource:
             granules=list(numbers),
             spills=spills,
             duplicates=job.input.duplicates,
+            derivation=Derivation.of(job),
         )
 
 

@@ -16,6 +16,7 @@ from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.groups import SET_ASIDE
 from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import window_title
@@ -70,14 +71,14 @@ def _spill_chunk(chunk: Chunk, extract: Callable[[Chunk], list[NDArray]], file: 
 def stored_observations(
     result: StoredResult, columns: tuple[str, ...], keep: Callable[[Chunk], NDArray[np.bool_]]
 ) -> ResultSource:
-    """The observations that `keep` chooses, in windows like those of a run."""
+    """The clustered observations that `keep` chooses, in windows like those of a run."""
     return ResultSource(result, columns, partial(_observations, columns, keep))
 
 
 def _observations(
     columns: tuple[str, ...], keep: Callable[[Chunk], NDArray[np.bool_]], chunk: Chunk
 ) -> list[NDArray]:
-    rows = np.flatnonzero(keep(chunk))
+    rows = np.flatnonzero(keep(chunk) & (chunk.read("label") != SET_ASIDE))
     rank = chunk.read("granule")[rows].astype(np.int64) << INDEX_BITS | chunk.read("index")[rows]
     values = [chunk.read(name)[rows].astype(np.float64, copy=False) for name in columns]
     return [rank, *(chunk.read(name)[rows] for name in ("time", "lon", "lat")), *values]

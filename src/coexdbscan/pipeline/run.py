@@ -9,6 +9,7 @@ from coexdbscan.pipeline.merge import merge
 from coexdbscan.pipeline.plan import plan, refuse_if_too_large
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Session, Source
+from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.warmup import warm_up
 from coexdbscan.pipeline.window import Window
@@ -34,6 +35,7 @@ def process(
 ) -> Stages[Outcome]:
     """One window's way from scratch to its group. Many windows go this way at once."""
     if not recipe.is_one_tile(window.size):
+        window = yield from survey(recipe, window, files.folder)
         loads = yield from plan(recipe, window, files)
         tiled = yield from cluster(recipe, window, files, loads)
         if tiled:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel
+from coexdbscan.core.ordering import ascending
 from coexdbscan.errors import ScratchError
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.pipeline.observations import (
@@ -21,7 +22,6 @@ from coexdbscan.pipeline.observations import (
     LAT,
     LON,
     RANK,
-    ascending,
     fill_records,
 )
 from coexdbscan.storage.arrays import ArrayFile, ArrayWriter

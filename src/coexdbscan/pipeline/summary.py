@@ -58,7 +58,7 @@ class RunSummary:
         return "\n".join(filter(None, [*lines, self.advice, done]))
 
     def _work(self) -> list[str]:
-        kept, noise = self.total("observations"), self.total("noise")
+        kept, noise, aside = map(self.total, ["observations", "noise", "set_aside"])
         duplicates = sum(sum(window.duplicates.values()) for window in self.windows)
         dropped = self.dropped + Counter(duplicate=duplicates)
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
@@ -69,7 +69,8 @@ class RunSummary:
             f"windows        {len(self.windows):,} written",
             f"tiles          {self.total('tiles'):,}, with {self.total('joins'):,} pieces joined",
             f"clusters       {self.total('clusters'):,}",
-            f"noise          {noise:,} ({noise / kept:.1%})",
+            *([f"set aside      {aside:,} ({aside / kept:.1%})"] if aside else []),
+            f"noise          {noise:,} ({noise / max(kept - aside, 1):.1%})",
         ]
 
 

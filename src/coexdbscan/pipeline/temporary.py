@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from coexdbscan.execution.stages import Stages, once
+from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.ledger import Ledger
@@ -13,6 +13,7 @@ from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.run import get_ready, process
 from coexdbscan.pipeline.session import Session, Where, temporary_session
+from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.write import Destination
@@ -35,7 +36,12 @@ def read_once(
         windows = GranuleSource(job, ledger, session.scratch, skip_unreadable).read(session)
         for why in ledger.skipped.values():
             session.workers.progress.note(f"Skipped {why}")
-        yield session, get_ready(session, recipe, windows), windows
+        recipe = get_ready(session, recipe, windows)
+        surveys = (
+            Work(each.title, survey(recipe, each, session.scratch / f"local-{each.start}"))
+            for each in windows
+        )
+        yield session, recipe, sorted(session.workers.run(surveys), key=lambda each: each.start)
 
 
 def cluster_and_score(

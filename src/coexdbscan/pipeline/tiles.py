@@ -7,6 +7,7 @@ or run twice at once.
 |---|---|---|
 | plan | plan | the window, and its tiles' rectangles and loads |
 | tile-N | cluster | the owned observations in order of rank, `core`, and the method's findings |
+| aside-N | cluster | the owned observations that are not to be clustered |
 | clusters-N | merge | each owned observation's `cluster`, as a position in the tile's roster |
 | labels-clusters | merge | the final label of each position in each roster |
 | moments-N | write | one chunk's part of the cluster table |
@@ -38,7 +39,8 @@ class Span(NamedTuple):
 class TileNote(NamedTuple):
     """What the driver learns from clustering a tile."""
 
-    owned: int
+    owned: int  # and clustered
+    set_aside: int
     duplicates: dict[str, int]  # by granule
     outbox: list[Span]  # the other tiles that it has findings for, and where those are
 
@@ -79,7 +81,8 @@ class Tiled(NamedTuple):
 
     window: Window
     files: TileFiles
-    notes: dict[int, TileNote]  # of the tiles that own any observation
+    notes: dict[int, TileNote]  # of the tiles that own any observation to cluster
+    all_notes: dict[int, TileNote]  # of those that own any at all
     max_points: int
     task_memory: int | None
     require_room: Callable[[int, str, str], None]
@@ -87,6 +90,11 @@ class Tiled(NamedTuple):
     @property
     def loads(self) -> list[int]:
         return [note.owned for note in self.notes.values()]
+
+    @property
+    def size(self) -> int:
+        """Its observations, without duplicates."""
+        return sum(note.owned + note.set_aside for note in self.all_notes.values())
 
     def inboxes(self) -> dict[int, list[Span]]:
         """For each tile, where the other tiles' findings for it are."""

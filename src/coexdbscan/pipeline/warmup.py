@@ -77,7 +77,7 @@ def _rehearse_the_method(recipe: Recipe, window: Window, folder: Location) -> No
 
 
 def _rehearse_the_rest(recipe: Recipe, window: Window, folder: Location) -> None:
-    observations, _ = window.load()
+    observations = window.load().observations
     points = unit_vectors(observations["lon"], observations["lat"])
     Neighbourhoods(points, Settings(1, 1), observations.numbers)
     table = Table(recipe, {})

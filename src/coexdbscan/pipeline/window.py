@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.partitioning.cells import Rectangle, cover
 from coexdbscan.partitioning.halos import OUTSIDE, OWNED, Halo, zones
+from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.duplicates import find_duplicates
 from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
@@ -26,6 +27,15 @@ class Tile(NamedTuple):
     observations: Observations
     zone: NDArray[np.int8]  # OWNED, MARGIN or HALO
     duplicates: Observations  # the owned ones that were dropped
+    set_aside: Observations  # the owned ones that are not to be clustered
+
+
+class Whole(NamedTuple):
+    """All of a window's observations, each kind in order of rank."""
+
+    observations: Observations
+    duplicates: Observations
+    set_aside: Observations
 
 
 class Window(NamedTuple):
@@ -39,6 +49,7 @@ class Window(NamedTuple):
     granules: list[str]  # names, in order of rank
     spills: list[Segments]
     duplicates: str | None  # the job's policy, or None if there can be none
+    derivation: Derivation = Derivation({})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -53,13 +64,15 @@ class Window(NamedTuple):
         counts = np.bincount(observations["rank"] >> INDEX_BITS)
         return {self.granules[number]: int(n) for number, n in enumerate(counts) if n}
 
-    def load(self) -> tuple[Observations, Observations]:
-        """All observations in order of rank, and the duplicates that were dropped."""
+    def load(self) -> Whole:
         records = load_records(self.spills, EVERY_CELL, self.size, len(self.names))
         observations = from_records(self.names, records, by_rank(records, np.arange(self.size)))
         del records
         dropped = self._duplicate_rows(observations)
-        return observations.without(dropped), observations.take(dropped)
+        observations, duplicates = observations.without(dropped), observations.take(dropped)
+        self.derivation.fill_whole(observations)
+        aside = self.derivation.set_aside(observations)
+        return Whole(observations.without(aside), duplicates, observations.take(aside))
 
     def load_tile(self, box: Rectangle, halo: Halo, load: int) -> Tile:
         """`load` is how many observations lie in the cells that cover the box and its halo."""
@@ -70,7 +83,11 @@ class Window(NamedTuple):
         del records
         dropped = self._duplicate_rows(observations)
         duplicates = observations.take(dropped[zone[dropped] == OWNED])
-        return Tile(observations.without(dropped), np.delete(zone, dropped), duplicates)
+        observations, zone = observations.without(dropped), np.delete(zone, dropped)
+        self.derivation.fill_tile(observations, box, halo.width)
+        aside = self.derivation.set_aside(observations)
+        own_aside = observations.take(aside[zone[aside] == OWNED])
+        return Tile(observations.without(aside), np.delete(zone, aside), duplicates, own_aside)
 
     def _duplicate_rows(self, observations: Observations) -> NDArray[np.int64]:
         if self.duplicates is None:

@@ -16,11 +16,12 @@ from coexdbscan.pipeline.merge import Merged
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import check_count
-from coexdbscan.pipeline.tiles import Span, Tiled, TileFiles, column
+from coexdbscan.pipeline.tiles import Tiled, TileFiles, column
 from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.writer import Labelled, WindowWriter
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.location import Location
+from coexdbscan.store.groups import SET_ASIDE
 
 
 class Destination(NamedTuple):
@@ -37,6 +38,7 @@ class Outcome(NamedTuple):
     tiles: int
     joins: int
     duplicates: dict[str, int]
+    set_aside: int
 
 
 def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Stages[Outcome]:
@@ -45,10 +47,16 @@ def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) 
 
 
 def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Outcome:
-    observations, dropped = window.load()
-    labels, core = recipe.method.cluster(observations)
+    observations, dropped, aside = window.load()
+    labels, core = recipe.method.label(observations)
+    if len(aside):
+        observations = Observations(aside.names, np.hstack([observations.columns, aside.columns]))
+        labels = np.append(labels, np.full(len(aside), SET_ASIDE))
+        core = np.append(core, np.zeros(len(aside), np.bool_))
     group, attributes = destination
-    writer = WindowWriter(recipe, group, len(observations), int(labels.max()) + 1, window.units)
+    writer = WindowWriter(
+        recipe, group, len(observations), int(labels.max(initial=NOISE)) + 1, window.units
+    )
     with group.syncing() as sync:
         writer.declare({**attributes, "tiles": [GLOBE]}, sync)
         parts = []
@@ -56,16 +64,17 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
             rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])
             parts.append(writer.write_observations(chunk, rows, sync))
         table = range(len(writer.table_chunks()))
-        noise = len(labels) - sum(writer.write_table(chunk, parts, sync) for chunk in table)
-    return Outcome(len(labels), writer.clusters, noise, 1, 0, window.count_by_granule(dropped))
+        in_clusters = sum(writer.write_table(chunk, parts, sync) for chunk in table)
+    noise, duplicates = len(labels) - len(aside) - in_clusters, window.count_by_granule(dropped)
+    return Outcome(len(labels), writer.clusters, noise, 1, 0, duplicates, len(aside))
 
 
 def write(
     recipe: Recipe, tiled: Tiled, merged: Merged, destination: Destination
 ) -> Stages[Outcome]:
-    window, files, count = tiled.window, tiled.files, sum(tiled.loads)
+    window, files, count = tiled.window, tiled.files, tiled.size
     writer = WindowWriter(recipe, destination.group, count, merged.clusters, window.units)
-    declare = partial(_declare, files, writer, list(tiled.notes), destination.attributes)
+    declare = partial(_declare, files, writer, list(tiled.all_notes), destination.attributes)
     yield from once("write", declare)
 
     chunks = enumerate(_spans(tiled, writer.chunks()))
@@ -73,16 +82,31 @@ def write(
     table = range(len(writer.table_chunks()))
     clustered = yield from each("write", [partial(_tabulate, files, writer, k) for k in table])
 
-    duplicates = sum((Counter(note.duplicates) for note in tiled.notes.values()), Counter[str]())
+    notes, aside = tiled.all_notes.values(), count - sum(tiled.loads)
+    duplicates = sum((Counter(note.duplicates) for note in notes), Counter[str]())
     check_count(f"clustering {window.title}", window.size, count + duplicates.total())
-    check_count(f"writing {window.title}", count, sum(noise) + sum(clustered))
-    tiles = len(tiled.notes)
-    return Outcome(count, merged.clusters, sum(noise), tiles, merged.joins, dict(duplicates))
+    check_count(f"writing {window.title}", count, sum(noise) + sum(clustered) + aside)
+    counts = count, merged.clusters, sum(noise), len(notes), merged.joins
+    return Outcome(*counts, dict(duplicates), aside)
 
 
-def _spans(tiled: Tiled, chunks: list[tuple[int, int]]) -> Iterator[list[Span]]:
+class _Rows(NamedTuple):
+    """Some rows of a tile's file of this kind, which is "tile" or "aside"."""
+
+    kind: str
+    tile: int
+    start: int
+    stop: int
+
+
+def _spans(tiled: Tiled, chunks: list[tuple[int, int]]) -> Iterator[list[_Rows]]:
     """Cut the tiles' rows, laid end to end, into chunks."""
-    left = deque(Span(tile, 0, note.owned) for tile, note in tiled.notes.items())
+    left = deque(
+        _Rows(kind, tile, 0, count)
+        for tile, note in tiled.all_notes.items()
+        for kind, count in (("tile", note.owned), ("aside", note.set_aside))
+        if count
+    )
     for start, stop in chunks:
         spans, wanted = [], stop - start
         while wanted:
@@ -102,22 +126,22 @@ def _declare(
         writer.declare({**attributes, "tiles": files.planned[1].boxes[tiles].tolist()}, sync)
 
 
-def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[Span]) -> int:
+def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_Rows]) -> int:
     """Write one chunk of observations, which these spans make up, and count its noise."""
     names, count = writer.recipe.names, sum(span.stop - span.start for span in spans)
     columns = np.empty((len(names), count), np.int64)
-    labels, core = np.empty(count, np.int32), np.empty(count, np.bool_)
-    filled = 0
-    with files.open("labels", "clusters") as numbers:
-        for tile, start, stop in spans:
-            rows = slice(filled, filled + stop - start)
-            with files.open("tile", tile) as file:
-                file.read_into("core", start, core[rows])
-                for position, values in enumerate(columns):
-                    file.read_into(column(position), start, values[rows])
-            with files.open("clusters", tile) as file:
-                labels[rows] = numbers[str(tile)][file.read("cluster", start, stop)]
-            filled = rows.stop
+    labels, core = np.full(count, SET_ASIDE, np.int32), np.zeros(count, np.bool_)
+    rows = slice(0, 0)
+    for kind, tile, start, stop in spans:
+        rows = slice(rows.stop, rows.stop + stop - start)
+        with files.open(kind, tile) as file:
+            for position, values in enumerate(columns):
+                file.read_into(column(position), start, values[rows])
+            if kind == "aside":
+                continue
+            file.read_into("core", start, core[rows])
+        with files.open("labels", "clusters") as numbers, files.open("clusters", tile) as file:
+            labels[rows] = numbers[str(tile)][file.read("cluster", start, stop)]
     with writer.folder.syncing() as sync:
         labelled = Labelled(Observations(names, columns), labels, core)
         present, moments = writer.write_observations(chunk, labelled, sync)

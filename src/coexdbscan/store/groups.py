@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from coexdbscan.storage.location import Location
 from coexdbscan.store.metadata import encode_group, encode_metadata, write_metadata
 
+SET_ASIDE = -3  # the label of an observation that was not to be clustered
 CHUNK_ROWS = 2**20
 TABLE_CHUNK_ROWS = 2**14  # few enough that summing them up takes little memory
 TABLE_GROUP = "clusters"
@@ -32,7 +33,7 @@ class Column(NamedTuple):
 
 _TIME_UNITS = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 FIXED = {
-    "label": Column("int32", -2, {"long_name": "cluster within the window, or -1 for noise"}),
+    "label": Column("int32", -2, {"long_name": "cluster in the window; -1 noise; -3 set aside"}),
     "is_core": Column("bool", False, {"long_name": "whether the observation is a core point"}),
     "granule": Column("int32", -1, {"long_name": "position in the table of granules"}),
     "index": Column("int64", -1, {"long_name": "C-order position in the granule's grid"}),

@@ -62,6 +62,12 @@ class WindowRecord(NamedTuple):
     joins: int
     duplicates: dict[str, int]  # by granule name
     files: int = 0  # in its group, or 0 if they were never counted
+    set_aside: int = 0  # of its observations, those that were not to be clustered
+
+    @property
+    def clustered(self) -> int:
+        """How many observations are noise or in a cluster."""
+        return self.observations - self.set_aside
 
 
 @dataclass

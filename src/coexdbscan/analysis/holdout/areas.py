@@ -97,7 +97,7 @@ def score_area(
     [count] = loads_of(np.array([area.box]), 0.0, window.count_below).tolist()
     recipe.require_room(count, f"a part of {window.title}", "shorten `window`")
     if area.box == GLOBE:
-        found, _ = window.load()
+        found = window.load().observations
     else:
         found = window.load_tile(area.box, Halo(0.0, 0.0), count).observations
     if not len(found):

@@ -1,9 +1,11 @@
-"""Grouping by integer keys. Sorting plain words is far quicker than any indirect sort."""
+"""Sums, quantiles and edges, grouped by integer keys."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from coexdbscan.core.ordering import run_starts
 
 LOW_HALF = 2**32 - 1
 
@@ -13,13 +15,6 @@ def pack(high: NDArray, low: NDArray) -> NDArray[np.int64]:
     keys = np.left_shift(high, 32, dtype=np.int64)
     keys |= low
     return keys
-
-
-def run_starts(keys: NDArray) -> NDArray[np.intp]:
-    """Where each run of equal keys begins."""
-    is_first = np.ones(len(keys), np.bool_)
-    np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-    return np.flatnonzero(is_first)
 
 
 def sum_by_key(keys: NDArray, values: NDArray) -> tuple[NDArray[np.int64], NDArray]:

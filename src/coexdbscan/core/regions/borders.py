@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
 from coexdbscan.core.index.kdtree import build_tree
 from coexdbscan.core.index.knn import NOWHERE, k_nearest
-from coexdbscan.core.regions.arrays import Edges, run_starts
+from coexdbscan.core.ordering import run_starts
+from coexdbscan.core.regions.arrays import Edges
 from coexdbscan.core.regions.pieces import Report, in_steps, sum_up
 from coexdbscan.core.regions.seeds import LEAF_SIZE, Seeds, Steps
 from coexdbscan.core.regions.sites import hashes, site_keys, sites_of

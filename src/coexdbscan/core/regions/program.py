@@ -16,7 +16,8 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import in_chunks, kernel
-from coexdbscan.core.regions.arrays import Edges, pack, run_starts
+from coexdbscan.core.ordering import run_starts
+from coexdbscan.core.regions.arrays import Edges, pack
 from coexdbscan.core.regions.borders import Fits, settle_borders
 from coexdbscan.core.regions.gaps import across_gaps
 from coexdbscan.core.regions.merging import Judge, Regions, Rule, merge, unite_all

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel, room
 from coexdbscan.core.index.kdtree import Tree, build_tree
-from coexdbscan.core.regions.arrays import run_starts
+from coexdbscan.core.ordering import run_starts
 from coexdbscan.core.regions.sites import CLUSTER_STEP, hashes, sites_of
 from coexdbscan.core.regions.terms import Part, Terms
 

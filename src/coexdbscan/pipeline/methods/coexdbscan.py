@@ -134,7 +134,7 @@ class CoExDBSCANMethod(Method):
             "weight": self.weight,
             "constraints": [describe(constraint) for constraint in self.constraints],
             "core": self.core and describe(self.core),
-            **self._given_size(),
+            **self._shared_keys(),
         }
 
     @property
@@ -228,9 +228,11 @@ class CoExDBSCANMethod(Method):
     def advice(self, windows: Sequence[WindowRecord]) -> str:
         if not windows or any(window.clusters > 1 for window in windows):
             return ""
-        observations = sum(window.observations for window in windows)
+        observations = sum(window.clustered for window in windows)
         noise = sum(window.noise for window in windows)
         smaller = "lower min_cluster_size, " if self.min_cluster_size > 1 else ""
+        if not observations:
+            return "No observation was clustered: none meets clustering.where, or has its values."
         loosen = (
             f"Raise eps, {smaller}lower min_samples or loosen the pair constraints. "
             "`coexdbscan suggest` finds an eps for the share of noise that you want."

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Self
 
+import numpy as np
+
 from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.execution.stages import Stages
 from coexdbscan.job.clustering import Clustering
@@ -15,6 +17,8 @@ from coexdbscan.pipeline.tiles import Span, Tiled
 from coexdbscan.pipeline.window import Tile
 from coexdbscan.storage.arrays import ArrayWriter
 from coexdbscan.store.manifest import WindowRecord
+
+_SHARED_KEYS = {"min_cluster_size", "where"}
 
 
 class Tiling(ABC):
@@ -49,11 +53,11 @@ class Method(Clustering, ABC):
     Any other smaller cluster becomes noise."""
 
     def identity(self) -> dict[str, object]:
-        return self.model_dump(exclude={"min_cluster_size"}) | self._given_size()
+        return self.model_dump(exclude=_SHARED_KEYS) | self._shared_keys()
 
-    def _given_size(self) -> dict[str, object]:
-        """The default is left out, as results from before this key do not have it."""
-        return {"min_cluster_size": self.min_cluster_size} if self.min_cluster_size > 1 else {}
+    def _shared_keys(self) -> dict[str, object]:
+        """Defaults are left out, as results from before these keys do not have them."""
+        return self.model_dump(include=_SHARED_KEYS, exclude_defaults=True)
 
     @abstractmethod
     def cluster(self, observations: Observations) -> Labels:
@@ -61,6 +65,12 @@ class Method(Clustering, ABC):
 
         It applies `min_cluster_size`, which the merge does for a window in tiles.
         """
+
+    def label(self, observations: Observations) -> Labels:
+        """As `cluster`, for any number of observations."""
+        if len(observations):
+            return self.cluster(observations)
+        return Labels(np.empty(0, np.int64), np.empty(0, np.bool_))
 
     @abstractmethod
     def bytes_per_point(self, columns: int) -> int:

@@ -1,0 +1,124 @@
+"""What observations get when they are loaded: local features, and the choice of whom to cluster.
+
+Spills hold NaN for these features. A window that is loaded whole finds them from itself. One that
+is loaded by tiles finds them from `Surveys`, so that its halo need not grow with their radius.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.local.cells import (
+    GRADIENT,
+    MEAN,
+    QUANTILE,
+    STD,
+    Cells,
+    Statistic,
+    joined,
+    summarise,
+)
+from coexdbscan.core.local.field import field, reach
+from coexdbscan.core.local.rings import centres
+from coexdbscan.job import expressions
+from coexdbscan.job.features import Feature, Local, expression_of
+from coexdbscan.job.model import Job
+from coexdbscan.partitioning.cells import Rectangle
+from coexdbscan.partitioning.halos import OUTSIDE, Halo, may_be_near, zones
+from coexdbscan.pipeline.digest import digest
+from coexdbscan.pipeline.observations import Observations
+from coexdbscan.storage.arrays import ArrayFile
+from coexdbscan.storage.location import Location
+
+_KINDS = {"median": QUANTILE, "quantile": QUANTILE, "mean": MEAN, "std": STD, "gradient": GRADIENT}
+
+
+def statistic_of(local: Local) -> Statistic:
+    return Statistic(_KINDS[local.local], local.within_km, 0.5 if local.q is None else local.q)
+
+
+def values_of(expression: expressions.Expression, observations: Observations) -> NDArray:
+    values = {name: observations.numbers(name) for name in expression.names}
+    return np.broadcast_to(expression.on_columns(values), len(observations))
+
+
+def cells_of(local: Local, observations: Observations) -> tuple[Cells, NDArray[np.int64]]:
+    """The observations' cells, and the first row in each."""
+    values = np.array(values_of(expression_of(local), observations), np.float64)
+    return summarise(statistic_of(local), observations["lon"], observations["lat"], values)
+
+
+class Surveys(NamedTuple):
+    """The cells of each local feature on scratch, in one file for each of some tiles."""
+
+    folder: Location
+    boxes: NDArray[np.float64]
+
+    def file(self, name: str, tile: int) -> Location:
+        return self.folder / f"cells-{digest(name)}-{tile}"  # a name may not suit a file
+
+    def around(self, name: str, statistic: Statistic, box: Rectangle, halo: float) -> Cells:
+        """The cells that bear on the points within `halo` degrees of a rectangle."""
+        rings, width = statistic.cells, min(halo + reach(statistic), 180.0)
+        parts = []
+        for tile in np.flatnonzero(may_be_near(self.boxes, box, width + rings.diameter)).tolist():
+            with ArrayFile(self.file(name, tile)) as file:
+                ids = file["ids"]
+                rows = np.flatnonzero(zones(box, Halo(width, 0.0), *centres(rings, ids)) != OUTSIDE)
+                if len(rows):
+                    parts.append(file.load(Cells).take(statistic, rows))
+        return joined(statistic, parts)
+
+
+@dataclass(frozen=True)
+class Derivation:
+    features: Mapping[str, Feature]  # the late ones, each after those that it is made from
+    where: str | None = None
+    needed: tuple[str, ...] = ()  # the columns that the method reads, and that may be missing
+    surveys: Surveys | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> "Derivation":
+        features = {name: job.features[name] for name in job.late_features}
+        needed = sorted(job.may_be_missing & job.clustering.uses().keys())
+        return cls(features, job.clustering.where, tuple(needed))
+
+    @property
+    def needs_surveys(self) -> bool:
+        return bool(self.features) and self.surveys is None
+
+    def fill_whole(self, observations: Observations) -> None:
+        """Give a whole window's observations their late features."""
+        self._fill(observations, lambda name, local: cells_of(local, observations)[0])
+
+    def fill_tile(self, observations: Observations, box: Rectangle, halo: float) -> None:
+        """The same for those within `halo` degrees of a rectangle."""
+
+        def surveyed(name: str, local: Local) -> Cells:
+            assert self.surveys
+            return self.surveys.around(name, statistic_of(local), box, halo)
+
+        self._fill(observations, surveyed)
+
+    def _fill(self, observations: Observations, cells: Callable[[str, Local], Cells]) -> None:
+        lon, lat = observations["lon"], observations["lat"]
+        for name, feature in self.features.items():
+            if isinstance(feature, Local):
+                values = field(statistic_of(feature), cells(name, feature), lon, lat)
+            else:
+                values = values_of(expression_of(feature), observations)
+            observations[name][:] = np.where(np.isfinite(values), values, np.nan)
+
+    def set_aside(self, observations: Observations) -> NDArray[np.intp]:
+        """The rows that are not to be clustered."""
+        if not self.where and not self.needed:
+            return np.empty(0, np.intp)
+        chosen = np.ones(len(observations), np.bool_)
+        if self.where:
+            chosen &= expressions.holds(values_of(expressions.parse(self.where), observations))
+        for name in self.needed:
+            chosen &= ~np.isnan(observations[name])
+        return np.flatnonzero(~chosen)
