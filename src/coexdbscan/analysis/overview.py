@@ -48,7 +48,7 @@ def facts(result: StoredResult) -> dict[str, str]:
         "Observations": f"{total['observations']:,} kept, {drops(result).total():,} dropped, "
         f"from {counted(len(result.granules), 'granule')}",
         "Windows": windows,
-        "Clusters": f"{total['clusters']:,}",
+        "Clusters": f"{total['clusters']:,}" + _selected_from(result),
         "Noise": f"{total['noise']:,} ({total['noise'] / max(total['observations'], 1):.1%})",
         "Tiles": f"{total['tiles']:,}, with {counted(total['joins'], 'piece')} joined",
         "Clustering": _settings(manifest.job["clustering"]),
@@ -59,6 +59,11 @@ def facts(result: StoredResult) -> dict[str, str]:
         "Updated": f"{manifest.updated} by coexdbscan {manifest.versions['coexdbscan']}",
     }
     return {heading: text for heading, text in found.items() if text}
+
+
+def _selected_from(result: StoredResult) -> str:
+    stored = sum(kept.stored for kept in result.selection.values())
+    return f" selected from {stored:,}" if result.selection else ""
 
 
 def _settings(value: object) -> str:

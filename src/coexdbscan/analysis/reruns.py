@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, combinations
 from numbers import Integral
@@ -35,6 +35,7 @@ from coexdbscan.pipeline.session import Where, placement_of, temporary_session
 from coexdbscan.pipeline.window import Whole
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE
+from coexdbscan.store.kept import Kept
 from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
 
@@ -178,7 +179,21 @@ def stability(
     part = None if region is None else _region(parsed("region", region, box))
     recipe = Recipe.of(original_job(result))
     reruns = plan(recipe.method.settings if isinstance(recipe.method, CoExDBSCANMethod) else None)
-    return _of_result(result, recipe, part, reruns, arguments)
+    if not result.selection:
+        return _of_result(result, recipe, part, reruns, arguments)
+    if part:
+        raise JobError("region: its clusters are found anew, so a selection cannot apply to them")
+    found = _of_result(result.unselected(), recipe, None, reruns, arguments)
+    [kept] = result.selection.values()
+    return _selected(found, kept)
+
+
+def _selected(found: Stability, kept: Kept) -> Stability:
+    """Every observation was rerun, and only the selected clusters are reported."""
+    clusters = found.clusters[kept.mask()].reset_index(drop=True)
+    points = found.observations.copy()
+    points.loc[kept.hides(points["label"].to_numpy()), ["label", "stability"]] = -1, np.nan
+    return replace(found, clusters=clusters, observations=points)
 
 
 def _of_result(

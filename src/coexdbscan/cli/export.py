@@ -19,6 +19,7 @@ from coexdbscan.cli.track import open_period, write_tracks
 )
 @click.argument("file", type=PATH)
 @options.period
+@options.select
 @options.overwrite
 @options.tracking
 @options.where
@@ -28,6 +29,7 @@ def export(
     file: Path,
     since: datetime | None,
     until: datetime | None,
+    select: str | None,
     overwrite: bool,
     **tracking: object,
 ) -> None:
@@ -46,7 +48,7 @@ def export(
     flags = options.given(tracking).values()
     if flags and what not in TRACK_TABLES:
         raise click.UsageError(f"{min(flags)} applies only to tracks")
-    part = open_period(result, since, until)
+    part = open_period(result, since, until, select)
     if what in TRACK_TABLES:
         write_tracks(part, {what: file}, overwrite, **tracking)
     else:

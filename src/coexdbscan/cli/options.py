@@ -41,6 +41,12 @@ def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace tables that already exist.")
 plot = click.option("--plot", type=PATH, help="Also draw the answer in a .png, .pdf or .svg file.")
+select = click.option(
+    "--select",
+    metavar="EXPR",
+    help="Keep only the clusters whose row of the cluster table meets this condition, such as "
+    "'size > 100'. The others count as noise.",
+)
 skip_unreadable = click.option(
     "--skip-unreadable", is_flag=True, help="Report granules that cannot be read, and go on."
 )

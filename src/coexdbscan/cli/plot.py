@@ -7,6 +7,7 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
+from coexdbscan.cli.track import open_selected
 
 _KINDS = {
     "panels": {"window", "view", "values", "tiles", "lines"},
@@ -28,6 +29,7 @@ _KINDS = {
     show_default=True,
     help="Draw this kind of figure.",
 )
+@options.select
 @options.drawing
 @click.option(
     "--lines",
@@ -42,10 +44,11 @@ _KINDS = {
     show_default=True,
     help="Use this many dots per inch.",
 )
-def plot(result: Path, output: Path | None, kind: str, dpi: int, **arguments: Any) -> None:
+def plot(
+    result: Path, output: Path | None, kind: str, dpi: int, select: str | None, **arguments: Any
+) -> None:
     """Draw a result: a map, a value space, both as panels, or a map of each window."""
     from coexdbscan.analysis.plots import figures
-    from coexdbscan.api.result import open_result
 
     given = {name: arguments[name] for name in options.given(arguments)}
     unused = given.keys() - _KINDS[kind]
@@ -57,5 +60,7 @@ def plot(result: Path, output: Path | None, kind: str, dpi: int, **arguments: An
             raise click.UsageError("--kind values draws one --values. --kind panels draws several")
     output = output or Path(f"{kind}.png")
     figures.image_format(output)
-    figures.save(getattr(figures, f"plot_{kind}")(open_result(result), **given), output, dpi)
+    figures.save(
+        getattr(figures, f"plot_{kind}")(open_selected(result, select), **given), output, dpi
+    )
     click.echo(f"Wrote {output}")

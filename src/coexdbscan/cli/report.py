@@ -6,6 +6,7 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
+from coexdbscan.cli.track import open_selected
 
 
 @click.command()
@@ -13,10 +14,12 @@ from coexdbscan.cli.options import PATH
 @click.option(
     "--output", "-o", type=PATH, default="report.html", show_default=True, help="Write this file."
 )
+@options.select
 @options.drawing
 def report(
     result: Path,
     output: Path,
+    select: str | None,
     window: str | None,
     view: str,
     values: tuple[tuple[str, str], ...],
@@ -24,9 +27,13 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a result."""
     from coexdbscan.analysis.report import write_report
-    from coexdbscan.api.result import open_result
 
     write_report(
-        open_result(result), output, values=values or None, window=window, view=view, tiles=tiles
+        open_selected(result, select),
+        output,
+        values=values or None,
+        window=window,
+        view=view,
+        tiles=tiles,
     )
     click.echo(f"Wrote {output}")

@@ -15,14 +15,24 @@ if TYPE_CHECKING:
     from coexdbscan.api.result import Result
 
 
-def open_period(path: Path, since: datetime | None, until: datetime | None) -> "Result":
+def open_selected(path: Path, select: str | None) -> "Result":
+    """A result with the clusters that `--select` chooses."""
+    from coexdbscan.api.result import open_result
+
+    result = open_result(path)
+    return result if select is None else result.select(select)
+
+
+def open_period(
+    path: Path, since: datetime | None, until: datetime | None, select: str | None = None
+) -> "Result":
     """The windows of a result that `--from` and `--until` choose. There is at least one."""
     from coexdbscan.api.result import open_result
 
     part = open_result(path).period(since, until)
     if not part.records:
         raise JobError(f"{path} has no window{' in that period' if since or until else ''}")
-    return part
+    return part if select is None else part.select(select)
 
 
 def write_tracks(
@@ -44,6 +54,7 @@ def write_tracks(
 @click.argument("result", type=PATH)
 @options.tracking
 @options.period
+@options.select
 @click.option(
     "--output", "-o", "tracks", type=PATH, help="Write the tracks, as .csv, .parquet or .geojson."
 )
@@ -53,14 +64,20 @@ def write_tracks(
 )
 @options.overwrite
 @options.where
-def track(result: Path, since: datetime | None, until: datetime | None, **arguments: Any) -> None:
+def track(
+    result: Path,
+    since: datetime | None,
+    until: datetime | None,
+    select: str | None,
+    **arguments: Any,
+) -> None:
     """Follow clusters from window to window.
 
     It runs in this process, unless an option asks for workers.
     """
     asked = {table: arguments.pop(table) for table in ("tracks", "paths", "events")}
     files = {table: path for table, path in asked.items() if path}
-    found = write_tracks(open_period(result, since, until), files, **arguments)
+    found = write_tracks(open_period(result, since, until, select), files, **arguments)
     click.echo(repr(found).strip("<>"))
     longest = found.tracks.nlargest(output.SHOWN, ["windows", "max_size"])
     columns = ["track", "start", "lifetime", "began", "ended", "distance_km", "max_size"]

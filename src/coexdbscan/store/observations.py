@@ -32,7 +32,7 @@ def lazy_observations(
     units: Mapping[str, str],
     chunks: Sequence[Chunk],
 ) -> xr.Dataset:
-    token = tokenize(manifest.catalog, [str(chunk.group) for chunk in chunks])
+    token = tokenize(manifest.catalog, [(str(chunk.group), chunk.kept) for chunk in chunks])
     numbers: dict[int, dict[str, int]] = {start: {} for start in manifest.windows}
     everyone = {name: number for number, name in enumerate(catalog)}
     for name, record in catalog.items():

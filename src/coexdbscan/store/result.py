@@ -19,6 +19,7 @@ from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import StoredArray, open_array
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import TABLE
+from coexdbscan.store.kept import Kept
 from coexdbscan.store.manifest import (
     GranuleRecord,
     Manifest,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from coexdbscan.job.model import Job
+    from coexdbscan.store.selection import Condition
 
 Moment = str | int | date | np.datetime64  # an int is in ns since 1970
 Period = Sequence[Moment | None] | dict[str, Moment | None] | slice
@@ -50,6 +52,8 @@ class StoredResult:
         Its provenance, and a record of each window.
     all_records : list of WindowRecord
         The records of the whole result. `records` has those of these windows, in order.
+    selection : dict
+        By window, the clusters that `select` has kept. It is empty without a selection.
     loaded_job : Job or None
         The job that made it, if that has been loaded.
     """
@@ -60,6 +64,7 @@ class StoredResult:
         self.root, self.loaded_job = root, job
         self.manifest = manifest or read_manifest(root)
         self.all_records = list(self.manifest.windows.values())
+        self.selection: dict[int, Kept] = {}
 
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
@@ -131,10 +136,56 @@ class StoredResult:
         high = np.inf if until is None else _nanoseconds(until)
         return self._only([record for record in self.records if low <= record.start < high])
 
+    def select(self, condition: "Condition") -> Self:
+        """The same views, in which only some clusters remain and the others count as noise.
+
+        The clusters that remain keep their labels. No observation is read, and nothing is written.
+
+        Parameters
+        ----------
+        condition : str, Series or DataFrame
+            An expression over the columns of `clusters()`, such as "size > 100". Or a table whose
+            rows name the clusters to keep, by `window` and `label` in its columns or index. Or a
+            boolean Series, indexed by (window, label) or like the rows of `clusters()`.
+        """
+        from coexdbscan.store.selection import chooser, chosen
+        from coexdbscan.store.tables import empty_table
+
+        records = self.records
+        columns = empty_table(self._tables(records or self.all_records[:1]).values()).columns
+        rows = sum(record.clusters for record in records)
+        stored = {record.start: record.clusters for record in self.all_records}
+        choose = chooser(condition, list(columns), rows, stored)
+        own = {record.start: stored[record.start] for record in records}
+        masks, hidden = chosen(self.cluster_chunks(), choose, own)
+        recounted = [
+            each._replace(
+                clusters=int(masks[each.start].sum()), noise=each.noise + hidden[each.start]
+            )
+            for each in records
+        ]
+        part = self._only(recounted)
+        part.selection = {start: Kept.of(mask) for start, mask in masks.items()}
+        return part
+
+    def unselected(self) -> Self:
+        """The same windows, with all of their clusters."""
+        part = self._only(
+            [each for each in self.all_records if each.start in self.manifest.windows]
+        )
+        part.selection = {}
+        return part
+
+    def label_bound(self, start: int) -> int:
+        """One more than the highest label that a window may have. A selection leaves gaps."""
+        kept = self.selection.get(start)
+        return kept.stored if kept else self.manifest.windows[start].clusters
+
     def _only(self, records: Sequence[WindowRecord]) -> Self:
         windows = {record.start: record for record in records}
         part = type(self)(self.root, replace(self.manifest, windows=windows), job=self.loaded_job)
         part.all_records = self.all_records
+        part.selection = {start: self.selection[start] for start in windows if self.selection}
         if "catalog" in vars(self):
             part.catalog = self.catalog
         return part
@@ -142,9 +193,9 @@ class StoredResult:
     def chunks(self) -> Iterator[Chunk]:
         """The observations in pieces that fit in memory, window by window."""
         for record in self.records:
-            group = self.root / record.group
+            group, kept = self.root / record.group, self.selection.get(record.start)
             for number, (start, stop) in enumerate(open_array(group / "label").ranges()):
-                yield Chunk(group, record.start, number, stop - start)
+                yield Chunk(group, record.start, number, stop - start, kept)
 
     @cached_property
     def observations(self) -> "xr.Dataset":
@@ -213,13 +264,13 @@ class StoredResult:
         tables = self._tables(self.period(*period or ()).records)
         if not tables:
             return empty_table(like=self._tables(self.all_records[:1]).values())
-        return cluster_table(tables)
+        return cluster_table(tables, self.selection)
 
     def cluster_chunks(self) -> Iterator["pd.DataFrame"]:
         """The rows of `clusters()` in pieces that fit in memory."""
         from coexdbscan.store.tables import cluster_frames
 
-        return cluster_frames(self._tables(self.records))
+        return cluster_frames(self._tables(self.records), self.selection)
 
     def _tables(self, records: Sequence[WindowRecord]) -> dict[int, StoredArray]:
         return {record.start: open_array(self.root / record.group / TABLE) for record in records}
@@ -229,7 +280,7 @@ class StoredResult:
             counted(sum(getattr(record, f"{noun}s") for record in self.records), noun)
             for noun in ("observation", "cluster")
         ]
-        return f"<Result {self.root}: {', '.join(counts)}>"
+        return f"<Result {self.root}: {', '.join(counts)}{' selected' * bool(self.selection)}>"
 
 
 def _nanoseconds(moment: Moment) -> int:

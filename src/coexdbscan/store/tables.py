@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from coexdbscan.store.arrays import StoredArray
+from coexdbscan.store.kept import Kept
 
 
 class _Rows(NamedTuple):
@@ -25,16 +26,23 @@ def _statistics(tables: Iterable[StoredArray]) -> list[str]:
     return list(dict.fromkeys(name for each in fullest_first for name in each))
 
 
-def _table_chunks(names: list[str], tables: Mapping[int, StoredArray]) -> Iterator[_Rows]:
-    """The rows of the tables, with these columns. Those that a window lacks are NaN."""
+def _table_chunks(
+    names: list[str], tables: Mapping[int, StoredArray], selection: Mapping[int, Kept]
+) -> Iterator[_Rows]:
+    """The selected rows of the tables, with these columns. Those that a window lacks are NaN."""
     for window, table in tables.items():
         own = table.attributes["statistics"]
+        mask = selection[window].mask() if window in selection else None
         for start, stop in table.ranges():
+            rows = slice(None) if mask is None else np.flatnonzero(mask[start:stop])
+            labels = np.arange(start, stop)[rows]
+            if not len(labels):
+                continue
             values = stored = table.read(start, stop)
             if own != names:
                 values = np.full((stop - start, len(names)), np.nan)
                 values[:, [names.index(name) for name in own]] = stored
-            yield _Rows(window, np.arange(start, stop), values)
+            yield _Rows(window, labels, values[rows])
 
 
 def _frame(names: list[str], chunks: Sequence[_Rows]) -> pd.DataFrame:
@@ -52,15 +60,17 @@ def _frame(names: list[str], chunks: Sequence[_Rows]) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def cluster_table(tables: Mapping[int, StoredArray]) -> pd.DataFrame:
-    """All rows of the tables, which are given by their windows' starts."""
+def cluster_table(tables: Mapping[int, StoredArray], selection: Mapping[int, Kept]) -> pd.DataFrame:
+    """The selected rows of the tables, which are given by their windows' starts."""
     names = _statistics(tables.values())
-    return _frame(names, list(_table_chunks(names, tables)))
+    return _frame(names, list(_table_chunks(names, tables, selection)))
 
 
-def cluster_frames(tables: Mapping[int, StoredArray]) -> Iterator[pd.DataFrame]:
+def cluster_frames(
+    tables: Mapping[int, StoredArray], selection: Mapping[int, Kept]
+) -> Iterator[pd.DataFrame]:
     names = _statistics(tables.values())
-    return (_frame(names, [chunk]) for chunk in _table_chunks(names, tables))
+    return (_frame(names, [chunk]) for chunk in _table_chunks(names, tables, selection))
 
 
 def empty_table(like: Iterable[StoredArray]) -> pd.DataFrame:

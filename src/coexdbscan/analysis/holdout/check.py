@@ -98,6 +98,11 @@ def held_out_error(
         scores = [Split(problem, fits, each).score(problem.settings, threads) for each in seeds]
         return _table(fits, np.sum(scores, axis=0), splits)
 
+    if isinstance(source, StoredResult) and source.selection:
+        raise JobError(
+            "held-out error is measured on clusters that are found anew, so a selection cannot "
+            "apply to them. Measure it on the result without one"
+        )
     job = job_of(source)
     recipe = Recipe.of(original_job(source) if isinstance(source, StoredResult) else job)
     settings = settings_of(recipe)

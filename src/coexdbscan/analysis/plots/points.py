@@ -168,7 +168,7 @@ def _window_colours(result: StoredResult, start: int) -> NDArray:
     radii = np.radians(np.hypot(width, table["north"] - table["south"]).to_numpy() / 2)
     centres, count = (
         unit_vectors(table["lon"], table["lat"]),
-        result.manifest.windows[start].clusters,
+        result.label_bound(start),
     )
     return colour_clusters(count, table["label"].to_numpy(), centres, radii)
 
