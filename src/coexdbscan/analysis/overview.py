@@ -38,7 +38,15 @@ def facts(result: StoredResult) -> dict[str, str]:
     records, manifest = result.records, result.manifest
     total = {
         name: sum(getattr(record, name) for record in records)
-        for name in ("observations", "clusters", "noise", "tiles", "joins")
+        for name in (
+            "observations",
+            "clustered",
+            "set_aside",
+            "clusters",
+            "noise",
+            "tiles",
+            "joins",
+        )
     }
     windows = f"{len(records):,}"
     if records and manifest.job["window"]:
@@ -49,7 +57,9 @@ def facts(result: StoredResult) -> dict[str, str]:
         f"from {counted(len(result.granules), 'granule')}",
         "Windows": windows,
         "Clusters": f"{total['clusters']:,}" + _selected_from(result),
-        "Noise": f"{total['noise']:,} ({total['noise'] / max(total['observations'], 1):.1%})",
+        "Noise": f"{total['noise']:,} ({total['noise'] / max(total['clustered'], 1):.1%})",
+        "Set aside": f"{total['set_aside']:,}, which leaves {total['clustered']:,} to cluster"
+        * bool(total["set_aside"]),
         "Tiles": f"{total['tiles']:,}, with {counted(total['joins'], 'piece')} joined",
         "Clustering": _settings(manifest.job["clustering"]),
         "Columns": ", ".join(manifest.columns),
@@ -96,5 +106,8 @@ def clusters_html(result: StoredResult, count: int) -> str:
 
 def windows_html(result: StoredResult, most: int | None = None) -> str:
     table = result.windows[["observations", "clusters", "noise", "tiles", "revision", "written"]]
+    aside = [record.set_aside for record in result.records]
+    if any(aside):
+        table.insert(1, "set aside", aside)
     table.insert(0, "window", [window_name(result, record.start) for record in result.records])
     return table_html(table, most)

@@ -46,7 +46,7 @@ def write_report(
     require("jinja2")
     from jinja2 import Environment, StrictUndefined
 
-    from coexdbscan.analysis.plots.figures import plot_map, plot_values, plot_windows
+    from coexdbscan.analysis.plots.figures import plot_map, plot_windows
     from coexdbscan.analysis.plots.points import ResultPoints
 
     if Path(path).suffix.lower() not in (".html", ".htm"):
@@ -59,10 +59,7 @@ def write_report(
         page = template.render(
             result=result,
             facts=overview.facts(result),
-            values={
-                f"{y} against {x}": _embedded(plot_values(result, x=x, y=y, window=window))
-                for x, y in pairs
-            },
+            values={f"{y} against {x}": _value_space(result, x, y, window) for x, y in pairs},
             map=_embedded(plot_map(result, window=window, view=view, tiles=tiles)),
             maps=several and _embedded(plot_windows(result, view=view)),
             windows=several and overview.windows_html(result),
@@ -76,6 +73,17 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
 
 
+def _value_space(result: StoredResult, x: str | int, y: str | int, window: Moment | None) -> str:
+    """Empty if no clustered observation has both values."""
+    from coexdbscan.analysis.plots.figures import plot_values
+    from coexdbscan.analysis.plots.values import NothingToPlotError
+
+    try:
+        return _embedded(plot_values(result, x=x, y=y, window=window))
+    except NothingToPlotError:
+        return ""
+
+
 def _held_out(result: StoredResult) -> _HeldOut | None:
     """None for a result with no fit."""
     from coexdbscan.analysis.holdout.check import held_out_error
@@ -87,7 +95,7 @@ def _held_out(result: StoredResult) -> _HeldOut | None:
         table = held_out_error(result)
     except (CoExDBSCANError, OSError) as error:
         return _HeldOut(why_not=str(error))
-    share = table["observations"][0] / sum(record.observations for record in result.records)
+    share = table["observations"][0] / sum(record.clustered for record in result.records)
     return _HeldOut(overview.table_html(table), share)
 
 

@@ -24,7 +24,7 @@ from coexdbscan.analysis.plots.points import (
 )
 from coexdbscan.analysis.plots.projections import Pole, Projection, choose_view
 from coexdbscan.analysis.plots.raster import Raster
-from coexdbscan.analysis.plots.values import draw_values
+from coexdbscan.analysis.plots.values import NothingToPlotError, draw_values
 from coexdbscan.errors import JobError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.result import Moment, StoredResult
@@ -58,7 +58,7 @@ def plot_map(
     tiles: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw clusters on a map with coastlines. Noise is grey.
+    """Draw clusters on a map with coastlines. Noise is grey, and what was set aside is fainter.
 
     Parameters
     ----------
@@ -138,7 +138,14 @@ def plot_panels(
     grid = figure.add_gridspec(len(pairs), 2, width_ratios=[width, 3.9], wspace=0.03)
     _draw_map(figure.add_subplot(grid[:, 0]), points, chosen, tiles)
     for row, (x, y) in enumerate(pairs):
-        draw_values(figure.add_subplot(grid[row, 1]), points, x, y, lines)
+        ax = figure.add_subplot(grid[row, 1])
+        try:
+            draw_values(ax, points, x, y, lines)
+        except NothingToPlotError:
+            if values is not None:
+                raise
+            ax.set_axis_off()
+            ax.text(0.5, 0.5, f"No values of {y} against {x}", ha="center", parse_math=False)
     figure.suptitle(points.title)
     return figure
 

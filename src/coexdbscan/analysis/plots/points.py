@@ -15,7 +15,7 @@ from coexdbscan.core.sphere import check_positions, unit_vectors
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.job.expressions import parse
 from coexdbscan.job.hints import nearest_names
-from coexdbscan.store.groups import CHUNK_ROWS
+from coexdbscan.store.groups import CHUNK_ROWS, SET_ASIDE
 from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.text import counted
 
@@ -89,11 +89,16 @@ class Points(ABC):
         for name in expression.names - set(self.names):
             hint = nearest_names(name, map(str, self.names))
             raise JobError(f"cannot plot {axis!r}: there is no {name}. {hint}")
-        return lambda batch: expression({name: batch.read(name) for name in expression.names}, {})
+        return lambda batch: expression.on_columns(
+            {name: batch.read(name) for name in expression.names}
+        )
 
 
-def _tally(noun: str, points: int, clusters: int, noise: int) -> str:
-    return f"{counted(points, noun)}, {counted(clusters, 'cluster')}, {noise / points:.1%} noise"
+def _tally(noun: str, points: int, clusters: int, noise: int, aside: int) -> str:
+    """`points` are those that were clustered, and the share of noise is of them."""
+    text = f"{counted(points, noun)}, {counted(clusters, 'cluster')}"
+    text += f", {noise / max(points, 1):.1%} noise"
+    return f"{text}; {aside:,} more set aside" if aside else text
 
 
 class ResultPoints(Points):
@@ -113,7 +118,8 @@ class ResultPoints(Points):
         self.result, self.names = result, ["lon", "lat", *result.manifest.columns]
         self._job, records = result.manifest.job, result.records
         self._colours = cache(partial(_window_colours, result))
-        totals = np.sum([(r.observations, r.clusters, r.noise) for r in records], axis=0).tolist()
+        counts = [(r.clustered, r.clusters, r.noise, r.set_aside) for r in records]
+        totals = np.sum(counts, axis=0).tolist()
         self.title = _tally("observation", *totals)
         if len(records) > 1:
             self.title = f"{len(records):,} windows overlaid: {self.title}"
@@ -147,15 +153,16 @@ class ResultPoints(Points):
         if len(fits[0]) > 1:
             return fits[0]
         [(x, y)] = fits[0]
-        under_x, under_y = (parse(features.get(name, name)).names for name in (x, y))
-        if "log" not in features.get(x, "") or len(under_x) != 1 or under_x == under_y:
+        formulas = {name: each for name, each in features.items() if isinstance(each, str)}
+        under_x, under_y = (parse(formulas.get(name, name)).names for name in (x, y))
+        if "log" not in formulas.get(x, "") or len(under_x) != 1 or under_x == under_y:
             return [(x, y)]
         amount, ratio = min(under_x), min(under_y) if len(under_y) == 1 else y
         return [(x, y), (amount, f"{amount} * {ratio}")]
 
     def caption(self, axis: Axis) -> str:
         formula = self._job["features"].get(axis)
-        if formula:
+        if isinstance(formula, str):
             return super().caption(f"{axis} = {formula}")
         units = self.result.units.get(str(axis), "1").replace("1e-3", "‰")
         return super().caption(axis) + (f" ({units})" if units != "1" else "")
@@ -166,10 +173,7 @@ def _window_colours(result: StoredResult, start: int) -> NDArray:
     table = largest_clusters(result.window(start), MOST_PLACED)
     width = (table["east"] - table["west"]) % 360 * np.cos(np.radians(table["lat"]))
     radii = np.radians(np.hypot(width, table["north"] - table["south"]).to_numpy() / 2)
-    centres, count = (
-        unit_vectors(table["lon"], table["lat"]),
-        result.label_bound(start),
-    )
+    centres, count = unit_vectors(table["lon"], table["lat"]), result.label_bound(start)
     return colour_clusters(count, table["label"].to_numpy(), centres, radii)
 
 
@@ -189,11 +193,12 @@ class ArrayPoints(Points):
             if set(named) <= set(self.names):
                 self.position = named
                 break
-        self._labels = np.full(len(labels), -1)
+        self._labels = np.where(labels == SET_ASIDE, SET_ASIDE, -1)
         self._labels[labels >= 0] = np.unique(labels[labels >= 0], return_inverse=True)[1]
-        sizes = np.bincount(self._labels + 1)
+        sizes = np.bincount(self._labels[labels != SET_ASIDE] + 1, minlength=1)
         self._by_size = np.argsort(-sizes[1:], kind="stable")
-        self.title = _tally("point", len(labels), len(self._by_size), sizes[0])
+        clustered = int(sizes.sum())
+        self.title = _tally("point", clustered, len(sizes) - 1, sizes[0], len(labels) - clustered)
 
         placed = self._by_size[:MOST_PLACED]
         clusters = self._table[list(self.position)].astype(float).groupby(self._labels)

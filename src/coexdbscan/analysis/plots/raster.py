@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 
-from coexdbscan.analysis.plots.colours import PALETTE
+from coexdbscan.analysis.plots.colours import ASIDE, PALETTE
 
 _COLOUR_BITS = 8
 _INK = 0.6  # the marks' total area, as a share of the area that the points spread over
@@ -39,6 +39,7 @@ class Raster:
             column, row, colours = column[inside], row[inside], colours[inside]
         marks = self._random.integers(2**32, size=len(colours), dtype=np.uint32)
         marks <<= _COLOUR_BITS
+        marks *= colours != ASIDE  # these lie under all others
         marks |= colours + 1
         self._stamp(row.astype(np.int32), column.astype(np.int32), marks)
         self._count += len(marks)

@@ -14,9 +14,14 @@ from coexdbscan.analysis.plots.points import Axis, Points
 from coexdbscan.analysis.plots.raster import Raster
 from coexdbscan.core.moments import Moments, moments_of
 from coexdbscan.errors import JobError
+from coexdbscan.store.groups import SET_ASIDE
 
 _PAIRS = np.array([(0, 0), (0, 1)])
 _PIXELS = 1_000_000
+
+
+class NothingToPlotError(JobError):
+    """Every point was set aside, or lacks a value."""
 
 
 def draw_values(ax: Axes, points: Points, x: Axis, y: Axis, lines: int) -> None:
@@ -25,7 +30,10 @@ def draw_values(ax: Axes, points: Points, x: Axis, y: Axis, lines: int) -> None:
     fitted = points.largest(lines)
     moments = moments_of(_blocks(points, x, y, fitted), len(fitted) + 1, 2, _PAIRS)
     if not moments.count.any():
-        raise JobError(f"cannot plot {y!r} against {x!r}: no point has a finite value of both")
+        raise NothingToPlotError(
+            f"cannot plot {y!r} against {x!r}: no point has a finite value of both"
+            ", apart from any that were set aside"
+        )
     low, high = moments.low.min(axis=0), moments.high.max(axis=0)
     margin = np.where(high > low, 0.03 * (high - low), 0.5 + 0.01 * np.abs(high))
     across, up = zip(low - margin, high + margin, strict=True)
@@ -33,7 +41,8 @@ def draw_values(ax: Axes, points: Points, x: Axis, y: Axis, lines: int) -> None:
     raster = Raster(ax, _PIXELS, ax.bbox.width / ax.bbox.height)
     read_x, read_y = points.reader(x), points.reader(y)
     for batch in points.batches():
-        raster.add(read_x(batch), read_y(batch), batch.colours)
+        shown = batch.labels != SET_ASIDE
+        raster.add(read_x(batch)[shown], read_y(batch)[shown], batch.colours[shown])
     raster.show().set_alpha(0.75 if len(fitted) else 1)
     _draw_lines(ax, Moments(*(array[:-1] for array in moments)), fitted["colour"].to_numpy(int))
     ax.set_xlabel(points.caption(x), parse_math=False)
@@ -46,7 +55,10 @@ def draw_values(ax: Axes, points: Points, x: Axis, y: Axis, lines: int) -> None:
 def _blocks(
     points: Points, x: Axis, y: Axis, fitted: pd.DataFrame
 ) -> Iterator[tuple[NDArray, NDArray]]:
-    """Each point's row of `fitted`, or one past its end, and the finite values, shape (2, n)."""
+    """Each point's row of `fitted`, or one past its end, and the values, shape (2, n).
+
+    Points that were set aside, or that lack a finite value, are left out.
+    """
     read_x, read_y = points.reader(x), points.reader(y)
     windows, labels = fitted["window"].to_numpy(), fitted["label"].to_numpy()
     for batch in points.batches():
@@ -55,7 +67,7 @@ def _blocks(
         row_of[labels[here] + 1] = here
         rows = row_of.take(batch.labels + 1, mode="clip")
         values = np.array([read_x(batch), read_y(batch)], np.float64)
-        finite = np.isfinite(values).all(axis=0)
+        finite = np.isfinite(values).all(axis=0) & (batch.labels != SET_ASIDE)
         if not finite.all():
             rows, values = rows[finite], values.compress(finite, axis=1)
         yield rows, values
