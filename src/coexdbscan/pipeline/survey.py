@@ -26,7 +26,7 @@ def survey(recipe: Recipe, window: Window, folder: Location) -> Stages[Window]:
     rounds, files = _rounds(derivation), TileFiles(folder / "local")
     features = derivation.features.values()
     halo = max(statistic_of(f).cells.diameter for f in features if isinstance(f, Local))
-    boxes, loads = yield from once("plan", partial(_plan, recipe, window, folder, files, halo))
+    boxes, loads = yield from once("survey", partial(_plan, recipe, window, folder, files, halo))
     what = f"a tile of {window.title}, with the cells of its local features,"
     recipe.require_room(int(loads.max()), what, "shorten `window`")
 

@@ -21,10 +21,14 @@ from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.errors import ConstraintError
 from coexdbscan.execution.stages import Stages, Workers, each, once, run_here
 from coexdbscan.job.clustering import Tiles
+from coexdbscan.partitioning.cells import GLOBE
+from coexdbscan.partitioning.halos import Halo
+from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.spill import Segments, Spiller
+from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.table import Table
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.window import Window
@@ -43,26 +47,28 @@ def warm_up(workers: Workers, recipe: Recipe, windows: Sequence[Window], process
     size = 180.0 if tiled else None
     tiles = Tiles.model_construct(max_points=_POINTS, size=size, exact=recipe.tiles.exact)
     tiny = replace(recipe, tiles=tiles, task_memory=None)
+    derivation = windows[0].derivation
 
     def stages() -> Stages[None]:
-        if (yield from once("compile", partial(_is_warm, tiny))):
+        if (yield from once("compile", partial(_is_warm, tiny, derivation))):
             return
         workers.progress.note("Compiling kernels, which happens once for each kind of job.")
         parts = _rehearse_the_method, _rehearse_the_rest
         yield from each("compile", [partial(_rehearse, part, tiny) for part in parts])
-        yield from once("compile", partial(_rehearse, partial(_rehearse_all, process), tiny))
+        whole = partial(_rehearse_all, process, derivation)
+        yield from once("compile", partial(_rehearse, whole, tiny))
 
     workers.quietly().run_one("the kernels", stages())
 
 
-def _marker(recipe: Recipe) -> Path:
+def _marker(recipe: Recipe, derivation: Derivation) -> Path:
     installation = __file__, Path(__file__).stat().st_mtime, sys.version, numba.__version__
     shape = recipe.method.kernels(), type(recipe.tiling).__name__, recipe.tiles.size
-    return cache_folder(warm_up) / digest([installation, shape])
+    return cache_folder(warm_up) / digest([installation, shape, bool(derivation.features)])
 
 
-def _is_warm(recipe: Recipe) -> bool:
-    return _marker(recipe).exists() or not is_cacheable(warm_up)
+def _is_warm(recipe: Recipe, derivation: Derivation) -> bool:
+    return _marker(recipe, derivation).exists() or not is_cacheable(warm_up)
 
 
 def _rehearse(part: Callable[[Recipe, Window, Location], None], recipe: Recipe) -> None:
@@ -84,9 +90,15 @@ def _rehearse_the_rest(recipe: Recipe, window: Window, folder: Location) -> None
     table.rows([table.part(observations, np.zeros(len(observations), np.int32))], 1)
 
 
-def _rehearse_all(process: Process, recipe: Recipe, window: Window, folder: Location) -> None:
+def _rehearse_all(
+    process: Process, derivation: Derivation, recipe: Recipe, window: Window, folder: Location
+) -> None:
     if is_cacheable(warm_up):
-        _marker(recipe).touch()
+        _marker(recipe, derivation).touch()
+    if derivation.features:
+        # What they make of made-up values is no concern of the method's.
+        local = window._replace(derivation=derivation)
+        run_here(survey(recipe, local, folder / "tiles")).load_tile(GLOBE, Halo(0.0, 0.0), _POINTS)
     run_here(
         process(recipe, window, TileFiles(folder / "tiles"), Destination(folder / "group", {}))
     )

@@ -25,6 +25,8 @@ class Discs(NamedTuple):
     cells: Cells
     ends: NDArray[np.int64]  # of each cell's data
     ring_ends: NDArray[np.int64]  # of each ring's cells
+    spans: NDArray[np.float64]  # (2, rings): half a disc's width in each ring, in its columns
+    spans_at: NDArray[np.float64]  # (2,): the latitudes of those two discs
     members: NDArray[np.int64]
     values: NDArray[np.float64]
     weights: NDArray[np.int64]
@@ -42,6 +44,8 @@ class Discs(NamedTuple):
             cells,
             statistic.ends(cells.counts),
             np.searchsorted(cells.ids, np.arange(len(rings.columns) + 1) * rings.stride),
+            room((2, len(rings.columns)), np.float64),
+            np.full(2, np.nan),
             room(len(cells.ids), np.int64),
             room(len(cells.data), np.float64),
             room(len(cells.data), np.int64),
@@ -74,22 +78,29 @@ def _list_columns(discs: Discs, ring: int, first: int, last: int, count: int) ->
 
 
 @step
-def _list_members(discs: Discs, lon: float, lat: float) -> int:
-    rings, count = discs.rings, 0
-    lowest = max(math.ceil((lat - discs.radius + 90) / rings.height - 0.5), 0)
-    highest = min(
-        math.floor((lat + discs.radius + 90) / rings.height - 0.5), len(rings.columns) - 1
-    )
+def _measure_spans(discs: Discs, lat: float, lowest: int, highest: int, spans: NDArray) -> None:
     whole, cosine = _haversine(discs.radius), math.cos(math.radians(lat))
     for ring in range(lowest, highest + 1):
-        if discs.ring_ends[ring] == discs.ring_ends[ring + 1]:
-            continue
-        other, columns = ring_latitude(rings, ring), rings.columns[ring]
+        other = ring_latitude(discs.rings, ring)
         left = max(whole - _haversine(other - lat), 0.0) / (cosine * math.cos(math.radians(other)))
-        half = math.asin(math.sqrt(min(left, 1.0))) / math.pi * columns
+        turns = math.asin(math.sqrt(left)) / math.pi if left < 1 else 1.0
+        spans[ring] = turns * discs.rings.columns[ring]
+
+
+@step
+def _list_members(discs: Discs, lon: float, lat: float, slot: int) -> int:
+    rings, count = discs.rings, 0
+    lowest = max(math.ceil((lat - discs.radius + 90) / rings.height - 0.5), 0)
+    highest = math.floor((lat + discs.radius + 90) / rings.height - 0.5)
+    highest = min(highest, len(rings.columns) - 1)
+    if discs.spans_at[slot] != lat:
+        discs.spans_at[slot] = lat
+        _measure_spans(discs, lat, lowest, highest, discs.spans[slot])
+    for ring in range(lowest, highest + 1):
+        half, columns = discs.spans[slot, ring], rings.columns[ring]
         middle = (lon + 180) / 360 * columns - 0.5
         first, last = math.ceil(middle - half), math.floor(middle + half)
-        if left >= 1 or last - first + 1 >= columns:
+        if last - first + 1 >= columns:
             first, last = 0, columns - 1
         if first < 0:
             count = _list_columns(discs, ring, first + columns, columns - 1, count)
@@ -188,9 +199,9 @@ def _gradient(comoment: NDArray, lon: float, lat: float) -> float:
 
 
 @step
-def statistic_at(discs: Discs, lon: float, lat: float) -> float:
-    """NaN if the disc has no value, or too few to tell."""
-    members = _list_members(discs, lon, lat)
+def statistic_at(discs: Discs, lon: float, lat: float, slot: int) -> float:
+    """NaN if the disc has too few values. Discs at one latitude should share a `slot`, 0 or 1."""
+    members = _list_members(discs, lon, lat, slot)
     if members == 0:
         return np.nan
     if discs.kind == QUANTILE:

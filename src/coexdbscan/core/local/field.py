@@ -32,7 +32,8 @@ def _node(nodes: Rings, discs: Discs, known: NDArray, ring: int, column: int) ->
     node = known[ring & 1, uint64(column)]
     if node.ring != ring + 1:
         lon = (column + 0.5) / nodes.columns[ring] * 360 - 180
-        node.ring, node.value = ring + 1, statistic_at(discs, lon, ring_latitude(nodes, ring))
+        node.value = statistic_at(discs, lon, ring_latitude(nodes, ring), ring & 1)
+        node.ring = ring + 1
     return node.value
 
 
