@@ -14,6 +14,7 @@ EXPECTED = {
     "2-the-paper": "0.562",
     "3-parameters-and-constraints": "shuffles agree",
     "4-a-month-of-tracks": "merge",
+    "5-plumes": "found once each: True",
 }
 
 

@@ -1,13 +1,18 @@
 """Local features and `clustering.where`, against slow references and at several tilings."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from coexdbscan import CoExDBSCAN, MSEChange, SameFit, run
+from coexdbscan.analysis import stability, suggest_eps, sweep
+from coexdbscan.analysis.advice.check import check
 from coexdbscan.core.local.cells import GRADIENT, MEAN, QUANTILE, STD, Statistic, summarise
 from coexdbscan.core.local.field import field
 from coexdbscan.core.local.rings import cell_ids, centres
-from coexdbscan.core.sphere import EARTH_RADIUS_KM, arc_km, unit_vectors
+from coexdbscan.core.sphere import EARTH_RADIUS_KM, arc_km, chord, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.methods.registry import load_job
 from tests.archives import ranked, write_archive
@@ -220,3 +225,30 @@ def test_mistakes(feature, message):
     }
     with pytest.raises(JobError, match=message):
         load_job(job)
+
+
+@pytest.mark.parametrize("tiles", [{}, {"size": 60}], ids=str)
+def test_choosing_parameters_sees_only_what_is_clustered(scene, tiles):
+    features = {name: FEATURES[name] for name in ("background", "excess")}
+    job = scene.job(tiles, features, where="excess > 0.3")
+    result = run(job, client=scene.client, progress=False)
+    [record], where = result.records, {"client": scene.client, "progress": False}
+    assert check(job).chosen == record.clustered / record.observations
+    [row] = sweep(job, min_samples=[4], **where).itertuples()
+    assert (row.clusters, row.noise) == (record.clusters, record.noise / record.clustered)
+    found = suggest_eps(job, noise=record.noise / record.clustered, **where)
+    assert found.eps == pytest.approx(500, rel=0.15)
+    assert stability(result, shuffles=1).ari == pytest.approx(1, abs=0.01)
+
+
+def test_the_example_finds_what_stands_out_on_a_real_orbit(data, tmp_path, client):
+    job = load_job(Path(__file__).parents[2] / "examples" / "tropomi-plumes.yaml").document()
+    job["input"]["granules"] = str(data / "granules" / "s5p_ch4_orbit" / "*.nc4")
+    result = run(job | {"output": str(tmp_path / "out.zarr")}, client=client, progress=False)
+    found = ranked(result)
+    vectors = unit_vectors(found.lon.to_numpy(), found.lat.to_numpy())
+    discs = KDTree(vectors).query_ball_point(vectors[::50], chord(150))
+    errors = found.background[::50] - [np.median(found.ch4.to_numpy()[disc]) for disc in discs]
+    assert np.sqrt(np.mean(errors**2)) < 1.5
+    assert result.records[0].clustered == pytest.approx(1630, rel=0.03)
+    assert len(result.clusters()) > 10

@@ -3,6 +3,7 @@
 from coexdbscan.synthetic.archive import write_archive, write_demo
 from coexdbscan.synthetic.mission import Mission
 from coexdbscan.synthetic.paper import paper_data
+from coexdbscan.synthetic.plumes import write_plumes
 from coexdbscan.synthetic.regimes import grid_regimes, touching_masses
 from coexdbscan.synthetic.scene import Event, scene_events
 
@@ -15,4 +16,5 @@ __all__ = [
     "touching_masses",
     "write_archive",
     "write_demo",
+    "write_plumes",
 ]

@@ -20,13 +20,15 @@ from coexdbscan.granules.reader import Slab, split_by_window
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.model import Job
-from coexdbscan.job.quantities import NO_TIME
+from coexdbscan.job.quantities import NO_TIME, SECOND
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.partitioning.tiles import plan_tiles
+from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.limits import most_windows, require_few_windows
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.joining import GrowingIslands
 from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
 from coexdbscan.pipeline.spill import bytes_per_observation
 from coexdbscan.store.commits import differences
@@ -64,6 +66,7 @@ class Report:
     ranges: dict[str, str]
     kept: int
     dropped: dict[str, int]
+    chosen: float  # the share of the busiest window that is to be clustered
     neighbours: tuple[int, ...] | None  # the 10th, 50th and 90th percentiles
     forecast: Forecast | None
     fills: dict[
@@ -87,6 +90,10 @@ class Report:
             f"{name} seems to have a fill that is read as data. Write {as_lines({name: keys})}"
             for name, keys in self.fills.items()
         ]
+        if self.chosen < 1:
+            lines.append(
+                f"{self.chosen:.1%} of a window would be clustered, and the rest set aside."
+            )
         if self.forecast is None:
             lines.append("Nothing in the sample is left to cluster.")
         else:
@@ -181,20 +188,34 @@ def _resolved(layout: Layout) -> dict[str, str]:
     }
 
 
-def _ranges(sample: _Sample) -> dict[str, str]:
+def _ranges(sample: _Sample, late: dict[str, NDArray]) -> dict[str, str]:
     slabs, ranges = sample.slabs, {}
     for name, values in sample.extremes.items():
         span = f"from {min(values):.6g} to {max(values):.6g}"
         ranges[name] = f"chosen {span}" if name == HEIGHTS else f"{span} before `where`"
     columns = [{"lon": s.lon, "lat": s.lat, **s.values} for s in slabs if len(s.index)]
     for name in columns[0] if columns else ():
-        low, high = min(c[name].min() for c in columns), max(c[name].max() for c in columns)
-        ranges.setdefault(name, f"from {low:.6g} to {high:.6g}")
+        parts = [late[name]] if name in late else [each[name] for each in columns]
+        low = np.fmin.reduce([np.fmin.reduce(part) for part in parts])
+        high = np.fmax.reduce([np.fmax.reduce(part) for part in parts])
+        ranges.setdefault(name, "missing" if np.isnan(low) else f"from {low:.6g} to {high:.6g}")
     times = np.concatenate([slab.time[slab.time != NO_TIME] for slab in slabs]).view("M8[ns]")
     if len(times):
         first, last = np.datetime_as_string([times.min(), times.max()], "s", "UTC")
         ranges["time"] = f"from {first} to {last}"
     return ranges
+
+
+def _derive(job: Job, columns: dict[str, NDArray]) -> dict[str, NDArray]:
+    """Fill in a window's late features, and return its columns for those that are clustered."""
+    time = np.where(columns["time"] > NO_TIME / SECOND, columns["time"] * SECOND, NO_TIME)
+    values = [columns[name].view(np.int64) for name in ("lon", "lat", *job.columns)]
+    arrays = np.array([np.arange(len(time)), time.astype(np.int64), *values])
+    observations, derivation = Observations(Recipe.of(job).names, arrays), Derivation.of(job)
+    derivation.fill_whole(observations)
+    columns.update({name: observations[name] for name in job.late_features})
+    aside = derivation.set_aside(observations)
+    return {name: np.delete(column, aside) for name, column in columns.items()}
 
 
 def _neighbours(method: CoExDBSCANMethod, columns: dict[str, NDArray]) -> tuple[int, ...]:
@@ -255,12 +276,16 @@ def check(job: Job) -> Report:
     starts = {start for slab in sample.slabs for start in split_by_window(slab, refuse_many)}
     refuse_many(len(starts))
     neighbours = forecast = None
+    share, late = 1.0, {}
     windows = by_window(sample.slabs)
     if windows:
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))
         forecast = _forecast(job, sample, len(granules), list(windows), busiest)
-        if isinstance(job.clustering, CoExDBSCANMethod):
-            neighbours = _neighbours(job.clustering, busiest)
+        chosen = _derive(job, busiest)
+        share = len(chosen["lon"]) / len(busiest["lon"])
+        late = {name: busiest[name] for name in job.late_features}
+        if isinstance(job.clustering, CoExDBSCANMethod) and share:
+            neighbours = _neighbours(job.clustering, chosen)
     dropped = sum((Counter(slab.dropped) for slab in sample.slabs), Counter[str]())
     return Report(
         job,
@@ -269,9 +294,10 @@ def check(job: Job) -> Report:
         sample.granules,
         sample.complete,
         sample.resolved,
-        _ranges(sample),
+        _ranges(sample, late),
         sample.kept,
         dict(dropped.most_common()),
+        share,
         neighbours,
         forecast,
         _fills(job, sample),
