@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 from distributed import get_task_stream
 from scipy.spatial.distance import cdist
@@ -72,7 +73,7 @@ def test_the_scene_is_recovered(scene):
 def test_tiles_change_nothing(scene, monkeypatch, tmp_path):
     whole = track(scene)
     monkeypatch.setattr(overlaps, "TILE_POINTS", 500)
-    monkeypatch.setattr("coexdbscan.analysis.tracks.tracking._BATCH_OBSERVATIONS", 10_000)
+    monkeypatch.setattr("coexdbscan.analysis.tracks.linking._BATCH_OBSERVATIONS", 10_000)
     tiled = track(scene.path, scratch=tmp_path)
     for name in ("tracks", "paths", "events"):
         pd.testing.assert_frame_equal(getattr(tiled, name), getattr(whole, name))
@@ -181,3 +182,86 @@ def test_both_commands_write_the_same_tracks_on_a_scheduler(scene, client, tmp_p
         assert stream.data
     assert first.read_bytes() == second.read_bytes()
     assert len(pd.read_csv(first)) == len(track(scene, 300).tracks)
+
+
+def line(west, count, lat=0):
+    return [(west + 0.1 * k, lat) for k in range(count)]
+
+
+def drifting(seed, windows=15):
+    """Seven discs in a row that cross the antimeridian, 55 km apart. A fifth of them are hidden."""
+    random = np.random.default_rng(seed)
+    hidden = (random.permutation(7 * windows) < 7 * windows // 5).reshape(windows, 7)
+    days = {}
+    for day in range(windows):
+        parts = []
+        for disc in np.flatnonzero(~hidden[day]):
+            radius, angle = 0.5 * np.sqrt(random.random(200)), random.uniform(0, 2 * np.pi, 200)
+            lon = 179 + 0.15 * day + radius * np.cos(angle)
+            parts.append(np.column_stack([lon, 1.5 * disc + radius * np.sin(angle)]))
+        days[day] = np.concatenate(parts)
+    return days
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_hidden_clusters_leave_seven_tracks(clustered, seed):
+    result = clustered(drifting(seed), eps_km=30)
+    assert len(track(result, 60).tracks) > 14
+    found = track(result, 60, max_gap=4)
+    discs = (found.paths.lat / 1.5).round().groupby(found.paths.track).unique()
+    assert sorted(map(list, discs)) == [[disc] for disc in range(7)]
+    assert not found.events.kind.isin(["merge", "split"]).any()
+
+
+def test_a_hidden_cluster_waits_no_longer_than_asked(clustered, tmp_path):
+    seen, other = line(0, 5), line(50, 5)
+    result = clustered({0: seen + other, 1: other, 3: other + seen, 4: other})
+    assert len(track(result, max_gap=1).tracks) == 3
+    found = track(result, max_gap=2, scratch=tmp_path / "scratch")
+    assert found.tracks.windows.tolist() == [2, 4]
+    assert found.events.kind.tolist() == ["end"]
+
+
+A, B, BOTH, FAR = line(0, 20), line(2.6, 15), line(0, 41), line(90, 1)
+
+
+@pytest.mark.parametrize(
+    ("days", "events"),
+    [
+        ([A + B, A, A + B], []),
+        ([A + B, BOTH, A + B], ["merge", "split"]),
+        ([A + B, A, BOTH], ["merge"]),
+        ([A + B, [], BOTH], ["merge"]),
+        ([BOTH, A, A + B], ["split"]),
+        ([BOTH, [], A + B], ["split"]),
+    ],
+)
+def test_merges_and_splits_across_a_gap(clustered, days, events):
+    result = clustered({day: each + FAR for day, each in enumerate(days)})
+    found = track(result, 130, max_gap=1)
+    assert found.events.kind.tolist() == events
+    assert (found.events.other == 0).all()
+
+
+def test_observations_carry_their_track(clustered, scene, tmp_path):
+    days = {0: [*line(0, 2), *line(9, 2), (20, 0), (30, 5)], 1: line(9, 2), 2: line(0, 2)}
+    result = clustered(days, clustering={"eps": "50 km", "min_samples": 2, "where": "lat < 1"})
+    found, expected = track(result, max_gap=1), [0, 0, 1, 1, -1, -3, 1, 1, 0, 0]
+    assert found.observations["track"].chunks
+    assert found.observations.compute().sortby("index")["track"].values.tolist() == expected
+
+    grid = result.to_grid(0, tracks=found)
+    assert grid["track"].values.tolist() == expected
+    assert grid["label"].values[5] == -3
+    assert grid["time"].dt.day.values.tolist() == [1] * 6 + [2, 2, 3, 3]
+    last = track(result.period("2020-01-03"))
+    assert result.to_grid(0, tracks=last)["track"].values[-4:].tolist() == [-1, -1, 0, 0]
+    with pytest.raises(JobError, match="not those of"):
+        found.numbers(scene)
+
+    for name, read in (("o.nc", xr.load_dataset), ("o.csv", pd.read_csv)):
+        words = ["export", result.path, "observations", tmp_path / name, "--tracks", "--max-gap", 1]
+        done = CliRunner().invoke(main, list(map(str, words)))
+        assert done.exit_code == 0, done.output
+        table = read(tmp_path / name)
+        assert table["track"].values[np.argsort(table["index"].values)].tolist() == expected

@@ -1,6 +1,7 @@
 """Putting a result's labels back on a granule's own grid."""
 
 import os
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -9,6 +10,9 @@ from coexdbscan.errors import ResultError
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.scatter import to_grid
 from coexdbscan.store.result import StoredResult
+
+if TYPE_CHECKING:
+    from coexdbscan.analysis.tracks.tracking import Tracks
 
 DROPPED = -2
 
@@ -27,7 +31,10 @@ def _granule_name(result: StoredResult, granule: str | int | os.PathLike[str]) -
 
 
 def labels_on_grid(
-    result: StoredResult, granule: str | int | os.PathLike[str], source: object
+    result: StoredResult,
+    granule: str | int | os.PathLike[str],
+    source: object,
+    tracks: "Tracks | None",
 ) -> xr.Dataset:
     name = _granule_name(result, granule)
     record = result.catalog[name]
@@ -38,7 +45,11 @@ def labels_on_grid(
     if set(record.windows) & set(result.manifest.pending):
         raise ResultError(f"{name} is in a window that is out of date: run the job again")
 
-    fills = {"label": np.int32(DROPPED), "is_core": np.False_, "window": np.datetime64("NaT", "ns")}
+    never = np.datetime64("NaT", "ns")
+    fills = {"label": np.int32(DROPPED), "is_core": np.False_, "window": never, "time": never}
+    numbers = tracks.numbers(result) if tracks else None
+    if numbers:
+        fills["track"] = np.int32(DROPPED)
     parts = {column: [np.empty(0, fill.dtype)] for column, fill in fills.items()}
     parts["index"] = [np.empty(0, np.int64)]
     for start in sorted(result.manifest.windows.keys() & record.windows):
@@ -48,7 +59,10 @@ def labels_on_grid(
             rows = np.flatnonzero(chunk.read("granule") == number)
             if len(rows):
                 for column, found in parts.items():
-                    found.append(chunk.read(column)[rows])
+                    values = (
+                        numbers.read(chunk) if numbers and column == "track" else chunk.read(column)
+                    )
+                    found.append(values[rows])
     index = np.concatenate(parts.pop("index"))
     columns = {column: (np.concatenate(parts[column]), fill) for column, fill in fills.items()}
     return to_grid(job, file, index, columns)

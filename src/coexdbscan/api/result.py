@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from coexdbscan.analysis.holdout.check import Fit
+    from coexdbscan.analysis.tracks.tracking import Tracks
     from coexdbscan.job.model import Job
     from coexdbscan.pipeline.session import Where
     from coexdbscan.pipeline.summary import RunSummary
@@ -48,8 +49,17 @@ class Result(StoredResult):
 
         return stored_job(self)
 
-    def to_grid(self, granule: str | int | PathLike[str], source: object = None) -> "xr.Dataset":
-        """`label`, `is_core` and `window` on a granule's own grid. Dropped cells have label -2.
+    def to_grid(
+        self,
+        granule: str | int | PathLike[str],
+        source: object = None,
+        *,
+        tracks: "Tracks | None" = None,
+    ) -> "xr.Dataset":
+        """`label`, `is_core`, `window` and `time` on a granule's own grid.
+
+        Dropped cells have label -2, and those set aside -3. If the grid has a dimension named
+        `time`, the times are `observation_time`.
 
         Parameters
         ----------
@@ -57,10 +67,12 @@ class Result(StoredResult):
             A name, a number from `granules`, or a path. The file must be unchanged.
         source : optional
             Stands in for `input.granules`, if the archive has moved or was a Dataset.
+        tracks : Tracks, optional
+            What `analysis.track` found in this result, which adds `track`.
         """
         from coexdbscan.api.grid import labels_on_grid
 
-        return labels_on_grid(self, granule, source)
+        return labels_on_grid(self, granule, source, tracks)
 
     def held_out_error(
         self, *, fit: "Fit | None" = None, splits: int = 1, seed: int = 0, **where: "Unpack[Where]"

@@ -21,6 +21,7 @@ from coexdbscan.cli.track import open_period, write_tracks
 @options.period
 @options.select
 @options.overwrite
+@click.option("--tracks", "tracked", is_flag=True, help="Give each observation its track number.")
 @options.tracking
 @options.where
 def export(
@@ -31,6 +32,7 @@ def export(
     until: datetime | None,
     select: str | None,
     overwrite: bool,
+    tracked: bool,
     **tracking: object,
 ) -> None:
     """Write part of a result to a file that other programs read.
@@ -41,16 +43,28 @@ def export(
     tracks        the same; also their `paths` and `events`
     observations  the same, or .nc
 
-    The options from --distance on apply only to tracks, as in `coexdbscan track`.
+    The options from --distance on apply only to tracks and --tracks, as in `coexdbscan track`.
     """
-    from coexdbscan.analysis.export.tables import TRACK_TABLES, export_clusters, export_observations
+    from coexdbscan.analysis.export.tables import (
+        TABLE_SUFFIXES,
+        TRACK_TABLES,
+        destination,
+        export_clusters,
+        export_observations,
+    )
 
     flags = options.given(tracking).values()
-    if flags and what not in TRACK_TABLES:
+    if tracked and what != "observations":
+        raise click.UsageError("--tracks applies only to observations")
+    if flags and what not in TRACK_TABLES and not tracked:
         raise click.UsageError(f"{min(flags)} applies only to tracks")
     part = open_period(result, since, until, select)
     if what in TRACK_TABLES:
         write_tracks(part, {what: file}, overwrite, **tracking)
+    elif tracked:
+        destination(file, (".nc", *TABLE_SUFFIXES), overwrite)  # before the long part
+        found = write_tracks(part, {}, overwrite, **tracking)
+        export_observations(part, file, overwrite=overwrite, tracks=found)
     else:
         write = export_clusters if what == "clusters" else export_observations
         write(part, file, overwrite=overwrite)

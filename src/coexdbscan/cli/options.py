@@ -93,7 +93,7 @@ tracking = _together(
         "--max-gap",
         default=0,
         show_default=True,
-        help="Let a track step over this many missing windows in a row.",
+        help="Let a track be unseen for this many windows in a row, as under a cloud.",
     ),
 )
 drawing = _together(

@@ -46,5 +46,6 @@ def to_grid(
     for name, (values, fill) in columns.items():
         cells = np.full(grid.size, fill, values.dtype)
         cells[index] = values
-        data[name] = dims, cells.reshape(grid.shape)
+        # Under a dimension's name it would become a coordinate, and clash with the granule's own.
+        data[f"observation_{name}" if name in dims else name] = dims, cells.reshape(grid.shape)
     return xr.Dataset(data, coords, {"granule": granule.name})

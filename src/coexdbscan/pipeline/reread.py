@@ -85,9 +85,9 @@ def _observations(
 
 
 class Members(NamedTuple):
-    """Observations in clusters, from two windows."""
+    """Observations in clusters, from several windows."""
 
-    is_later: NDArray[np.bool_]
+    window: NDArray[np.int32]  # its position among those that were paired
     label: NDArray[np.int32]
     lon: NDArray[np.float64]
     lat: NDArray[np.float64]
@@ -109,18 +109,18 @@ def _members(chunk: Chunk) -> list[NDArray]:
     return [np.zeros(len(rows), np.int64), label[rows].astype(np.int64), lon, lat]
 
 
-def paired(earlier: Window, later: Window) -> Window:
-    """Two windows of `stored_members` as one, whose granules 0 and 1 are those windows."""
+def paired(*windows: Window) -> Window:
+    """Windows of `stored_members` as one, whose granules are those windows."""
     spills = [
         spill._replace(numbers=[side])
-        for side, window in enumerate([earlier, later])
+        for side, window in enumerate(windows)
         for spill in window.spills
     ]
-    return later._replace(size=earlier.size + later.size, spills=spills)
+    return windows[-1]._replace(size=sum(window.size for window in windows), spills=spills)
 
 
 def load_members(pair: Window, cover: NDArray, count: int) -> Members:
     """The `count` members of a pair whose cells lie in the ranges of `cover`."""
     side, label, lon, lat = load_records(pair.spills, cover, count, len(pair.names)).T
     lon, lat = lon.view(np.float64).copy(), lat.view(np.float64).copy()
-    return Members(side > 0, label.astype(np.int32), lon, lat)
+    return Members((side >> INDEX_BITS).astype(np.int32), label.astype(np.int32), lon, lat)

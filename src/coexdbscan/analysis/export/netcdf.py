@@ -7,6 +7,7 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.tracks.numbers import TRACK, TrackNumbers
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import Column, columns_of
 from coexdbscan.store.result import StoredResult
@@ -21,10 +22,12 @@ _COMPRESSED = "window", "label", "is_core", "granule"
 _CHUNK_ROWS = 2**17
 
 
-def write_observations(result: StoredResult, path: str) -> None:
+def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | None) -> None:
     chunks, columns = list(result.chunks()), _columns(result)
     if all(np.isnat(chunk.read("time")).all() for chunk in chunks):
         del columns["time"]
+    if tracks:
+        columns["track"] = TRACK
     located = [name for name in ("time", "lat", "lon") if name in columns]
     with netCDF4.Dataset(path, "w") as file:
         file.set_fill_off()
@@ -41,7 +44,11 @@ def write_observations(result: StoredResult, path: str) -> None:
                 variable.coordinates = " ".join(located)
             start = 0
             for chunk in chunks:
-                variable[start : start + chunk.rows] = _values(chunk, name, result.granule_numbers)
+                if tracks and name == "track":
+                    values = tracks.read(chunk)
+                else:
+                    values = _values(chunk, name, result.granule_numbers)
+                variable[start : start + chunk.rows] = values
                 start += chunk.rows
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pyarrow.csv import CSVWriter
     from pyarrow.parquet import ParquetWriter
 
+    from coexdbscan.analysis.tracks.numbers import TrackNumbers
     from coexdbscan.analysis.tracks.tracking import Tracks
 
 TABLE_SUFFIXES = ".csv", ".parquet", ".geojson"
@@ -76,27 +77,39 @@ def export_tracks(
 
 
 def export_observations(
-    result: StoredResult, path: str | PathLike[str], *, overwrite: bool = False
+    result: StoredResult,
+    path: str | PathLike[str],
+    *,
+    overwrite: bool = False,
+    tracks: "Tracks | None" = None,
 ) -> None:
-    """Write every observation, with its label and stored columns, as CF netCDF or as a table."""
+    """Write every observation, with its label and stored columns, as CF netCDF or as a table.
+
+    `tracks`, which `track` found in the result, adds each observation's `track`.
+    """
     from coexdbscan.analysis.export.netcdf import write_observations
 
     path = destination(path, (".nc", *TABLE_SUFFIXES), overwrite)
+    numbers = tracks.numbers(result) if tracks else None
     if path.suffix.lower() != ".nc":
-        write_table(path, _observation_frames(result))
+        write_table(path, _observation_frames(result, numbers))
         return
     with OnDisk(path).create() as file:
         try:
-            write_observations(result, file.name)
+            write_observations(result, file.name, numbers)
         except RuntimeError as error:  # how netCDF4 reports a full disk
             raise OSError(None, f"cannot be written ({error})", str(path)) from error
 
 
-def _observation_frames(result: StoredResult) -> Iterator[pd.DataFrame]:
+def _observation_frames(
+    result: StoredResult, tracks: "TrackNumbers | None"
+) -> Iterator[pd.DataFrame]:
     if not result.records:
-        yield result.observations.to_dataframe()
+        yield (tracks.observations() if tracks else result.observations).to_dataframe()
     for chunk in result.chunks():
         columns = {name: chunk.read(name) for name in ["window", *FIXED, *result.manifest.columns]}
+        if tracks:
+            columns["track"] = tracks.read(chunk)
         frame = pd.DataFrame(columns | {"granule": chunk.read_granules(result.granule_numbers)})
         yield from (frame.iloc[start : start + _ROWS] for start in range(0, len(frame), _ROWS))
 

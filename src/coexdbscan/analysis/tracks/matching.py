@@ -11,8 +11,16 @@ from coexdbscan.core.compile.jit import kernel
 NONE = -1
 
 
+class Earlier(NamedTuple):
+    """The clusters that those of a window are matched with."""
+
+    sizes: NDArray[np.int64]
+    recent: NDArray[np.bool_]  # of the window before, and not of an older one
+    loose: NDArray[np.bool_]  # no cluster has continued it
+
+
 class Matches(NamedTuple):
-    """Labels in the other window, or NONE. Merges and splits are of clusters left unpaired."""
+    """Positions on the other side, or NONE. Merges and splits are of clusters left unpaired."""
 
     continues: NDArray[np.int64]  # for each later cluster, the earlier one that it is paired with
     likeness: NDArray[np.float64]  # of that pair, or NaN
@@ -37,25 +45,27 @@ def _pair_off(
             matches.split_from[b] = a
 
 
-def match(overlaps: Overlaps, before: NDArray, after: NDArray, min_overlap: float) -> Matches:
-    """Match the clusters of two windows, whose sizes are `before` and `after`.
+def match(overlaps: Overlaps, before: Earlier, after: NDArray, min_overlap: float) -> Matches:
+    """Match earlier clusters with those of a window, whose sizes are `after`.
 
     Two are linked if `min_overlap` of either is near the other. Their likeness is the share of
-    both together that is near the other. Ties go to the lower labels.
+    both together that is near the other. Links with the window before come first, so that
+    looking further back breaks none of them. Ties go to the lower positions.
     """
     earlier, later, near = overlaps
-    sizes = np.stack([before[earlier], after[later]])
+    sizes = np.stack([before.sizes[earlier], after[later]])
     links = np.flatnonzero((near / sizes >= min_overlap).any(axis=0))
     likeness = near.sum(axis=0) / sizes.sum(axis=0)
     # Clusters narrower than the distance are all wholly near each other: prefer like sizes.
     likeness_of_sizes = sizes.min(axis=0) / sizes.max(axis=0)
-    links = links[np.lexsort((-likeness_of_sizes[links], -likeness[links]))]
+    links = links[
+        np.lexsort((-likeness_of_sizes[links], -likeness[links], ~before.recent[earlier[links]]))
+    ]
     matches = Matches(
         np.full(len(after), NONE),
         np.full(len(after), np.nan),
         np.full(len(after), NONE),
-        np.full(len(before), NONE),
+        np.full(len(before.sizes), NONE),
     )
-    paired = np.zeros(len(before), np.bool_)
-    _pair_off(earlier[links], later[links], likeness[links], paired, matches)
+    _pair_off(earlier[links], later[links], likeness[links], ~before.loose, matches)
     return matches

@@ -33,6 +33,13 @@ class Overlaps(NamedTuple):
     near: NDArray[np.int64]  # (2, m): how many observations of each are that close to the other
 
 
+class Clusters(NamedTuple):
+    """A window of `stored_members`, and the labels that it holds, in rising order."""
+
+    window: Window
+    labels: NDArray[np.int64]
+
+
 class Part(NamedTuple):
     """How many observations of one window, in one tile, are near clusters of the other."""
 
@@ -41,11 +48,16 @@ class Part(NamedTuple):
     counts: NDArray[np.int64]
 
 
-def overlaps_of(earlier: Window, later: Window, settings: Settings) -> Stages[Overlaps]:
-    """The windows are those of `stored_members`."""
-    if not (earlier.size and later.size):
+def overlaps_of(
+    earlier: Sequence[Clusters], later: Clusters, settings: Settings
+) -> Stages[Overlaps]:
+    """Clusters are named by position: in the labels of `later`, or of all `earlier` end to end."""
+    both = paired(*(each.window for each in earlier), later.window)
+    if later.window.size in (0, both.size):
         return combine([])
-    both = paired(earlier, later)
+    # Each earlier window's labels are shifted past those of the last, so that all differ.
+    shifts = np.cumsum([0, *(each.labels.max(initial=-1) + 1 for each in earlier)], dtype=np.int32)
+    shifts[-1] = 0
     plan = Plan(np.array([GLOBE]), np.array([both.size]))
     if both.size > TILE_POINTS:
         halo = halo_for(settings, grows=False).width
@@ -56,9 +68,11 @@ def overlaps_of(earlier: Window, later: Window, settings: Settings) -> Stages[Ov
         raise _too_far(settings, f"{plan.loads.max():,} observations")
 
     tiles = zip(plan.boxes.tolist(), plan.loads.tolist(), strict=True)
-    calls = [partial(measure, both, Rectangle(*box), load, settings) for box, load in tiles]
+    calls = [partial(measure, both, shifts, Rectangle(*box), load, settings) for box, load in tiles]
     found = yield from each("overlap", calls)
-    return combine([part for parts in found for part in parts])
+    before, after, near = combine([part for parts in found for part in parts])
+    shifted = np.concatenate([side.labels + shifts[k] for k, side in enumerate(earlier)])
+    return Overlaps(np.searchsorted(shifted, before), np.searchsorted(later.labels, after), near)
 
 
 def _too_far(settings: Settings, what: str) -> TooLargeError:
@@ -67,14 +81,17 @@ def _too_far(settings: Settings, what: str) -> TooLargeError:
     )
 
 
-def measure(both: Window, box: Rectangle, load: int, settings: Settings) -> list[Part]:
+def measure(
+    both: Window, shifts: NDArray, box: Rectangle, load: int, settings: Settings
+) -> list[Part]:
     """Count the observations that a tile owns and that are near a cluster of the other window."""
     ranges = cover(box, halo_for(settings, grows=False).width)
-    is_later, label, lon, lat = load_members(both, ranges, load)
+    window, label, lon, lat = load_members(both, ranges, load)
+    is_later, label = window == len(shifts) - 1, label + shifts[window]
     around = Neighbourhoods(unit_vectors(lon, lat), settings, {}.__getitem__)
     owned = (owners(np.array([box]), lon, lat) == 0)[around.rank]
     is_later, label = is_later[around.rank], label[around.rank]
-    del lon, lat
+    del window, lon, lat
     parts, total = [], 0
     for side, counted in enumerate([~is_later, is_later]):
         groups = np.where(counted, np.int32(-1), label)

@@ -1,11 +1,10 @@
 """Following clusters from window to window."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from os import PathLike
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,24 +12,22 @@ from joblib import cpu_count
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.options import parsed
-from coexdbscan.analysis.tracks import overlaps
-from coexdbscan.analysis.tracks.matching import NONE, Matches, match
+from coexdbscan.analysis.tracks.lineage import BEGINNINGS, ENDINGS, WITH_OTHER, Lineage
+from coexdbscan.analysis.tracks.linking import Linker
+from coexdbscan.analysis.tracks.matching import NONE
+from coexdbscan.analysis.tracks.numbers import TrackNumbers
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
-from coexdbscan.execution.stages import Stages, Work
 from coexdbscan.job.quantities import distance_km as parse_distance
-from coexdbscan.pipeline.reread import stored_members
 from coexdbscan.pipeline.session import Where, temporary_session
-from coexdbscan.pipeline.window import Window
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import counted
 
-BEGINNINGS = ["birth", "split", "gap", "first window"]
-ENDINGS = ["end", "merge", "gap", "last window"]
+if TYPE_CHECKING:
+    import xarray as xr
+
 EVENTS = ["birth", "split", "end", "merge"]
-_ALONE, _WITH_OTHER, _GAP, _EDGE = range(4)  # positions in BEGINNINGS and ENDINGS
-_BATCH_OBSERVATIONS = 8_000_000  # small windows share a batch, to keep the threads busy
 _MOST_THREADS = 8  # each holds a tile
 
 
@@ -52,12 +49,24 @@ class Tracks:
         `track`, the `other` track of a merge or split, and the track's `lon` and `lat`.
     distance_km
         Within which observations overlap.
+    result
+        What was tracked.
     """
 
     tracks: pd.DataFrame
     paths: pd.DataFrame
     events: pd.DataFrame
     distance_km: float
+    result: StoredResult
+
+    @property
+    def observations(self) -> "xr.Dataset":
+        """The result's lazy observations, with `track`. That is the label, where it is negative."""
+        return self.numbers(self.result).observations()
+
+    def numbers(self, result: StoredResult) -> TrackNumbers:
+        """For looking up the tracks of the result that was tracked, or of any part of it."""
+        return TrackNumbers(self.paths, self.result, result)
 
     def __repr__(self) -> str:
         events = self.events["kind"].value_counts(sort=False)
@@ -87,7 +96,8 @@ def track(
     min_overlap
         The least share of either cluster that must overlap the other.
     max_gap
-        How many missing windows in a row a track may step over.
+        For how many windows in a row a track may be unseen, because its cluster is hidden or the
+        whole window is missing.
     **where
         The options of `run` that say where, such as `client`. The default is this process, with two
         windows' positions in the temporary folder.
@@ -103,19 +113,15 @@ def track(
         raise JobError(f"{result.path} is one window: tracks need a job with `window`, such as 12h")
 
     records = result.records
-    missing = np.diff([record.start for record in records]) // window.length_ns - 1
-    follows = [False, *(missing <= max_gap)][: len(records)]
     clusters = _clusters(result)
-    offsets = np.cumsum([0, *(record.clusters for record in records)])
-    sizes = np.split(clusters["size"].to_numpy(), offsets[1:-1])
-    lineage = _Lineage(offsets)
-    settings = Settings(distance, 1, "great_circle")
-    for number, found in enumerate(_overlaps(result, follows, settings, where)):
-        matches = found and match(found, sizes[number - 1], sizes[number], min_overlap)
-        lineage.add(number, matches)
-    paths, table = _tables(clusters, lineage, np.timedelta64(window.length_ns, "ns"))
     starts = np.array([record.start for record in records], "datetime64[ns]")
-    return Tracks(table, paths, _events(table, starts), distance)
+    offsets = np.append(np.searchsorted(clusters["window"].to_numpy(), starts), len(clusters))
+    lineage = Lineage(offsets, clusters["size"].to_numpy())
+    with temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS)) as session:
+        linker = Linker(result, clusters["label"].to_numpy(), lineage, session)
+        linker.link(Settings(distance, 1, "great_circle"), min_overlap, max_gap, window.length_ns)
+    paths, table = _tables(clusters, lineage, np.timedelta64(window.length_ns, "ns"))
+    return Tracks(table, paths, _events(table, starts), distance, result)
 
 
 def _distance(result: StoredResult, given: float | None) -> float:
@@ -138,72 +144,8 @@ def _clusters(result: StoredResult) -> pd.DataFrame:
     return pd.DataFrame({name: np.concatenate(parts.pop(name)) for name in types}, copy=False)
 
 
-def _batches(result: StoredResult) -> Iterator[range]:
-    records = result.records
-    start = held = 0
-    for stop, record in enumerate(records, start=1):
-        held += record.observations
-        if held >= _BATCH_OBSERVATIONS or stop == len(records):
-            yield range(start, stop)
-            start, held = stop, 0
-
-
-def _overlaps(
-    result: StoredResult, follows: Sequence[bool], settings: Settings, where: Where
-) -> Iterator[overlaps.Overlaps | None]:
-    """Each window's overlaps with the one before it, or None if it follows none."""
-    starts = [record.start for record in result.records]
-    windows: dict[int, Window] = {}  # by number
-
-    def pair(number: int) -> Stages[tuple[int, overlaps.Overlaps]]:
-        found = yield from overlaps.overlaps_of(windows[number - 1], windows[number], settings)
-        return number, found
-
-    with temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS)) as session:
-        for batch in _batches(result):
-            part = result.period(starts[batch[0]], starts[batch[-1]] + 1)
-            source = stored_members(part)
-            windows |= zip(batch, source.read(session), strict=True)
-            work = (
-                Work(windows[number].title, pair(number)) for number in batch if follows[number]
-            )
-            found = dict(session.workers.run(work))
-            for number in batch:
-                yield found.pop(number, None)
-                if number:
-                    source.release(windows.pop(number - 1))
-
-
-class _Lineage:
-    """For each cluster, by (window, label): its track, and what would begin or end one there."""
-
-    def __init__(self, offsets: NDArray) -> None:
-        self._offsets, count, self.tracks = offsets, offsets[-1], 0
-        self.track, self.split_from, self.merged_into = (np.full(count, NONE) for _ in range(3))
-        self.began, self.ended = np.full((2, count), _EDGE, np.int8)
-        self.overlap = np.full(count, np.nan)
-
-    def add(self, number: int, matches: Matches | None) -> None:
-        rows = slice(*self._offsets[number : number + 2])
-        previous = slice(self._offsets[max(number - 1, 0)], rows.start)
-        before, tracks = np.append(self.track[previous], NONE), self.track[rows]
-        if matches:
-            tracks[:] = before[matches.continues]
-        new = np.flatnonzero(tracks == NONE)
-        tracks[new] = self.tracks + np.arange(len(new))
-        self.tracks += len(new)
-        if matches:
-            self.overlap[rows] = matches.likeness
-            self.split_from[rows] = before[matches.split_from]
-            self.merged_into[previous] = np.append(tracks, NONE)[matches.merges_into]
-            self.began[rows] = np.where(matches.split_from == NONE, _ALONE, _WITH_OTHER)
-            self.ended[previous] = np.where(matches.merges_into == NONE, _ALONE, _WITH_OTHER)
-        elif number:
-            self.began[rows] = self.ended[previous] = _GAP
-
-
 def _tables(
-    clusters: pd.DataFrame, lineage: _Lineage, length: np.timedelta64
+    clusters: pd.DataFrame, lineage: Lineage, length: np.timedelta64
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The paths and the tracks."""
     order = np.argsort(lineage.track, kind="stable")
@@ -248,7 +190,7 @@ def _events(tracks: pd.DataFrame, starts: NDArray) -> pd.DataFrame:
     sides = ("start", "began", "split_from", "first"), ("end", "ended", "merged_into", "last")
     for side, (when, how, other, where) in enumerate(sides):
         codes = tracks[how].cat.codes.to_numpy()
-        rows = np.flatnonzero(codes <= _WITH_OTHER)
+        rows = np.flatnonzero(codes <= WITH_OTHER)
         columns = {
             "window": starts[np.searchsorted(starts, tracks[when].to_numpy()[rows])],
             "kind": pd.Categorical.from_codes(codes[rows] + 2 * side, EVENTS),

@@ -1,0 +1,115 @@
+"""Going through a result's windows, with only those that a track may still reach on scratch."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.analysis.tracks.lineage import Lineage
+from coexdbscan.analysis.tracks.overlaps import Clusters, Overlaps, overlaps_of
+from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.execution.stages import Stages, Work
+from coexdbscan.pipeline.reread import ResultSource, stored_members
+from coexdbscan.pipeline.session import Session
+from coexdbscan.pipeline.window import Window
+from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.result import StoredResult
+
+_BATCH_OBSERVATIONS = 8_000_000  # small windows share a batch, to keep the threads busy
+
+
+class Linker:
+    """Fills a lineage. `labels` has the label of each of its rows."""
+
+    def __init__(
+        self, result: StoredResult, labels: NDArray, lineage: Lineage, session: Session
+    ) -> None:
+        self._result, self._labels, self._lineage, self._session = result, labels, lineage, session
+        self._starts = [record.start for record in result.records]
+        self._source = stored_members(result)
+        self._windows: dict[int, Window] = {}  # on scratch, by number
+        self._rows: dict[int, NDArray] = {}  # of the clusters that each of those holds
+
+    def link(self, settings: Settings, min_overlap: float, max_gap: int, length_ns: int) -> None:
+        reach = (int(max_gap) + 1) * length_ns
+        for batch in _batches(self._result):
+            self._read(batch)
+            # What is hidden is known only once the window before is matched. Without that to wait
+            # for, a batch's windows are all measured at once.
+            for group in [[number] for number in batch] if max_gap else [list(batch)]:
+                earlier = {number: self._within(number, reach) for number in group}
+                work = (
+                    Work(self._windows[number].title, self._measure(numbers, number, settings))
+                    for number, numbers in earlier.items()
+                    if numbers
+                )
+                found = dict(self._session.workers.run(work))
+                for number, numbers in earlier.items():
+                    if numbers:
+                        rows = np.concatenate([self._rows[each] for each in numbers])
+                        self._lineage.follow(number, rows, found.pop(number), min_overlap)
+                    else:
+                        self._lineage.start(number)
+                    self._retire(number, reach)
+
+    def _read(self, batch: range) -> None:
+        part = self._result.period(self._starts[batch[0]], self._starts[batch[-1]] + 1)
+        self._windows |= zip(batch, stored_members(part).read(self._session), strict=True)
+        self._rows |= {number: self._lineage.rows(number) for number in batch}
+
+    def _within(self, number: int, reach: int) -> list[int]:
+        """The windows on scratch that a window may follow, latest first."""
+        numbers, earlier = [], number - 1
+        while earlier >= 0 and self._starts[number] - self._starts[earlier] <= reach:
+            if earlier in self._windows:
+                numbers.append(earlier)
+            earlier -= 1
+        return numbers
+
+    def _measure(
+        self, earlier: list[int], later: int, settings: Settings
+    ) -> Stages[tuple[int, Overlaps]]:
+        *before, after = (
+            Clusters(self._windows[number], self._labels[self._rows[number]])
+            for number in [*earlier, later]
+        )
+        found = yield from overlaps_of(before, after, settings)
+        return later, found
+
+    def _retire(self, number: int, reach: int) -> None:
+        """Of the windows before this one, keep only the clusters that the next may continue."""
+        following = self._starts[number + 1] if number + 1 < len(self._starts) else np.inf
+        for earlier in [number - 1, *self._within(number, reach)[1:]]:
+            if earlier not in self._windows:
+                continue
+            rows = self._lineage.awaited(earlier)
+            wanted = len(rows) and following - self._starts[earlier] <= reach
+            if wanted and 2 * len(rows) > len(self._rows[earlier]) and earlier < number - 1:
+                continue  # too few have turned up to be worth reading the rest again
+            self._source.release(self._windows.pop(earlier))
+            del self._rows[earlier]
+            if wanted:
+                part = self._result.window(self._starts[earlier])
+                extract = partial(_members_of, self._source.extract, self._labels[rows])
+                [self._windows[earlier]] = ResultSource(part, (), extract).read(self._session)
+                self._rows[earlier] = rows
+
+
+def _members_of(
+    extract: Callable[[Chunk], list[NDArray]], labels: NDArray, chunk: Chunk
+) -> list[NDArray]:
+    """The columns of `stored_members`, whose second is the label, for some clusters alone."""
+    columns = extract(chunk)
+    rows = np.flatnonzero(np.isin(columns[1], labels))
+    return [column[rows] for column in columns]
+
+
+def _batches(result: StoredResult) -> Iterator[range]:
+    records = result.records
+    start = held = 0
+    for stop, record in enumerate(records, start=1):
+        held += record.observations
+        if held >= _BATCH_OBSERVATIONS or stop == len(records):
+            yield range(start, stop)
+            start, held = stop, 0
