@@ -1,7 +1,7 @@
 """A result as users hold it. Each view loads its libraries only when it is asked for."""
 
 from os import PathLike
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 from coexdbscan.store.result import StoredResult
 
@@ -73,6 +73,27 @@ class Result(StoredResult):
         from coexdbscan.api.grid import labels_on_grid
 
         return labels_on_grid(self, granule, source, tracks)
+
+    def aggregate(self, **arguments: object) -> "pd.DataFrame":
+        """Statistics of each cluster's observations, in a row per (window, label).
+
+        The rows are those of `clusters()`. Missing values are passed over, and quantiles are exact.
+        Memory grows with the number of clusters, and not with that of observations.
+
+        Parameters
+        ----------
+        **arguments
+            Each column's name and its statistic, as in ``peak="max(ch4 - background)"``: `count`,
+            `sum`, `min`, `max`, `mean`, `std`, `median`, ``quantile(x, 0.9)``,
+            ``weighted_mean(x, weight)`` or `circular_mean`. `argmax` and `argmin` give the columns
+            NAME_lon, NAME_lat and NAME_time. Also the options of `run` that say where, such as
+            `client`. The default is this process.
+        """
+        from coexdbscan.analysis.aggregates.table import aggregate
+        from coexdbscan.pipeline.session import Where
+
+        where = {key: arguments.pop(key) for key in Where.__annotations__ if key in arguments}
+        return aggregate(self, arguments, **cast("Where", where))
 
     def held_out_error(
         self, *, fit: "Fit | None" = None, splits: int = 1, seed: int = 0, **where: "Unpack[Where]"

@@ -9,6 +9,7 @@ from types import TracebackType
 import click
 
 from coexdbscan import __version__
+from coexdbscan.cli.aggregate import aggregate
 from coexdbscan.cli.check import check
 from coexdbscan.cli.demo import demo
 from coexdbscan.cli.export import export
@@ -28,7 +29,7 @@ from coexdbscan.redaction import redact
 
 INTERRUPTED = 130
 _COMMANDS = [demo, init, check, run, status, verify]
-_COMMANDS += [suggest, sweep, stability, track, plot, report, export]
+_COMMANDS += [suggest, sweep, stability, aggregate, track, plot, report, export]
 
 
 class _Commands(click.Group):

@@ -45,6 +45,12 @@ def _table_chunks(
             yield _Rows(window, labels, values[rows])
 
 
+def as_times(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
+    """Seconds since 1970 as times. A float64 holds them to about a microsecond."""
+    microseconds = np.where(np.isnan(seconds), -(2.0**63), np.rint(seconds * 1e6))
+    return microseconds.astype(np.int64).view("datetime64[us]").astype("datetime64[ns]")
+
+
 def _frame(names: list[str], chunks: Sequence[_Rows]) -> pd.DataFrame:
     starts = np.array([start for start, _, _ in chunks], "datetime64[ns]")
     values = np.concatenate([np.empty((0, len(names))), *(values for _, _, values in chunks)])
@@ -54,8 +60,7 @@ def _frame(names: list[str], chunks: Sequence[_Rows]) -> pd.DataFrame:
     }
     for name, column in zip(names, values.T, strict=True):
         if name in ("first_time", "last_time"):
-            microseconds = np.where(np.isnan(column), -(2.0**63), np.rint(column * 1e6))
-            column = microseconds.astype(np.int64).view("datetime64[us]").astype("datetime64[ns]")
+            column = as_times(column)
         columns[name] = column.astype(np.int64) if name == "size" else column
     return pd.DataFrame(columns, copy=False)
 

@@ -1,0 +1,1 @@
+"""Statistics of any expression over each cluster of a stored result."""

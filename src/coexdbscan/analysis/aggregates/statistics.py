@@ -1,0 +1,162 @@
+"""The statistics that combine from small summaries of any split of a cluster.
+
+Each has a `part`, which summarises the members of a chunk in arrays with a row for each cluster,
+and a `whole`, which is given the rows of all chunks, cluster by cluster. NaN is a missing value.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.analysis.aggregates.members import Groups, Members
+from coexdbscan.pipeline.observations import INDEX_BITS
+
+POSITION = "lon", "lat", "time"
+
+
+@dataclass(frozen=True)
+class Statistic(ABC):
+    of: str  # an expression
+
+    @abstractmethod
+    def part(self, members: Members) -> list[NDArray]: ...
+
+    @abstractmethod
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        """The table's columns. All but a position have one."""
+
+
+class Count(Statistic):
+    def part(self, members: Members) -> list[NDArray]:
+        return [members.groups.known(members.values(self.of))]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        return [groups.reduce(np.add, *parts)]
+
+
+class Sum(Count):
+    def part(self, members: Members) -> list[NDArray]:
+        return [members.groups.total(members.values(self.of))]
+
+
+@dataclass(frozen=True)
+class Extreme(Statistic):
+    better: np.ufunc  # fmin or fmax
+
+    def part(self, members: Members) -> list[NDArray]:
+        return self.whole(members.groups, members.values(self.of))
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        return [groups.reduce(self.better, *parts)]
+
+
+def _mean(groups: Groups, values: NDArray, counts: NDArray | float, total: NDArray) -> NDArray:
+    """Summing from the least value keeps a large offset harmless, and equal values exact."""
+    least = groups.reduce(np.fmin, values)
+    return least + groups.total(counts * (values - groups.spread(least))) / total
+
+
+class Mean(Statistic):
+    def part(self, members: Members) -> list[NDArray]:
+        groups, values = members.groups, members.values(self.of)
+        counts = groups.known(values)
+        return [counts, _mean(groups, values, 1.0, counts)]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        counts, means = parts
+        return [_mean(groups, means, counts, groups.reduce(np.add, counts))]
+
+
+class Deviation(Mean):
+    """Divides by n, as the cluster table does."""
+
+    def part(self, members: Members) -> list[NDArray]:
+        counts, means = super().part(members)
+        apart = members.values(self.of) - members.groups.spread(means)
+        return [counts, means, members.groups.total(apart**2)]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        counts, means, within = parts
+        [mean] = super().whole(groups, counts, means)
+        between = counts * (means - groups.spread(mean)) ** 2
+        return [np.sqrt(groups.total(within + between) / groups.reduce(np.add, counts))]
+
+
+@dataclass(frozen=True)
+class WeightedMean(Statistic):
+    weight: str
+
+    def part(self, members: Members) -> list[NDArray]:
+        values = members.values(self.of)
+        weights = np.where(np.isnan(values), np.nan, members.values(self.weight))
+        return [members.groups.total(values * weights), members.groups.total(weights)]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        weighted, weights = map(groups.total, parts)
+        return [np.where(weights != 0, weighted / weights, np.nan)]
+
+
+@dataclass(frozen=True)
+class CircularMean(Statistic):
+    """It lies within half a turn of 0 if any value is negative, and else from 0 to a turn."""
+
+    turn: float
+
+    def part(self, members: Members) -> list[NDArray]:
+        groups, values = members.groups, members.values(self.of)
+        radians = values * (2 * np.pi / self.turn)
+        sums = groups.total(np.sin(radians)), groups.total(np.cos(radians))
+        return [*sums, groups.known(values), groups.reduce(np.fmin, values)]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        sine, cosine, count = map(groups.total, parts[:3])
+        turns = np.arctan2(sine, cosine) / (2 * np.pi)
+        # Rounding must not turn north into a full turn, nor give opposite directions a mean.
+        unsigned = np.where(turns < -1e-12, turns + 1, np.abs(turns))
+        turns = np.where(groups.reduce(np.fmin, parts[3]) < 0, turns, unsigned)
+        return [np.where(np.hypot(sine, cosine) > 1e-12 * count, turns * self.turn, np.nan)]
+
+
+@dataclass(frozen=True)
+class Position(Statistic):
+    """Where the extreme is. Of equal values the lowest rank wins, which no tiling changes."""
+
+    better: np.ufunc
+
+    def part(self, members: Members) -> list[NDArray]:
+        values = members.values(self.of)
+        tied, groups = self._tied(members.groups, values)
+        granule = members.pick("granule", tied).astype(np.int64)
+        rank = granule << INDEX_BITS | members.pick("index", tied)
+        first = _lowest(groups, rank)
+        best = tied[first]
+        return [values[best], rank[first], *(members.pick(name, best) for name in POSITION)]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        values, rank, *position = parts
+        tied, groups = self._tied(groups, values)
+        best = tied[_lowest(groups, rank[tied])]
+        columns = [column[best] for column in position]
+        for column in columns:
+            column[np.isnan(values[best])] = None  # NaN or NaT
+        return columns
+
+    def _tied(self, groups: Groups, values: NDArray) -> tuple[NDArray[np.intp], Groups]:
+        """The rows that hold their cluster's extreme, or all of its rows if it has no value."""
+        extreme = groups.spread(groups.reduce(self.better, values))
+        rows = np.flatnonzero((values == extreme) | np.isnan(extreme))
+        return rows, Groups.of(groups.spread(groups.clusters)[rows])
+
+
+def _lowest(groups: Groups, rank: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Each cluster's row of lowest rank. No two observations of a window share one."""
+    return np.flatnonzero(rank == groups.spread(groups.reduce(np.minimum, rank)))
+
+
+@dataclass(frozen=True)
+class Quantile(Count):
+    """No summary gives it. Its parts count the values that `quantiles` finds on scratch."""
+
+    share: float
