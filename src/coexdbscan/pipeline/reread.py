@@ -99,11 +99,8 @@ def stored_members(result: StoredResult) -> ResultSource:
 
 
 def _members(chunk: Chunk) -> list[NDArray]:
-    """In place of rank and time come the window's number in a pair, still 0, and the label.
-
-    Under a selection, labels are renumbered to have no gaps.
-    """
-    label = chunk.cluster_rows()
+    """In place of rank and time come the window's number in a pair, still 0, and the label."""
+    label = chunk.read("label")
     rows = np.flatnonzero(label >= 0)
     lon, lat = chunk.read("lon")[rows], chunk.read("lat")[rows]
     return [np.zeros(len(rows), np.int64), label[rows].astype(np.int64), lon, lat]
