@@ -42,6 +42,8 @@ def problem_of(model: "CoExDBSCAN", X: Any, options: Options) -> Problem:
     """What an estimator would cluster, with eps still open. The estimator is not changed."""
     if not hasattr(model, "prepare") or model.metric == "precomputed":
         raise JobError("this needs a CoExDBSCAN whose metric is not precomputed")
+    if model.metric == "haversine":
+        raise JobError("this works in degrees and km: use great_circle in place of haversine")
     for key in options.keys() - {"sample_weight", "features"}:
         raise JobError(f"an estimator takes sample_weight and features, but no {key}")
     problem = copy(model).prepare(X, options.get("sample_weight"), options.get("features"))

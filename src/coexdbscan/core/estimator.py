@@ -1,7 +1,10 @@
 """The scikit-learn estimator."""
 
 import difflib
+import math
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,13 +14,16 @@ from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from coexdbscan.core.clustering import Problem, cluster
 from coexdbscan.core.constraints.kinds import Constraint, CorePredicate
-from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.core.dbscan.settings import Settings, metric_named
 from coexdbscan.core.masks import unmasked
-from coexdbscan.core.sphere import check_positions, unit_vectors
+from coexdbscan.core.prediction import nearest_core, nearest_precomputed
+from coexdbscan.core.sphere import EARTH_RADIUS_KM, check_positions, unit_vectors
+
+_MOST_DENSIFIED = 2**27  # values of a sparse X, which take 1 GB
 
 
 class CoExDBSCAN(ClusterMixin, BaseEstimator):
@@ -39,7 +45,9 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
     metric : {"euclidean", "manhattan", "chebyshev", "great_circle", "precomputed"}
         For `great_circle`, the spatial dimensions are longitude and latitude in degrees. For
         `precomputed`, X is a square matrix of distances. If it is sparse, only stored pairs can
-        be neighbours, and one direction is enough.
+        be neighbours, and one direction is enough. scikit-learn's other names for these work too:
+        `l2`, `l1`, `cityblock`, `infinity`, `minkowski`, `p` and `haversine`. As there, `haversine`
+        takes latitude first, and both the positions and eps in radians.
     subspace : mapping of column to float, optional
         More columns for the distance, each with the difference that counts as much as eps.
     core : CorePredicate, optional
@@ -49,6 +57,12 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         cluster becomes noise, though its core points stay core.
     n_jobs : int
         The number of threads, or -1 for all cores. Labels do not depend on it.
+    p : {1, 2, inf}, optional
+        The power of the `minkowski` metric, by default 2.
+    metric_params : dict, optional
+        Another place for `p`, as in scikit-learn.
+    algorithm, leaf_size
+        Accepted so that calls of scikit-learn's DBSCAN work. They have no effect.
 
     Attributes
     ----------
@@ -56,6 +70,9 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         Clusters are numbered from 0 by their first core point, and noise is -1.
     core_sample_indices_ : ndarray
         The rows of the core points.
+    components_ : ndarray or sparse matrix
+        Those rows of X. Unless the distance is a plain one in all columns, they are taken from X
+        when you ask, so the estimator keeps a reference to X.
     """
 
     def __init__(
@@ -70,6 +87,10 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         core: CorePredicate | None = None,
         min_cluster_size: int = 1,
         n_jobs: int | None = -1,
+        p: float | None = None,
+        metric_params: Mapping[str, float] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
     ) -> None:
         self.eps = eps
         self.min_samples = min_samples
@@ -80,6 +101,10 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         self.core = core
         self.min_cluster_size = min_cluster_size
         self.n_jobs = n_jobs
+        self.p = p
+        self.metric_params = metric_params
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
 
     def fit(
         self,
@@ -96,7 +121,46 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         problem = self.prepare(X, sample_weight, features)
         self.labels_, core = cluster(*problem, effective_n_jobs(self.n_jobs))
         self.core_sample_indices_ = np.flatnonzero(core)
+        # Without constraints, which `predict` does not use and which may not pickle.
+        self._distance = replace(problem.settings, constraints=(), core=None)
+        if self.metric != "precomputed":
+            self._cores = problem.points.take(self.core_sample_indices_, axis=0)
+        is_plain = self._distance.metric not in ("great_circle", "precomputed")
+        has_all = is_plain and self._positions == list(range(self.n_features_in_))
+        self._input = None if has_all else X
         return self
+
+    @property
+    def components_(self) -> ArrayLike:
+        check_is_fitted(self, "labels_")
+        if self._input is None:
+            return self._cores
+        if scipy.sparse.issparse(self._input):
+            return scipy.sparse.csr_array(self._input)[self.core_sample_indices_]
+        return np.asarray(self._input)[self.core_sample_indices_]
+
+    def predict(self, X: ArrayLike) -> NDArray[np.int64]:
+        """The label of each row's nearest core point within eps, or -1.
+
+        The distance is that of `fit`, with `subspace`. Of equally near core points, the
+        lowest-numbered cluster wins. Constraints play no part, so after a fit on a DataFrame, a
+        DataFrame needs only the columns of the distance. With a precomputed metric, X holds the
+        distances from each new point to each fitted one.
+        """
+        check_is_fitted(self, "labels_")
+        cores, distance = self.core_sample_indices_, self._distance
+        if distance.metric == "precomputed":
+            distances = validate_data(self, X, accept_sparse="coo", reset=False)
+            _require_distances(distances)
+            return nearest_precomputed(distances, cores, self.labels_, distance.eps)
+        table, positions = _Table(X, "X"), self._positions
+        if table.names and hasattr(self, "feature_names_in_"):
+            positions = [table.position(name) for name in self.feature_names_in_[positions]]
+        else:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        threads = effective_n_jobs(self.n_jobs)
+        points = self._points(table, positions, distance, threads)
+        return nearest_core(self._cores, self.labels_[cores], points, distance, threads).label
 
     def prepare(
         self,
@@ -112,12 +176,14 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         settings = Settings(
             self.eps,
             self.min_samples,
-            self.metric,
+            metric_named(self.metric, self._power()),
             constraints,
             self.core,
             radii,
             self.min_cluster_size,
         )
+        if self.metric == "haversine":
+            settings = replace(settings, eps=self.eps * EARTH_RADIUS_KM)
         settings.compile()
         threads = effective_n_jobs(self.n_jobs)
 
@@ -130,7 +196,8 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         else:
             table = _Table(X, "X")
             validate_data(self, X, skip_check_array=True)
-            points = self._points(table, threads)
+            self._positions = self._distance_columns(table)
+            points = self._points(table, self._positions, settings, threads)
         if features is not None:
             table = _Table(features, "features")
             if len(table.data) != points.shape[0]:
@@ -141,7 +208,20 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
             raise ValueError("a core predicate replaces weights: give them to it as a dimension")
         return Problem(points, settings, lambda dim: table.column(dim), weights)
 
-    def _points(self, table: "_Table", threads: int) -> NDArray[np.float64]:
+    def _power(self) -> float | None:
+        given = self.metric_params or {}
+        if not isinstance(given, Mapping) or given.keys() - {"p"}:
+            raise ValueError(f"metric_params may hold only p, not {given!r}")
+        if "p" in given and self.p is not None:
+            message = (
+                "Parameter p is found in metric_params. "
+                "The corresponding parameter from __init__ is ignored."
+            )
+            warnings.warn(message, SyntaxWarning, stacklevel=4)  # as scikit-learn words it
+        return given.get("p", self.p)
+
+    def _distance_columns(self, table: "_Table") -> list[int]:
+        """The positions of the spatial columns, followed by those of the subspace."""
         extra = [table.position(dim) for dim in self.subspace or {}]
         if self.spatial_dims is None:
             spatial = [k for k in range(table.data.shape[1]) if k not in extra]
@@ -151,20 +231,32 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
             spatial = [table.position(dim) for dim in self.spatial_dims]
         if not spatial or len(set(spatial + extra)) < len(spatial + extra):
             raise ValueError("spatial_dims must name a column, and with subspace each only once")
-        if self.metric != "great_circle":
-            return table.select(spatial + extra)
+        return spatial + extra
+
+    def _points(
+        self, table: "_Table", positions: list[int], settings: Settings, threads: int
+    ) -> NDArray[np.float64]:
+        if settings.metric != "great_circle":
+            return table.select(positions)
+        split = len(positions) - len(settings.radii)
+        spatial, extra = positions[:split], positions[split:]
         if len(spatial) != 2:
             raise ValueError(
-                f"great_circle needs two spatial_dims, longitude and latitude, not {len(spatial)}"
+                f"{self.metric} needs two spatial_dims, for the position, not {len(spatial)}"
             )
         lon, lat = (table.column(position) for position in spatial)
-        check_positions(lon, lat, [table.names[k] for k in spatial if table.names])
+        names = [table.names[k] for k in spatial if table.names]
+        if self.metric == "haversine":
+            lon, lat = _from_haversine(lon, lat, names)
+        else:
+            check_positions(lon, lat, names)
         vectors = unit_vectors(lon, lat, threads)
         return np.hstack([vectors, table.select(extra)]) if extra else vectors
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.sparse = self.metric == "precomputed"
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        tags.input_tags.sparse = True
         return tags
 
 
@@ -174,6 +266,13 @@ class _Table:
     def __init__(self, data: Any, name: str) -> None:
         self.name = name
         self.names = list(getattr(data, "columns", []))
+        if scipy.sparse.issparse(data):
+            if math.prod(data.shape) > _MOST_DENSIFIED:
+                raise ValueError(
+                    f"a sparse {name} is made dense, so may have at most {_MOST_DENSIFIED:,} "
+                    "values. Give a sparse matrix of distances, with metric='precomputed'"
+                )
+            data = data.toarray()
         if not hasattr(data, "iloc") or not self.names or not len(data):
             data = check_array(unmasked(data), ensure_all_finite=False, input_name=name)
         self.data = data
@@ -213,6 +312,23 @@ class _Table:
         return values
 
 
+def _from_haversine(lat: NDArray, lon: NDArray, names: Sequence[object]) -> tuple[NDArray, NDArray]:
+    """Longitude and latitude in degrees."""
+    swapped = [str(name).lower()[:3] for name in names] == ["lon", "lat"]
+    beyond = max(abs(lat).max() / (np.pi / 2), abs(lon).max() / (2 * np.pi)) > 1 + 1e-6
+    if swapped or beyond:
+        raise ValueError(
+            "haversine takes latitude and then longitude, in radians. "
+            "For longitude and latitude in degrees, and eps in km, use great_circle"
+        )
+    return np.degrees(lon), np.degrees(lat)
+
+
+def _require_distances(distances: NDArray | scipy.sparse.coo_array) -> None:
+    if distances.min() < 0:
+        raise ValueError("Negative values in data: a precomputed X must hold distances")
+
+
 def _weights(sample_weight: ArrayLike, count: int) -> NDArray[np.float64]:
     weights = np.asarray(unmasked(sample_weight), np.float64)
     if weights.shape not in ((), (count,)):
@@ -230,8 +346,7 @@ def _graph(distances: Any, eps: float) -> scipy.sparse.csr_array:
     count = distances.shape[0]
     if distances.shape != (count, count):
         raise ValueError(f"a precomputed X must be square, not of shape {distances.shape}")
-    if distances.min() < 0:
-        raise ValueError("Negative values in data: a precomputed X must hold distances")
+    _require_distances(distances)
     if scipy.sparse.issparse(distances):
         close = distances.data <= np.float64(eps)
         rows, columns = distances.row[close], distances.col[close]

@@ -30,8 +30,32 @@ METRICS = {
     "great_circle": EUCLIDEAN,
     "precomputed": EUCLIDEAN,
 }
+NORMS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf, "great_circle": 2}
+_OTHER_NAMES = {
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "haversine": "great_circle",
+}
 # Unit vectors are rounded. Allowing for it (13 nm) keeps points exactly eps apart neighbours.
 _CHORD_ROUNDING = 2e-15
+
+
+def metric_named(name: object, p: object = None) -> str:
+    """The one of `METRICS` that scikit-learn knows by this name. Only Minkowski's has a `p`."""
+    known = [*METRICS, *_OTHER_NAMES, "minkowski", "p"]
+    if not isinstance(name, str) or name not in known:
+        raise JobError(
+            f"metric must be one of {', '.join(known)}, not {name!r}. "
+            "For any other, give the distances as precomputed"
+        )
+    if name not in ("minkowski", "p"):
+        return _OTHER_NAMES.get(name, name)
+    for metric, norm in NORMS.items():
+        if norm == (2 if p is None else p):
+            return metric
+    raise JobError(f"p must be 1, 2 or infinity, not {p!r}. Or give the distances as precomputed")
 
 
 @dataclass(frozen=True)
