@@ -1,6 +1,7 @@
 from .export.tables import export_clusters as export_clusters
 from .export.tables import export_observations as export_observations
 from .export.tables import export_tracks as export_tracks
+from .gridding.dataset import grid as grid
 from .holdout.check import held_out_error as held_out_error
 from .parameters import k_distances as k_distances
 from .parameters import suggest_eps as suggest_eps
@@ -10,6 +11,7 @@ from .plots.figures import plot_map as plot_map
 from .plots.figures import plot_panels as plot_panels
 from .plots.figures import plot_values as plot_values
 from .plots.figures import plot_windows as plot_windows
+from .prediction import predict as predict
 from .report import write_report as write_report
 from .reruns import stability as stability
 from .scores import accuracy as accuracy

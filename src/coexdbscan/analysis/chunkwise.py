@@ -1,60 +1,41 @@
-"""Running a function over the chunks of a result, on the workers."""
+"""Making one call for each chunk of a result, on the workers."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from joblib import cpu_count
 
-from coexdbscan.execution.stages import Stages, Work, each
+from coexdbscan.execution.stages import Stages, Work, Workers, once
 from coexdbscan.pipeline.session import Session, Where, temporary_session
-from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.result import StoredResult
 
 T = TypeVar("T")
-
-_MOST_THREADS = 8  # each holds a few columns of a chunk
-_BATCH_ROWS = 200_000  # small chunks share a task up to this many observations ...
-_BATCH_CHUNKS = 64  # ... and this number
+_MOST_THREADS = 8  # each holds a chunk
+_CALLS_PER_SLOT = 32  # bounds the answers that wait for a slow call before them
 
 
-def result_session(result: StoredResult, where: Where) -> AbstractContextManager[Session]:
-    """The workers that `where` asks for, and by default threads of this process."""
+def session_for(result: StoredResult, where: Where) -> AbstractContextManager[Session]:
+    """Threads in this process, unless an option asks for workers."""
     return temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS))
 
 
-def map_chunks(
-    session: Session, stage: str, function: Callable[[Chunk], T], chunks: Iterable[Chunk]
-) -> Iterator[tuple[Chunk, T]]:
-    """Yield each chunk with what `function` makes of it, in the order of the chunks.
+def in_order(workers: Workers, stage: str, calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The answers in the order of the calls, so that sums do not depend on the workers."""
 
-    A sum of the outcomes is therefore the same on any workers. Few outcomes are held at once.
-    `function` must pickle, and `stage` names it in the progress shown.
-    """
+    def numbered(number: int, call: Callable[[], T]) -> Stages[tuple[int, T]]:
+        return number, (yield from once(stage, call))
 
-    def stages(number: int, batch: list[Chunk]) -> Stages[tuple[int, list[tuple[Chunk, T]]]]:
-        calls = [partial(function, chunk) for chunk in batch]
-        outcomes = yield from each(stage, calls, [chunk.rows for chunk in batch])
-        return number, list(zip(batch, outcomes, strict=True))
-
-    batches = enumerate(_batches(chunks))
-    work = (Work(str(batch[0].group), stages(number, batch)) for number, batch in batches)
-    early, due = {}, 0
-    for number, outcomes in session.workers.run(work):
-        early[number] = outcomes
-        while due in early:
-            yield from early.pop(due)
-            due += 1
-
-
-def _batches(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
-    batch, rows = [], 0
-    for chunk in chunks:
-        batch.append(chunk)
-        rows += chunk.rows
-        if rows >= _BATCH_ROWS or len(batch) == _BATCH_CHUNKS:
-            yield batch
-            batch, rows = [], 0
-    if batch:
-        yield batch
+    waiting = iter(calls)
+    while True:
+        batch = enumerate(islice(waiting, _CALLS_PER_SLOT * max(workers.executor.slots, 1)))
+        early: dict[int, T] = {}
+        given = 0
+        for number, answer in workers.run(Work("a chunk", numbered(*each)) for each in batch):
+            early[number] = answer
+            while given in early:
+                yield early.pop(given)
+                given += 1
+        if not given:
+            return

@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from coexdbscan.analysis.gridding.cells import Area
+    from coexdbscan.analysis.gridding.dataset import Composites
     from coexdbscan.analysis.holdout.check import Fit
+    from coexdbscan.analysis.prediction import Points
     from coexdbscan.analysis.tracks.tracking import Tracks
     from coexdbscan.job.model import Job
     from coexdbscan.pipeline.session import Where
@@ -105,6 +108,32 @@ class Result(StoredResult):
         from coexdbscan.analysis.holdout.check import held_out_error
 
         return held_out_error(self, fit=fit, splits=splits, seed=seed, **where)
+
+    def grid(
+        self,
+        degrees: float = 1.0,
+        *,
+        composites: "Composites" = (),
+        by: str | None = None,
+        region: "Area | None" = None,
+        **where: "Unpack[Where]",
+    ) -> "xr.Dataset":
+        """How often each cell was seen and was in a cluster, and composites, as CF maps.
+
+        See `coexdbscan.analysis.grid`.
+        """
+        from coexdbscan.analysis.gridding.dataset import grid
+
+        return grid(self, degrees, composites=composites, by=by, region=region, **where)
+
+    def predict(self, points: "Points", **where: "Unpack[Where]") -> "pd.Series":
+        """For each row of lon, lat and time, the label of the nearest core point in eps, or -1.
+
+        See `coexdbscan.analysis.predict`, which also gives each point's window.
+        """
+        from coexdbscan.analysis.prediction import predict
+
+        return predict(self, points, **where)["label"]
 
     def _repr_html_(self) -> str:
         from coexdbscan.api.html import result_html

@@ -13,8 +13,10 @@ from coexdbscan.cli.aggregate import aggregate
 from coexdbscan.cli.check import check
 from coexdbscan.cli.demo import demo
 from coexdbscan.cli.export import export
+from coexdbscan.cli.grid import grid
 from coexdbscan.cli.init import init
 from coexdbscan.cli.plot import plot
+from coexdbscan.cli.predict import predict
 from coexdbscan.cli.report import report
 from coexdbscan.cli.run import run
 from coexdbscan.cli.stability import stability
@@ -29,7 +31,8 @@ from coexdbscan.redaction import redact
 
 INTERRUPTED = 130
 _COMMANDS = [demo, init, check, run, status, verify]
-_COMMANDS += [suggest, sweep, stability, aggregate, track, plot, report, export]
+_COMMANDS += [suggest, sweep, stability, aggregate, grid, predict, track]
+_COMMANDS += [plot, report, export]
 
 
 class _Commands(click.Group):

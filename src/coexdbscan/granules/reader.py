@@ -258,7 +258,7 @@ class BlockReader:
         time = flatten(decode_parts(clocks, self.stored_times), self.block)
         if self.job.needs_time:
             self._drop("missing time", time == NO_TIME)
-        window = _window_starts(time, lon, self.job.window) if self.job.window else None
+        window = window_starts(time, lon, self.job.window) if self.job.window else None
         if self.job.input.period:
             outside = _outside(self.job.input.period, time if window is None else window)
             self._drop("outside period", outside)
@@ -339,7 +339,7 @@ def inside(region: Box, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
     return in_band & (from_west & to_east if west < east else from_west | to_east)
 
 
-def _window_starts(time: NDArray[np.int64], lon: NDArray, window: Windowing) -> NDArray[np.int64]:
+def window_starts(time: NDArray[np.int64], lon: NDArray, window: Windowing) -> NDArray[np.int64]:
     """In nanoseconds on the window's own clock. `lon` is in [-180, 180)."""
     if window.solar:
         time = time + np.rint(lon * (DAY / 360)).astype(np.int64)

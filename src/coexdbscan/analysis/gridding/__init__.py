@@ -1,0 +1,1 @@
+"""Frequency maps and composites over many windows."""

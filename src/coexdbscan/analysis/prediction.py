@@ -1,0 +1,167 @@
+"""Labels for new points, from the core points of a stored result."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from os import PathLike
+from typing import NamedTuple, Unpack
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from coexdbscan.analysis.chunkwise import in_order, session_for
+from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.core.prediction import Matches, nearest_core
+from coexdbscan.core.sphere import check_positions, unit_vectors, wrap_longitude
+from coexdbscan.errors import JobError
+from coexdbscan.granules.reader import window_starts
+from coexdbscan.job.quantities import SECOND, distance_km, duration_ns
+from coexdbscan.pipeline.session import Where
+from coexdbscan.storage.location import Location
+from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.result import StoredResult
+
+Points = pd.DataFrame | Mapping[str, ArrayLike]
+
+
+class _Distance(NamedTuple):
+    settings: Settings
+    subspace: tuple[str, ...]
+
+    def coordinates(self, column: Callable[[str], NDArray]) -> NDArray[np.float64]:
+        """Unit vectors, followed by the subspace's features."""
+        vectors = unit_vectors(column("lon"), column("lat"))
+        extra = [as_numbers(column(name)) for name in self.subspace]
+        return np.column_stack([vectors, *extra]) if extra else vectors
+
+
+class _Found(NamedTuple):
+    window: int
+    rows: NDArray[np.int64]  # among the window's points
+    matches: Matches
+
+
+def as_numbers(column: NDArray) -> NDArray[np.float64]:
+    """A column as constraints and expressions see it: time is in seconds, and NaN if unknown."""
+    if column.dtype.kind != "M":
+        return column.astype(np.float64, copy=False)
+    seconds, nanoseconds = np.divmod(column.view(np.int64), SECOND)
+    return np.where(np.isnat(column), np.nan, seconds + nanoseconds / SECOND)
+
+
+def predict(
+    result: StoredResult | str | PathLike[str], points: Points, **where: Unpack[Where]
+) -> pd.DataFrame:
+    """The window of each point, and the label of its nearest core point there within eps, or -1.
+
+    Of equally near core points, the lowest-numbered cluster wins. Constraints play no part. Memory
+    grows with the number of points, and not with the result, of which only their windows are read.
+
+    Parameters
+    ----------
+    result
+        A result, some of its windows, or its path.
+    points
+        A table with `lon` and `lat` in degrees, `time` if the job has windows, and each name in the
+        job's `subspace`. Times are dates or ISO 8601 text, in UTC unless they give a zone.
+    **where
+        The options of `run` that say where, such as `client`. The default is this process.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `window` and `label`, with the order and index of `points`.
+    """
+    result = result if isinstance(result, StoredResult) else StoredResult.open(result)
+    distance, table = _distance(result), pd.DataFrame(points)
+    windowing = result.reading_job().window
+    names = ["lon", "lat", *(["time"] if windowing else []), *distance.subspace]
+    columns = {name: _column(table, name) for name in names}
+    try:
+        check_positions(columns["lon"], columns["lat"])
+    except ValueError as error:
+        raise JobError(f"points: {error}") from None
+    starts = np.zeros(len(table), np.int64)
+    if windowing:
+        lon = wrap_longitude(columns["lon"])
+        starts = window_starts(columns["time"].view(np.int64), lon, windowing)
+    labels = _labels(result, distance, distance.coordinates(columns.__getitem__), starts, where)
+    return pd.DataFrame({"window": starts.view("datetime64[ns]"), "label": labels}, table.index)
+
+
+def _distance(result: StoredResult) -> _Distance:
+    """From the job's text, as loading the job would import users' constraints."""
+    keys = result.manifest.job["clustering"]
+    if not keys.get("eps"):
+        raise JobError(f"the method of {result.root} has no eps or core points to predict from")
+    subspace = keys.get("subspace") or {}
+    radii = [duration_ns(r) / SECOND if name == "time" else r for name, r in subspace.items()]
+    settings = Settings(distance_km(keys["eps"]), 1, "great_circle", radii=tuple(radii))
+    return _Distance(settings, tuple(subspace))
+
+
+def _column(table: pd.DataFrame, name: str) -> NDArray:
+    if list(table.columns).count(name) != 1:
+        raise JobError(f"points must have one column {name!r}, and has {list(table.columns)}")
+    column = table[name]
+    if name == "time" and len(column) and column.dtype.kind in "iuf" and column.notna().any():
+        raise JobError("points: time must hold dates, as the unit of numbers would be a guess")
+    if name == "time":
+        times = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601")
+        times = times.dt.tz_localize(None)
+        values = times.where(times.dt.year.between(1685, 2254)).to_numpy("datetime64[ns]")
+    else:
+        values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if not np.isfinite(values).all():
+        row = int(np.argmin(np.isfinite(values)))
+        wanted = "an ISO 8601 time from 1685 to 2254" if name == "time" else "a finite number"
+        raise JobError(f"points: row {row} has {name} {column.iloc[row]}, which is not {wanted}")
+    return values
+
+
+def _labels(
+    result: StoredResult, distance: _Distance, points: NDArray, starts: NDArray, where: Where
+) -> NDArray[np.int64]:
+    # Points that follow each other in space take the same paths through a tree.
+    coarse = ((points[:, :3] + 1) * 15.9).astype(np.uint16)
+    order = np.argsort(coarse[:, 2] << 10 | coarse[:, 1] << 5 | coarse[:, 0], kind="stable")
+    order = order[np.argsort(starts[order], kind="stable")]
+    windows, firsts = np.unique(starts[order], return_index=True)
+    rows_of = dict(zip(windows.tolist(), np.split(order, firsts[1:]), strict=False))
+
+    def calls(scratch: Location) -> Iterator[Callable[[], _Found]]:
+        for chunk in result.period(min(rows_of, default=0), max(rows_of, default=0) + 1).chunks():
+            if chunk.window in rows_of:
+                file = scratch / f"points-{chunk.window}"  # which all the window's chunks read
+                if chunk.number == 0:
+                    file.put(points[rows_of[chunk.window]].tobytes())
+                yield partial(_match, chunk, file, distance)
+
+    matches = Matches.none(len(points))
+    with session_for(result, where) as session:
+        for found in in_order(session.workers, "predict", calls(session.scratch)):
+            matches.improve(rows_of[found.window][found.rows], found.matches)
+    return matches.label
+
+
+def _match(chunk: Chunk, file: Location, distance: _Distance) -> _Found:
+    """The window's points that have a core point of this chunk within eps."""
+    core = np.flatnonzero(chunk.read("is_core"))
+    cores = distance.coordinates(lambda name: chunk.read(name).take(core))
+    points = np.frombuffer(file.get()).reshape(-1, cores.shape[1])
+    radius, _ = distance.settings.geometry(cores.shape[1])
+    rows = _in_box(points, cores, radius)
+    kept = _in_box(cores, points[rows], radius)
+    labels = chunk.read("label").take(core[kept])
+    matches = nearest_core(cores.take(kept, axis=0), labels, points[rows], distance.settings)
+    hit = np.isfinite(matches.distance)
+    return _Found(chunk.window, rows[hit], Matches(matches.distance[hit], matches.label[hit]))
+
+
+def _in_box(points: NDArray, others: NDArray, radius: float) -> NDArray[np.int64]:
+    """The rows of the points that lie in the box of the others, widened by the radius."""
+    inside = np.ones(len(points), bool)
+    for axis in range(3):
+        inside &= points[:, axis] >= others[:, axis].min(initial=np.inf) - 1.01 * radius
+        inside &= points[:, axis] <= others[:, axis].max(initial=-np.inf) + 1.01 * radius
+    return np.flatnonzero(inside)

@@ -1,0 +1,71 @@
+"""`coexdbscan predict`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+import click
+
+from coexdbscan.cli import options, output
+from coexdbscan.cli.options import PATH
+from coexdbscan.cli.track import open_selected
+from coexdbscan.errors import JobError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from coexdbscan.pipeline.session import Where
+
+
+def _read(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise JobError(f"{path}: the name must end in .csv or .parquet")
+    try:
+        if path.suffix.lower() == ".csv":  # as text, so that a station 007 stays 007
+            return pd.read_csv(path, dtype=str, keep_default_na=False)
+        return pd.read_parquet(path)
+    except ValueError as error:
+        raise JobError(f"{path} cannot be read: {error}") from None
+
+
+@click.command()
+@click.argument("result", type=PATH)
+@click.argument("points", type=PATH)
+@click.option(
+    "--output",
+    "-o",
+    "labels",
+    type=PATH,
+    required=True,
+    help="Write the points with their window and label, as .csv or .parquet.",
+)
+@options.select
+@options.overwrite
+@options.where
+def predict(
+    result: Path,
+    points: Path,
+    labels: Path,
+    *,
+    select: str | None,
+    overwrite: bool,
+    **where: "Unpack[Where]",
+) -> None:
+    """Label new points by the nearest core point within eps.
+
+    POINTS is a .csv or .parquet table with lon, lat and, if the job has windows, time. It runs in
+    this process, unless an option asks for workers.
+    """
+    from coexdbscan.analysis import prediction
+
+    output.check_names(overwrite, labels)
+    part = open_selected(result, select)
+    table = _read(points)
+    for name in sorted({"window", "label"}.intersection(table.columns)):
+        raise JobError(f"{points} already has a column {name}, which would be lost. Rename it")
+    if any(table.index.names):
+        table = table.reset_index()
+    found = prediction.predict(part, table, **where)
+    click.echo(f"{(found['label'] >= 0).sum():,} of {len(found):,} points are in a cluster")
+    output.write(table.assign(window=found["window"].array, label=found["label"].array), labels)
