@@ -1,3 +1,4 @@
+from .export.outlines import export_outlines as export_outlines
 from .export.tables import export_clusters as export_clusters
 from .export.tables import export_observations as export_observations
 from .export.tables import export_tracks as export_tracks

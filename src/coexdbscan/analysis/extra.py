@@ -1,4 +1,4 @@
-"""The libraries of the `plot` extra, which a plain install lacks."""
+"""The libraries of the `plot` and `geo` extras, which a plain install lacks."""
 
 from importlib.util import find_spec
 
@@ -8,9 +8,17 @@ INSTALL = "pip install 'coexdbscan[plot]'"
 
 
 class MissingExtraError(CoExDBSCANError, ImportError):
-    """A plot or a report was asked for, and its library is not installed."""
+    """A plot, a report or an outline was asked for, and its library is not installed."""
 
 
 def require(library: str) -> None:
     if find_spec(library) is None:
         raise MissingExtraError(f"plots and reports need {library}. Install it with: {INSTALL}")
+
+
+def require_geo() -> None:
+    for library in ("shapely", "pyproj", "geopandas"):
+        if find_spec(library) is None:
+            raise MissingExtraError(
+                f"outlines need {library}. Install it with: pip install 'coexdbscan[geo]'"
+            )

@@ -8,6 +8,7 @@ from coexdbscan.store.result import StoredResult
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+    from geopandas import GeoDataFrame
 
     from coexdbscan.analysis.gridding.cells import Area
     from coexdbscan.analysis.gridding.dataset import Composites
@@ -97,6 +98,16 @@ class Result(StoredResult):
 
         where = {key: arguments.pop(key) for key in Where.__annotations__ if key in arguments}
         return aggregate(self, arguments, **cast("Where", where))
+
+    def outlines(self, **where: "Unpack[Where]") -> "GeoDataFrame":
+        """Each cluster's polygons, area and centroid by area. This needs the `geo` extra.
+
+        The columns are `window`, `label`, `geometry`, `area_km2`, `centroid_lon` and
+        `centroid_lat`. `where` takes the options of `run` that say where, such as `client`.
+        """
+        from coexdbscan.analysis.outlines.table import outlines
+
+        return outlines(self, **where)
 
     def held_out_error(
         self, *, fit: "Fit | None" = None, splits: int = 1, seed: int = 0, **where: "Unpack[Where]"

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -14,7 +15,7 @@ from coexdbscan.cli.track import open_period, write_tracks
 @click.argument("result", type=PATH)
 @click.argument(
     "what",
-    type=click.Choice(["clusters", "tracks", "paths", "events", "observations"]),
+    type=click.Choice(["clusters", "outlines", "tracks", "paths", "events", "observations"]),
     metavar="WHAT",
 )
 @click.argument("file", type=PATH)
@@ -42,9 +43,12 @@ def export(
     clusters      .csv, .parquet or .geojson
     tracks        the same; also their `paths` and `events`
     observations  the same, or .nc
+    outlines      .geojson or .parquet, with the geo extra
 
     The options from --distance on apply only to tracks and --tracks, as in `coexdbscan track`.
+    Those that say where the work runs apply to outlines too.
     """
+    from coexdbscan.analysis.export.outlines import export_outlines
     from coexdbscan.analysis.export.tables import (
         TABLE_SUFFIXES,
         TRACK_TABLES,
@@ -52,8 +56,10 @@ def export(
         export_clusters,
         export_observations,
     )
+    from coexdbscan.pipeline.session import Where
 
-    flags = options.given(tracking).values()
+    placing = Where.__annotations__ if what == "outlines" else {}
+    flags = [flag for name, flag in options.given(tracking).items() if name not in placing]
     if tracked and what != "observations":
         raise click.UsageError("--tracks applies only to observations")
     if flags and what not in TRACK_TABLES and not tracked:
@@ -61,6 +67,9 @@ def export(
     part = open_period(result, since, until, select)
     if what in TRACK_TABLES:
         write_tracks(part, {what: file}, overwrite, **tracking)
+    elif what == "outlines":
+        where = {name: tracking[name] for name in tracking.keys() & placing}
+        export_outlines(part, file, overwrite=overwrite, **cast(Where, where))
     elif tracked:
         destination(file, (".nc", *TABLE_SUFFIXES), overwrite)  # before the long part
         found = write_tracks(part, {}, overwrite, **tracking)

@@ -132,17 +132,17 @@ def write_table(path: Path, frames: Iterable[pd.DataFrame], shape: _Shape = _pos
         if path.suffix.lower() == ".parquet":
             from pyarrow.parquet import ParquetWriter
 
-            _stream(ParquetWriter, file, tables)
+            stream(ParquetWriter, file, tables)
         elif path.suffix.lower() == ".csv":
             from pyarrow.csv import CSVWriter
 
             # No cell can be a formula: text is ours, and users' names are identifiers.
-            _stream(CSVWriter, file, map(_plain, tables))
+            stream(CSVWriter, file, map(plain, tables))
         else:
-            _write_features(file, map(_plain, tables), shape)
+            write_features(file, map(plain, tables), shape)
 
 
-def _stream(
+def stream(
     writer_class: "type[CSVWriter | ParquetWriter]", file: BinaryIO, tables: Iterator[pa.Table]
 ) -> None:
     first = next(tables)
@@ -151,7 +151,7 @@ def _stream(
             writer.write_table(table)
 
 
-def _plain(table: pa.Table) -> pa.Table:
+def plain(table: pa.Table) -> pa.Table:
     """Only text, finite numbers and nulls: times in ISO 8601, and durations in hours."""
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -168,11 +168,13 @@ def _plain(table: pa.Table) -> pa.Table:
     return pa.table(columns)
 
 
-def _write_features(file: BinaryIO, tables: Iterable[pa.Table], shape: _Shape) -> None:
+def write_features(file: BinaryIO, tables: Iterable[pa.Table], shape: _Shape | None) -> None:
+    """With no `shape`, the column `geometry` holds each row's as GeoJSON text."""
     encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
     batches = (batch for table in tables for batch in table.to_batches(_FEATURES))
     file.write(b'{"type":"FeatureCollection","features":[')
     for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        feature = {"type": "Feature", "geometry": shape(row), "properties": row}
-        file.write(f"{',' * (number > 0)}\n{encode(feature)}".encode())
+        geometry = encode(shape(row)) if shape else row.pop("geometry")
+        feature = f'{{"type":"Feature","geometry":{geometry},"properties":{encode(row)}}}'
+        file.write(f"{',' * (number > 0)}\n{feature}".encode())
     file.write(b"\n]}\n")

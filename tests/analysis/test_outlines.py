@@ -1,0 +1,190 @@
+import json
+import sys
+from functools import partial
+
+import geopandas
+import numpy as np
+import pyogrio
+import pytest
+import shapely
+import xarray as xr
+from click.testing import CliRunner
+
+import coexdbscan
+from coexdbscan.analysis.outlines import blocks
+from coexdbscan.cli import main
+from coexdbscan.core.sphere import EARTH_RADIUS_KM, KM_PER_DEGREE, arc_km, lon_lat, unit_vectors
+
+CENTRES = [(20, 0), (-70, 60), (0, 90), (0, -90), (180, -30)]
+RADIUS = 300
+
+
+def around(centre, east_km, north_km):
+    """Positions from an equal-area plane that touches the globe at `centre`."""
+    lon, lat = centre
+    up, east, north = unit_vectors([lon, lon + 90, lon], [lat, 0, lat + 90])
+    x, y = (np.ravel(km)[:, None] / EARTH_RADIUS_KM for km in (east_km, north_km))
+    squared = x**2 + y**2
+    return lon_lat((1 - squared / 2) * up + np.sqrt(1 - squared / 4) * (x * east + y * north))
+
+
+def km_from(centre, lon, lat):
+    return arc_km(np.linalg.norm(unit_vectors(lon, lat) - unit_vectors(*zip(centre)), axis=1))
+
+
+def grid(step=0.25):
+    lon, lat = np.meshgrid(np.arange(-180, 180, step), np.arange(-90, 90, step))
+    return lon.ravel() + step / 2, lat.ravel() + step / 2
+
+
+def swath(centre):
+    """Turned by 25°, with pixels 14 km long that widen from 12 to 25 km."""
+    across, along = np.meshgrid(np.arange(-28, 29), np.arange(-32, 33) * 14.0)
+    turned = (12 * across + 0.0055 * across**3 + 1j * along) * np.exp(np.radians(25) * 1j)
+    return around(centre, turned.real, turned.imag)
+
+
+def scattered(centre):
+    return around(centre, *np.random.default_rng(3).uniform(-450, 450, (2, 8100)))
+
+
+@pytest.fixture
+def clustered(client):
+    return partial(run_on, client)
+
+
+def run_on(client, folder, lon, lat, chosen, eps=45, min_samples=1, **job):
+    columns = {"lon": lon, "lat": lat, "chosen": np.broadcast_to(chosen, len(lon)).astype(float)}
+    folder.mkdir(exist_ok=True)
+    xr.Dataset({name: ("n", values) for name, values in columns.items()}).to_netcdf(folder / "a.nc")
+    clustering = {"eps": f"{eps} km", "min_samples": min_samples, "where": "chosen > 0"}
+    job = {
+        "input": {"granules": str(folder / "a.nc"), "variables": {"chosen": "chosen"}},
+        "clustering": clustering | job.pop("clustering", {}),
+        "output": str(folder / "out.zarr"),
+        **job,
+    }
+    return coexdbscan.run(job, client=client, progress=False)
+
+
+def checked(result):
+    found = result.outlines()
+    assert found[["window", "label"]].equals(result.clusters()[["window", "label"]])
+    assert found.crs == "EPSG:4326"
+    assert found.is_valid.all()
+    for part in shapely.get_parts(found.geometry.array):
+        assert part.exterior.is_ccw
+        assert not any(ring.is_ccw for ring in part.interiors)
+    assert (np.abs(found.total_bounds) <= [180, 90, 180, 90]).all()
+    equal_area = found.to_crs(f"+proj=cea +R={EARTH_RADIUS_KM * 1000}")
+    np.testing.assert_allclose(found["area_km2"], equal_area.area / 1e6, rtol=1e-4)
+    return found
+
+
+@pytest.mark.parametrize("margin", [0, 100], ids=["in a cloud", "among others"])
+@pytest.mark.parametrize(("layout", "pixel_km"), [(grid, 28), (swath, 12), (scattered, 10)])
+def test_discs_get_their_area_and_centre(clustered, tmp_path, layout, pixel_km, margin):
+    lon, lat = grid() if layout is grid else np.hstack([layout(centre) for centre in CENTRES])
+    km = np.min([km_from(centre, lon, lat) for centre in CENTRES], axis=0)
+    seen = km <= RADIUS + margin
+    found = checked(clustered(tmp_path, lon[seen], lat[seen], km[seen] <= RADIUS))
+    assert len(found) == len(CENTRES)
+    for centre in CENTRES:
+        off = km_from(centre, found["centroid_lon"], found["centroid_lat"])
+        disc = found.iloc[off.argmin()]
+        assert off.min() < pixel_km
+        assert disc["area_km2"] == pytest.approx(np.pi * RADIUS**2, rel=0.1)
+        assert not any(part.interiors for part in disc.geometry.geoms)
+
+
+@pytest.mark.parametrize("is_cloud", [True, False])
+def test_a_ring_keeps_its_hole_and_the_island_in_it_keeps_its_own(clustered, tmp_path, is_cloud):
+    lon, lat = swath((10, 45))
+    km = km_from((10, 45), lon, lat)
+    chosen = ((km > 200) & (km < 300)) | ((km > 60) & (km < 130))
+    seen = chosen if is_cloud else km < 400
+    [outline] = checked(
+        clustered(tmp_path, lon[seen], lat[seen], chosen[seen], eps=110)
+    ).itertuples()
+    assert [len(part.interiors) for part in outline.geometry.geoms] == [1, 1]
+    assert outline.area_km2 == pytest.approx(np.pi * (300**2 - 200**2 + 130**2 - 60**2), rel=0.05)
+
+
+def test_a_band_round_the_globe_is_one_rectangle_less_a_missing_pixel(clustered, tmp_path):
+    lon, lat = grid(1.0)
+    seen = (lat > 30) & (lat < 40) & ~((lon == 7.5) & (lat == 35.5))
+    [band] = checked(clustered(tmp_path, lon[seen], lat[seen], True, eps=200)).geometry
+    [part] = band.geoms
+    assert part.bounds == pytest.approx((-180, 30, 180, 40), abs=0.1)
+    [hole] = part.interiors
+    assert hole.bounds == pytest.approx((7, 35, 8, 36), abs=0.1)
+
+
+def test_small_clusters_have_the_area_of_their_pixels(clustered, tmp_path):
+    column, row = (index.ravel() for index in np.meshgrid(np.arange(60), np.arange(30)))
+    chosen = (row == 5) & np.isin(column, [5, 20, 21]) | (row == 20) & (column < 40)
+    chosen |= (row - 8 == column - 50) & (row > 7) & (row < 13)  # which meet only at corners
+    found = checked(clustered(tmp_path, 3 + column * 0.1, row * 0.1 - 1, chosen))
+    assert found["area_km2"].to_numpy() / (0.1 * KM_PER_DEGREE) ** 2 == pytest.approx(
+        [1, 2, 5, 40], rel=0.25
+    )
+
+
+def test_a_lone_line_is_a_pixel_wide_at_any_eps(clustered, tmp_path):
+    lon, lat = around((5, 50), np.arange(50) * 3.0, np.arange(50) * 4.0)
+    for eps in (8, 80):
+        found = checked(clustered(tmp_path / str(eps), lon, lat, True, eps=eps))
+        assert found["area_km2"].item() == pytest.approx(50 * 5**2, rel=0.1)
+
+
+def test_touching_regions_share_their_border_at_any_tiling(clustered, tmp_path, monkeypatch):
+    lon, lat = scattered((180, 10))
+    level = 1 + (lat > 10 + np.sin(np.radians(lon) * 60))
+    apart = {"constraints": [{"type": "max_difference", "dim": "chosen", "limit": 0.5}]}
+    whole = checked(clustered(tmp_path / "a", lon, lat, level, clustering=apart))
+    tiled = clustered(tmp_path / "b", lon, lat, level, clustering=apart, tiles={"size": 2})
+    assert tiled.records[0].tiles > 1
+    assert tiled.outlines().equals(whole)
+    monkeypatch.setattr(blocks, "TILE_POINTS", 7000)
+    one, other = checked(tiled).geometry
+    assert one.intersection(other).area == 0
+    assert not any(part.interiors for part in one.union(other).geoms)
+    assert whole["area_km2"].sum() == pytest.approx(900**2, rel=0.02)
+
+
+def test_a_selection_keeps_its_clusters_outlines_on_any_workers(clustered, client, tmp_path):
+    lon, lat = swath((0, 0))
+    result = clustered(tmp_path, lon, lat, np.abs(np.abs(lat) - 1.5) > 0.5)
+    expected = result.outlines().iloc[[0, 2]].reset_index(drop=True)
+    part = result.select("label != 1")
+    assert part.outlines(client=client, progress=False).equals(expected)
+    assert result.select("size < 0").outlines().columns.equals(expected.columns)
+
+
+@pytest.mark.parametrize("suffix", ["geojson", "parquet"])
+@pytest.mark.parametrize("any_clusters", [True, False])
+def test_exports_hold_the_outlines_and_the_cluster_table(clustered, tmp_path, suffix, any_clusters):
+    lon, lat = swath((180, 0))
+    result = clustered(tmp_path, lon, lat, np.abs(lat) > 1, min_samples=1 if any_clusters else 999)
+    path = tmp_path / f"a.{suffix}"
+    done = CliRunner().invoke(main, ["export", str(result.path), "outlines", str(path)])
+    assert done.exit_code == 0, done.output
+    found = geopandas.read_parquet(path) if suffix == "parquet" else pyogrio.read_dataframe(path)
+    expected = result.outlines()
+    assert len(found) == len(expected) == 2 * any_clusters
+    if any_clusters:
+        assert found.crs.equals("EPSG:4326", ignore_axis_order=True)
+        assert found.geometry.to_wkb().tolist() == expected.geometry.to_wkb().tolist()
+        assert found["area_km2"].tolist() == expected["area_km2"].tolist()
+        assert found["size"].tolist() == result.clusters()["size"].tolist()
+    if suffix == "geojson":
+        assert json.loads(path.read_text())["type"] == "FeatureCollection"
+
+
+def test_the_missing_extra_is_named(clustered, tmp_path, monkeypatch):
+    result = clustered(tmp_path, *swath((0, 0)), True)
+    for name in [name for name in sys.modules if name.startswith("coexdbscan.analysis.outlines")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "shapely", None)
+    with pytest.raises(ImportError, match=r"shapely.*coexdbscan\[geo\]"):
+        result.outlines()
