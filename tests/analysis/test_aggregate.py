@@ -363,6 +363,8 @@ def test_a_bad_statistic_is_named(result, asked, message):
         (3, "expected an expression"),
         (pd.Series([1, 2]), "expected True or False"),
         (pd.Series([True, False]), "This one has 2 rows"),
+        (pd.DataFrame({"window": [pd.NaT], "label": 0}), "has no window or no label"),
+        (pd.DataFrame({"window": [pd.Timestamp(0)], "label": 0, "a": False}), "where a is False"),
         (pd.DataFrame({"label": [0]}), "no column or index level named window"),
         (pd.DataFrame({"window": [0], "label": [0]}), "window must hold times"),
         (pd.DataFrame({"window": pd.to_datetime(["2020-01-01"]), "label": 99}), "no cluster 99"),

@@ -92,6 +92,14 @@ def _by_keys(table: pd.DataFrame, stored: Mapping[int, int]) -> Chooser:
     windows, labels = (_key(table, name) for name in _KEYS)
     if len(table) and (windows.dtype.kind != "M" or labels.dtype.kind not in "iu"):
         raise JobError("select: window must hold times and label whole numbers, as in clusters()")
+    if windows.hasnans or labels.hasnans:
+        raise JobError("select: a row of the table has no window or no label")
+    others = [column for name, column in table.items() if name not in _KEYS]
+    if len(others) == 1 and others[0].dtype == bool and not others[0].all():
+        raise JobError(
+            f"select: a table keeps all of its rows, even where {others[0].name} is False. "
+            "Give that column as a Series, or only the rows to keep"
+        )
     starts = np.asarray(pd.DatetimeIndex(windows).as_unit("ns").values).view(np.int64)
     wanted = {}
     for start, group in pd.Series(labels.to_numpy()).groupby(starts):
