@@ -5,6 +5,7 @@ import tarfile
 import tracemalloc
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -298,6 +299,20 @@ def test_tracks_exports_and_stability_follow_a_selection(result, tmp_path):
     assert stability(day, halves=2).clusters.equals(listed.reset_index(drop=True))
     with pytest.raises(JobError, match="a selection cannot apply"):
         held_out_error(part, fit=("angle", "steps"))
+
+
+def test_netcdf_names_a_local_feature_and_a_selection(tmp_path, client):
+    positions = np.random.default_rng(0).random((50, 2))
+    job = {
+        "input": archives.write_archive(tmp_path / "in", positions, {"x": positions[:, 0]}),
+        "features": {"around": {"local": "mean", "of": "x", "within": "50 km"}},
+        "clustering": {"eps": "100 km", "min_samples": 4},
+        "output": str(tmp_path / "out.zarr"),
+    }
+    export_observations(run(job, client, progress=False).select("size > 50"), tmp_path / "a.nc")
+    with netCDF4.Dataset(tmp_path / "a.nc") as file:
+        assert "local: mean, of: x" in file["around"].long_name
+        assert "a selection" in file.history and set(file["label"][:]) == {-1}
 
 
 def command(*arguments):

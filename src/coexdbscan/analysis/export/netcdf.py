@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.tracks.numbers import TRACK, TrackNumbers
+from coexdbscan.job.hints import as_yaml
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import Column, columns_of
 from coexdbscan.store.result import StoredResult
@@ -53,8 +54,9 @@ def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | N
 
 
 def _attributes(result: StoredResult) -> dict[str, str]:
+    source = "a selection of the clusters of a result" if result.selection else "a result"
     return result.manifest.cf_attributes() | {
-        "history": f"{now()} exported from a result that was updated {result.manifest.updated}",
+        "history": f"{now()} exported from {source} that was updated {result.manifest.updated}",
         "coexdbscan_job": json.dumps(result.manifest.job),
     }
 
@@ -62,7 +64,10 @@ def _attributes(result: StoredResult) -> dict[str, str]:
 def _columns(result: StoredResult) -> dict[str, Column]:
     job, columns = result.manifest.job, columns_of(result.manifest.columns, result.units)
     for name in result.manifest.columns:
-        columns[name].attributes["long_name"] = job["features"].get(name, name)
+        feature = job["features"].get(name, name)
+        columns[name].attributes["long_name"] = (
+            feature if isinstance(feature, str) else as_yaml(feature)
+        )
     columns["time"] = Column("int64", _NO_TIME, {"standard_name": "time", **_TIME})
     columns["is_core"] = Column("int8", None, columns["is_core"].attributes | _FLAGS)
     if job["window"]:
