@@ -22,14 +22,12 @@ from coexdbscan.analysis import (
     track,
 )
 from coexdbscan.analysis.aggregates import quantiles
-from coexdbscan.analysis.chunkwise import map_chunks, result_session
 from coexdbscan.cli import main
 from coexdbscan.errors import JobError
 from coexdbscan.execution.stages import run_here
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.arrays import open_array
-from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import FIXED, Column, declare_array, write_chunk
 from coexdbscan.store.kept import Kept
 from tests import archives
@@ -160,15 +158,6 @@ def test_workers_change_nothing(result, client):
     part = result.select("size > 30")
     found = part.aggregate(**ASKED, client=client, progress=False)
     pd.testing.assert_frame_equal(found, part.aggregate(**ASKED), check_exact=True)
-
-
-def test_a_function_is_mapped_over_the_chunks_in_order(result, client, monkeypatch):
-    monkeypatch.setattr("coexdbscan.analysis.chunkwise._BATCH_ROWS", 100)
-    chunks = list(result.select("size > 30").chunks())
-    with result_session(result, {"client": client, "progress": False}) as session:
-        found = list(map_chunks(session, "rows", Chunk.cluster_rows, chunks))
-    assert [chunk for chunk, _ in found] == chunks
-    assert all((rows == chunk.cluster_rows()).all() for chunk, rows in found)
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)

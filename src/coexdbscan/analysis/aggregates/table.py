@@ -13,7 +13,7 @@ from coexdbscan.analysis.aggregates.members import Groups, Members, cluster_orde
 from coexdbscan.analysis.aggregates.quantiles import Spilled, quantiles, spill
 from coexdbscan.analysis.aggregates.requests import Request, read_requests
 from coexdbscan.analysis.aggregates.statistics import Count, Position, Quantile, Statistic
-from coexdbscan.analysis.chunkwise import result_session
+from coexdbscan.analysis.chunkwise import session_for
 from coexdbscan.execution.stages import Stages, Work, each
 from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.location import Location
@@ -40,7 +40,7 @@ def aggregate(
     filled = {record.start for record in result.records if record.clusters}
     chunks = (chunk for chunk in result.chunks() if chunk.window in filled)
     windows = (list(group) for _, group in groupby(chunks, lambda chunk: chunk.window))
-    with result_session(result, where) as session:
+    with session_for(result, where) as session:
         work = (
             Work(str(own[0].group), _window(own, statistics, session.scratch)) for own in windows
         )
