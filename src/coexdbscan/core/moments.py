@@ -17,25 +17,35 @@ _COLLINEAR = 1e-12  # the share of variance below which one value only repeats t
 
 
 class Moments(NamedTuple):
-    """One row per cluster, over w values and a list of pairs of them."""
+    """One row per cluster, over w values and a list of pairs of them.
+
+    NaN is passed over, so a pair's co-moment holds only if its values are NaN in the same rows.
+    """
 
     count: NDArray[np.float64]  # type: ignore[assignment]
     low: NDArray[np.float64]  # (m, w)
     high: NDArray[np.float64]  # (m, w)
     mean: NDArray[np.float64]  # (m, w)
     comoment: NDArray[np.float64]  # (m, pairs), sums of products of deviations from the mean
+    missing: NDArray[np.float64]  # (m, w), how many are NaN. It has no columns if none is.
+
+    def known(self, values: NDArray | slice) -> NDArray[np.float64]:
+        """How many of each cluster's points have these values. It broadcasts to (m, values)."""
+        count = self.count[:, None]
+        return count - self.missing[:, values] if self.missing.shape[1] else count
 
 
 def _empty(clusters: int, width: int, pairs: int) -> Moments:
     low, high = np.full((clusters, width), np.inf), np.full((clusters, width), -np.inf)
-    return Moments(np.zeros(clusters), low, high, np.zeros(low.shape), np.zeros((clusters, pairs)))
+    mean, comoment = np.zeros(low.shape), np.zeros((clusters, pairs))
+    return Moments(np.zeros(clusters), low, high, mean, comoment, np.zeros((clusters, 0)))
 
 
 @kernel
 def _accumulate(
     cluster: NDArray, values: NDArray, pairs: NDArray, origin: NDArray, sums: Moments
 ) -> None:
-    """Sum deviations from each cluster's first point, which keeps large offsets harmless.
+    """Sum deviations from each cluster's first value, which keeps large offsets harmless.
 
     Neighbouring rows are mostly of one cluster, so it sums a stretch of them in registers.
     """
@@ -46,10 +56,17 @@ def _accumulate(
             stop += 1
         rows = range(np.uint64(start), np.uint64(stop))
         for i in range(len(values)):
-            if sums.count[at] == 0:
-                origin[at, i] = values[i, start]
+            if sums.low[at, i] == np.inf:
+                for row in rows:
+                    if not np.isnan(values[i, row]):
+                        origin[at, i] = values[i, row]
+                        break
             low, high, zero, total = sums.low[at, i], sums.high[at, i], origin[at, i], 0.0
             for row in rows:
+                if np.isnan(values[i, row]):
+                    sums.missing[at, i] += 1
+                    values[i, row] = 0.0
+                    continue
                 low, high = min(low, values[i, row]), max(high, values[i, row])
                 values[i, row] -= zero
                 total += values[i, row]
@@ -67,11 +84,13 @@ def moments_of(
     blocks: Iterable[tuple[NDArray, NDArray]], count: int, width: int, pairs: NDArray
 ) -> Moments:
     """Summarise blocks of (each row's cluster, values of shape (width, rows)), which it spoils."""
-    sums = _empty(count, width, len(pairs))
+    sums = _empty(count, width, len(pairs))._replace(missing=np.zeros((count, width)))
     origin = np.zeros_like(sums.mean)
     for cluster, values in blocks:
         _accumulate(cluster, values, pairs, origin, sums)
-    offset = sums.mean / np.maximum(sums.count, 1)[:, None]
+    if not sums.missing.any():
+        sums = sums._replace(missing=np.zeros((count, 0)))
+    offset = sums.mean / np.maximum(sums.known(slice(None)), 1)
     comoment = sums.comoment - offset[:, pairs[:, 0]] * sums.mean[:, pairs[:, 1]]
     return sums._replace(mean=origin + offset, comoment=comoment)
 
@@ -82,10 +101,16 @@ def merge_moments(
     """Combine parts, each with the distinct clusters that its rows are for (Chan et al., 1979)."""
     total = _empty(count, width, len(pairs))
     for at, part in parts:
-        before = total.count[at]
-        share = (part.count / (before + part.count))[:, None]
+        if part.missing.shape[1] > total.missing.shape[1]:
+            total = total._replace(missing=np.zeros((count, width)))
+        before, added = total.count[at, None], part.known(slice(None))
+        if total.missing.shape[1]:
+            before = before - total.missing[at]
+        if part.missing.shape[1]:
+            total.missing[at] += part.missing
+        share = added / np.maximum(before + added, 1)
         apart = part.mean - total.mean[at]
-        between = apart[:, pairs[:, 0]] * (before[:, None] * share) * apart[:, pairs[:, 1]]
+        between = (apart * (before * share))[:, pairs[:, 0]] * apart[:, pairs[:, 1]]
         total.comoment[at] += part.comoment + between
         total.mean[at] += apart * share
         total.count[at] += part.count
@@ -125,6 +150,23 @@ def is_determined(count: NDArray, comoment: NDArray) -> NDArray[np.bool_]:
         correlation = comoment[determined] / spread[:, :, None] / spread[:, None, :]
         determined[determined] = np.linalg.eigvalsh(correlation)[:, 0] > _COLLINEAR
     return determined
+
+
+def slope_errors(count: NDArray, mse: NDArray, comoment: NDArray) -> NDArray[np.float64]:
+    """The standard errors of k slopes, from the co-moments (m, k, k) of the values fitted on.
+
+    They are NaN where `mse` is, and where no degree of freedom is left.
+    """
+    freedom = count - comoment.shape[1] - 1
+    rows = (freedom > 0) & ~np.isnan(mse)
+    variances = np.diagonal(comoment[rows], axis1=1, axis2=2)
+    spread = np.sqrt(variances)
+    # Inverting correlations keeps the values' units out of the rounding.
+    inverse = np.linalg.inv(comoment[rows] / spread[:, :, None] / spread[:, None, :])
+    scatter = mse[rows] * count[rows] / freedom[rows]
+    errors = np.full(comoment.shape[:2], np.nan)
+    errors[rows] = np.sqrt(scatter[:, None] * np.diagonal(inverse, axis1=1, axis2=2) / variances)
+    return errors
 
 
 def fit_lines(count: NDArray, mean: NDArray, comoment: NDArray) -> tuple[NDArray, NDArray, NDArray]:

@@ -1,13 +1,20 @@
 """The cluster table: what it holds, and how it is summed up from any split of a window."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.moments import Moments, fit_lines, is_determined, merge_moments, moments_of
+from coexdbscan.core.moments import (
+    Moments,
+    fit_lines,
+    is_determined,
+    merge_moments,
+    moments_of,
+    slope_errors,
+)
 from coexdbscan.core.sphere import lon_lat, unit_vectors
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
@@ -102,7 +109,7 @@ class Table:
         points, nothing = np.empty((len(rows), len(self._inputs))), np.empty((len(rows), 0))
         for position, name in enumerate(self._inputs):
             points[:, position] = observations.numbers(name)[rows]
-        return labels[rows], Moments(nothing, nothing, nothing, points, nothing)
+        return labels[rows], Moments(nothing, nothing, nothing, points, nothing, nothing)
 
     def _summarise(
         self, numbering: _Numbering, columns: Callable[[slice], list[NDArray]]
@@ -137,15 +144,26 @@ class Table:
         for name in self._features:
             table[f"{name}_mean"], table[f"{name}_std"] = self._mean_and_std(total, name)
         for number, (x, y) in enumerate(self._fits, start=1):
-            dims, suffix = [*map(self._at, x), self._at(y)], f"_{number}" * (number > 1)
-            comoments = self._comoments(total, dims)
-            slopes, intercept, mse = fit_lines(total.count, total.mean[:, dims], comoments)
-            undetermined = ~is_determined(total.count, comoments[:, :-1, :-1])
-            slopes[undetermined] = intercept[undetermined] = mse[undetermined] = np.nan
-            for name, slope in zip(x, slopes.T, strict=True):
-                table[f"slope{suffix}" if len(x) == 1 else f"slope{suffix}_on_{name}"] = slope
-            table[f"intercept{suffix}"], table[f"mse{suffix}"] = intercept, mse
+            table |= self._fit(total, x, y, f"_{number}" * (number > 1))
         return table
+
+    def _fit(self, total: Moments, x: Sequence[str], y: str, suffix: str) -> dict[str, NDArray]:
+        dims = [*map(self._at, x), self._at(y)]
+        comoments = self._comoments(total, dims)
+        slopes, intercept, mse = fit_lines(total.count, total.mean[:, dims], comoments)
+        undetermined = ~is_determined(total.count, comoments[:, :-1, :-1])
+        undetermined |= (total.known(np.array(dims)) < total.count[:, None]).any(axis=1)
+        slopes[undetermined] = intercept[undetermined] = mse[undetermined] = np.nan
+        endings = [suffix if len(x) == 1 else f"{suffix}_on_{name}" for name in x]
+        columns = {f"slope{end}": slope for end, slope in zip(endings, slopes.T, strict=True)}
+        columns[f"intercept{suffix}"], columns[f"mse{suffix}"] = intercept, mse
+        if x:
+            squares = np.where(comoments[:, -1, -1] > 0, comoments[:, -1, -1], np.nan)
+            columns[f"r2{suffix}"] = np.maximum(1 - mse * total.count / squares, 0)
+            errors = slope_errors(total.count, mse, comoments[:, :-1, :-1])
+            for end, error in zip(endings, errors.T, strict=True):
+                columns[f"slope_stderr{end}"] = error
+        return columns
 
     def _mean_and_std(self, total: Moments, name: str) -> tuple[NDArray, NDArray]:
         """These are circular for an angle whose values lie more than half a turn apart.
@@ -154,8 +172,10 @@ class Table:
         more than a turn has been unwrapped, and is an ordinary number.
         """
         at = self._at(name)
-        mean = total.mean[:, at]
-        std = np.sqrt(np.maximum(self._comoments(total, [at])[:, 0, 0] / total.count, 0))
+        known = total.known(np.array([at]))[:, 0]
+        known = np.where(known > 0, known, np.nan)
+        mean = np.where(known > 0, total.mean[:, at], np.nan)
+        std = np.sqrt(np.maximum(self._comoments(total, [at])[:, 0, 0] / known, 0))
         if name not in self._turns:
             return mean, std
         turn, span = self._turns[name], total.high[:, at] - total.low[:, at]
