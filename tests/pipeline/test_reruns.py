@@ -275,8 +275,8 @@ def test_tiled_windows_shorter_than_a_second(tmp_path, client):
 
 
 def test_a_granule_that_fails_part_way_leaves_nothing_in_the_spill(archive, monkeypatch):
-    def fails_late(job, granule):
-        yield from read_granule(job, granule)
+    def fails_late(job, granule, samplers):
+        yield from read_granule(job, granule, samplers)
         if granule.name == "d.nc":
             raise GranuleError("d.nc: truncated")
 

@@ -15,7 +15,7 @@ from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.view import View, mark_level_axis
 from coexdbscan.job.hints import as_lines, nearest_names
-from coexdbscan.job.input import TimePart, Variable
+from coexdbscan.job.input import LEVEL, TimePart, Variable
 from coexdbscan.job.model import Job
 
 _DETECTED = TimePart.model_construct(path="")
@@ -52,6 +52,7 @@ class Layout:
     """Reads only metadata. Raises MisfitError where the granule does not fit the job.
 
     `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
+    `variables` leaves out the optional ones that the granule lacks.
     """
 
     def __init__(self, job: Job, file: GranuleFile) -> None:
@@ -59,13 +60,19 @@ class Layout:
         self.variables = {
             name: self._bind(f"input.variables.{name}", spec, name in job.bit_fields)
             for name, spec in job.input.variables.items()
+            if not spec.optional or file.array(spec.name) is not None
         }
         self.lon = self._position("lon", job.input.lon, self._arrays())
         self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
         if self.lon.view.spec.units is None and self.lat.view.spec.units is None:
             detection.refuse_rotated(file, self.lon.view.array, self.lat.view.array, self._arrays())
+        level, specs = job.input.level, job.input.variables
+        needed = [job.input.lon, job.input.lat, *job.input.time]
+        needed += [spec for spec in specs.values() if not spec.optional]
+        self.needs_level = any(LEVEL in spec.subscripts for spec in needed if spec)
+        has_profile = self.needs_level or any(LEVEL in specs[n].subscripts for n in self.variables)
         self.heights = (
-            self._bind("input.level.in", job.input.level.heights) if job.input.level else None
+            self._bind("input.level.in", level.heights) if level and has_profile else None
         )
         self.no_time = ""
         self.times = self._given_times()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
+_KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
 
 
@@ -57,14 +58,14 @@ def list_granules(job: Job) -> list[Granule]:
     return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
 
 
-def find_granules(pattern: str, options: Mapping[str, object]) -> list[Granule]:
+def find_granules(pattern: str, options: Mapping[str, object], key: str = _KEY) -> list[Granule]:
     """What one glob, folder or file holds, apart from our own results.
 
     A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
     """
     try:
         folders, path = folders_of(pattern, options)
-        return _Search(folders).granules(path)
+        return _Search(folders, key).granules(path)
     except CoExDBSCANError:
         raise
     except Exception as error:
@@ -73,11 +74,12 @@ def find_granules(pattern: str, options: Mapping[str, object]) -> list[Granule]:
             raise
         cause = str(error) if getattr(error, "filename", None) else cause_of(error)
     # Raised here, it does not carry the library's exception, which may hold a secret.
-    raise JobError(f"input.granules: cannot list {without_secrets(pattern)}: {cause}")
+    raise JobError(f"{key}: cannot list {without_secrets(pattern)}: {cause}")
 
 
-def _nothing_matches(patterns: tuple[str, ...]) -> str:
-    message = f"input.granules: no granule matches {', '.join(map(without_secrets, patterns))}"
+def _nothing_matches(patterns: tuple[str, ...], key: str = _KEY) -> str:
+    noun = "granule" if key == _KEY else "file"
+    message = f"{key}: no {noun} matches {', '.join(map(without_secrets, patterns))}"
     if any("\\" in pattern for pattern in patterns):
         return f"{message}. Separate folders with /"
     if not any(map(_is_glob, patterns)):
@@ -91,8 +93,8 @@ def _is_glob(text: str) -> bool:
 
 
 class _Search:
-    def __init__(self, folders: Folders) -> None:
-        self.folders = folders
+    def __init__(self, folders: Folders, key: str) -> None:
+        self.folders, self.key = folders, key
 
     def granules(self, path: str) -> list[Granule]:
         root, parts = self._fixed_part(path)
@@ -123,7 +125,7 @@ class _Search:
             return parent, [Entry(name, path, True)]
         entry = self.folders.find(path)
         if not entry:
-            raise JobError(_nothing_matches((self.folders.location(path),)))
+            raise JobError(_nothing_matches((self.folders.location(path),), self.key))
         if entry.is_folder and not self._markers(entry.path):
             found = self._match(path, ["**", "*"], ())
             return path, [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]

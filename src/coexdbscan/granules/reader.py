@@ -1,7 +1,7 @@
 """Read a granule as slabs of observations: decoded, filtered, and with their features."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from coexdbscan.granules.cf.fills import (
 )
 from coexdbscan.granules.cf.times import decode_parts
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.gridded.sampler import Sampler, samplers_of
+from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import BoundVariable, Layout
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
@@ -40,6 +42,7 @@ class Slab(NamedTuple):
     `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
     unknown. `values` has the job's columns, which are finite but for `job.may_be_missing`.
     `dropped` counts each of the other observations once, under the first reason that applies.
+    `sought` has, by window, the first and last time at which gridded files were sampled.
     """
 
     index: NDArray[np.int64]  # type: ignore[assignment]
@@ -50,6 +53,19 @@ class Slab(NamedTuple):
     values: dict[str, NDArray[np.float64]]
     dropped: dict[str, int]
     units: dict[str, str]
+    sought: Mapping[int, tuple[int, int]] = {}
+
+
+class _Absent:
+    """Stands for the stored values of an optional variable that the granule lacks."""
+
+    single_precision = False
+
+    def bits(self) -> NDArray[np.uint64]:
+        return np.zeros((), np.uint64)
+
+    def flag(self, meaning: str) -> NDArray[np.bool_]:
+        return np.zeros((), np.bool_)
 
 
 def split_by_window(
@@ -67,12 +83,18 @@ def split_by_window(
     return {int(slab.window[rows[0]]): rows for rows in np.split(order, cuts)}
 
 
-def read_granule(job: Job, granule: Granule) -> Iterator[Slab]:
-    """At least one slab, in order of index. Any failure is a GranuleError naming the granule."""
+def read_granule(
+    job: Job, granule: Granule, samplers: Mapping[str, Sampler] | None = None
+) -> Iterator[Slab]:
+    """At least one slab, in order of index. A fault of the granule is a GranuleError naming it.
+
+    Without `samplers`, the files of sampled features are listed for this granule alone.
+    """
+    samplers = samplers or samplers_of(index_series(job))
     with open_granule(granule, job.input.storage_options) as file:
         layout = Layout(job, file)
         for start, block in slab_blocks(layout):
-            yield BlockReader(layout, block).slab(start)
+            yield BlockReader(layout, block, samplers).slab(start)
 
 
 def slab_blocks(layout: Layout) -> Iterator[tuple[int, Block]]:
@@ -84,8 +106,13 @@ def slab_blocks(layout: Layout) -> Iterator[tuple[int, Block]]:
 class BlockReader:
     """Reads one block of the grid. Each step narrows `keep`, and arrays are cut once at the end."""
 
-    def __init__(self, layout: Layout, block: Block) -> None:
+    def __init__(
+        self, layout: Layout, block: Block, samplers: Mapping[str, Sampler] | None = None
+    ) -> None:
         self.layout, self.job, self.block = layout, layout.job, block
+        self.samplers = samplers or {}
+        self.sought: dict[int, tuple[int, int]] = {}
+        self.gaps: dict[str, NDArray[np.bool_]] = {}  # where optional variables are missing
         self.keep = np.ones(math.prod(map(len, block)), bool)
         self.kept = len(self.keep)
         self.dropped: dict[str, int] = {}
@@ -104,11 +131,14 @@ class BlockReader:
             return self._empty()
         whole = stored = self._variables()
         known: dict[str, NDArray] = {"lon": lon, "lat": lat, "time": time}
+        if self.samplers and self.kept:
+            self.sought = _spans(time[self.keep], None if window is None else window[self.keep])
         if self.job.input.where:
             self._apply_where(self.job.input.where, known, stored)
         rows = self._rows()
         known = {name: array[rows] for name, array in known.items()}
         stored = {name: StoredValues(s.decoder, s.stored[rows]) for name, s in stored.items()}
+        self.gaps = {name: gaps[rows] for name, gaps in self.gaps.items()}
         index = np.arange(start, start + self.kept) if isinstance(rows, slice) else rows + start
         self.keep = np.ones(self.kept, bool)
         values = self._evaluate(self.job.columns, known, stored, {})
@@ -121,21 +151,26 @@ class BlockReader:
             None if window is None else window[rows][finite],
             {name: values[name][finite] for name in self.job.columns},
             self.dropped,
-            self.layout.units(),
+            self._units(),
+            self.sought,
         )
         # Only what is kept can do harm, so a `where` that leaves fills out is enough.
         kept = finite if isinstance(rows, slice) else rows[finite]
         self._refuse_unwritten_positions(slab)
         self._refuse_fills_in_time(kept)
         for name, (decoder, column) in stored.items():
-            doubtful = [value for value in decoder.doubtful if value in column[finite]]
+            column = column[self.keep & ~self.gaps[name]] if name in self.gaps else column[finite]
+            doubtful = [value for value in decoder.doubtful if value in column]
             if doubtful:
                 self._found_fills(name, doubtful, fill_errors.BY_DEFAULT)
-            elif not decoder.is_flag and may_hold_fill(column[finite]):
+            elif not decoder.is_flag and may_hold_fill(column):
                 found = _kept_fills(decoder, whole[name].stored, kept)
                 if found:
                     self._found_fills(name, found, fill_errors.FAR_OUT)
         return slab
+
+    def _units(self) -> dict[str, str]:
+        return self.layout.units() | {name: s.series.units for name, s in self.samplers.items()}
 
     def _found_fills(self, name: str, found: list[float], why: str) -> None:
         raise fill_errors.in_variable(self.job.input, name, found, why)
@@ -167,7 +202,7 @@ class BlockReader:
         whole, real = np.empty(0, np.int64), np.empty(0)
         window = whole if self.job.window else None
         values = dict.fromkeys(self.job.columns, real)
-        return Slab(whole, real, real, whole, window, values, self.dropped, self.layout.units())
+        return Slab(whole, real, real, whole, window, values, self.dropped, self._units())
 
     def _rows(self) -> slice | NDArray[np.intp]:
         return slice(None) if self.kept == len(self.keep) else np.flatnonzero(self.keep)
@@ -213,11 +248,16 @@ class BlockReader:
         assert self.level is not None
         return self.level
 
-    def _stored(self, bound: BoundVariable, reason: str) -> NDArray:
+    def _stored(self, name: str, bound: BoundVariable) -> NDArray:
         stored = self._native(bound)
         missing = bound.decoder.missing(stored)
-        if missing is not None:
-            self._drop(reason, flatten(missing, self.block))
+        gaps = None if missing is None else flatten(missing, self.block)
+        if name not in self.job.may_be_missing:
+            self._drop(f"missing {name}", gaps)
+        elif bound.view.levels is not None and self.no_level is not None:
+            self.gaps[name] = self.no_level if gaps is None else gaps | self.no_level
+        elif gaps is not None:
+            self.gaps[name] = gaps
         return flatten(stored, self.block)
 
     def angles(self, bound: BoundVariable) -> NDArray[np.float64]:
@@ -267,9 +307,9 @@ class BlockReader:
     def _variables(self) -> dict[str, StoredValues]:
         if self.layout.heights:
             self._choose_level()
-            self._drop("no level", self.no_level)
+            self._drop("no level", self.no_level if self.layout.needs_level else None)
         return {
-            name: StoredValues(bound.decoder, self._stored(bound, f"missing {name}"))
+            name: StoredValues(bound.decoder, self._stored(name, bound))
             for name, bound in self.layout.variables.items()
         }
 
@@ -278,7 +318,22 @@ class BlockReader:
     ) -> None:
         condition = expressions.parse(where)
         values = self._evaluate(sorted(condition.names), known, stored, {})
-        self._drop("where", ~expressions.holds(condition(values, stored)))
+        self._drop("where", ~expressions.holds(condition(values, self._or_absent(stored))))
+
+    def _or_absent(self, stored: dict[str, StoredValues]) -> dict[str, expressions.Stored]:
+        return {name: stored.get(name, _Absent()) for name in self.job.input.variables}
+
+    def _sample(self, name: str, known: dict[str, NDArray]) -> NDArray[np.float64]:
+        sampler, rows = self.samplers[name], self._rows()
+        if not self.layout.times and not sampler.series.is_static:
+            raise MisfitError(
+                f"features.{name} needs each observation's time, but {self.layout.no_time}"
+            )
+        values = np.full(len(self.keep), np.nan)
+        values[rows] = sampler(known["lon"][rows], known["lat"][rows], known["time"][rows])
+        if name not in self.job.may_be_missing:
+            self._drop(f"missing {name}", np.isnan(values))
+        return values
 
     def _evaluate(
         self,
@@ -293,17 +348,36 @@ class BlockReader:
                 continue
             if name in stored:
                 values[name] = stored[name].decoder.unpack(stored[name].stored)
+                if name in self.gaps:
+                    values[name] = np.where(self.gaps[name], np.nan, values[name])
             elif name in known:
                 values[name] = known[name] / SECOND if name == "time" else known[name]
-            elif name in self.job.late_features:
+            elif name in self.job.sampled:
+                values[name] = known[name] = self._sample(name, known)
+            elif name in self.job.late_features or name in self.job.input.variables:
                 values[name] = np.full(len(self.keep), np.nan)
             else:
                 feature = expression_of(self.job.features[name])
                 self._evaluate(sorted(feature.names), known, stored, values)
-                result = feature(values, stored).astype(np.float64, copy=False)
+                result = feature(values, self._or_absent(stored)).astype(np.float64, copy=False)
                 values[name] = result if result.ndim else np.full(len(self.keep), result)
-                self._drop(f"missing {name}", ~np.isfinite(values[name]))
+                if name in self.job.may_be_missing:
+                    values[name] = np.where(np.isfinite(values[name]), values[name], np.nan)
+                else:
+                    self._drop(f"missing {name}", ~np.isfinite(values[name]))
         return values
+
+
+def _spans(time: NDArray[np.int64], window: NDArray[np.int64] | None) -> dict[int, tuple[int, int]]:
+    """The first and last known time in each window, or NO_TIME twice if it has none."""
+    if window is None or window.min() == window.max():
+        time = time[time != NO_TIME]
+        span = (int(time.min()), int(time.max())) if len(time) else (NO_TIME, NO_TIME)
+        return {0 if window is None else int(window[0]): span}
+    order = np.argsort(window, kind="stable")
+    starts, cuts = np.unique(window[order], return_index=True)
+    first, last = (each.reduceat(time[order], cuts).tolist() for each in (np.minimum, np.maximum))
+    return dict(zip(starts.tolist(), zip(first, last, strict=True), strict=True))
 
 
 def _present(decoder: Decoder, stored: NDArray) -> NDArray:

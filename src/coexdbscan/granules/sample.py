@@ -1,13 +1,15 @@
 """A bounded look at granules, for the commands that advise before a run."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.granules.cf.decoding import StoredValues
+from coexdbscan.granules.gridded.sampler import Sampler, samplers_of
+from coexdbscan.granules.gridded.series import Series, index_series
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.reader import BlockReader, Slab, slab_blocks, split_by_window
 from coexdbscan.granules.view import Block, flatten
@@ -29,8 +31,8 @@ class Look(NamedTuple):
 
 
 class _Looker(BlockReader):
-    def __init__(self, layout: Layout, block: Block) -> None:
-        super().__init__(layout, block)
+    def __init__(self, layout: Layout, block: Block, samplers: Mapping[str, Sampler]) -> None:
+        super().__init__(layout, block, samplers)
         self.stored: dict[str, StoredValues] = {}
         self.before_where = self.keep
         self.fills: dict[str, list[float]] = {}
@@ -50,18 +52,22 @@ class _Looker(BlockReader):
         look = Look(self.slab(start), {}, self.fills)
         for name, (decoder, stored) in self.stored.items():
             values = stored[self.before_where]
+            values = values[~np.isnan(decoder.decode(values))]
             if len(values) and (name == HEIGHTS or name in self.job.filters):
                 low, high = sorted(decoder.unpack(np.array([values.min(), values.max()])))
                 look.extremes[name] = low, high
         return look
 
 
-def sample_slabs(layout: Layout, most: int) -> list[Look]:
+def sample_slabs(
+    layout: Layout, most: int, series: Mapping[str, Series] | None = None
+) -> list[Look]:
     """All of a granule's slabs if it has at most `most`, or else that many, evenly spread."""
     blocks = list(slab_blocks(layout))
     count = min(most, len(blocks))
     chosen = (blocks[(2 * i + 1) * len(blocks) // (2 * count)] for i in range(count))
-    return [_Looker(layout, block).look(start) for start, block in chosen]
+    samplers = samplers_of(series or index_series(layout.job))
+    return [_Looker(layout, block, samplers).look(start) for start, block in chosen]
 
 
 def by_window(slabs: Sequence[Slab]) -> dict[int, dict[str, NDArray]]:

@@ -22,7 +22,7 @@ CONSTANTS = {"pi": np.pi}
 FUNCTIONS: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for names in (
-        ("abs", "sign", "floor", "ceil", "minimum", "maximum", "sqrt", "hypot"),
+        ("abs", "sign", "floor", "ceil", "minimum", "maximum", "sqrt", "hypot", "isnan"),
         ("exp", "log", "log2", "log10", "log1p", "tanh", "radians", "degrees"),
         ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
     )
@@ -156,7 +156,7 @@ def _is_condition(node: ast.AST) -> bool:
             return True
         case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
             return _is_condition(node.left) or _is_condition(node.right)
-    return isinstance(node, ast.Call) and _function(node) in ("bit", "flag")
+    return isinstance(node, ast.Call) and _function(node) in ("bit", "flag", "isnan")
 
 
 def _check(node: ast.AST) -> None:
@@ -228,7 +228,7 @@ def _check_comparison(node: ast.Compare) -> list[ast.AST]:
 
 
 def as_bits(values: NDArray) -> NDArray[np.uint64]:
-    """Whole numbers as bit patterns. What a NaN gives does not matter, as its row is dropped."""
+    """Whole numbers as bit patterns. What a NaN gives means nothing."""
     with np.errstate(invalid="ignore"):
         return np.asarray(values).astype(np.int64).astype(np.uint64)
 
@@ -248,7 +248,10 @@ class _Evaluator(NamedTuple):
             case ast.List(items) | ast.Tuple(items):
                 return [self.number(item) for item in items]
             case ast.BinOp() if _is_bitwise(node):
-                return self.bits(node)
+                missing = self.lacks_bits(node)
+                return (
+                    np.where(missing, np.nan, self.bits(node)) if missing.any() else self.bits(node)
+                )
             case ast.BinOp(left, op, right):
                 return _OPERATORS[type(op)](self.number(left), self.number(right))
             case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
@@ -263,9 +266,10 @@ class _Evaluator(NamedTuple):
             case ast.Compare():
                 return self.compare(node)
             case ast.Call(ast.Name("flag"), [ast.Name(name), ast.Constant(str(meaning))]):
-                return self.stored[name].flag(meaning)
+                return self.stored[name].flag(meaning) & ~np.isnan(self.values[name])
             case ast.Call(ast.Name("bit"), [operand, ast.Constant(int(position))]):
-                return self.bits(operand) & np.uint64(1 << position) != 0
+                is_set = self.bits(operand) & np.uint64(1 << position) != 0
+                return is_set & ~self.lacks_bits(operand)
             case ast.Call(ast.Name(name), arguments):
                 return FUNCTIONS[name](*map(self.number, arguments))
         raise AssertionError(f"{ast.unparse(node)} should not have passed the check")
@@ -274,7 +278,19 @@ class _Evaluator(NamedTuple):
         return np.asarray(self.value(node), np.float64)
 
     def truth(self, node: ast.expr) -> NDArray[np.bool_]:
+        if isinstance(node, ast.Name) or _is_bitwise(node):  # a missing value is not true
+            return holds(np.asarray(self.value(node)))
         return np.asarray(self.value(node), bool)
+
+    def lacks_bits(self, node: ast.expr) -> NDArray[np.bool_]:
+        """Where a value that this takes bits of is missing."""
+        missing = np.zeros((), np.bool_)
+        if isinstance(node, ast.BinOp) and _is_bitwise(node):
+            return self.lacks_bits(node.left) | self.lacks_bits(node.right)
+        if not _is_condition(node):
+            for name in _names(list(ast.walk(node))) - CONSTANTS.keys():
+                missing = missing | np.isnan(self.values[name])
+        return missing
 
     def bits(self, node: ast.expr) -> NDArray[np.uint64]:
         """Bits come from the stored integers, since float64 holds only 53 of them."""

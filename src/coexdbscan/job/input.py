@@ -52,6 +52,16 @@ def _split_path(text: str) -> tuple[str, tuple[Subscript, ...]]:
     return match[1], tuple(subscripts)
 
 
+def located(value: object, info: ValidationInfo, other_forms: str = "") -> list[str]:
+    """One or more patterns of files, as seen from the job's folder."""
+    given = as_list(value)
+    entries = [os.fspath(e) for e in given if isinstance(e, str | os.PathLike) and e]
+    if not entries or len(entries) < len(given):
+        raise ValueError(f"must be a glob, a folder, a URL or a list of them{other_forms}")
+    folder = as_pattern((info.context or {})["folder"])
+    return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
+
+
 class Variable(Section):
     """An array in each granule. The other keys supply what the file omits or gets wrong.
 
@@ -112,6 +122,13 @@ class Variable(Section):
     @property
     def subscripts(self) -> tuple[Subscript, ...]:
         return _split_path(self.path)[1]
+
+
+class Measured(Variable):
+    """A variable whose values are stored with the observations."""
+
+    optional: bool = False
+    """If true, a missing value is stored as NaN and drops no observation."""
 
 
 class TimePart(Variable):
@@ -218,7 +235,7 @@ class Input(Section):
     """
     level: Level | None = None
     """This chooses one level of a profile for each observation, for the subscript `level`."""
-    variables: dict[str, Variable] = Field({})
+    variables: dict[str, Measured] = Field({})
     """The variables to read and store, as a mapping of short name to variable.
 
     In a list, each takes the last part of its path as its name.
@@ -242,12 +259,7 @@ class Input(Section):
     @field_validator("granules", mode="before")
     @classmethod
     def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
-        given = as_list(value)
-        entries = [os.fspath(e) for e in given if isinstance(e, str | os.PathLike) and e]
-        if not entries or len(entries) < len(given):
-            raise ValueError("must be a glob, a folder, a URL or a list of them, or one Dataset")
-        folder = as_pattern((info.context or {})["folder"])
-        return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
+        return located(value, info, ", or one Dataset")
 
     @field_validator("time", mode="before")
     @classmethod
@@ -277,7 +289,7 @@ class Input(Section):
 
     @field_validator("variables")
     @classmethod
-    def _sort(cls, variables: dict[str, Variable]) -> dict[str, Variable]:
+    def _sort(cls, variables: dict[str, Measured]) -> dict[str, Measured]:
         return dict(sorted(variables.items()))
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_
 
 from coexdbscan.job import expressions
 from coexdbscan.job.clustering import Clustering, Tiles
-from coexdbscan.job.features import Feature, Local, expression_of, written
+from coexdbscan.job.features import Feature, Local, Sampled, expression_of, written
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.input import Input, Windowing
 from coexdbscan.job.paths import absolute, is_url, without_secrets
@@ -38,9 +38,10 @@ class Job(Section):
     input: Input
     """Which granules to read, and which of their variables and observations to keep."""
     features: dict[str, Feature] = Field({})
-    """New values to compute and store for each observation, by name: expressions or local features.
+    """New values to compute and store for each observation, by name.
 
-    An expression that is NaN or infinite drops its observation, unless it uses a local feature.
+    Each is an expression, a local feature or a sampled one. An expression that is NaN or infinite
+    drops its observation, unless it uses a local feature or something optional.
     """
     window: Windowing | None = None
     """Time is cut into windows of this length, such as `90 min`, `1d` or `12h solar`.
@@ -144,17 +145,28 @@ class Job(Section):
     @cached_property
     def late_features(self) -> list[str]:
         """The local features and those made from them, each after its parts."""
+        return self._with_derived({n for n, f in self.features.items() if isinstance(f, Local)})
+
+    def _with_derived(self, names: set[str]) -> list[str]:
+        """These columns and the features that are made from them, each after its parts."""
         parts = {name: sorted(expression_of(f).names) for name, f in sorted(self.features.items())}
-        late: list[str] = []
+        found = sorted(names - parts.keys())
         for name in TopologicalSorter(parts).static_order():
-            if isinstance(self.features.get(name), Local) or {*parts.get(name, ())} & {*late}:
-                late.append(name)
-        return late
+            if name in parts and (name in names or {*parts[name]} & {*found}):
+                found.append(name)
+        return found
+
+    @cached_property
+    def sampled(self) -> dict[str, Sampled]:
+        """The features that are taken from gridded files."""
+        return {name: f for name, f in sorted(self.features.items()) if isinstance(f, Sampled)}
 
     @cached_property
     def may_be_missing(self) -> frozenset[str]:
         """The columns in which NaN drops no observation."""
-        return frozenset(self.late_features)
+        specs = {**self.input.variables, **self.sampled}
+        optional = {name for name, spec in specs.items() if spec.optional}
+        return frozenset([*self.late_features, *self._with_derived(optional)])
 
     @cached_property
     def filters(self) -> frozenset[str]:
@@ -187,6 +199,9 @@ class Job(Section):
         # `not_fill` only answers a question that stopped a run, and changes no value.
         for spec in (*positions, *inputs.get("time", ()), *inputs.get("variables", {}).values()):
             spec.pop("not_fill", None)
+        for name in self.sampled:  # its files are input, as granules are
+            del document["features"][name]["sample"]
+            document["features"][name].pop("not_fill", None)
         return document
 
     def _described(self) -> dict[str, Any]:

@@ -50,7 +50,9 @@ class Committer:
     def places_for(self, recipe: Recipe, window: Window) -> tuple[TileFiles, Destination]:
         """A window's folder on scratch, which a resumed run finds again, and its new group."""
         members = self._members(window)
-        content = digest([inputs(members), [self.ledger.read[name] for name in window.granules]])
+        content = digest(
+            [inputs(members, window.start), [self.ledger.read[name] for name in window.granules]]
+        )
         files = TileFiles(self.scratch / f"{window.start}-{content}-{recipe.max_points}")
 
         stem = start_text(window.start, "%Y%m%dT%H%M%S") if self.job.window else "all"
@@ -107,7 +109,7 @@ class Committer:
             start=start,
             group=written.destination.group.name,
             revision=self.store.next_revision(start),
-            inputs=inputs(self._members(written.window)),
+            inputs=inputs(self._members(written.window), start),
             written=now(),
             version=__version__,
             **written.outcome._asdict(),
@@ -132,7 +134,8 @@ class Committer:
 
         manifest, state = store.manifest, (list(outdated), ledger.skipped)
         changed = state != (manifest.pending, manifest.skipped) or store.is_behind(ledger.catalog)
-        if changed or summary.windows_removed:
+        moved = ledger.series and manifest.job.get("features") != self.job.document()["features"]
+        if changed or moved or summary.windows_removed:
             manifest.pending, manifest.skipped = state
             store.commit(ledger.catalog)
         summary.postponed = not store.finish()

@@ -4,22 +4,25 @@ A window is up to date when the digest of its granules equals the one that it wa
 needs no memory of earlier runs, so it holds after a kill at any moment.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.pipeline.digest import digest
+from coexdbscan.pipeline.stamps import own_stamp, resampled_windows
 from coexdbscan.storage.location import Location
 from coexdbscan.store.manifest import GranuleRecord, WindowRecord
 from coexdbscan.store.metadata import METADATA, read_attributes
 
 if TYPE_CHECKING:
+    from coexdbscan.granules.gridded.series import Series
     from coexdbscan.granules.listing import Granule
 
 
 class Ledger:
-    """`root` is the store that has the `committed` windows."""
+    """`root` is the store that has the `committed` windows. `series` are the sampled features'."""
 
     def __init__(
         self,
@@ -28,7 +31,10 @@ class Ledger:
         committed: Mapping[int, WindowRecord],
         prune: bool,
         root: Location | None = None,
+        series: Mapping[str, "Series"] | None = None,
     ) -> None:
+        self.series = series or {}
+        self._resampled: dict[str, list[int]] = {}  # by stamp
         self.present = {granule.name: granule for granule in present}  # in order of rank
         self.catalog, self.committed = dict(catalog), committed
         self.skipped: dict[str, str] = {}
@@ -62,11 +68,23 @@ class Ledger:
                 self.catalog[name] = GranuleRecord.pruned(name)
 
     def is_current(self, record: GranuleRecord) -> bool:
+        """Whether reading a granule again would give this record, by all signs."""
+        return self.is_unchanged(record) and not self.resampled(record)
+
+    def resampled(self, record: GranuleRecord) -> list[int]:
+        """The windows in which a change in gridded files may change what a granule gives."""
+        if not self.series:
+            return []
+        if record.stamp not in self._resampled:
+            self._resampled[record.stamp] = resampled_windows(record.stamp, self.series)
+        return self._resampled[record.stamp]
+
+    def is_unchanged(self, record: GranuleRecord) -> bool:
         """Whether a granule is present, and shows no sign of a change since it gave this record."""
         granule = self.present.get(record.name)
         if granule is None or granule.fingerprint != record.fingerprint:
             return False
-        return granule.stamp in ("", record.stamp)
+        return granule.stamp in ("", own_stamp(record.stamp))
 
     def may_adopt(self, record: GranuleRecord) -> bool:
         return self.is_current(record) and record.name not in self.spilled
@@ -129,7 +147,8 @@ class Ledger:
         return {
             start: members[start]
             for start in sorted({*members, *self.committed})
-            if start not in self.committed or self.committed[start].inputs != inputs(members[start])
+            if start not in self.committed
+            or self.committed[start].inputs != inputs(members[start], start)
         }
 
     def computable(self) -> dict[int, list[GranuleRecord]]:
@@ -167,13 +186,20 @@ def copies(members: Sequence[GranuleRecord]) -> set[str]:
     return {each.name for each in hashed if first.setdefault(each.checksum, each.name) != each.name}
 
 
-def inputs(members: Sequence[GranuleRecord]) -> str:
+def digest_in(record: GranuleRecord, start: int) -> str:
+    """Under sampled features, a granule has a digest for each of its windows."""
+    if " " not in record.digest:
+        return record.digest
+    return record.digest.split()[bisect_left(record.windows, start)]
+
+
+def inputs(members: Sequence[GranuleRecord], start: int) -> str:
     """The digest of a window's granules. For records of format 1, it is the one of format 1."""
     copied, rows = copies(members), []
     for record in members:
         row = [record.name, record.fingerprint]
         if record.digest:
-            row.append(record.digest)
+            row.append(digest_in(record, start))
         if record.name in copied:
             row.append("copy")
         rows.append(row)

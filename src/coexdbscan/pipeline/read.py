@@ -8,6 +8,7 @@ from functools import partial
 from coexdbscan.errors import GranuleError, NothingKeptError
 from coexdbscan.execution.stages import Work, Workers, each, once
 from coexdbscan.granules.checksums import checksum_batch
+from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import Granule
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.batches import Spill, read_batch
@@ -41,6 +42,7 @@ class GranuleSource:
         self._segments: dict[int, dict[Location, list[int]]] = defaultdict(dict)  # by window
         self._needed_by: dict[Location, set[int]] = {}
         self._new_windows: set[int] = set()
+        ledger.series = ledger.series or index_series(job)
         ledger.spilled.clear()
         for name in sorted(name for name in scratch.names() if _SPILL in name):
             note = note_of(scratch / name) if name.startswith(_SPILL) else None
@@ -65,6 +67,11 @@ class GranuleSource:
             self._spill(session.workers, granules)
         require_observations(ledger)
         ledger.require_same_units()
+        found = {name for record in ledger.catalog.values() for name in record.units}
+        for name, spec in self._job.input.variables.items():
+            if spec.optional and name not in found:
+                note = f"No granule has {spec.name}, so the optional variable {name} is all NaN."
+                session.workers.progress.note(note)
 
         members = ledger.computable()
         for start in self._segments.keys() - members.keys():
@@ -84,7 +91,15 @@ class GranuleSource:
         def work(batch: Sequence[Granule]) -> Work[tuple[Spill, dict[str, str]]]:
             file = self._scratch / f"{_SPILL}{secrets.token_hex(6)}"
             committed = len(self._ledger.committed)
-            call = partial(read_batch, self._job, batch, file, self._skip_unreadable, committed)
+            call = partial(
+                read_batch,
+                self._job,
+                batch,
+                file,
+                self._skip_unreadable,
+                committed,
+                self._ledger.series,
+            )
             return Work(batch[0].name, once("read", call, len(batch)))
 
         workers.progress.foresee("read", len(granules))
@@ -132,7 +147,7 @@ class GranuleSource:
             title=window_title(start, job.window is not None),
             size=size,
             columns=tuple(job.columns),
-            units=members[0].units,
+            units={name: units for each in members[::-1] for name, units in each.units.items()},
             granules=list(numbers),
             spills=spills,
             duplicates=job.input.duplicates,

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from coexdbscan.errors import CoExDBSCANError
+from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.pipeline.ledger import Ledger
@@ -40,6 +41,7 @@ class Arrivals(TypedDict, total=False):
     error: str  # in place of the others, if the input cannot be listed
     new_or_replaced: list[str]
     vanished: list[str]
+    resampled: list[str]  # the windows that changes in gridded files may touch, if the job has any
 
 
 class Status(TypedDict, total=False):
@@ -70,7 +72,7 @@ def status(path: Path) -> Status:
     lost = [each.start for each in result.records if lacks_files(result.root, each)]
     manifest.pending = sorted({*manifest.pending, *lost})
     incomplete = manifest.pending or manifest.skipped
-    behind = arrivals.get("new_or_replaced")
+    behind = arrivals.get("new_or_replaced") or arrivals.get("resampled")
     return report | {
         "state": "incomplete" if incomplete else "behind" if behind else "complete",
         "updated": manifest.updated,
@@ -116,12 +118,20 @@ def _draft(path: Path, manifest: Manifest) -> Draft | None:
 
 def _arrivals(result: StoredResult, manifest: Manifest) -> Arrivals:
     try:
-        granules = list_granules(load_reading_job(manifest.job))
+        job = load_reading_job(manifest.job)
+        granules, series = list_granules(job), index_series(job)
     except CoExDBSCANError as error:
         return {"error": str(error)}
-    ledger = Ledger(granules, result.catalog, manifest.windows, prune=False, root=result.root)
-    changed = [each.name for each in ledger.changed() if each.name not in manifest.skipped]
-    return {"new_or_replaced": changed, "vanished": ledger.vanished()}
+    ledger = Ledger(
+        granules, result.catalog, manifest.windows, prune=False, root=result.root, series=series
+    )
+    same = {name: each for name, each in ledger.catalog.items() if ledger.is_unchanged(each)}
+    changed = [name for name in ledger.present if name not in same and name not in manifest.skipped]
+    arrivals: Arrivals = {"new_or_replaced": changed, "vanished": ledger.vanished()}
+    if series:
+        starts = {start for record in same.values() for start in ledger.resampled(record)}
+        arrivals["resampled"] = [start_text(start) for start in sorted(starts)]
+    return arrivals
 
 
 def status_text(report: Status) -> str:
@@ -152,6 +162,8 @@ def status_text(report: Status) -> str:
     for change, names in changes.items():
         if names:
             lines.append(f"input     {counted(len(names), 'granule')} {change}, such as {names[0]}")
+    if arrivals.get("resampled"):
+        lines.append(f"input     gridded files changed for {_span(arrivals['resampled'])}")
     draft = report["draft"]
     if draft:
         lines += [

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import ExitStack, closing
 
 from coexdbscan.errors import ScratchError
+from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.commit import Committer
@@ -37,7 +38,7 @@ def update(
     try:
         with ExitStack() as stack:
             work = stack.enter_context(locked(output))
-            granules = list_granules(job)
+            granules, series = list_granules(job), index_series(job)
             present = {granule.name for granule in granules}
             old = existing_manifest(output)
             store = open_store(job, WorkFolder(output), old, present, overwrite, prune)
@@ -45,7 +46,9 @@ def update(
             scratch = OnDisk(
                 stack.enter_context(scratch_folder(work, parent, store.manifest.identity))
             )
-            ledger = Ledger(granules, store.catalog, store.manifest.windows, prune, store.root)
+            ledger = Ledger(
+                granules, store.catalog, store.manifest.windows, prune, store.root, series
+            )
             committer = Committer(job, store, ledger, scratch, summary)
 
             source = GranuleSource(job, ledger, scratch, skip_unreadable)

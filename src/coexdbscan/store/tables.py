@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.store.arrays import StoredArray
 from coexdbscan.store.kept import Kept
+from coexdbscan.store.older_fits import column_names, derived_columns
 
 
 class _Rows(NamedTuple):
@@ -21,7 +22,7 @@ class _Rows(NamedTuple):
 
 def _statistics(tables: Iterable[StoredArray]) -> list[str]:
     """The columns that any of the tables has."""
-    lists = dict.fromkeys(tuple(table.attributes["statistics"]) for table in tables)
+    lists = dict.fromkeys(map(column_names, tables))
     fullest_first = sorted(lists, key=len, reverse=True)
     return list(dict.fromkeys(name for each in fullest_first for name in each))
 
@@ -42,6 +43,10 @@ def _table_chunks(
             if own != names:
                 values = np.full((stop - start, len(names)), np.nan)
                 values[:, [names.index(name) for name in own]] = stored
+                fits = table.attributes.get("older_fits", ())
+                by_name = dict(zip(own, stored.T, strict=True))
+                for name, column in derived_columns(fits, by_name).items():
+                    values[:, names.index(name)] = column
             yield _Rows(window, labels, values[rows])
 
 

@@ -1,0 +1,1 @@
+"""Values taken from gridded files, at each observation's position and time."""

@@ -1,0 +1,134 @@
+"""Interpolate a series of gridded files, reading only the boxes that are needed."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.granules.gridded.axes import Axis, Bracket
+from coexdbscan.granules.gridded.field import Field, open_field
+from coexdbscan.granules.gridded.series import Series
+
+CACHE_BYTES = 24_000_000
+PAGE = 1024, 2048  # the rows and columns that one read may span: a whole grid at 0.25°
+_MARGIN = 32  # boxes end on multiples of this, so that the next granule may find its own there
+_AT_ONCE = 2**17  # observations, which bounds the working memory
+_MOST_GRIDS = 8
+_MOST_BOXES = 64
+
+
+class _Box(NamedTuple):
+    step: int
+    rows: range
+    columns: range
+    values: NDArray[np.float64]
+
+
+class Sampler:
+    """Keeps what it read last, so one serves a run of granules. It is for a single thread."""
+
+    def __init__(self, series: Series) -> None:
+        self.series = series
+        self._boxes: deque[_Box] = deque()
+        self._grids: dict[int, tuple[Axis, Axis]] = {}  # by file
+
+    def __call__(self, lon: NDArray, lat: NDArray, time: NDArray[np.int64]) -> NDArray[np.float64]:
+        """A value for each observation, or NaN. It does not depend on the other observations."""
+        values = np.empty(len(lon))
+        for start in range(0, len(lon), _AT_ONCE):
+            rows = slice(start, start + _AT_ONCE)
+            values[rows] = self._in_time(lon[rows] % 360, lat[rows], time[rows])
+        return np.where(np.isnan(values), np.nan, values)  # duplicates are compared by their bits
+
+    def _by_method(self, bracket: Bracket) -> Bracket:
+        return bracket.nearest() if self.series.spec.method == "nearest" else bracket
+
+    def _in_time(self, lon: NDArray, lat: NDArray, time: NDArray) -> NDArray[np.float64]:
+        when = self._by_method(self.series.bracket(time))
+        values = np.full(len(lon), np.nan)
+        for step, rows in _groups(np.where(when.inside, when.lower, -1)):
+            if step >= 0:
+                values[rows] = self._in_space(step, lon[rows], lat[rows])
+                rows = rows[when.upper[rows] != step]
+                if len(rows):
+                    later = self._in_space(step + 1, lon[rows], lat[rows])
+                    values[rows] += (later - values[rows]) * when.share[rows]
+        return values
+
+    def _in_space(self, step: int, lon: NDArray, lat: NDArray) -> NDArray[np.float64]:
+        lat_axis, lon_axis = self._grid(step)
+        y, x = self._by_method(lat_axis.bracket(lat)), self._by_method(lon_axis.bracket(lon))
+        values, inside = np.full(len(lon), np.nan), y.inside & x.inside
+        if not inside.any():
+            return values
+        if not inside.all():
+            y, x = y.take(inside), x.take(inside)
+        rows = np.concatenate([y.lower, y.lower, y.upper, y.upper])
+        columns = np.concatenate([x.lower, x.upper, x.lower, x.upper])
+        corners = self._cells(step, rows, columns).reshape(2, 2, -1)
+        south, north = corners[:, 0] + (corners[:, 1] - corners[:, 0]) * x.share
+        values[inside] = south + (north - south) * y.share
+        return values
+
+    def _open(self, step: int) -> AbstractContextManager[Field]:
+        series = self.series
+        file = series.files[series.steps.file[step]]
+        return open_field(series.name, series.spec, file, series.options)
+
+    def _grid(self, step: int) -> tuple[Axis, Axis]:
+        file = int(self.series.steps.file[step])
+        if file not in self._grids:
+            if len(self._grids) == _MOST_GRIDS:
+                del self._grids[next(iter(self._grids))]
+            with self._open(step) as field:
+                self._grids[file] = field.axes()
+        return self._grids[file]
+
+    def _cells(self, step: int, rows: NDArray, columns: NDArray) -> NDArray[np.float64]:
+        if np.ptp(rows) < PAGE[0] and np.ptp(columns) < PAGE[1]:
+            return self._from_one_box(step, rows, columns)
+        values = np.empty(len(rows))
+        for _, part in _groups((rows // PAGE[0] << 32) + columns // PAGE[1]):
+            values[part] = self._from_one_box(step, rows[part], columns[part])
+        return values
+
+    def _from_one_box(self, step: int, rows: NDArray, columns: NDArray) -> NDArray[np.float64]:
+        box = self._box(
+            step, int(rows.min()), int(rows.max()), int(columns.min()), int(columns.max())
+        )
+        return box.values[rows - box.rows.start, columns - box.columns.start]
+
+    def _box(self, step: int, top: int, bottom: int, left: int, right: int) -> _Box:
+        for box in self._boxes:
+            has_rows = top in box.rows and bottom in box.rows
+            if box.step == step and has_rows and left in box.columns and right in box.columns:
+                return box
+        rows, columns = _with_margin(top, bottom), _with_margin(left, right)
+        with self._open(step) as field:
+            values = field.read(int(self.series.steps.position[step]), rows, columns)
+        box = _Box(step, rows, columns, values)
+        self._boxes.appendleft(box)
+        while (
+            len(self._boxes) > _MOST_BOXES
+            or sum(each.values.nbytes for each in self._boxes) > CACHE_BYTES
+        ):
+            self._boxes.pop()
+        return box
+
+
+def samplers_of(series: Mapping[str, Series]) -> dict[str, Sampler]:
+    return {name: Sampler(each) for name, each in series.items()}
+
+
+def _with_margin(first: int, last: int) -> range:
+    return range(first // _MARGIN * _MARGIN, (last // _MARGIN + 1) * _MARGIN)
+
+
+def _groups(keys: NDArray) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Each key, with the rows that have it."""
+    order = np.argsort(keys, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        yield int(keys[rows[0]]), rows

@@ -1,0 +1,134 @@
+"""The files of a sampled feature, and which step of which file holds each time."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.errors import JobError
+from coexdbscan.granules.cf.units import same_units
+from coexdbscan.granules.gridded.axes import Axis, Bracket
+from coexdbscan.granules.gridded.field import open_field, place_in_year
+from coexdbscan.granules.listing import Granule, find_granules
+from coexdbscan.job.features import Sampled
+from coexdbscan.job.model import Job
+from coexdbscan.job.paths import without_secrets
+from coexdbscan.job.quantities import DAY, NO_TIME
+
+
+class _Steps(NamedTuple):
+    """The steps of all files, in order of time."""
+
+    axis: Axis
+    file: NDArray[np.intp]
+    position: NDArray[np.intp]  # in its file
+
+
+class Series:
+    """Lists a feature's files and reads their times. It is small enough to go with each task."""
+
+    def __init__(self, name: str, spec: Sampled, options: Mapping[str, object]) -> None:
+        self.name, self.spec, self.options = name, spec, options
+        self.files = _list_files(f"features.{name}.sample", spec.sample, options)
+        self.units, self.is_static = "", False
+        self._times: list[Sequence[int]] = []
+        for file in self.files:
+            self._add(file)
+        self._refuse_repeats()
+
+    def _fault(self, file: Granule, problem: str) -> JobError:
+        return JobError(f"features.{self.name}: {without_secrets(file.location)}: {problem}")
+
+    def _add(self, file: Granule) -> None:
+        with open_field(self.name, self.spec, file, self.options) as field:
+            units, steps = field.decoder.units, field.steps
+        if not self._times:
+            self.units, self.is_static = units, steps is None
+        if not same_units(units, self.units):
+            other = f"{self.units!r} in {self.files[0].name}"
+            raise self._fault(file, f"{self.spec.name} has units {units!r}, but {other}")
+        if steps is None and self.spec.climatology:
+            raise self._fault(file, f"{self.spec.path} has no axis of {self.spec.climatology}")
+        if steps is None and len(self.files) > 1:
+            problem = f"{self.spec.path} has no time, so `sample` must match only one file"
+            raise self._fault(file, f"{problem}, and not {len(self.files):,}")
+        self._times.append([0] if steps is None else _compact(steps.tolist()))
+
+    def _refuse_repeats(self) -> None:
+        times = self.steps.axis.nodes
+        if not len(times):
+            raise self._fault(self.files[0], f"{self.spec.path} has no time steps")
+        for step in np.flatnonzero(np.diff(times) == 0)[:1]:
+            first, second = (self.files[number] for number in self.steps.file[step : step + 2])
+            when = times[step].astype("M8[ns]").astype("M8[s]")
+            what = f"{self.spec.climatology} {times[step]}" if self.spec.climatology else when
+            raise self._fault(second, f"it repeats the step for {what}, which {first.name} has")
+
+    @cached_property
+    def steps(self) -> _Steps:
+        times = np.concatenate([np.array(each, np.int64) for each in self._times])
+        lengths = [len(each) for each in self._times]
+        file = np.repeat(np.arange(len(lengths)), lengths)
+        position = np.concatenate([np.arange(length) for length in lengths])
+        order = np.argsort(times, kind="stable")
+        max_gap = 0 if self.spec.climatology else self.spec.max_gap_ns
+        return _Steps(Axis.of_times(times[order], max_gap), file[order], position[order])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "steps"}
+
+    def bracket(self, time: NDArray[np.int64]) -> Bracket:
+        """The steps on either side of each time."""
+        axis = self.steps.axis
+        if self.is_static:
+            return axis.bracket(np.zeros_like(time))
+        keys = np.where(time == NO_TIME, 0, time)
+        if self.spec.climatology:
+            keys = place_in_year(keys, self.spec.climatology)
+            if axis.nodes[-1] == 365:  # it has no leap day
+                keys = np.minimum(keys, 365)
+        found = axis.bracket(keys)
+        return found._replace(inside=found.inside & (time != NO_TIME))
+
+    def sources(self, first: int, last: int) -> list[object]:
+        """JSON data that changes if a value between these times may. It names no file."""
+        axis = self.steps.axis
+        if self.is_static or self.spec.climatology:
+            days = [*range(first, min(last, first + 5 * 366 * DAY), DAY), last]
+            found = self.bracket(np.array(days, np.int64))
+            steps = np.unique(found.lower[found.inside])
+        else:
+            start = int(np.searchsorted(axis.nodes, first))
+            stop = int(np.searchsorted(axis.nodes, last, "right"))
+            ends = self.bracket(np.array([first, last], np.int64))
+            steps = np.union1d(
+                np.arange(start, stop), np.r_[ends.lower[ends.inside], ends.upper[ends.inside]]
+            )
+        files = [self.files[number] for number in self.steps.file[steps]]
+        versions = [(file.fingerprint, file.stamp) for file in files]
+        return [self.units, axis.nodes[steps].tolist(), axis.joined[steps[:-1]].tolist(), versions]
+
+
+def index_series(job: Job) -> dict[str, Series]:
+    """The series of each of a job's sampled features."""
+    options = job.input.storage_options
+    return {name: Series(name, spec, options) for name, spec in job.sampled.items()}
+
+
+def _list_files(key: str, patterns: Sequence[str], options: Mapping[str, object]) -> list[Granule]:
+    found = {
+        file.location: file for pattern in patterns for file in find_granules(pattern, options, key)
+    }
+    if not found:
+        raise JobError(f"{key}: no file matches {', '.join(map(without_secrets, patterns))}")
+    return [found[location] for location in sorted(found)]
+
+
+def _compact(times: list[int]) -> Sequence[int]:
+    """Even steps as a range, which takes the same few bytes however many they are."""
+    if len(times) < 3 or times[1] <= times[0]:
+        return times
+    even = range(times[0], times[-1] + 1, times[1] - times[0])
+    return even if len(even) == len(times) and list(even) == times else times
