@@ -213,6 +213,14 @@ def test_hidden_clusters_leave_seven_tracks(clustered, seed):
     assert not found.events.kind.isin(["merge", "split"]).any()
 
 
+def test_the_scene_with_a_fifth_of_its_clusters_left_out(scene):
+    clusters = scene.clusters()
+    hidden = clusters["lon"].sample(len(clusters) // 5, random_state=0)
+    seen = scene.select(" and ".join(f"abs(lon - {lon}) > 1e-6" for lon in hidden))
+    assert len(track(seen).tracks) > 10
+    assert len(track(seen, max_gap=3).tracks) == 7
+
+
 def test_a_hidden_cluster_waits_no_longer_than_asked(clustered, tmp_path):
     seen, other = line(0, 5), line(50, 5)
     result = clustered({0: seen + other, 1: other, 3: other + seen, 4: other})
@@ -229,6 +237,7 @@ A, B, BOTH, FAR = line(0, 20), line(2.6, 15), line(0, 41), line(90, 1)
     ("days", "events"),
     [
         ([A + B, A, A + B], []),
+        ([A + B, A, B, A + B], []),
         ([A + B, BOTH, A + B], ["merge", "split"]),
         ([A + B, A, BOTH], ["merge"]),
         ([A + B, [], BOTH], ["merge"]),
@@ -241,6 +250,8 @@ def test_merges_and_splits_across_a_gap(clustered, days, events):
     found = track(result, 130, max_gap=1)
     assert found.events.kind.tolist() == events
     assert (found.events.other == 0).all()
+    if not events:
+        assert (found.paths.groupby("track")["size"].nunique() == 1).all()
 
 
 def test_observations_carry_their_track(clustered, scene, tmp_path):

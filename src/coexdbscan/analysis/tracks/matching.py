@@ -49,8 +49,8 @@ def match(overlaps: Overlaps, before: Earlier, after: NDArray, min_overlap: floa
     """Match earlier clusters with those of a window, whose sizes are `after`.
 
     Two are linked if `min_overlap` of either is near the other. Their likeness is the share of
-    both together that is near the other. Links with the window before come first, so that
-    looking further back breaks none of them. Ties go to the lower positions.
+    both together that is near the other. It counts half across a gap, so a cluster that
+    was hidden displaces only a much poorer link. Ties go to the lower positions.
     """
     earlier, later, near = overlaps
     sizes = np.stack([before.sizes[earlier], after[later]])
@@ -58,9 +58,8 @@ def match(overlaps: Overlaps, before: Earlier, after: NDArray, min_overlap: floa
     likeness = near.sum(axis=0) / sizes.sum(axis=0)
     # Clusters narrower than the distance are all wholly near each other: prefer like sizes.
     likeness_of_sizes = sizes.min(axis=0) / sizes.max(axis=0)
-    links = links[
-        np.lexsort((-likeness_of_sizes[links], -likeness[links], ~before.recent[earlier[links]]))
-    ]
+    merit = np.where(before.recent[earlier], likeness, likeness / 2)
+    links = links[np.lexsort((-likeness_of_sizes[links], -merit[links]))]
     matches = Matches(
         np.full(len(after), NONE),
         np.full(len(after), np.nan),
