@@ -9,9 +9,10 @@ from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
 from coexdbscan.cli.track import open_selected
 
+_LAYERS = {"colour", "limits", "outlines", "numbers"}
 _KINDS = {
     "panels": {"window", "view", "values", "tiles", "lines"},
-    "map": {"window", "view", "tiles"},
+    "map": {"window", "view", "tiles", *_LAYERS},
     "values": {"window", "values", "lines"},
     "windows": {"view"},
 }
@@ -25,12 +26,22 @@ _KINDS = {
 @click.option(
     "--kind",
     type=click.Choice(list(_KINDS)),
-    default="panels",
-    show_default=True,
-    help="Draw this kind of figure.",
+    help="Draw this kind of figure.  [default: panels, or map with an option that only maps take]",
 )
 @options.select
 @options.drawing
+@click.option(
+    "--colour",
+    "--color",
+    "colour",
+    metavar="VALUE",
+    help="Colour the map by this column or expression, and not by cluster.",
+)
+@click.option(
+    "--limits", nargs=2, type=float, metavar="LOW HIGH", help="End the colour bar at these values."
+)
+@click.option("--outlines", is_flag=True, help="Draw the clusters' outlines on the map.")
+@click.option("--numbers", is_flag=True, help="Write the clusters' numbers on the map.")
 @click.option(
     "--lines",
     default=100,
@@ -45,12 +56,18 @@ _KINDS = {
     help="Use this many dots per inch.",
 )
 def plot(
-    result: Path, output: Path | None, kind: str, dpi: int, select: str | None, **arguments: Any
+    result: Path,
+    output: Path | None,
+    kind: str | None,
+    dpi: int,
+    select: str | None,
+    **arguments: Any,
 ) -> None:
     """Draw a result: a map, a value space, both as panels, or a map of each window."""
     from coexdbscan.analysis.plots import figures
 
     given = {name: arguments[name] for name in options.given(arguments)}
+    kind = kind or ("map" if given.keys() & _LAYERS else "panels")
     unused = given.keys() - _KINDS[kind]
     if unused:
         raise click.UsageError(f"--{min(unused)} does not apply to --kind {kind}")

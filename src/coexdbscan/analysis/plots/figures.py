@@ -13,6 +13,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from coexdbscan.analysis.overview import window_name
 from coexdbscan.analysis.plots.basemap import Basemap, is_narrow
+from coexdbscan.analysis.plots.layers import Layers, draw_outlines, draw_variable
+from coexdbscan.analysis.plots.numbers import draw_numbers
 from coexdbscan.analysis.plots.points import (
     ArrayPoints,
     Axis,
@@ -32,6 +34,7 @@ from coexdbscan.text import counted
 
 LINES = 100
 _MAP_PIXELS = 2_000_000
+_CLUSTERS_ALONE = Layers()
 _IMAGES = "png", "pdf", "svg", "jpg", "jpeg", "webp"
 
 
@@ -56,6 +59,10 @@ def plot_map(
     window: Moment | None = None,
     view: str | Sequence[float] = "auto",
     tiles: bool = False,
+    colour: Axis | None = None,
+    limits: tuple[float, float] | None = None,
+    outlines: bool = False,
+    numbers: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw clusters on a map with coastlines. Noise is grey, and what was set aside is fainter.
@@ -74,6 +81,14 @@ def plot_map(
         numbers or as text with commas.
     tiles
         Outline a result's tiles and their halos.
+    colour
+        A column or an expression to colour the points by, in place of their clusters.
+    limits
+        The values at the ends of its colour bar. The default leaves out the extreme 0.2% each way.
+    outlines
+        Draw a result's `outlines()`, which need the `geo` extra.
+    numbers
+        Write the labels of up to 150 clusters, the widest first, where they do not collide.
     ax
         Axes to draw on. The default is a new figure.
     """
@@ -81,8 +96,9 @@ def plot_map(
     chosen = _view(view, points)
     if ax is None:
         height = min(9.2 / _aspect(chosen), 7)
-        ax = Plot(max(height * _aspect(chosen) + 0.8, 8), height + 0.8).subplots()
-    _draw_map(ax, points, chosen, tiles)
+        width = max(height * _aspect(chosen) + 0.8, 8) + (0 if colour is None else 1.4)
+        ax = Plot(width, height + 0.8).subplots()
+    _draw_map(ax, points, chosen, tiles, Layers(colour, limits, outlines, numbers))
     return _titled(ax, points.title, pad=24 if isinstance(chosen, Pole) else 8)
 
 
@@ -214,18 +230,33 @@ def _draw_map(
     points: Points,
     view: Projection,
     tiles: bool = False,
+    layers: Layers = _CLUSTERS_ALONE,
     pixels: int = _MAP_PIXELS,
     small: bool = False,
 ) -> None:
+    if layers.limits is not None and layers.colour is None:
+        raise JobError("limits: they are those of a colour bar, so name a `colour` too")
+    if layers.numbers and isinstance(points, ResultPoints) and len(points.result.records) > 1:
+        raise JobError("numbers: each window numbers its own clusters, so choose one window")
     basemap = Basemap(ax, view, small)
     if tiles:
         if not isinstance(points, ResultPoints):
             raise JobError("tiles: only a result has tiles")
         basemap.draw_tiles(points.result.tiles())
-    raster = Raster(ax, pixels, _aspect(view))
-    for batch in points.batches():
-        raster.add(*view.project(*map(batch.read, points.position)), batch.colours)
-    raster.show().set_clip_path(basemap.frame)
+    raster = Raster(ax, pixels, _aspect(view), wide=layers.colour is not None)
+    if layers.colour is None:
+        for batch in points.batches():
+            raster.add(*view.project(*map(batch.read, points.position)), batch.colours)
+        image = raster.show()
+    else:
+        image = draw_variable(basemap, points, raster, layers.colour, layers.limits)
+    image.set_clip_path(basemap.frame)
+    if layers.outlines:
+        if not isinstance(points, ResultPoints):
+            raise JobError("outlines: only a result has outlines")
+        draw_outlines(basemap, points.result)
+    if layers.numbers:
+        draw_numbers(basemap, points, _aspect(view))
 
 
 def _titled(ax: Axes, title: str, pad: float) -> Figure:

@@ -1,5 +1,6 @@
 """Labelled points in batches, whether they come from a result or from arrays in memory."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -71,6 +72,10 @@ class Points(ABC):
     def positions(self) -> Iterator[tuple[NDArray, NDArray]]:
         lon, lat = self.position
         return ((batch.read(lon), batch.read(lat)) for batch in self.batches())
+
+    def number(self, label: int) -> int:
+        """What the user calls the cluster that has this label in the batches."""
+        return label
 
     def caption(self, axis: Axis) -> str:
         return f"column {axis}" if isinstance(axis, int) else axis.replace(" * ", " · ")
@@ -162,10 +167,27 @@ class ResultPoints(Points):
 
     def caption(self, axis: Axis) -> str:
         formula = self._job["features"].get(axis)
-        if isinstance(formula, str):
-            return super().caption(f"{axis} = {formula}")
-        units = self.result.units.get(str(axis), "1").replace("1e-3", "‰")
-        return super().caption(axis) + (f" ({units})" if units != "1" else "")
+        name = f"{axis} = {formula}" if isinstance(formula, str) else axis
+        units = (self._units(str(axis)) or "1").replace("1e-3", "‰")
+        return super().caption(name) + (f" ({units})" if units != "1" else "")
+
+    def _units(self, formula: str) -> str | None:
+        """Those of a column, or of a sum or difference of columns that all have the same."""
+        known = self.result.units
+        terms = [term.strip() for term in re.split("[+-]", formula)]
+        if len(terms) > 1:
+            found = {self._units(term) if term in self.names else None for term in terms}
+            return found.pop() if len(found) == 1 else None
+        definition = self._job["features"].get(formula)
+        if (
+            isinstance(definition, dict)
+            and "of" in definition
+            and definition["local"] != "gradient"
+        ):
+            definition = definition["of"]
+        if formula not in known and isinstance(definition, str):
+            return self._units(definition)
+        return known.get(formula)
 
 
 def _window_colours(result: StoredResult, start: int) -> NDArray:
@@ -194,7 +216,8 @@ class ArrayPoints(Points):
                 self.position = named
                 break
         self._labels = np.where(labels == SET_ASIDE, SET_ASIDE, -1)
-        self._labels[labels >= 0] = np.unique(labels[labels >= 0], return_inverse=True)[1]
+        self._numbers, dense = np.unique(labels[labels >= 0], return_inverse=True)
+        self._labels[labels >= 0] = dense
         sizes = np.bincount(self._labels[labels != SET_ASIDE] + 1, minlength=1)
         self._by_size = np.argsort(-sizes[1:], kind="stable")
         clustered = int(sizes.sum())
@@ -217,6 +240,9 @@ class ArrayPoints(Points):
             yield Batch(
                 partial(read, rows), 0, self._labels[rows], self._colours[self._labels[rows]]
             )
+
+    def number(self, label: int) -> int:
+        return int(self._numbers[label])
 
     def check_positions(self) -> None:
         lon, lat = (self._table[name].to_numpy(float) for name in self.position)

@@ -38,6 +38,10 @@ class Projection(ABC):
     def project(self, lon: NDArray, lat: NDArray) -> tuple[NDArray, NDArray]:
         """Positions on the page, where both axes have one scale."""
 
+    def shows(self, lat: NDArray) -> NDArray[np.bool_]:
+        """A round map's corners are on the page, but beyond its latitudes."""
+        return (self.south <= lat) & (lat <= self.north)
+
     def border(self) -> NDArray:
         """The outline of the map on the page, shape (n, 2)."""
         box = rectangle(self.west + 1e-9, self.east - 1e-9, self.south, self.north)
