@@ -137,6 +137,7 @@ def test_a_lone_line_is_a_pixel_wide_at_any_eps(clustered, tmp_path):
         assert found["area_km2"].item() == pytest.approx(50 * 5**2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_touching_regions_share_their_border_at_any_tiling(clustered, tmp_path, monkeypatch):
     lon, lat = scattered((180, 10))
     level = 1 + (lat > 10 + np.sin(np.radians(lon) * 60))
@@ -159,6 +160,23 @@ def test_a_selection_keeps_its_clusters_outlines_on_any_workers(clustered, clien
     part = result.select("label != 1")
     assert part.outlines(client=client, progress=False).equals(expected)
     assert result.select("size < 0").outlines().columns.equals(expected.columns)
+
+
+@pytest.mark.parametrize(
+    "clustering",
+    [{"eps": "45 km", "min_samples": 3}, {"method": "bacteria_farm", "noise": 0}],
+)
+def test_each_window_has_its_own_outlines(client, tmp_path, clustering):
+    lon, lat = np.hstack([swath((0, 0)), swath((50, 20))])
+    time = np.repeat(np.array(["2020-01-01", "2020-01-03"], "datetime64[ns]"), len(lon) // 2)
+    columns = {"lon": ("n", lon), "lat": ("n", lat), "time": ("n", time)}
+    xr.Dataset(columns).to_netcdf(tmp_path / "a.nc")
+    job = {"input": {"granules": str(tmp_path / "a.nc"), "time": "time"}, "window": "1d"}
+    job |= {"clustering": clustering, "output": str(tmp_path / "out.zarr")}
+    found = checked(coexdbscan.run(job, client=client, progress=False))
+    assert (found["centroid_lon"] > 25).equals(found["window"] == time[-1])
+    areas = found.groupby("window")["area_km2"].sum()
+    assert areas.tolist() == pytest.approx([938 * 910] * 2, rel=0.03)
 
 
 @pytest.mark.parametrize("suffix", ["geojson", "parquet"])

@@ -201,10 +201,10 @@ def _paint_fine(
     rows, columns = coarse.shape[0] - 2, coarse.shape[1] - 2
     for point in range(len(label)):
         if cell[point] >= 0:
-            row = np.uint32(cell[point]) // np.uint32(columns)
-            column = cell[point] - np.int64(row) * columns
-            if coarse[np.int64(row) + 1, column + 1] != label[point]:
-                coarse[np.int64(row) + 1, column + 1] = _MIXED
+            row = cell[point] // columns
+            column = cell[point] - row * columns
+            if coarse[row + 1, column + 1] != label[point]:
+                coarse[row + 1, column + 1] = _MIXED
     for row in range(rows):
         for column in range(columns):
             if coarse[row + 1, column + 1] == _MIXED:
