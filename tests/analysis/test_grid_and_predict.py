@@ -23,7 +23,7 @@ from tests.reference import RADIUS_KM, sky
 DAYS = [10, 11, 70, 350, 380]  # after 2020-01-01, so two are in one winter and in two years
 JOBS = {
     "one tile": ("1d", {}, {}),
-    "solar": ("1d solar", {"size": 30}, {}),
+    "solar": ("1d solar", {"size": 90}, {}),
     "subspace": ("1d", {"max_points": 200}, {"subspace": {"a": 2, "time": "20 h"}}),
 }
 
@@ -98,6 +98,23 @@ def test_maps_match_pandas(results, job, degrees, region):
     rows = ranked(results[job])
     assert (rows.label == -3).any()
     check_maps(results[job].grid(degrees, region=region, composites=COMPOSITES), rows)
+
+
+def test_decimal_edges_and_missing_values(tmp_path, client):
+    lon = np.arange(-1799, -1779) / 10
+    source = write_archive(tmp_path / "in", np.column_stack([lon, np.full(20, 0.3)]))
+    job = {
+        "input": source,
+        "features": {"m": {"local": "mean", "of": "lat", "within": "50 km"}, "b": "log(-m)"},
+        "clustering": {"eps": "20 km", "min_samples": 2},
+        "output": str(tmp_path / "out"),
+    }
+    result = run(job, client=client, progress=False)
+    maps = result.grid(0.1, region=(179.9, -177, 0, 1), composites={"high": "b > 0"})
+    assert maps.observations_seen.sel(lat=0.35).values.tolist() == [0] * 2 + [1] * 20 + [0] * 9
+    assert maps.high_count_seen.sum() == 0
+    with pytest.raises(JobError, match="is one window"):
+        result.grid(by="month")
 
 
 def test_a_region_across_the_antimeridian_has_rising_longitudes(results):
@@ -205,6 +222,7 @@ def test_the_predict_command(results, tmp_path, kind):
         predict(results["solar"], points).reset_index(drop=True)
     )
     assert (written.station == "007").all()
+    np.testing.assert_allclose(written.lon, points.lon, rtol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from os import PathLike
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,9 @@ from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.result import StoredResult
+from coexdbscan.store.selection import as_numbers
 
-Points = pd.DataFrame | Mapping[str, ArrayLike]
+Points: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike]
 
 
 class _Distance(NamedTuple):
@@ -39,14 +40,6 @@ class _Found(NamedTuple):
     window: int
     rows: NDArray[np.int64]  # among the window's points
     matches: Matches
-
-
-def as_numbers(column: NDArray) -> NDArray[np.float64]:
-    """A column as constraints and expressions see it: time is in seconds, and NaN if unknown."""
-    if column.dtype.kind != "M":
-        return column.astype(np.float64, copy=False)
-    seconds, nanoseconds = np.divmod(column.view(np.int64), SECOND)
-    return np.where(np.isnat(column), np.nan, seconds + nanoseconds / SECOND)
 
 
 def predict(

@@ -1,5 +1,6 @@
 """`coexdbscan predict`."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -22,8 +23,9 @@ def _read(path: Path) -> "pd.DataFrame":
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise JobError(f"{path}: the name must end in .csv or .parquet")
     try:
-        if path.suffix.lower() == ".csv":  # as text, so that a station 007 stays 007
-            return pd.read_csv(path, dtype=str, keep_default_na=False)
+        if path.suffix.lower() == ".csv":
+            types = defaultdict(lambda: "str", lon="float64", lat="float64")  # so 007 stays 007
+            return pd.read_csv(path, dtype=types, na_filter=False)
         return pd.read_parquet(path)
     except ValueError as error:
         raise JobError(f"{path} cannot be read: {error}") from None

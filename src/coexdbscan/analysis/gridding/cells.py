@@ -55,7 +55,8 @@ class Cells(NamedTuple):
     def locate(self, lon: NDArray, lat: NDArray) -> tuple[NDArray | slice, NDArray[np.int64]]:
         """The rows that lie in the grid, and their cells. `lon` is in [-180, 180)."""
         if self.lon.low != -180:
-            lon = lon + 360 * np.ceil((self.lon.low - lon) / 360)
+            turns = np.ceil((self.lon.low - lon) / 360)
+            lon = np.where(turns, np.round(lon + 360 * turns, 10), lon)  # as the edges are
         inside = self.lon.holds(lon) & self.lat.holds(lat)
         rows = slice(None) if inside.all() else np.flatnonzero(inside)
         return rows, self.lat.cell_of(lat[rows]) * self.lon.size + self.lon.cell_of(lon[rows])

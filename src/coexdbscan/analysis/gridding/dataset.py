@@ -59,7 +59,7 @@ def grid(
         The width and height of a cell. Cells start from the south-west corner of the region.
     composites
         Stored columns, or a dict of names and expressions, whose mean and standard deviation to
-        map. Values that are not finite are left out.
+        map. Missing values, and results that are not finite, are left out.
     by : {"month", "season", "monthly", "yearly"}, optional
         Group the windows by their starts. The first two pool all years, and the others give a
         series in time.
@@ -181,9 +181,10 @@ def _dataset(
             {"zlib": True, "complevel": 1},
         )
     coords = _axis("lat", cells.lat, "latitude", "Y") | _axis("lon", cells.lon, "longitude", "X")
+    source = "a selection of the clusters of a result" if result.selection else "a result"
     attributes = result.manifest.cf_attributes() | {
         "title": "Frequency of clusters of satellite observations",
-        "history": f"{now()} gridded from a result that was updated {result.manifest.updated}",
+        "history": f"{now()} gridded from {source} that was updated {result.manifest.updated}",
         "coexdbscan_job": json.dumps(result.manifest.job),
     }
     return xr.Dataset(variables, periods.coords | coords, attributes)
