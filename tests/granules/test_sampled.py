@@ -115,6 +115,14 @@ def test_static_fields_and_climatologies(tmp_path, axis, keys, step):
     np.testing.assert_allclose(slab.values["u"], expected[steps, np.arange(len(steps))])
 
 
+@pytest.mark.parametrize(("ends", "expected"), [((350, 30), [355, 20]), ((170, -150), [175, -160])])
+def test_directions_go_the_short_way(tmp_path, ends, expected):
+    array = grid([0.0, 8], [0.0, 8]).copy(data=np.array([ends, ends], float))
+    array.assign_attrs(units="Degree true").to_netcdf(tmp_path / "u.nc")
+    swath(tmp_path / "swath.nc", [0, 0], [1, 6], [3, 3])
+    np.testing.assert_allclose(sampled(tmp_path).values["u"], expected)
+
+
 def test_only_what_is_needed_is_read_and_once(tmp_path, monkeypatch):
     reads, whole = [], field.Field.read
     monkeypatch.setattr(field.Field, "read", lambda s, *box: reads.append(box) or whole(s, *box))

@@ -1,6 +1,5 @@
 """The cluster table: what it holds, and how it is summed up from any split of a window."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations_with_replacement
 
@@ -16,6 +15,7 @@ from coexdbscan.core.moments import (
     slope_errors,
 )
 from coexdbscan.core.sphere import lon_lat, unit_vectors
+from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
 
@@ -24,19 +24,6 @@ from coexdbscan.pipeline.recipe import Recipe
 _VECTOR, _LON_FROM_0, _COLUMNS = slice(0, 3), 3, 4
 _BLOCK = 8000  # rows whose values stay in cache
 _SMALL_CLUSTER = 12  # below this mean size, moments take more memory to make than the points do
-
-_DEGREES = re.compile(
-    r"(arc[ _]?|angular[ _]|decimal[ _])?(deg|degs|degrees?|°)"
-    r"([ _]?(t|true|m|mag|magnetic|e|east|w|west|n|north)|\W?[ _].*(clockwise|north|true).*)?"
-)
-
-
-def full_turn(units: str) -> float | None:
-    """A full turn in these units, or None if they are not an angle's."""
-    units = units.strip().lower()
-    if units in ("rad", "rads", "radian", "radians"):
-        return 2 * np.pi
-    return 360.0 if _DEGREES.fullmatch(units) else None
 
 
 class _Numbering:

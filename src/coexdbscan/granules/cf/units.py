@@ -1,5 +1,6 @@
 """Compare units by what they mean. Those that cannot be parsed are equal only as text."""
 
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
@@ -40,6 +41,18 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_DEGREES = re.compile(
+    r"(arc[ _]?|angular[ _]|decimal[ _])?(deg|degs|degrees?|°)"
+    r"([ _]?(t|true|m|mag|magnetic|e|east|w|west|n|north)|\W?[ _].*(clockwise|north|true).*)?"
+)
+
+
+def full_turn(units: str) -> float | None:
+    """A full turn in these units, or None if they are not an angle's."""
+    units = units.strip().lower()
+    if units in ("rad", "rads", "radian", "radians"):
+        return 2 * math.pi
+    return 360.0 if _DEGREES.fullmatch(units) else None
 
 
 class _Product(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.granules.gridded.axes import Axis, Bracket
 from coexdbscan.granules.gridded.field import Field, open_field
 from coexdbscan.granules.gridded.series import Series
@@ -32,6 +33,7 @@ class Sampler:
 
     def __init__(self, series: Series) -> None:
         self.series = series
+        self._turn = full_turn(series.units)
         self._boxes: deque[_Box] = deque()
         self._grids: dict[int, tuple[Axis, Axis]] = {}  # by file
 
@@ -46,6 +48,16 @@ class Sampler:
     def _by_method(self, bracket: Bracket) -> Bracket:
         return bracket.nearest() if self.series.spec.method == "nearest" else bracket
 
+    def _between(self, start: NDArray, end: NDArray, share: NDArray) -> NDArray[np.float64]:
+        """Directions go the short way round, and keep to the range that their ends are in."""
+        change, turn = end - start, self._turn
+        if not turn:
+            return start + change * share
+        wraps = (np.abs(change) > turn / 2) & (np.abs(change) <= turn)
+        values = start + (change - wraps * np.sign(change) * turn) * share
+        least = np.where(np.minimum(start, end) < 0, -turn / 2, 0)
+        return np.where(wraps, (values - least) % turn + least, values)
+
     def _in_time(self, lon: NDArray, lat: NDArray, time: NDArray) -> NDArray[np.float64]:
         when = self._by_method(self.series.bracket(time))
         values = np.full(len(lon), np.nan)
@@ -55,7 +67,7 @@ class Sampler:
                 rows = rows[when.upper[rows] != step]
                 if len(rows):
                     later = self._in_space(step + 1, lon[rows], lat[rows])
-                    values[rows] += (later - values[rows]) * when.share[rows]
+                    values[rows] = self._between(values[rows], later, when.share[rows])
         return values
 
     def _in_space(self, step: int, lon: NDArray, lat: NDArray) -> NDArray[np.float64]:
@@ -69,8 +81,8 @@ class Sampler:
         rows = np.concatenate([y.lower, y.lower, y.upper, y.upper])
         columns = np.concatenate([x.lower, x.upper, x.lower, x.upper])
         corners = self._cells(step, rows, columns).reshape(2, 2, -1)
-        south, north = corners[:, 0] + (corners[:, 1] - corners[:, 0]) * x.share
-        values[inside] = south + (north - south) * y.share
+        south, north = self._between(corners[:, 0], corners[:, 1], x.share)
+        values[inside] = self._between(south, north, y.share)
         return values
 
     def _open(self, step: int) -> AbstractContextManager[Field]:
