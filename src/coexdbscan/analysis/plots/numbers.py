@@ -50,7 +50,7 @@ def draw_numbers(basemap: Basemap, points: Points, aspect: float) -> None:
         x, y = basemap.view.project(lon, lat)
         seen = basemap.view.shows(lat)
         raster.add(x[seen], y[seen], batch.labels[rows[seen]].astype(np.uint32))
-    places = _places(raster.codes().astype(np.int64))
+    places = _places(raster.codes())
     x, y = raster.positions(places["row"].to_numpy(), places["column"].to_numpy())
     halo = [withStroke(linewidth=2.2, foreground="white")]
     pointer = {"arrowstyle": "-", "lw": 0.5, "patchA": None, "shrinkA": 5, "shrinkB": 1}
@@ -71,7 +71,7 @@ def draw_numbers(basemap: Basemap, points: Points, aspect: float) -> None:
 
 def _places(labels: np.ma.MaskedArray) -> pd.DataFrame:
     """A pixel deep inside each of the widest clusters, since a ring's centre is not on it."""
-    image = labels.filled(-1)
+    image = np.ma.filled(labels.astype(np.int64), -1)
     inner = (maximum_filter(image, 3) == minimum_filter(image, 3, mode="constant")) & (image >= 0)
     row, column = np.nonzero(image >= 0)
     pixels = pd.DataFrame({"label": image[row, column], "row": row, "column": column})

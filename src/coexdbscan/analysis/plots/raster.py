@@ -26,7 +26,8 @@ class Raster:
         A point's code is a row of the palette or, if `wide`, any uint32 but the largest.
         """
         self._wide = wide
-        self._mark, self._code = (np.uint64, np.uint32) if wide else (np.uint32, np.uint8)
+        self._mark = np.dtype("uint64" if wide else "uint32")
+        self._code = np.dtype("uint32" if wide else "uint8")
         self._ax, self._extent = ax, (*ax.get_xlim(), *ax.get_ylim())
         self._columns = math.ceil(math.sqrt(pixels * aspect))
         self._rows = math.ceil(pixels / self._columns)
@@ -42,7 +43,7 @@ class Raster:
         if not inside.all():
             column, row, codes = column[inside], row[inside], codes[inside]
         marks = self._random.integers(2**32, size=len(codes), dtype=self._mark)
-        marks <<= np.iinfo(self._code).bits
+        marks <<= 8 * self._code.itemsize
         if not self._wide:
             marks *= codes != ASIDE  # these lie under all others
         marks |= codes + 1

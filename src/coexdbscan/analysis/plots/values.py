@@ -76,7 +76,8 @@ def _blocks(
 def _draw_lines(ax: Axes, moments: Moments, colours: NDArray) -> None:
     """A line spans its cluster, up to 2.5 standard deviations of x. Larger clusters are bolder."""
     drawn = np.flatnonzero(moments.high[:, 0] > moments.low[:, 0])[::-1]
-    count, low, high, mean, comoment = (array[drawn] for array in moments)
+    count, low, high = moments.count[drawn], moments.low[drawn], moments.high[drawn]
+    mean, comoment = moments.mean[drawn], moments.comoment[drawn]
     reach = 2.5 * np.sqrt(comoment[:, :1] / count[:, None])
     x = np.clip(mean[:, :1] + reach * [-1, 1], low[:, :1], high[:, :1])
     y = mean[:, 1:] + comoment[:, 1:] / comoment[:, :1] * (x - mean[:, :1])

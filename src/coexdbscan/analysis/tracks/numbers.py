@@ -58,7 +58,9 @@ class TrackNumbers:
         observations = self._result.observations
         labels = observations["label"].data
         parts = [
-            labels.blocks[number].map_blocks(self.window(chunk.window).of, meta=np.int32([]))
+            labels.blocks[number].map_blocks(
+                self.window(chunk.window).of, meta=np.empty(0, np.int32)
+            )
             for number, chunk in enumerate(self._result.chunks())
         ]
         tracks = dask.array.concatenate(parts) if parts else np.empty(0, np.int32)
