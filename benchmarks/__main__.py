@@ -17,7 +17,7 @@ HOMES = {
     **dict.fromkeys(["window", "year", "musica", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
     **dict.fromkeys(["regions", "hot_spots"], "estimator"),
-    "analysis": "analysis",
+    **dict.fromkeys(["analysis", "measures"], "analysis"),
     "sweep": "parameters",
     "farm": "bacteria_farm",
 }
