@@ -9,8 +9,7 @@ from coexdbscan import open_result, run
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.arrays import open_array
 from coexdbscan.store.groups import TABLE
-from coexdbscan.store.older_fits import Fit, derived_columns, with_fits
-from coexdbscan.store.tables import cluster_table
+from coexdbscan.store.older_fits import Fit, derived_columns
 from tests.archives import ranked
 from tests.granules.reading import job_dict, soundings
 from tests.store.test_formats import Stored
@@ -71,6 +70,4 @@ def test_windows_of_format_1_gain_them(tmp_path, client):
     result = open_result(stored.output)
     arrays = {r.start: open_array(OnDisk(stored.output) / r.group / TABLE) for r in result.records}
     assert ["r2" in each.attributes["statistics"] for each in arrays.values()] == [0, 0, 1]
-    clustering = result.manifest.job["clustering"]
-    table = cluster_table({start: with_fits(a, clustering) for start, a in arrays.items()}, {})
-    assert_like_scipy(table, ranked(result), "speed", "column")
+    assert_like_scipy(result.clusters(), ranked(result), "speed", "column")

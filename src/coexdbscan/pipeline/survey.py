@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from coexdbscan.execution.stages import Stages, each, once
-from coexdbscan.job.features import Local, expression_of
+from coexdbscan.job.features import Feature, Local, expression_of
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OWNED, Halo
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
@@ -66,7 +66,7 @@ def _survey_tile(files: TileFiles, names: list[str], halo: float, number: int) -
     features, surveys = window.derivation.features, Surveys(files.folder, plan.boxes)
     order = list(features)
     # The features before this round's last, less those that wait for this round.
-    known: dict[str, str | Local] = {}
+    known: dict[str, Feature] = {}
     for name in order[: order.index(names[-1])]:
         parts = expression_of(features[name]).names & features.keys()
         if name not in names and parts <= known.keys():

@@ -28,6 +28,7 @@ from coexdbscan.store.manifest import (
     read_manifest,
 )
 from coexdbscan.store.metadata import read_attributes
+from coexdbscan.store.older_fits import with_fits
 from coexdbscan.text import counted, start_text
 
 if TYPE_CHECKING:
@@ -273,7 +274,11 @@ class StoredResult:
         return cluster_frames(self._tables(self.records), self.selection)
 
     def _tables(self, records: Sequence[WindowRecord]) -> dict[int, StoredArray]:
-        return {record.start: open_array(self.root / record.group / TABLE) for record in records}
+        clustering = self.manifest.job["clustering"]
+        return {
+            record.start: with_fits(open_array(self.root / record.group / TABLE), clustering)
+            for record in records
+        }
 
     def __repr__(self) -> str:
         counts = [counted(len(self.records), "window")] + [

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.sphere import chord, unit_vectors
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import Granule, list_granules
 from coexdbscan.granules.reader import Slab, split_by_window
@@ -146,6 +147,7 @@ class _Sample:
     """The first and last granules, which bound the time, and a run of them in the middle."""
 
     def __init__(self, job: Job, granules: list[Granule]) -> None:
+        self.series = index_series(job)
         self.slabs: list[Slab] = []
         self.resolved: dict[str, str] = {}
         self.extremes: dict[str, list[float]] = {}
@@ -163,7 +165,7 @@ class _Sample:
     def _add(self, job: Job, granule: Granule, first: Granule) -> None:
         with open_granule(granule, job.input.storage_options) as source:
             layout = Layout(job, source)
-            looks = sample_slabs(layout, _MOST_SLABS)
+            looks = sample_slabs(layout, _MOST_SLABS, self.series)
             self.resolved = self.resolved or _resolved(layout)
         slabs = [look.slab for look in looks]
         self.slabs += slabs

@@ -9,9 +9,9 @@ import numpy as np
 from coexdbscan.analysis.aggregates import statistics
 from coexdbscan.analysis.aggregates.statistics import POSITION, Statistic
 from coexdbscan.errors import JobError
+from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.job.expressions import MAX_LENGTH
 from coexdbscan.job.hints import nearest_names
-from coexdbscan.pipeline.table import full_turn
 from coexdbscan.store.result import StoredResult
 from coexdbscan.store.selection import column_expression
 

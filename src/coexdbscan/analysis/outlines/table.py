@@ -1,7 +1,7 @@
 """The outlines of a result's clusters, window by window."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from os import PathLike
@@ -12,22 +12,19 @@ import pandas as pd
 import pyarrow as pa
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
-from joblib import cpu_count
 
+from coexdbscan.analysis.chunkwise import session_for, window_batches
 from coexdbscan.analysis.outlines import blocks
 from coexdbscan.analysis.outlines.rings import Corners, added, measures, polygons
 from coexdbscan.core.sphere import KM_PER_DEGREE
 from coexdbscan.execution.stages import Stages, Work, each, once
 from coexdbscan.job.quantities import distance_km
 from coexdbscan.pipeline.reread import ResultSource
-from coexdbscan.pipeline.session import Where, temporary_session
+from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.window import Window
-from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.store.result import StoredResult
 
-_BATCH_OBSERVATIONS = 8_000_000  # small windows share a batch, to keep the threads busy
 _BATCH_CORNERS = 500_000  # that become polygons at once, unless one cluster has more
-_MOST_THREADS = 8  # each holds a tile
 _LONGEST_PIXEL = 10.0  # degrees
 _NO_CORNERS = Corners(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int8))
 
@@ -96,21 +93,13 @@ def _frame(clusters: pd.DataFrame, corners: Corners) -> GeoDataFrame:
     return GeoDataFrame(columns | measures(corners, len(labels)))
 
 
-def _batches(records: Sequence[WindowRecord]) -> Iterator[Sequence[WindowRecord]]:
-    start = held = 0
-    for stop, record in enumerate(records, start=1):
-        held += record.observations
-        if held >= _BATCH_OBSERVATIONS or stop == len(records):
-            yield records[start:stop]
-            start, held = stop, 0
-
-
 def _window_corners(result: StoredResult, where: Where) -> Iterator[tuple[int, Corners]]:
     """The start and the corners of each window, in order."""
     eps = result.manifest.job["clustering"].get("eps")
-    with temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS)) as session:
-        for batch in _batches(result.records):
-            part = result.period(batch[0].start, batch[-1].start + 1)
+    records = result.records
+    with session_for(result, where) as session:
+        for batch in window_batches(result):
+            part = result.period(records[batch[0]].start, records[batch[-1]].start + 1)
             source = ResultSource(part, (), blocks.positions)
             windows = source.read(session)
             work = (Work(window.title, _trace(window, eps)) for window in windows)

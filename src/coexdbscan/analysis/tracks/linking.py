@@ -1,11 +1,12 @@
 """Going through a result's windows, with only those that a track may still reach on scratch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.chunkwise import window_batches
 from coexdbscan.analysis.tracks.lineage import Lineage
 from coexdbscan.analysis.tracks.overlaps import Clusters, Overlaps, overlaps_of
 from coexdbscan.core.dbscan.settings import Settings
@@ -15,8 +16,6 @@ from coexdbscan.pipeline.session import Session
 from coexdbscan.pipeline.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.result import StoredResult
-
-_BATCH_OBSERVATIONS = 8_000_000  # small windows share a batch, to keep the threads busy
 
 
 class Linker:
@@ -33,7 +32,7 @@ class Linker:
 
     def link(self, settings: Settings, min_overlap: float, max_gap: int, length_ns: int) -> None:
         reach = (int(max_gap) + 1) * length_ns
-        for batch in _batches(self._result):
+        for batch in window_batches(self._result):
             self._read(batch)
             # What is hidden is known only once the window before is matched. Without that to wait
             # for, a batch's windows are all measured at once.
@@ -103,13 +102,3 @@ def _members_of(
     columns = extract(chunk)
     rows = np.flatnonzero(np.isin(columns[1], labels))
     return [column[rows] for column in columns]
-
-
-def _batches(result: StoredResult) -> Iterator[range]:
-    records = result.records
-    start = held = 0
-    for stop, record in enumerate(records, start=1):
-        held += record.observations
-        if held >= _BATCH_OBSERVATIONS or stop == len(records):
-            yield range(start, stop)
-            start, held = stop, 0
