@@ -225,6 +225,16 @@ def test_the_predict_command(results, tmp_path, kind):
     np.testing.assert_allclose(written.lon, points.lon, rtol=1e-12)
 
 
+def test_a_spreadsheets_csv_is_read_and_its_blank_position_is_named(results, tmp_path):
+    given, out = tmp_path / "points.csv", tmp_path / "out.parquet"
+    text = "\ufefftime,station,note,lat,lon\r\n2020-01-01,NA,,10,20\r\n"
+    given.write_bytes((text + "2020-01-01,B,,,20\r\n").encode())
+    assert "row 1 has lat" in invoke("predict", results["solar"].path, given, "-o", out).output
+    given.write_bytes(text.encode())
+    assert invoke("predict", results["solar"].path, given, "-o", out).exit_code == 0
+    assert pd.read_parquet(out).iloc[0, 1:5].tolist() == ["NA", "", 10, 20]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

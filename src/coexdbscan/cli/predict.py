@@ -25,7 +25,8 @@ def _read(path: Path) -> "pd.DataFrame":
     try:
         if path.suffix.lower() == ".csv":
             types = defaultdict(lambda: "str", lon="float64", lat="float64")  # so 007 stays 007
-            return pd.read_csv(path, dtype=types, na_filter=False)
+            blank = {"lon": [""], "lat": [""]}  # which `predict` then refuses by its row
+            return pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blank)
         return pd.read_parquet(path)
     except ValueError as error:
         raise JobError(f"{path} cannot be read: {error}") from None
