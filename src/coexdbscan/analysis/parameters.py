@@ -60,6 +60,8 @@ class KDistances:
         usable = self.distances[(self.distances > 0) & (self.distances < np.inf)]
         if len(usable):
             return usable
+        if not len(self.distances):
+            raise JobError("no observation is left to cluster: loosen clustering.where")
         if self.distances.any():
             ways = "lower min_samples, or loosen the pair constraints and the subspace"
             raise JobError(f"no eps gives {self.min_samples:,} neighbours: {ways}")

@@ -31,7 +31,7 @@ class Split:
         order = np.random.default_rng(seed).permutation(len(problem.points))
         kept = max(int(CLUSTERED_SHARE * len(order)), 1)
         self._kept, self._held = np.sort(order[:kept]), np.sort(order[kept:])
-        self._values = [np.array([problem.columns(dim) for dim in (*x, y)]) for x, y in fits]
+        self._values = [np.array([_complete(problem, dim) for dim in (*x, y)]) for x, y in fits]
         positions = _positions(problem, [values[-1] for values in self._values])
         self._kept_at, self._held_at = positions[self._kept], positions[self._held]
         self._nearest = _nearest(self._kept_at, self._held_at)
@@ -80,6 +80,17 @@ class Split:
             residuals = apart[:, -1] - (apart[:, :-1] * slopes[given]).sum(axis=1)
             errors.append(np.square(residuals).sum())
         return np.array(errors)
+
+
+def _complete(problem: Problem, dim: Hashable) -> NDArray:
+    """One missing value would make the whole error NaN."""
+    values = problem.columns(dim)
+    if np.isnan(values).any():
+        raise JobError(
+            f"fit: {dim} is missing from some observations. "
+            f"Set them aside, with `not isnan({dim})` in clustering.where"
+        )
+    return values
 
 
 def _positions(problem: Problem, predicted: list[NDArray]) -> NDArray[np.float64]:
