@@ -16,8 +16,8 @@ from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.limits import require_few_windows
 from coexdbscan.pipeline.observations import FIXED_COLUMNS, INDEX_BITS
+from coexdbscan.pipeline.sampling import samplings
 from coexdbscan.pipeline.spill import Spiller, check_count
-from coexdbscan.pipeline.stamps import stamp_of
 from coexdbscan.storage.arrays import ArrayWriter, extend_checksum, writing_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.manifest import GranuleRecord
@@ -94,14 +94,15 @@ class _Batch:
             units = {name: each for name, each in units.items() if name not in self._series}
         # With the size in it, only granules with equal digests can be copies of each other.
         content = digest([granule.size, kept, units, checksums])
+        counts = sorted(windows), kept, dict(dropped), units
+        record = GranuleRecord(granule.name, granule.fingerprint, *counts, granule.stamp, content)
+        if sampled.sought:
+            record = record._replace(sampled=samplings(sampled.sought, self._series))
         if sampled.checksums:
             by_window = sorted(sampled.checksums.items())
-            content = " ".join(digest([granule.size, units, each]) for _, each in by_window)
-        stamp = stamp_of(granule.stamp, sampled.sought, self._series)
-        counts = sorted(windows), kept, dict(dropped), units
-        self.records.append(
-            GranuleRecord(granule.name, granule.fingerprint, *counts, stamp, content)
-        )
+            digests = [digest([granule.size, units, each]) for _, each in by_window]
+            record = record._replace(digest=digest(digests), window_digests=digests)
+        self.records.append(record)
 
 
 def read_batch(

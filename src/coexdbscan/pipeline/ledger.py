@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.stamps import own_stamp, resampled_windows
+from coexdbscan.pipeline.sampling import Resampled
 from coexdbscan.storage.location import Location
 from coexdbscan.store.manifest import GranuleRecord, WindowRecord
 from coexdbscan.store.metadata import METADATA, read_attributes
@@ -34,7 +34,7 @@ class Ledger:
         series: Mapping[str, "Series"] | None = None,
     ) -> None:
         self.series = series or {}
-        self._resampled: dict[str, list[int]] = {}  # by stamp
+        self.resampled = Resampled(self.series)
         self.present = {granule.name: granule for granule in present}  # in order of rank
         self.catalog, self.committed = dict(catalog), committed
         self.skipped: dict[str, str] = {}
@@ -71,20 +71,12 @@ class Ledger:
         """Whether reading a granule again would give this record, by all signs."""
         return self.is_unchanged(record) and not self.resampled(record)
 
-    def resampled(self, record: GranuleRecord) -> list[int]:
-        """The windows in which a change in gridded files may change what a granule gives."""
-        if not self.series:
-            return []
-        if record.stamp not in self._resampled:
-            self._resampled[record.stamp] = resampled_windows(record.stamp, self.series)
-        return self._resampled[record.stamp]
-
     def is_unchanged(self, record: GranuleRecord) -> bool:
         """Whether a granule is present, and shows no sign of a change since it gave this record."""
         granule = self.present.get(record.name)
         if granule is None or granule.fingerprint != record.fingerprint:
             return False
-        return granule.stamp in ("", own_stamp(record.stamp))
+        return granule.stamp in ("", record.stamp)
 
     def may_adopt(self, record: GranuleRecord) -> bool:
         return self.is_current(record) and record.name not in self.spilled
@@ -105,7 +97,9 @@ class Ledger:
             return record
         if old.kept != record.kept or old.windows != record.windows:
             return record
-        return record._replace(digest=old.digest, checksum=old.checksum)
+        return record._replace(
+            digest=old.digest, checksum=old.checksum, window_digests=old.window_digests
+        )
 
     def to_checksum(self) -> list["Granule"]:
         """The granules that only their bytes can tell from another, and that have no checksum yet.
@@ -188,9 +182,9 @@ def copies(members: Sequence[GranuleRecord]) -> set[str]:
 
 def digest_in(record: GranuleRecord, start: int) -> str:
     """Under sampled features, a granule has a digest for each of its windows."""
-    if " " not in record.digest:
+    if not record.window_digests:
         return record.digest
-    return record.digest.split()[bisect_left(record.windows, start)]
+    return record.window_digests[bisect_left(record.windows, start)]
 
 
 def inputs(members: Sequence[GranuleRecord], start: int) -> str:

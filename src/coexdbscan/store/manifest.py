@@ -6,7 +6,7 @@ It lives in the attributes of the Zarr root, so replacing that file commits a ch
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from coexdbscan.errors import ResultError
 from coexdbscan.storage.location import Location
@@ -22,6 +22,15 @@ from coexdbscan.store.metadata import (
 FORMAT = 2
 
 
+class Sampling(TypedDict):
+    """The times at which a granule sought gridded values in one window, in ns since 1970."""
+
+    window: int
+    first: int
+    last: int
+    sources: str  # a digest of what the gridded files had for those times
+
+
 class GranuleRecord(NamedTuple):
     """What reading one version of a granule gave."""
 
@@ -35,6 +44,9 @@ class GranuleRecord(NamedTuple):
     stamp: str = ""  # its change time when it was last seen
     digest: str = ""  # of the observations that it gave
     checksum: str = ""  # of its bytes, where only those can tell a copy
+    # Only under sampled features.
+    sampled: list[Sampling] | None = None
+    window_digests: list[str] | None = None  # of what it gave each of its `windows`
 
     @classmethod
     def pruned(cls, name: str) -> "GranuleRecord":
@@ -145,7 +157,8 @@ def catalog_attributes(
 ) -> dict[str, object]:
     """The content of a catalog group that adds or replaces some granules, and removes others."""
     ranked = sorted(records, key=lambda record: os.fsencode(record.name))
-    return {"granules": [record._asdict() for record in ranked], "removed": sorted(removed)}
+    rows = [{k: v for k, v in record._asdict().items() if v is not None} for record in ranked]
+    return {"granules": rows, "removed": sorted(removed)}
 
 
 def read_catalog(result: Location, manifest: Manifest) -> dict[str, GranuleRecord]:
