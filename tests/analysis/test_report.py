@@ -54,6 +54,7 @@ def result(client, tmp_path_factory):
     return run(job, client, progress=False)
 
 
+@pytest.mark.slow
 def test_in_a_browser(result, tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not on PATH")

@@ -20,6 +20,7 @@ def small():
         yield {"client": client, "progress": False}
 
 
+@pytest.mark.slow
 def test_sweep_and_suggest_accept_what_run_accepts(small, tmp_path):
     clustering = {"eps": "300 km", "min_samples": 5}
     job = write_archive(tmp_path, 14, 800, job={"clustering": clustering})

@@ -1,6 +1,7 @@
 """Each step of a division gives what the slow reference does."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,6 +72,7 @@ def test_every_step_that_sees_points_is_the_references(make, eps, metric, constr
     part = part_of(around, core, np.ones_like(core))
     part.state = around.link(core, borders=False)
     terms = terms_of(problem.settings, len(table), problem.points.shape[1])
+    terms = replace(terms, cores=core.sum())
 
     division = Division(terms)
     division = division.advance([division.work_on(part)])

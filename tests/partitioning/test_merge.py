@@ -35,7 +35,7 @@ def cluster_tile(box, lon, lat, settings, columns):
     rank = np.flatnonzero(zone != OUTSIDE)
     points = unit_vectors(lon[rank], lat[rank])
     around = Neighbourhoods(points, settings, lambda dim: columns[dim][rank])
-    return find_pieces(around, rank, zone[rank], None, grows=True)
+    return find_pieces(around, rank, zone[rank], around.find_core(None), grows=True)
 
 
 def tiled_labels(positions, boxes, settings, columns):

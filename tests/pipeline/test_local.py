@@ -18,7 +18,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from tests.archives import ranked, write_archive
 from tests.reference import sky
 
-TILINGS = [{"size": 30}, {"max_points": 300}, {"size": 7}]
+TILINGS = [{"size": 30}, {"max_points": 700}, {"size": 60, "max_points": 150}]
 STATISTICS = [(QUANTILE, 0.5), (QUANTILE, 0.83), (MEAN, 0.5), (STD, 0.5), (GRADIENT, 0.5)]
 
 
@@ -161,6 +161,8 @@ def test_every_tiling_gives_the_same_bits(scene):
         whole.scatter, local(Statistic(STD, 150), lon, lat, scene.a - background)
     )
     assert whole.front.isna().any()
+    assert (result.units["excess"], result.units["front"]) == ("K", "K km-1")
+    assert "high" not in result.units
     assert load_job(result.job.document()).identity() == result.job.identity()
     for tiles in TILINGS:
         assert ranked(scene.run(tiles, where="excess > 0.3")).equals(whole)

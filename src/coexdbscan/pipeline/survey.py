@@ -54,7 +54,8 @@ def _rounds(derivation: Derivation) -> list[list[str]]:
 
 def _plan(recipe: Recipe, window: Window, parent: Location, files: TileFiles, halo: float) -> Plan:
     most = int(min(recipe.tiles.max_points, recipe.most_points))
-    plan = plan_tiles(window.count_below, halo, most, recipe.tiles.size)
+    # Not a fixed grid, whose many small files every tile within the radius would have to open.
+    plan = plan_tiles(window.count_below, halo, most, None)
     parent.make_folder()
     files.save_plan(window, plan)
     return plan

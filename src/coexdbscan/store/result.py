@@ -29,6 +29,7 @@ from coexdbscan.store.manifest import (
 )
 from coexdbscan.store.metadata import read_attributes
 from coexdbscan.store.older_fits import with_fits
+from coexdbscan.store.units import units_of
 from coexdbscan.text import counted, start_text
 
 if TYPE_CHECKING:
@@ -110,10 +111,13 @@ class StoredResult:
 
     @property
     def units(self) -> dict[str, str]:
-        """The units of the stored variables that have any."""
+        """The units of the stored columns that have any."""
         # Format 1 has no digests, and rewrote units. So its records come first, and lose.
         records = sorted(self.catalog.values(), key=lambda record: bool(record.digest))
-        return {name: units for each in records for name, units in each.units.items() if units}
+        known = {name: units for each in records for name, units in each.units.items() if units}
+        features = self.manifest.job["features"]
+        derived = {name: units_of(name, features, known) for name in features}
+        return known | {name: units for name, units in derived.items() if units}
 
     def window(self, start: Moment | None = None) -> Self:
         """The same views for one window, given its start or a time in it, unless it is alone."""

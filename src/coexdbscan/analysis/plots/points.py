@@ -1,6 +1,5 @@
 """Labelled points in batches, whether they come from a result or from arrays in memory."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -18,6 +17,7 @@ from coexdbscan.job.expressions import parse
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.store.groups import CHUNK_ROWS, SET_ASIDE
 from coexdbscan.store.result import Moment, StoredResult
+from coexdbscan.store.units import units_of
 from coexdbscan.text import counted
 
 Axis = str | int
@@ -168,26 +168,9 @@ class ResultPoints(Points):
     def caption(self, axis: Axis) -> str:
         formula = self._job["features"].get(axis)
         name = f"{axis} = {formula}" if isinstance(formula, str) else axis
-        units = (self._units(str(axis)) or "1").replace("1e-3", "‰")
+        units = units_of(str(axis), self._job["features"], self.result.units) or "1"
+        units = units.replace("1e-3", "‰")
         return super().caption(name) + (f" ({units})" if units != "1" else "")
-
-    def _units(self, formula: str) -> str | None:
-        """Those of a column, or of a sum or difference of columns that all have the same."""
-        known = self.result.units
-        terms = [term.strip() for term in re.split("[+-]", formula)]
-        if len(terms) > 1:
-            found = {self._units(term) if term in self.names else None for term in terms}
-            return found.pop() if len(found) == 1 else None
-        definition = self._job["features"].get(formula)
-        if (
-            isinstance(definition, dict)
-            and "of" in definition
-            and definition["local"] != "gradient"
-        ):
-            definition = definition["of"]
-        if formula not in known and isinstance(definition, str):
-            return self._units(definition)
-        return known.get(formula)
 
 
 def _window_colours(result: StoredResult, start: int) -> NDArray:
