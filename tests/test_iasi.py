@@ -14,6 +14,8 @@ from coexdbscan.core.sphere import chord, unit_vectors
 from coexdbscan.partitioning.halos import owners
 from tests.archives import command, ranked
 
+pytestmark = pytest.mark.slow
+
 PLAIN = {"eps": "150 km", "min_samples": 30}
 GATED = {
     "eps": "556 km",
@@ -50,7 +52,7 @@ def test_from_the_command_line(job, expected, tmp_path):
     )
 
 
-@pytest.mark.parametrize("size", [None, 30, 5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [None, 30, 5, 1])
 def test_plain_in_any_tiles(job, expected, client, size):
     result = run(job | {"clustering": PLAIN, "tiles": {"size": size} if size else {}}, client)
     np.testing.assert_array_equal(ranked(result).label, expected.sphere_plain)

@@ -80,6 +80,7 @@ def test_what_no_eps_can_do():
 
 
 @pytest.mark.parametrize("per_window", [14, 7])
+@pytest.mark.slow
 def test_a_sample_of_tiles_stands_for_the_archive(tmp_path, client, monkeypatch, per_window):
     job = load_job(write_archive(tmp_path, 14, 8000, per_window=per_window)).document()
     whole = k_distances(job, client=client, progress=False).distances

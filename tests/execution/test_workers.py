@@ -21,6 +21,8 @@ from coexdbscan.storage.disk import OnDisk
 from tests.execution.tasks import finish, submit
 from tests.pipeline.processes import alive, answer, listening, served_without_keys, until
 
+pytestmark = pytest.mark.slow
+
 CONFIGS = Path(__file__).parents[2] / "cluster_configs"
 
 

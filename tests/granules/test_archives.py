@@ -21,6 +21,8 @@ from coexdbscan.synthetic import write_archive
 from tests.granules.reading import job_dict, read, soundings
 from tests.granules.test_real_granules import PRODUCTS, assert_statistics, index_entry, inputs_for
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

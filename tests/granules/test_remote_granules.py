@@ -26,6 +26,8 @@ from coexdbscan.redaction import redact
 from tests.archives import command
 from tests.granules.reading import job_dict, make_job, read, soundings
 
+pytestmark = pytest.mark.slow
+
 COUNT = 40_000
 
 

@@ -29,6 +29,8 @@ from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.pipeline.growing import Archive, days_written
 from tests.reference import features, sky
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def archive(tmp_path, client):

@@ -20,6 +20,8 @@ from tests.reference import (
     tiled_reference,
 )
 
+pytestmark = pytest.mark.slow
+
 TILINGS = [{"size": 30}, {"max_points": 120}, {"size": 11}, {"size": 180}]
 
 

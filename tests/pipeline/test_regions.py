@@ -9,6 +9,8 @@ from tests.archives import ranked, run_job, write_archive
 from tests.reference import AboveMedian, great_circle
 from tests.regions_reference import assert_promises, canonical, undivided
 
+pytestmark = pytest.mark.slow
+
 TILINGS = [{}, {"size": 30}, {"max_points": 400}, {"size": 11}, {"size": 180}]
 LINE = SameFit(x="a", y="b")
 CASES = {

@@ -15,6 +15,8 @@ from tests.pipeline.processes import alive, until
 from tests.pipeline.runs import Run, tiled_job, windows_of
 from tests.regions_scenes import CloseMeans, lattice, with_values
 
+pytestmark = pytest.mark.slow
+
 POSITIONS = lattice(30, 30) - 14.5
 TABLE = with_values(np.random.default_rng(0), POSITIONS, (POSITIONS[:, 0] + 15) // 10)
 TILINGS = [{}, {"size": 45}]
@@ -162,7 +164,6 @@ def test_the_advice_after_one_region_names_what_decides(tmp_path, client, stop, 
     assert "add or tighten" not in given
 
 
-@pytest.mark.slow
 def test_a_run_killed_while_it_divides_resumes_to_the_same_regions(tmp_path, client):
     job, output = tiled_job(tmp_path), tmp_path / "killed.zarr"
     [given] = job["clustering"]["constraints"]

@@ -23,6 +23,8 @@ from coexdbscan.store.disk.lock import locked
 from tests.archives import command, ranked, write_granule
 from tests.pipeline.growing import Archive, days_written
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def archive(tmp_path, client):

@@ -16,6 +16,8 @@ from coexdbscan.storage.disk import OnDisk
 from tests.archives import ranked, write_granule
 from tests.pipeline.growing import DAY, Archive, flip
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def archive(tmp_path, client):

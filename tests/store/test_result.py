@@ -199,6 +199,7 @@ def resident_bytes(field):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(("size", "variables"), [(1, 2), (1, 12), (13, 12)])
+@pytest.mark.slow
 def test_the_estimate_of_memory_is_above_the_peak(tmp_path, client, size, variables):
     """Clusters of one point have the largest table, and those of 13 the largest moments."""
     rng, count = np.random.default_rng(0), 400_000
@@ -304,6 +305,7 @@ def test_bacteria_farm_in_a_job(tmp_path, client):
         ),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_fit_is_refused(tmp_path, sections, message):
     positions = np.random.default_rng(0).uniform(0, 40, (1_500_000, 2))
     job = {
@@ -320,6 +322,7 @@ def test_what_cannot_fit_is_refused(tmp_path, sections, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_tiles_shrink_to_fit_where_labels_cannot_change(tmp_path, client):
     source = write_archive(tmp_path / "in", np.random.default_rng(0).uniform(0, 40, (1_500_000, 2)))
     whole = run_job(client, tmp_path / "whole", source, 4, 4)
