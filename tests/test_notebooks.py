@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 EXPECTED = {
-    "1-quick-start": "ARI against the true air masses: 0.8",
+    "1-quick-start": "ARI against the true air masses: 0.9",
     "2-the-paper": "0.562",
     "3-parameters-and-constraints": "shuffles agree",
     "4-a-month-of-tracks": "merge",

@@ -124,8 +124,13 @@ def test_a_killed_workers_half_written_chunk_is_not_committed(jobs, tmp_path):
     output = tmp_path / "results" / "clusters.zarr"
     process = Run(tmp_path, jobs["tiled"][0], output, *WORKERS)
     process.reach("write")
-    process.suspend()
-    arrays = list(output.parent.glob("*.work/staging-*/*/lat"))
+    while True:  # the stage is announced before a worker has made its arrays
+        process.suspend()
+        arrays = list(output.parent.glob("*.work/staging-*/*/lat"))
+        if arrays or process.poll() is not None:
+            break
+        process.resume()
+        time.sleep(0.002)
     for array in arrays:
         (array / ".c.0.01234567.part").touch()
     process.resume()
