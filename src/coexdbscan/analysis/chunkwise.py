@@ -12,7 +12,7 @@ from coexdbscan.pipeline.session import Session, Where, temporary_session
 from coexdbscan.store.result import StoredResult
 
 T = TypeVar("T")
-_MOST_THREADS = 8  # each holds a chunk
+_MOST_THREADS = 8  # each holds a chunk or a tile
 _BATCH_OBSERVATIONS = 8_000_000
 _CALLS_PER_SLOT = 32  # bounds the answers that wait for a slow call before them
 

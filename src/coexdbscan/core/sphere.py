@@ -33,6 +33,11 @@ def wrap_longitude(lon: ArrayLike) -> NDArray[np.float64]:
 
 
 @step
+def haversine(degrees: float) -> float:
+    return math.sin(math.radians(degrees) / 2) ** 2
+
+
+@step
 def _sine_and_cosine(degrees: float) -> tuple[float, float]:
     """By Taylor series within 45° of a right angle, which is accurate to rounding.
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel, step
+from coexdbscan.core.sphere import haversine
 
 _BITS = 16
 CELL_DEGREES = 360 / 2**_BITS  # about 600 m
@@ -60,11 +61,6 @@ def cell_keys(lon: NDArray, lat: NDArray) -> NDArray[np.uint32]:
     keys = np.empty(len(lon), np.uint32)
     _fill_keys(lon, lat, keys)
     return keys
-
-
-@step
-def haversine(degrees: float) -> float:
-    return math.sin(math.radians(degrees) / 2) ** 2
 
 
 @step

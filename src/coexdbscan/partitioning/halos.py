@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.regions.terms import HALO_IN_EPS
-from coexdbscan.core.sphere import KM_PER_DEGREE
-from coexdbscan.partitioning.cells import Rectangle, haversine
+from coexdbscan.core.sphere import KM_PER_DEGREE, haversine
+from coexdbscan.partitioning.cells import Rectangle
 
 OWNED, MARGIN, HALO, OUTSIDE = range(4)
 

@@ -46,16 +46,16 @@ def _cluster_tiles(
     calls = [partial(_cluster_tile, recipe.tiling, files, tile) for tile in range(len(loads))]
     found = yield from each("cluster", calls, loads)
     all_notes = {tile: note for tile, note in enumerate(found) if note.owned or note.set_aside}
-    notes = {tile: note for tile, note in all_notes.items() if note.owned}
     limits = recipe.max_points, recipe.task_memory, recipe.require_room
-    return Tiled(window, files, notes, all_notes, *limits)
+    return Tiled(window, files, all_notes, *limits)
 
 
 def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
     finished = note_of(files.file("tile", number), verify=True)  # by an interrupted run
-    if finished and (not finished[1] or note_of(files.file("aside", number), verify=True)):
+    if finished:
         count, aside, duplicates, outbox = finished
-        return TileNote(count, aside, duplicates, [Span(*span) for span in outbox])
+        if not aside or note_of(files.file("aside", number), verify=True):
+            return TileNote(count, aside, duplicates, [Span(*span) for span in outbox])
 
     window, plan = files.planned
     box = Rectangle(*plan.boxes[number].tolist())

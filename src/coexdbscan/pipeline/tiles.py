@@ -81,11 +81,15 @@ class Tiled(NamedTuple):
 
     window: Window
     files: TileFiles
-    notes: dict[int, TileNote]  # of the tiles that own any observation to cluster
-    all_notes: dict[int, TileNote]  # of those that own any at all
+    all_notes: dict[int, TileNote]  # of the tiles that own any observation
     max_points: int
     task_memory: int | None
     require_room: Callable[[int, str, str], None]
+
+    @property
+    def notes(self) -> dict[int, TileNote]:
+        """Those of the tiles that own any observation to cluster."""
+        return {tile: note for tile, note in self.all_notes.items() if note.owned}
 
     @property
     def loads(self) -> list[int]:

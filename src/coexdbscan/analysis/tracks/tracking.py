@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.chunkwise import session_for
 from coexdbscan.analysis.options import parsed
 from coexdbscan.analysis.tracks.lineage import BEGINNINGS, ENDINGS, WITH_OTHER, Lineage
 from coexdbscan.analysis.tracks.linking import Linker
@@ -20,7 +20,7 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.job.quantities import distance_km as parse_distance
-from coexdbscan.pipeline.session import Where, temporary_session
+from coexdbscan.pipeline.session import Where
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import counted
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 EVENTS = ["birth", "split", "end", "merge"]
-_MOST_THREADS = 8  # each holds a tile
 
 
 @dataclass(frozen=True, repr=False)
@@ -117,7 +116,7 @@ def track(
     starts = np.array([record.start for record in records], "datetime64[ns]")
     offsets = np.append(np.searchsorted(clusters["window"].to_numpy(), starts), len(clusters))
     lineage = Lineage(offsets, clusters["size"].to_numpy())
-    with temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS)) as session:
+    with session_for(result, where) as session:
         linker = Linker(result, clusters["label"].to_numpy(), lineage, session)
         linker.link(Settings(distance, 1, "great_circle"), min_overlap, max_gap, window.length_ns)
     paths, table = _tables(clusters, lineage, np.timedelta64(window.length_ns, "ns"))

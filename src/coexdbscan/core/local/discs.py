@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import room, step
 from coexdbscan.core.local.cells import GRADIENT, KEPT_VALUES, MEAN, QUANTILE, Cells, Statistic
 from coexdbscan.core.local.rings import Rings, ring_latitude
-from coexdbscan.core.sphere import EARTH_RADIUS_KM, KM_PER_DEGREE
+from coexdbscan.core.sphere import EARTH_RADIUS_KM, KM_PER_DEGREE, haversine
 
 _FLATTEST = 1e-6  # points whose spread across is a smaller share of that along lie on a line
 
@@ -55,11 +55,6 @@ class Discs(NamedTuple):
 
 
 @step
-def _haversine(degrees: float) -> float:
-    return math.sin(math.radians(degrees) / 2) ** 2
-
-
-@step
 def _list_columns(discs: Discs, ring: int, first: int, last: int, count: int) -> int:
     """Add to `members` a ring's cells from one column to another, and return their new count."""
     ids, start = discs.cells.ids, ring * discs.rings.stride
@@ -79,10 +74,10 @@ def _list_columns(discs: Discs, ring: int, first: int, last: int, count: int) ->
 
 @step
 def _measure_spans(discs: Discs, lat: float, lowest: int, highest: int, spans: NDArray) -> None:
-    whole, cosine = _haversine(discs.radius), math.cos(math.radians(lat))
+    whole, cosine = haversine(discs.radius), math.cos(math.radians(lat))
     for ring in range(lowest, highest + 1):
         other = ring_latitude(discs.rings, ring)
-        left = max(whole - _haversine(other - lat), 0.0) / (cosine * math.cos(math.radians(other)))
+        left = max(whole - haversine(other - lat), 0.0) / (cosine * math.cos(math.radians(other)))
         turns = math.asin(math.sqrt(left)) / math.pi if left < 1 else 1.0
         spans[ring] = turns * discs.rings.columns[ring]
 

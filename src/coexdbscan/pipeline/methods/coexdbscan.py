@@ -190,11 +190,6 @@ class CoExDBSCANMethod(Method):
     def parameters(self) -> dict[str, float]:
         return self.settings.parameters()
 
-    def varied(self, changes: Mapping[str, float]) -> Self:
-        new = self.settings.varied(changes)
-        keys = {"eps_km": new.eps, "min_samples": new.min_samples, "constraints": new.constraints}
-        return self.model_copy(update=keys)
-
     def prepare(self) -> None:
         self.settings.compile(only_users=True)
         self._digests = frozenset(map(_digest, self.settings.members()))

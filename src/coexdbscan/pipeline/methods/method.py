@@ -1,8 +1,8 @@
 """The method interface: its keys in a job, clustering a window, tiles, memory and parameters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -87,10 +87,6 @@ class Method(Clustering, ABC):
     def parameters(self) -> dict[str, float]:
         """The numbers that a sweep may vary, by name."""
         return {}
-
-    def varied(self, changes: Mapping[str, float]) -> Self:
-        """The method with other values of some `parameters`."""
-        return self
 
     def prepare(self) -> None:
         """On the driver, before any work: fail on what only compiling users' code can show."""
