@@ -4,14 +4,22 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.paths import absolute, as_pattern, is_url
-from coexdbscan.job.quantities import duration_ns, duration_text, instant
+from coexdbscan.job.quantities import SECOND, duration_ns, duration_text, instant
 from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
@@ -27,6 +35,10 @@ TIME_FIELDS = {
     "day_of_year": "day of year",
     **{name: f"{name}s" for name in ("hour", "minute", "second", "millisecond")},
 }
+
+# How far past the ends of its named time a granule may reach, unless the job says. An orbit in
+# low Earth orbit takes under two hours.
+_USUAL_LEAD, _USUAL_OVERRUN = 3600 * SECOND, 3 * 3600 * SECOND
 
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::([1-9]\d*)?)?")
 
@@ -60,6 +72,20 @@ def located(value: object, info: ValidationInfo, other_forms: str = "") -> list[
         raise ValueError(f"must be a glob, a folder, a URL or a list of them{other_forms}")
     folder = as_pattern((info.context or {})["folder"])
     return [e if is_url(e) or e == DATASET else absolute(e, folder) for e in entries]
+
+
+def _checked_pattern(text: str) -> str:
+    date_pattern(text)
+    return text
+
+
+def _margin_ns(value: object) -> int:
+    """A duration that may be 0."""
+    return 0 if re.fullmatch(r"0+(\.0*)?\s*[a-z]*", str(value)) else duration_ns(value)
+
+
+NamePattern = Annotated[str, AfterValidator(_checked_pattern)]
+Margin = Annotated[str, BeforeValidator(lambda value: duration_text(_margin_ns(value)))]
 
 
 class Variable(Section):
@@ -132,20 +158,52 @@ class Measured(Variable):
 
 
 class TimePart(Variable):
-    """One term of the sum that gives the time: a variable, or an attribute of the granule."""
+    """One term of the sum that gives the time: a variable, an attribute, or the granule's name."""
 
     path: str = ""
     """The path of the variable that holds this part of the time, with any subscripts."""
     attribute: str | None = None
     """The name of an attribute that holds this part of the time, given in place of `path`."""
+    pattern: NamePattern | None = Field(None, alias="name")
+    """A date pattern such as `%Y%m%d_%H%M`, which finds this part in the granule's name."""
     calendar: Literal["standard", "proleptic_gregorian"] | None = None
     """This replaces the calendar that the file states for the time."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if bool(self.path) == bool(self.attribute):
-            raise ValueError("give either path or attribute")
+        if sum(map(bool, (self.path, self.attribute, self.pattern))) != 1:
+            raise ValueError("give either path or attribute or name")
+        if self.pattern and len(self.model_dump(exclude_defaults=True)) > 1:
+            raise ValueError("`name` takes no other keys")
         return self
+
+
+class Dates(Section):
+    """A promise that each granule's observations lie near the time in its name."""
+
+    pattern: NamePattern
+    """A date pattern such as `%Y%m%dT%H%M%S`, which is searched for in each granule's name."""
+    before: Margin | None = None
+    """No observation is more than this before the named time. The default is `1h`."""
+    after: Margin | None = None
+    """No observation is more than this after the named time.
+
+    The default is 3 hours more than the pattern's smallest field, so `27h` for `%Y%m%d`.
+    """
+
+    @classmethod
+    def expand(cls, value: object) -> object:
+        return {"pattern": value} if isinstance(value, str) else value
+
+    @cached_property
+    def before_ns(self) -> int:
+        return _margin_ns(self.before) if self.before else _USUAL_LEAD
+
+    @cached_property
+    def after_ns(self) -> int:
+        if self.after:
+            return _margin_ns(self.after)
+        return date_pattern(self.pattern).step_ns + _USUAL_OVERRUN
 
 
 class Level(Section):
@@ -223,6 +281,18 @@ class Input(Section):
     """
     storage_options: dict[str, object] = Field({}, repr=False)
     """fsspec's options for opening URLs, such as `{anon: true}` or `{endpoint_url: ...}`."""
+    dates: Dates | None = None
+    """A date pattern for granules' names, such as `"%Y%m%dT%H%M%S"`, which bounds their times.
+
+    Granules are then not opened to learn their times. It does not change the job.
+    """
+    versions: str | None = None
+    r"""A regular expression for the part of a name that is its version, such as `_v\d+`.
+
+    Names that are equal without that part are versions of one granule, and the newest is used.
+    """
+    min_age: Margin | None = None
+    """A file that changed more recently than this, such as `10 min`, is left for a later run."""
     lon: Variable | None = None
     """The variable that holds each observation's longitude. It is detected if left out."""
     lat: Variable | None = None
@@ -230,8 +300,8 @@ class Input(Section):
     time: Annotated[tuple[TimePart, ...], BeforeValidator(as_list)] = ()
     """Where each observation's time is found. It is detected if left out.
 
-    Give a variable, `{attribute: NAME}`, a list of these to add together, or calendar fields as
-    `{year: ..., month: ..., day: ...}`.
+    Give a variable, `{attribute: NAME}`, `{name: DATE_PATTERN}`, a list of these to add together,
+    or calendar fields as `{year: ..., month: ..., day: ...}`.
     """
     level: Level | None = None
     """This chooses one level of a profile for each observation, for the subscript `level`."""
@@ -260,6 +330,21 @@ class Input(Section):
     @classmethod
     def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
         return located(value, info, ", or one Dataset")
+
+    @field_validator("versions")
+    @classmethod
+    def _compiles(cls, text: str) -> str:
+        try:
+            compiled = re.compile(text)
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+        if compiled.fullmatch(""):
+            raise ValueError(rf"{text!r} matches empty text. Write one such as _v\d+")
+        return text
+
+    @property
+    def min_age_seconds(self) -> float:
+        return _margin_ns(self.min_age or 0) / SECOND
 
     @field_validator("time", mode="before")
     @classmethod
