@@ -1,0 +1,130 @@
+"""How the latest runs of a result ended, for whoever monitors it.
+
+The record is a group that the manifest does not name, so a run that commits nothing can still
+write it. Nothing that is computed depends on it, so trouble with it never stops a run or a reader.
+"""
+
+import json
+import signal
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from coexdbscan import __version__
+from coexdbscan.errors import CoExDBSCANError, ResultError
+from coexdbscan.redaction import redact
+from coexdbscan.storage.location import Location
+from coexdbscan.store.groups import write_group
+from coexdbscan.store.manifest import read_manifest
+from coexdbscan.store.metadata import CHECKSUM, read_attributes
+from coexdbscan.text import now
+
+RUNS = "runs"
+_MOST_RUNS = 50
+_MOST_ERROR_CHARACTERS = 2000
+_EXIT_CODES = {"complete": 0, "partial": 0, "incomplete": 3}
+
+
+class RunRecord(NamedTuple):
+    """One run.
+
+    Attributes
+    ----------
+    outcome
+        `complete`, `partial` or `incomplete` if it came to its end, and otherwise `failed` or
+        `interrupted`. One that could not say stays `running` until the next marks it `killed`.
+    error
+        The message of a failed run, or the signal of an interrupted one.
+    """
+
+    started: str
+    host: str
+    version: str
+    outcome: str = "running"
+    ended: str | None = None
+    exit_code: int | None = None
+    error: str | None = None
+    summary: Mapping[str, object] | None = None
+
+
+class Recorder:
+    """The record of the run at work."""
+
+    def __init__(self) -> None:
+        self.record = RunRecord(now(), socket.gethostname(), __version__)
+
+    def finished(self, outcome: str, summary: Mapping[str, object]) -> None:
+        """Say how the run ended: `complete`, `incomplete`, or `partial` for chosen windows.
+
+        The summary is stored for many runs, so it should hold counts and no long list.
+        """
+        plain = json.loads(json.dumps(dict(summary), default=str))
+        self.record = self.record._replace(
+            outcome=outcome, exit_code=_EXIT_CODES[outcome], summary=plain
+        )
+
+
+@contextmanager
+def recording(output: Location) -> Iterator[Recorder]:
+    """Record the run in the block, whenever `output` is a result. The caller holds its lock."""
+    recorder = Recorder()
+    earlier = [
+        run._replace(outcome="killed") if run.outcome == "running" else run
+        for run in read_runs(output)
+    ]
+    try:
+        _save(output, [*earlier, recorder.record])
+        yield recorder
+    except BaseException as error:
+        recorder.record = _stopped(recorder.record, error)
+        raise
+    finally:
+        _save(output, [*earlier, recorder.record._replace(ended=now())])
+
+
+def read_runs(output: Location) -> list[RunRecord]:
+    """The recorded runs, oldest first. A damaged record has none."""
+    try:
+        return [
+            RunRecord(**{name: run[name] for name in RunRecord._fields})
+            for run in read_attributes(output / RUNS)[RUNS]
+        ]
+    except (OSError, ResultError, KeyError, TypeError):
+        return []
+
+
+def last_complete(runs: list[RunRecord]) -> RunRecord | None:
+    return next((run for run in reversed(runs) if run.outcome == "complete"), None)
+
+
+def _stopped(record: RunRecord, error: BaseException) -> RunRecord:
+    signals: dict[object, str] = {128 + each: each.name for each in signal.Signals}
+    if isinstance(error, KeyboardInterrupt):
+        return record._replace(outcome="interrupted", exit_code=128 + signal.SIGINT, error="SIGINT")
+    if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code in signals:
+        name = signals[error.code]
+        return record._replace(outcome="interrupted", exit_code=error.code, error=name)
+    if isinstance(error, CoExDBSCANError):
+        code, message = error.exit_code, str(error)
+    else:
+        code, message = 1, f"{type(error).__name__}: {error}"
+    message = redact(message)[:_MOST_ERROR_CHARACTERS]
+    return record._replace(outcome="failed", exit_code=code, error=message)
+
+
+def _save(output: Location, runs: list[RunRecord]) -> None:
+    """Keep the latest runs, and the last complete one however many have failed since."""
+    kept, complete = runs[-_MOST_RUNS:], last_complete(runs)
+    if complete and complete not in kept:
+        kept[0] = complete
+    with suppress(OSError, ResultError):
+        read_manifest(output)  # to leave alone what is not a result, or not yet
+        if not _is_somebody_elses(output / RUNS):
+            write_group(output / RUNS, {RUNS: [run._asdict() for run in kept]}, durable=True)
+
+
+def _is_somebody_elses(group: Location) -> bool:
+    with suppress(ResultError):
+        return read_attributes(group).keys().isdisjoint({RUNS, CHECKSUM})
+    return False
