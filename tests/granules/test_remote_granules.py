@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -19,7 +20,7 @@ import yaml
 from coexdbscan import run
 from coexdbscan.analysis.advice.check import check
 from coexdbscan.errors import GranuleError, JobError
-from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.listing import list_granules, take_stock
 from coexdbscan.granules.reader import read_granule
 from coexdbscan.job.paths import without_secrets
 from coexdbscan.redaction import redact
@@ -230,6 +231,17 @@ def ftp(archive):
         threading.Thread(target=server.stderr.read, daemon=True).start()
         yield f"ftp://me:hush@{line.split(' on ')[1].split(',')[0]}"
         server.kill()
+
+
+@pytest.mark.parametrize("web", [Whole], indirect=True)
+def test_servers_tell_the_age_of_a_granule(web, ftp, s3, monkeypatch):
+    places = {f"{web.url}/day": {}, f"{ftp}/day": {}, "s3://archive/day": s3[1]}
+    for place, options in places.items():
+        job = make_job(place, storage_options=options, min_age="10 min")
+        assert take_stock(job) == ([], ["1/a b.nc", "c.nc", "d.zarr"])
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", partial(float, time.time() + 610))
+            assert take_stock(job).arriving == []
 
 
 def test_ftp(ftp, archive):

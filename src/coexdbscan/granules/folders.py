@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from stat import S_ISDIR
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -21,6 +23,9 @@ _VERSION_KEYS = (
     *("ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "created"),
     *("modify", "CRC"),  # of FTP, and of a zip file's members
 )
+_TIME_KEYS = (
+    *("Last-Modified", "LastModified", "last_modified", "mtime", "updated", "created", "modify"),
+)
 _CACHES = ("simplecache", "filecache", "blockcache", "cached")
 # fsspec shares instances within a process. These would keep old content, or a dead connection.
 _NEVER_SHARED = ("ftp", *_CACHES)
@@ -30,6 +35,7 @@ class Entry(NamedTuple):
     """A file or folder. `version` changes with a file's content, and is None until asked for.
 
     `stamp` is the change time, which no copying tool can set. It is empty where there is none.
+    `touched` is the later of that and the modification time, in seconds since 1970, if known.
     """
 
     name: str
@@ -38,6 +44,7 @@ class Entry(NamedTuple):
     size: int = 0
     version: str | None = None
     stamp: str = ""
+    touched: float | None = None
 
 
 class Remote(NamedTuple):
@@ -104,7 +111,8 @@ class Folders:
             return None
         name = path.rpartition("/")[2]
         version, stamp = str(status.st_mtime_ns), str(status.st_ctime_ns)
-        return Entry(name, path, S_ISDIR(status.st_mode), status.st_size, version, stamp)
+        touched = max(status.st_mtime, status.st_ctime)
+        return Entry(name, path, S_ISDIR(status.st_mode), status.st_size, version, stamp, touched)
 
     def find_all(self, paths: list[str]) -> list[Entry | None]:
         return [self.find(path) for path in paths]
@@ -187,7 +195,25 @@ class RemoteFolders(Folders):
         is_folder = info["type"] == "directory"
         stamp = str(info.get("created", "")) if "file" in self.fs.protocol else ""
         size = info.get("size") or 0
-        return Entry(self.name(path.rpartition("/")[2]), path, is_folder, size, version, stamp)
+        times = (_seconds(info[key]) for key in _TIME_KEYS if key in info)
+        touched = max(filter(None, times), default=None)
+        name = self.name(path.rpartition("/")[2])
+        return Entry(name, path, is_folder, size, version, stamp, touched)
+
+
+def _seconds(moment: object) -> float | None:
+    """A time as fsspec's file systems give it, in seconds since 1970. None if it is no time."""
+    if isinstance(moment, int | float):
+        return moment
+    text = str(moment)
+    try:
+        if text[:1].isalpha():  # HTTP
+            parsed = parsedate_to_datetime(text)
+        else:  # ISO 8601, but that FTP leaves out the T
+            parsed = datetime.fromisoformat(re.sub(r"^(\d{8})(?=\d)", r"\1T", text))
+    except ValueError:
+        return None
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
 
 
 class WebFolders(RemoteFolders):

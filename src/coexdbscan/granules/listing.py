@@ -3,18 +3,22 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Container, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
 
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.datasets import prepare
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Entry, Folders, folders_of
 from coexdbscan.granules.markers import LOCK, METADATA, is_manifest
+from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import escaped_name, without_secrets
+from coexdbscan.text import counted
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,6 +26,10 @@ if TYPE_CHECKING:
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
 _KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
+
+
+class NoGranulesError(JobError):
+    """Nothing matches `input.granules`."""
 
 
 class Granule(NamedTuple):
@@ -34,18 +42,74 @@ class Granule(NamedTuple):
     is_zarr: bool = False
     dataset: "xr.Dataset | None" = None
     stamp: str = ""  # the change time, where there is one: if it moves, the content may have
+    touched: float | None = None  # when it was last written or changed, in seconds since 1970
+
+    @property
+    def folder(self) -> str:
+        """What comes before the name in the location, without secrets, or "" if nothing does."""
+        shown = without_secrets(self.location)
+        if not shown.endswith(self.name):
+            shown = unquote(shown)  # as names on the web are
+        return shown.removesuffix(self.name) if shown.endswith(f"/{self.name}") else ""
+
+
+class Stock(NamedTuple):
+    """What a job's input holds now, sorted bytewise by name."""
+
+    granules: list[Granule]  # without those that are still arriving, and without older versions
+    arriving: list[str]  # the names of those that are younger than `input.min_age`
+
+
+def take_stock(job: Job) -> Stock:
+    """List a job's input. Raises NoGranulesError if nothing at all matches."""
+    if job.input.granules == (DATASET,):
+        return Stock([_dataset_granule(job)], [])
+    # Read first, or a file that grew during a long listing would pass with its old size.
+    now = time.time()
+    granules, arriving = _matching(job), []
+    if job.input.min_age_seconds:
+        cutoff = now - job.input.min_age_seconds
+        arriving = [granule.name for granule in granules if _is_younger(granule, cutoff)]
+        granules = _without(granules, set(arriving))
+    if job.input.versions:
+        older = superseded(job.input.versions, (granule.name for granule in granules))
+        granules = _without(granules, older)
+    return Stock(granules, arriving)
 
 
 def list_granules(job: Job) -> list[Granule]:
-    """The job's granules, sorted bytewise by name. Raises JobError if there are none."""
-    if job.input.granules == (DATASET,):
-        return [_dataset_granule(job)]
+    """The granules that a job would read, sorted bytewise by name. There is at least one."""
+    granules, arriving = take_stock(job)
+    if not granules:
+        raise JobError(
+            f"input.min_age: no granule is old enough. {counted(len(arriving), 'granule')}, "
+            f"such as {arriving[0]}, may still be arriving"
+        )
+    return granules
+
+
+def _is_younger(granule: Granule, cutoff: float) -> bool:
+    if granule.touched is not None:
+        return granule.touched > cutoff
+    if granule.size:  # or else it is a broken link, or empty, and reading it will say so
+        raise JobError(
+            f"input.min_age: no time is given for {without_secrets(granule.location)}, "
+            "so its age is unknown. Remove min_age"
+        )
+    return False
+
+
+def _without(granules: list[Granule], names: Container[str]) -> list[Granule]:
+    return [granule for granule in granules if granule.name not in names]
+
+
+def _matching(job: Job) -> list[Granule]:
     by_location: dict[str, Granule] = {}
     for pattern in job.input.granules:
         for granule in find_granules(pattern, job.input.storage_options):
             by_location.setdefault(granule.location, granule)
     if not by_location:
-        raise JobError(_nothing_matches(job.input.granules))
+        raise NoGranulesError(_nothing_matches(job.input.granules))
     by_name: dict[str, Granule] = {}
     for granule in by_location.values():
         other = by_name.setdefault(granule.name, granule)
@@ -113,7 +177,15 @@ class _Search:
             name = name or without_secrets(location).rpartition("/")[2]
             fingerprint = f"{whole.size}-{whole.version}"
             granules.append(
-                Granule(name, fingerprint, whole.size, location, entry.is_folder, stamp=whole.stamp)
+                Granule(
+                    name,
+                    fingerprint,
+                    whole.size,
+                    location,
+                    entry.is_folder,
+                    stamp=whole.stamp,
+                    touched=whole.touched,
+                )
             )
         return granules
 
@@ -125,7 +197,8 @@ class _Search:
             return parent, [Entry(name, path, True)]
         entry = self.folders.find(path)
         if not entry:
-            raise JobError(_nothing_matches((self.folders.location(path),), self.key))
+            error = NoGranulesError if self.key == _KEY else JobError
+            raise error(_nothing_matches((self.folders.location(path),), self.key))
         if entry.is_folder and not self._markers(entry.path):
             found = self._match(path, ["**", "*"], ())
             return path, [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
@@ -203,6 +276,7 @@ class _Search:
             size=sum(file.size for file in files),
             version=_digest(versions),
             stamp=_digest(stamps) if stamps else "",
+            touched=max((file.touched for file in files if file.touched), default=None),
         )
 
 
