@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Container, Iterator, Mapping
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
@@ -13,11 +14,12 @@ from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.datasets import prepare
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Entry, Folders, folders_of
-from coexdbscan.granules.markers import LOCK, METADATA, is_manifest
+from coexdbscan.granules.results import StoredWindow, stored_windows
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import escaped_name, without_secrets
+from coexdbscan.store.markers import LOCK, METADATA, is_manifest
 from coexdbscan.text import counted
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class NoGranulesError(JobError):
 
 
 class Granule(NamedTuple):
-    """A file, a Zarr store or an open Dataset. `size` is in bytes."""
+    """A file, a Zarr store, an open Dataset or a window of a result. `size` is in bytes."""
 
     name: str
     fingerprint: str
@@ -43,6 +45,7 @@ class Granule(NamedTuple):
     dataset: "xr.Dataset | None" = None
     stamp: str = ""  # the change time, where there is one: if it moves, the content may have
     touched: float | None = None  # when it was last written or changed, in seconds since 1970
+    window: StoredWindow | None = None
 
     @property
     def folder(self) -> str:
@@ -106,7 +109,7 @@ def _without(granules: list[Granule], names: Container[str]) -> list[Granule]:
 def _matching(job: Job) -> list[Granule]:
     by_location: dict[str, Granule] = {}
     for pattern in job.input.granules:
-        for granule in find_granules(pattern, job.input.storage_options):
+        for granule in find_granules(pattern, job.input.storage_options, output=job.output):
             by_location.setdefault(granule.location, granule)
     if not by_location:
         raise NoGranulesError(_nothing_matches(job.input.granules))
@@ -114,22 +117,29 @@ def _matching(job: Job) -> list[Granule]:
     for granule in by_location.values():
         other = by_name.setdefault(granule.name, granule)
         if other is not granule:
+            advice = (
+                "Give only results that have no window in common"
+                if granule.window
+                else "Match them with one glob, so that their folders become part of their names"
+            )
             raise JobError(
                 f"input.granules: {without_secrets(other.location)} and "
-                f"{without_secrets(granule.location)} would both be named {granule.name}. "
-                "Match them with one glob, so that their folders become part of their names"
+                f"{without_secrets(granule.location)} would both be named {granule.name}. " + advice
             )
     return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
 
 
-def find_granules(pattern: str, options: Mapping[str, object], key: str = _KEY) -> list[Granule]:
+def find_granules(
+    pattern: str, options: Mapping[str, object], key: str = _KEY, output: Path | None = None
+) -> list[Granule]:
     """What one glob, folder or file holds, apart from our own results.
 
     A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
+    Given the `output` of the job that asks, a plain path may be a result, and gives its windows.
     """
     try:
         folders, path = folders_of(pattern, options)
-        return _Search(folders, key).granules(path)
+        return _Search(folders, key, output).granules(path)
     except CoExDBSCANError:
         raise
     except Exception as error:
@@ -157,18 +167,20 @@ def _is_glob(text: str) -> bool:
 
 
 class _Search:
-    def __init__(self, folders: Folders, key: str) -> None:
-        self.folders, self.key = folders, key
+    def __init__(self, folders: Folders, key: str, output: Path | None) -> None:
+        self.folders, self.key, self.output = folders, key, output
 
     def granules(self, path: str) -> list[Granule]:
-        root, parts = self._fixed_part(path)
+        fixed, parts = self._fixed_part(path)
         if parts:
-            entries = list(self._match(root, parts, ()))
+            root, entries = fixed, list(self._match(fixed, parts, ()))
         else:
-            root, entries = self._without_glob(root)
+            root, entries = self._without_glob(fixed)
         granules = []
         for entry in self._with_versions(entries):
             if entry.is_folder and self._is_ours(self.folders.entries(entry.path)):
+                if self.output and entry.path == fixed:
+                    return _windows_of(self.folders.location(fixed), self.output)
                 continue
             whole = self._whole_store(entry) if entry.is_folder else entry
             location = self.folders.location(entry.path)
@@ -278,6 +290,21 @@ class _Search:
             stamp=_digest(stamps) if stamps else "",
             touched=max((file.touched for file in files if file.touched), default=None),
         )
+
+
+def _windows_of(result: str, output: Path) -> list[Granule]:
+    return [
+        Granule(
+            window.name,
+            window.group,
+            window.size,
+            f"{result}/{window.group}",
+            is_zarr=True,
+            touched=0,  # a committed window is whole, however young
+            window=window,
+        )
+        for window in stored_windows(result, output)
+    ]
 
 
 def _digest(values: object) -> str:

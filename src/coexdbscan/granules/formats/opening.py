@@ -53,6 +53,10 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         from coexdbscan.granules.formats.dataset import DatasetFile
 
         return DatasetFile(granule.dataset)
+    if granule.window:
+        from coexdbscan.granules.formats.result_window import open_window
+
+        return stack.enter_context(open_window(granule.location, granule.window))
     if granule.is_zarr:
         from coexdbscan.granules.formats.zarr_store import ZarrFile
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from coexdbscan.errors import JobError, LockedError
-from coexdbscan.granules.markers import LOCK
 from coexdbscan.store.disk.work import work_folder
+from coexdbscan.store.markers import LOCK
 from coexdbscan.text import now
 
 _F_OFD_SETLK = 37  # Linux's number, which a Python built with old headers does not name
