@@ -82,6 +82,7 @@ def test_filters_and_another_window(first, tmp_path):
     assert len(set(found[0].window)) == 4
 
 
+@pytest.mark.slow
 def test_only_rewritten_windows_are_read_again(first, tmp_path):
     def update():
         summary = run_on(first.path, tmp_path / "second.zarr").summary
