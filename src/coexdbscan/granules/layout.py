@@ -14,9 +14,11 @@ from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, te
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.view import View, mark_level_axis
+from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.hints import as_lines, nearest_names
 from coexdbscan.job.input import LEVEL, TimePart, Variable
 from coexdbscan.job.model import Job
+from coexdbscan.job.quantities import NO_TIME
 
 _DETECTED = TimePart.model_construct(path="")
 
@@ -33,12 +35,11 @@ class BoundTime(NamedTuple):
     clock: Clock
 
 
-class _Attribute:
-    """An attribute in the guise of an array with one value."""
+class _Scalar:
+    """An attribute or a name, in the guise of an array with one value."""
 
-    def __init__(self, path: str, value: object, is_number: bool) -> None:
-        self.value = np.array(numbers(value)[0] if is_number and numbers(value) else text(value))
-        self.path = f"the attribute {path}"
+    def __init__(self, path: str, value: NDArray) -> None:
+        self.path, self.value = path, value
         self.shape: tuple[int, ...] = ()
         self.dims: tuple[str | None, ...] = ()
         self.dtype: np.dtype = self.value.dtype
@@ -52,10 +53,11 @@ class Layout:
     """Reads only metadata. Raises MisfitError where the granule does not fit the job.
 
     `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
-    `variables` leaves out the optional ones that the granule lacks.
+    `variables` leaves out the optional ones that the granule lacks. Without `granule_name`, a time
+    that comes from the name is missing.
     """
 
-    def __init__(self, job: Job, file: GranuleFile) -> None:
+    def __init__(self, job: Job, file: GranuleFile, granule_name: str | None = None) -> None:
         self.job, self.file = job, file
         self.variables = {
             name: self._bind(f"input.variables.{name}", spec, name in job.bit_fields)
@@ -75,7 +77,7 @@ class Layout:
             self._bind("input.level.in", level.heights) if level and has_profile else None
         )
         self.no_time = ""
-        self.times = self._given_times()
+        self.times = given_times(job, file, granule_name)
         if self.times:
             self.grid = self._grid()
             return
@@ -94,15 +96,8 @@ class Layout:
     def _arrays(self) -> list[Array]:
         return [bound.view.array for bound in self.variables.values()]
 
-    def _view(self, key: str, spec: Variable) -> View:
-        array = self.file.array(spec.name)
-        if array is None:
-            hint = nearest_names(spec.name, self.file.paths())
-            raise MisfitError(f"has no variable {spec.name} ({key}). {hint}")
-        return View(array, spec)
-
     def _bind(self, key: str, spec: Variable, bit_field: bool = False) -> BoundVariable:
-        view = self._view(key, spec)
+        view = _view(self.file, key, spec)
         return BoundVariable(view, Decoder(self.file, view.array, spec, bit_field))
 
     def _position(self, role: str, spec: Variable | None, near: list[Array]) -> BoundVariable:
@@ -128,44 +123,13 @@ class Layout:
         detection.refuse_projected(array)
         return BoundVariable(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
 
-    def _time_part(self, part: TimePart) -> BoundTime:
-        if part.attribute is None:
-            view = self._view("input.time", part)
-        else:
-            group, _, name = part.attribute.lstrip("/").rpartition("/")
-            attributes = self.file.attributes(group)
-            if name not in attributes:
-                hint = nearest_names(name, attributes)
-                raise MisfitError(f"has no attribute {part.attribute} (input.time). {hint}")
-            view = View(_Attribute(part.attribute, attributes[name], bool(part.units)), part)
-        return BoundTime(view, Clock(self.file, view.array, part))
-
-    def _given_times(self) -> list[BoundTime]:
-        parts = [self._time_part(part) for part in self.job.input.time]
-        # An offset may count from the reference time and say so in its units. So only the part
-        # with the earliest epoch is a date, and the others are durations.
-        parts.sort(key=lambda part: (part.clock.epoch_ns is None, part.clock.epoch_ns or 0))
-        if parts:
-            check_parts([part.clock for part in parts])
-        return parts
-
     def _detect_time(self) -> None:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
-        array = detection.detect(self.file, "time", near, bool(self.job.needs_time))
-        if array is None:
-            fields = detection.time_fields(self.file, near) if self.job.needs_time else {}
-            if fields:
-                fix = {"time": fields}
-                raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
-            raise MisfitError(
-                "no variable is marked as time. Set input.time to a variable, a list of parts, "
-                "or `{attribute: NAME}`"
-            )
-        view = View(array, _DETECTED)
-        self.times = [BoundTime(view, Clock(self.file, array, _DETECTED))]
+        self.times = [detected_time(self.job, self.file, near)]
         self.grid = self._grid()
+        view = self.times[0].view
         if math.prod(view.shape) < self.grid.size:
-            self._refuse_reference_time(array, near)
+            self._refuse_reference_time(view.array, near)
 
     def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
         problem = f"{time.path} has one value for the whole swath, and may be only a reference time"
@@ -193,3 +157,58 @@ class Layout:
         """Each variable's units, as written. The heights' are under their key."""
         named = self.variables | ({"input.level.in": self.heights} if self.heights else {})
         return {name: bound.decoder.units for name, bound in named.items()}
+
+
+def _view(file: GranuleFile, key: str, spec: Variable) -> View:
+    array = file.array(spec.name)
+    if array is None:
+        hint = nearest_names(spec.name, file.paths())
+        raise MisfitError(f"has no variable {spec.name} ({key}). {hint}")
+    return View(array, spec)
+
+
+def _time_view(file: GranuleFile, part: TimePart, granule_name: str | None) -> View:
+    if part.pattern:
+        time = NO_TIME if granule_name is None else date_pattern(part.pattern).time_in(granule_name)
+        if time is None:
+            raise MisfitError(f"its name has no date like {part.pattern} (input.time)")
+        return View(_Scalar("the granule's name", np.array(time).view("M8[ns]")), part)
+    if not part.attribute:
+        return _view(file, "input.time", part)
+    group, _, name = part.attribute.lstrip("/").rpartition("/")
+    attributes = file.attributes(group)
+    if name not in attributes:
+        hint = nearest_names(name, attributes)
+        raise MisfitError(f"has no attribute {part.attribute} (input.time). {hint}")
+    found = numbers(attributes[name]) if part.units else []
+    value = np.array(found[0] if found else text(attributes[name]))
+    return View(_Scalar(f"the attribute {part.attribute}", value), part)
+
+
+def given_times(job: Job, file: GranuleFile, granule_name: str | None) -> list[BoundTime]:
+    """The parts of `input.time`, starting with the one that gives the epoch."""
+    parts = []
+    for part in job.input.time:
+        view = _time_view(file, part, granule_name)
+        parts.append(BoundTime(view, Clock(file, view.array, part)))
+    # An offset may count from the reference time and say so in its units. So only the part
+    # with the earliest epoch is a date, and the others are durations.
+    parts.sort(key=lambda part: (part.clock.epoch_ns is None, part.clock.epoch_ns or 0))
+    if parts:
+        check_parts([part.clock for part in parts])
+    return parts
+
+
+def detected_time(job: Job, file: GranuleFile, near: list[Array]) -> BoundTime:
+    """The time that belongs with the arrays `near`: the variables, then the positions."""
+    array = detection.detect(file, "time", near, bool(job.needs_time))
+    if array is None:
+        fields = detection.time_fields(file, near) if job.needs_time else {}
+        if fields:
+            fix = {"time": fields}
+            raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
+        raise MisfitError(
+            "no variable is marked as time. Set input.time to a variable, a list of parts, "
+            "`{attribute: NAME}` or `{name: DATE_PATTERN}`"
+        )
+    return BoundTime(View(array, _DETECTED), Clock(file, array, _DETECTED))

@@ -27,9 +27,10 @@ from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block, View, flatten
 from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
-from coexdbscan.job.input import Box, Period, Windowing
+from coexdbscan.job.hints import as_lines
+from coexdbscan.job.input import Box, Dates, Period, Windowing
 from coexdbscan.job.model import Job
-from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, instant_ns
+from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, duration_text, instant_ns
 
 SLAB_OBSERVATIONS = 2**20
 # A swath may count on past 360 to stay continuous, but not for a second turn.
@@ -92,9 +93,46 @@ def read_granule(
     """
     samplers = samplers or samplers_of(index_series(job))
     with open_granule(granule, job.input.storage_options) as file:
-        layout = Layout(job, file)
-        for start, block in slab_blocks(layout):
-            yield BlockReader(layout, block, samplers).slab(start)
+        layout = Layout(job, file, granule.name)
+        blocks = slab_blocks(layout)
+        slabs = (BlockReader(layout, block, samplers).slab(start) for start, block in blocks)
+        dates = job.input.dates
+        bound = dates and dates.bound(granule.name)
+        for slab in slabs:
+            ends = _time_ends(slab) if bound else []
+            if dates and bound and not all(bound[0] <= time <= bound[1] for time in ends):
+                # The advice must cover the rest of the granule too.
+                ends += [time for later in slabs for time in _time_ends(later)]
+                raise _outside_dates(dates, bound, min(ends), max(ends))
+            yield slab
+
+
+def _time_ends(slab: Slab) -> list[int]:
+    known = slab.time[slab.time != NO_TIME]
+    return [int(known.min()), int(known.max())] if len(known) else []
+
+
+def _outside_dates(dates: Dates, bound: tuple[int, int], first: int, last: int) -> MisfitError:
+    named = bound[0] + dates.before_ns
+    keys = dates.model_dump(exclude_defaults=True)
+    if first < bound[0]:
+        keys["before"] = _longer_than(named - first)
+    if last > bound[1]:
+        keys["after"] = _longer_than(last - named)
+    found, said = (
+        np.datetime_as_string(np.datetime64(time, "ns"), "s")
+        for time in (last if last > bound[1] else first, named)
+    )
+    return MisfitError(
+        f"has an observation at {found}, further from the {said} in its name than input.dates "
+        f"allows. If both are right, write {as_lines({'dates': keys})}"
+    )
+
+
+def _longer_than(length_ns: int) -> str:
+    """The next whole number of minutes, hours or days, whichever suits the length."""
+    unit = next((u for u in (DAY, 3600 * SECOND) if length_ns >= 2 * u), 60 * SECOND)
+    return duration_text((length_ns // unit + 1) * unit)
 
 
 def slab_blocks(layout: Layout) -> Iterator[tuple[int, Block]]:

@@ -177,6 +177,9 @@ class TimePart(Variable):
             raise ValueError("`name` takes no other keys")
         return self
 
+    def long_form(self, found: str, **changes: object) -> dict[str, object]:
+        return {"name": self.pattern} if self.pattern else super().long_form(found, **changes)
+
 
 class Dates(Section):
     """A promise that each granule's observations lie near the time in its name."""
@@ -186,7 +189,7 @@ class Dates(Section):
     before: Margin | None = None
     """No observation is more than this before the named time. The default is `1h`."""
     after: Margin | None = None
-    """No observation is more than this after the named time.
+    """Every observation is less than this after the named time, or at that time.
 
     The default is 3 hours more than the pattern's smallest field, so `27h` for `%Y%m%d`.
     """
@@ -204,6 +207,13 @@ class Dates(Section):
         if self.after:
             return _margin_ns(self.after)
         return date_pattern(self.pattern).step_ns + _USUAL_OVERRUN
+
+    def bound(self, name: str) -> tuple[int, int] | None:
+        """The first and last nanosecond promised for a granule. None if its name has no date."""
+        time = date_pattern(self.pattern).time_in(name)
+        if time is None:
+            return None
+        return time - self.before_ns, time + max(self.after_ns - 1, 0)
 
 
 class Level(Section):

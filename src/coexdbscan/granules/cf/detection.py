@@ -9,6 +9,7 @@ import math
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -79,21 +80,32 @@ def is_units_of(role: str, units: str) -> bool:
 
 def _groups(arrays: Sequence[Array]) -> list[str]:
     """The arrays' groups and those above them, nearest first."""
-    groups = []
-    for array in arrays:
-        path = array.path
-        while path:
-            path = path.rpartition("/")[0]
-            groups.append(path)
+    groups = (group for array in arrays for group in _groups_above(array.path))
     return list(dict.fromkeys(groups)) or [""]
+
+
+def _groups_above(path: str) -> list[str]:
+    groups = []
+    while path:
+        path = path.rpartition("/")[0]
+        groups.append(path)
+    return groups
 
 
 def _named_in(attribute: str, file: GranuleFile, array: Array) -> Iterator[Array]:
     """The arrays that an attribute such as `coordinates` names."""
-    for name in re.findall(r"[^\s,:]+", text(array.attrs.get(attribute))):
-        paths = (posixpath.normpath(posixpath.join("/", g, name)) for g in _groups([array]))
-        arrays = (file.array(path.lstrip("/")) for path in paths)
-        yield from islice(filter(None, arrays), 1)
+    for paths in _places(text(array.attrs.get(attribute)), array.path):
+        yield from islice(filter(None, map(file.array, paths)), 1)
+
+
+@lru_cache(maxsize=1024)
+def _places(names: str, owner: str) -> list[list[str]]:
+    """For each of the names, the paths that it may mean to the array `owner`, nearest first."""
+    groups = _groups_above(owner)
+    return [
+        [posixpath.normpath(posixpath.join("/", group, name)).lstrip("/") for group in groups]
+        for name in re.findall(r"[^\s,:]+", names)
+    ]
 
 
 def _evidence(role: str, array: Array) -> _Evidence | None:
@@ -113,7 +125,12 @@ def _evidence(role: str, array: Array) -> _Evidence | None:
 def _declared(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:
     """The best of the arrays' `coordinates`. On a tie, the largest, then the first array's."""
     ranked: dict[tuple[_Evidence, int, int], dict[str, Array]] = {}
+    seen = set()
     for position, owner in enumerate(near):
+        declaration = owner.path.rpartition("/")[0], text(owner.attrs.get("coordinates"))
+        if declaration in seen:  # as is usual, and a repeat ranks below the first
+            continue
+        seen.add(declaration)
         for array in _named_in("coordinates", file, owner):
             why = _evidence(role, array)
             if why and why.is_plausible:
@@ -169,7 +186,8 @@ def detect(
         or _usual(file, role, near)
         or _anywhere(file, role, near, needed)
     )
-    best = sorted(_nearest(best, near), key=lambda array: array.path)
+    if len(best) > 1:
+        best = sorted(_nearest(best, near), key=lambda array: array.path)
     if len(best) > 1:
         choices = ", ".join(array.path for array in best[:6])
         raise MendableError(

@@ -149,6 +149,23 @@ class Clock:
             times = _round_times(times, self._doubt(stored, counts, unit))
         return times if missing is None else np.where(missing, NO_TIME, times)
 
+    def ends(self, stored: NDArray) -> NDArray | None:
+        """The least and greatest stored value that is not missing, if the others lie between them.
+
+        They need not where times are rounded, or are not counts.
+        """
+        if self.decoder is None or not self.is_count:
+            return None
+        present = self.decoder.native(stored)
+        missing = self.decoder.missing(present)
+        if missing is not None:
+            present = present[~missing]
+        if not present.size:
+            return None
+        ends = np.array([present.min(), present.max()])
+        counts = self.decoder.unpack(ends) if self.decoder.is_packed else ends
+        return ends if self._doubt(ends, counts, NANOSECONDS[self.unit]) is None else None
+
     def _doubt(self, stored: NDArray, counts: NDArray, unit: int) -> NDArray[np.float64] | None:
         assert self.decoder
         is_packed, (factor, _, divisor) = self.decoder.is_packed, self.decoder.packing

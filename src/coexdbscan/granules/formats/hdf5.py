@@ -73,6 +73,10 @@ class _Attributes(Mapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         return str(name).encode() in self.stored
 
+    def get(self, name: str, default: object = None) -> Any:
+        # Most that are asked for are absent, and the inherited method raises to find that out.
+        return self[name] if name.encode() in self.stored else default
+
     def __getitem__(self, name: str) -> Any:
         if name not in self.known:
             if name not in self:
