@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from coexdbscan.errors import GranuleError, JobError
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.spans import probe
 from tests.granules.reading import dates, make_job, read
 
 PRODUCTS = [
@@ -57,6 +59,15 @@ def test_what_is_read_matches_the_statistics(data, product):
     got = read(make_job(item["path"], window="1d", **inputs_for(item)))
     assert_statistics(item["stats"], got.lon, got.lat, got.values["x"], got.time)
     assert len(got.index) + sum(got.dropped.values()) == item["stats"]["n_total"]
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_a_probe_holds_what_is_read(data, product):
+    item = index_entry(data, product)
+    job = make_job(item["path"], window="1 min", **inputs_for(item))
+    got, found = read(job), probe(job, *list_granules(job))
+    assert found.span.first <= got.window.min() <= got.window.max() <= found.span.last
+    assert found.units == got.units
 
 
 def test_a_packed_quality_of_forty_hundredths_passes(data):

@@ -248,3 +248,13 @@ def test_spans_hold_every_window(tmp_path, monkeypatch, form):
             assert found.span == (slab.window.min(), slab.window.max())
         seen += len(slab.window)
     assert seen > 40
+
+
+def test_a_time_for_each_level(tmp_path):
+    arrays = {"lon": ("n", [0.0, 1.0]), "lat": ("n", [0.0, 1.0]), "t": ("n", [0, 3600], SINCE)}
+    arrays["z"] = "n k", [[1.0, 5.0, 9.0], [0.0, 2.0, 5.0]]
+    arrays["dt"] = "n k", [[0, 3600, 7200], [0, 3600, 7200]], {"units": "s"}
+    keys = {"level": {"nearest": 5, "in": "z"}, "time": ["t", "dt[:, level]"], "window": "1h"}
+    job = make_job(write(tmp_path / "a.nc", arrays), **keys)
+    assert dates(read(job).window, "h") == ["2017-06-01T01", "2017-06-01T03"]
+    assert probed(job).span == between("2017-06-01T00", "2017-06-01T03")

@@ -17,6 +17,7 @@ from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.layout import BoundTime, Layout, detected_time, given_times
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.granules.view import Block
 from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import DAY, NO_TIME, instant_ns
@@ -71,8 +72,8 @@ def probe(job: Job, granule: Granule) -> Probe:
             if not job.window and not job.input.period:
                 layout = _layout(job, file, granule.name)
                 return Probe(_ONLY_WINDOW, layout.units() if layout else {}, "")
-            times, grid, units = _find_times(job, file, granule.name)
-            extremes = _extremes(times, grid)
+            parts, grid, units = _find_times(job, file, granule.name)
+            extremes = _extremes(parts, _blocks(file, parts, grid))
     except GranuleError as error:
         return Probe(None, {}, str(error))
     return Probe(_span(job, min(extremes), max(extremes)) if extremes else NOWHERE, units, "")
@@ -96,7 +97,7 @@ def _span(job: Job, first: int, last: int) -> Span:
 
 class _Times(NamedTuple):
     parts: Sequence[BoundTime]
-    grid: Grid
+    grid: Grid | None  # the granule's, if it was needed and could be made
     units: dict[str, str]
 
 
@@ -135,13 +136,13 @@ def _find_times(job: Job, file: GranuleFile, name: str) -> _Times:
     if is_plain:
         given = {key: specs[key].units for key in arrays}
         units = {k: units_of(arrays[k]) if text is None else text for k, text in given.items()}
-        return _Times(parts, _own_grid(file, parts), units)
+        return _Times(parts, None, units)
     try:
         layout = Layout(job, file, name)
     except MisfitError:
         if positions and _is_reference_time(file, time, positions, near):
             raise
-        return _Times(parts, _own_grid(file, parts), {})
+        return _Times(parts, None, {})
     return _Times(layout.times, layout.grid, layout.units())
 
 
@@ -167,21 +168,23 @@ def _is_reference_time(
     return is_one_for_a_swath or detection.time_offset(file, time, near) is not None
 
 
-def _own_grid(file: GranuleFile, parts: Sequence[BoundTime]) -> Grid:
-    """A grid for the times alone, on which their widest part stands in for all else."""
+def _blocks(file: GranuleFile, parts: Sequence[BoundTime], grid: Grid | None) -> list[Block]:
+    """Blocks that cover the times. Without a grid, their widest part stands in for all else."""
     views = [part.view for part in parts]
     widest = max(views, key=lambda view: len(view.shape))
-    return Grid(file, widest, widest, views, [widest])
+    limit = max(1, BLOCK_VALUES // max(view.levels or 1 for view in views))
+    if grid is None and len(views) == 1 and 0 < math.prod(widest.shape) <= limit:
+        widest.axes = tuple(range(len(widest.shape)))  # a Grid would look up their names
+        return [tuple(map(range, widest.shape))]
+    grid = grid or Grid(file, widest, widest, views, [widest])
+    return [block for _, block in grid.blocks(limit)] if grid.size else []
 
 
-def _extremes(parts: Sequence[BoundTime], grid: Grid) -> list[int]:
+def _extremes(parts: Sequence[BoundTime], blocks: Sequence[Block]) -> list[int]:
     """The earliest and the latest known time of each block."""
-    if not grid.size:
-        return []
     clocks = [part.clock for part in parts]
-    levels = max(part.view.levels or 1 for part in parts)
     extremes = []
-    for _, block in grid.blocks(max(1, BLOCK_VALUES // levels)):
+    for block in blocks:
         stored = [part.view.read(block) for part in parts]
         # Times that differ by level have one more axis, and any level may be the one chosen.
         stored = [values if values.ndim > len(block) else values[..., None] for values in stored]

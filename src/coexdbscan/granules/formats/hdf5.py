@@ -60,28 +60,27 @@ class _Attributes(Mapping[str, Any]):
 
     def __init__(self, owner: h5d.DatasetID | h5g.GroupID) -> None:
         self.owner = owner
-        self.stored: list[bytes] = []
         self.known: dict[str, object] = {}
-        h5a.iterate(owner, self.stored.append)
+        stored: list[bytes] = []
+        h5a.iterate(owner, stored.append)
+        self.names = {name.decode(errors="surrogateescape"): name for name in stored}
 
     def __iter__(self) -> Iterator[str]:
-        return map(os.fsdecode, self.stored)
+        return iter(self.names)
 
     def __len__(self) -> int:
-        return len(self.stored)
+        return len(self.names)
 
     def __contains__(self, name: object) -> bool:
-        return str(name).encode() in self.stored
+        return name in self.names
 
     def get(self, name: str, default: object = None) -> Any:
         # Most that are asked for are absent, and the inherited method raises to find that out.
-        return self[name] if name.encode() in self.stored else default
+        return self[name] if name in self.names else default
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.known:
-            if name not in self:
-                raise KeyError(name)
-            self.known[name] = self._read(h5a.open(self.owner, name.encode()))
+            self.known[name] = self._read(h5a.open(self.owner, self.names[name]))
         return self.known[name]
 
     @staticmethod
