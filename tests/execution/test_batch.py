@@ -177,9 +177,12 @@ def test_a_job_is_watched_and_cancelled_on_the_cluster_that_took_it(tmp_path, co
 
 
 def test_equal_numbers_on_two_clusters_are_two_jobs(command):
-    command("squeue", 'case "$1" in --clusters=a) echo 7;; --clusters=down) exit 1; esac')
+    command(
+        "squeue",
+        'case "$1" in --clusters=a) echo "7|PENDING|Priority";; --clusters=down) exit 1; esac',
+    )
     jobs = [JobId("7", "a"), JobId("7", "b"), JobId("7", "down")]
-    assert system("slurm").ended(jobs) == {JobId("7", "b")}
+    assert system("slurm").states(jobs) == {jobs[0]: "pending (Priority)", jobs[1]: None}
 
 
 def test_keys_given_as_text_stay_out_of_the_script(tmp_path, command):

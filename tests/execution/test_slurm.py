@@ -1,6 +1,7 @@
 """Runs through a real SLURM. Start them with `.ci/slurm run pytest`."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -13,6 +14,7 @@ from coexdbscan import run
 from coexdbscan.errors import WorkerError
 from coexdbscan.execution.connection import connect
 from coexdbscan.execution.placement import Placement
+from coexdbscan.execution.progress import show_progress
 from coexdbscan.storage.disk import OnDisk
 from tests.execution.tasks import finish, submit
 from tests.pipeline.processes import listening, served_without_keys, until
@@ -59,7 +61,7 @@ def queue(tmp_path):
     subprocess.run(["scancel", "-n", queue.name], check=True)
 
 
-def test_a_job_of_two_workers_uses_tls_and_is_replaced(queue, tmp_path):
+def test_a_job_of_two_workers_uses_tls_and_is_replaced(queue, tmp_path, capfd):
     (odd := tmp_path / """a b'c"d $(e) %j""").mkdir()
     config = queue.config(cores=2, **{"log-directory": str(odd / "logs")})
 
@@ -96,6 +98,7 @@ def test_a_job_of_two_workers_uses_tls_and_is_replaced(queue, tmp_path):
     assert not queue.jobs()
     assert [path.name for path in odd.iterdir()] == ["logs"]
     assert (odd / "logs" / f"{queue.name}-{first_job}.err").exists()
+    assert capfd.readouterr().err == ""  # as no progress was asked for
 
 
 @pytest.mark.parametrize(
@@ -114,7 +117,10 @@ def test_jobs_that_cannot_work_end_the_run(queue, tmp_path, settings, message):
     assert not queue.jobs()
 
 
-def test_personal_variables_neither_hide_nor_spare_a_waiting_job(queue, tmp_path, monkeypatch):
+def test_personal_variables_neither_hide_nor_spare_a_waiting_job(
+    queue, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setattr("coexdbscan.execution.progress._MOST_SILENT_SECONDS", 0)
     personal = {"SQUEUE_PARTITION": "test", "SQUEUE_STATES": "RUNNING", "SQUEUE_NAMES": "other"}
     personal |= {"SCANCEL_PARTITION": "test", "SCANCEL_STATE": "RUNNING", "SBATCH_WAIT": "1"}
     with monkeypatch.context() as patch, dask.config.set({"coexdbscan.worker-timeout": "3s"}):
@@ -123,10 +129,20 @@ def test_personal_variables_neither_hide_nor_spare_a_waiting_job(queue, tmp_path
         queue.name += "-personal"
         with (
             pytest.raises(WorkerError, match="no worker for"),
-            connect(Placement(dask=queue.config(queue="closed")), [OnDisk(tmp_path)]),
+            connect(
+                Placement(dask=queue.config(queue="closed")),
+                [OnDisk(tmp_path)],
+                show_progress(True),
+            ),
         ):
             pass
     assert len(queue.jobs("ALL")) == len(queue.jobs("CANCELLED")) == 1
+    (number,) = queue.jobs("ALL")
+    log = [line.partition(" ")[2] for line in capfd.readouterr().err.splitlines()]
+    pending = f"job {number}: pending (PartitionDown)"
+    assert log.count(f"job {number}: submitted") == log.count(pending) == 1
+    assert f"waiting for a worker; {pending}" in log
+    assert log[-1] == f"job {number}: cancelled, as the run is ending"
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +162,9 @@ def test_a_run_that_loses_its_job_midway_gives_the_local_labels(queue, tmp_path,
     process.finish()
     assert windows_of(tmp_path / "slurm.zarr") == windows_of(tmp_path / "local.zarr")
     assert len(list(tmp_path.glob("logs/*.err"))) == 2
+    events = re.findall(rf"Z job {first}: (submitted|started|has no worker left)", process.log)
+    assert events == ["submitted", "started", "has no worker left"]
+    assert "lost the worker at tls://127.0.0.1:" in process.log
     assert not queue.jobs()
     assert not (tmp_path / "slurm.zarr.work").exists()
 
@@ -167,6 +186,7 @@ def test_a_signal_leaves_no_job_and_no_key(queue, tmp_path, job, number, partiti
     until(lambda: queue.jobs("PENDING"))
     process.send_signal(number)
     process.finish(128 + number)
+    assert re.search(rf"received {number.name}.*: cancelled", process.log, re.DOTALL)
     assert not queue.jobs()
     assert not list(tmp_path.rglob("*.pem"))
 

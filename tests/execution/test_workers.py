@@ -17,6 +17,8 @@ import coexdbscan
 from coexdbscan.errors import GranuleError, JobError, WorkerError
 from coexdbscan.execution.connection import connect
 from coexdbscan.execution.placement import Placement
+from coexdbscan.execution.progress import show_progress
+from coexdbscan.execution.signals import Interruptions
 from coexdbscan.storage.disk import OnDisk
 from tests.execution.tasks import finish, submit
 from tests.pipeline.processes import alive, answer, listening, served_without_keys, until
@@ -163,14 +165,19 @@ def test_lost_tasks_are_resubmitted_a_bounded_number_of_times(tmp_path, capfd):
         return "survived"
 
     config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
-    with connect(configured(tmp_path, config, workers=1), [OnDisk(tmp_path)]) as pool:
+    placement = configured(tmp_path, config, workers=1)
+    with connect(placement, [OnDisk(tmp_path)], show_progress(True)) as pool:
         submit(pool, die, 2, tmp_path / "twice", tag=1)
         assert finish(pool) == (1, "survived")
         submit(pool, die, 99, tmp_path / "always", tag=2)
         with pytest.raises(WorkerError, match=r"die task of 2 was lost.*--memory"):
             finish(pool)
     assert (tmp_path / "always").read_text() == "xxx"
-    assert capfd.readouterr().err == ""
+    log = capfd.readouterr().err
+    assert re.findall(r"die task of (\d) .* resubmitted \((\d) of 2", log) == [
+        (task, time) for task in "12" for time in "12"
+    ]
+    assert all("lost" in line for line in log.splitlines())
 
 
 def test_memory_limit_ends_a_worker_but_never_pauses_it(tmp_path):
@@ -253,6 +260,17 @@ def test_a_signal_inside_a_finalizer_still_ends_the_run(tmp_path, capfd):
         finish(pool)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert capfd.readouterr().err == ""
+
+
+def test_a_signal_is_logged_inside_an_outer_handler(tmp_path, client, capfd):
+    with (
+        pytest.raises(SystemExit, match="143"),
+        Interruptions(),
+        connect(Placement(client=client), [OnDisk(tmp_path)], show_progress(True)),
+    ):
+        signal.raise_signal(signal.SIGTERM)
+    assert "received SIGTERM" in capfd.readouterr().err
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_a_users_client_stays_open_without_our_tasks(tmp_path, client):

@@ -36,6 +36,9 @@ class JobId(NamedTuple):
     number: str
     cluster: str | None = None
 
+    def __str__(self) -> str:
+        return f"{self.number} on {self.cluster}" if self.cluster else self.number
+
 
 @dataclass(frozen=True)
 class BatchSystem:
@@ -75,23 +78,34 @@ class BatchSystem:
             raise OSError(f"it gave no job number: {_complaint(done)}")
         return JobId(**accepted.groupdict())
 
-    def ended(self, jobs: Collection[JobId]) -> set[JobId]:
-        """Those of the jobs that are known to have left the queue. Only SLURM is asked."""
+    def states(self, jobs: Collection[JobId]) -> dict[JobId, str | None]:
+        """What the queue says of jobs, such as `pending (Priority)`, or None for one that has left.
+
+        Only SLURM is asked, once for each cluster. A job that is left out is not known.
+        """
         if self.name != "slurm":
-            return set()
-        gone: set[JobId] = set()
+            return {}
+        states: dict[JobId, str | None] = {}
         for cluster in {job.cluster for job in jobs}:
-            command = ["squeue", *_choose(cluster), "--me", "--all", "--noheader", "--format=%A"]
+            command = ["squeue", *_choose(cluster), "--me", "--all", "--noheader"]
             with suppress(OSError):
-                queued = {JobId(number, cluster) for number in _call(command).stdout.split()}
-                gone |= {job for job in jobs if job.cluster == cluster} - queued
-        return gone
+                lines = _call([*command, "--format=%A|%T|%r"]).stdout.splitlines()
+                queued = dict(map(_state, lines))
+                states |= {job: queued.get(job.number) for job in jobs if job.cluster == cluster}
+        return states
 
     def cancel(self, jobs: Collection[JobId]) -> None:
         for cluster in {job.cluster for job in jobs}:
             numbers = [job.number for job in jobs if job.cluster == cluster]
             with suppress(OSError):  # Some of them may have ended already.
                 _call([*self.cancel_command, *_choose(cluster), *numbers])
+
+
+def _state(line: str) -> tuple[str, str]:
+    """A job's number and state, from a line of squeue."""
+    number, _, rest = line.strip().partition("|")
+    state, _, reason = rest.partition("|")
+    return number, state.lower() + ("" if reason in ("", "None") else f" ({reason})")
 
 
 def _choose(cluster: str | None) -> list[str]:

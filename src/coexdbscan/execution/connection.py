@@ -11,6 +11,7 @@ from coexdbscan.execution.attempt import marked
 from coexdbscan.execution.local import LocalCrew
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.pool import Crew, Pool
+from coexdbscan.execution.progress import Progress
 from coexdbscan.execution.signals import Interruptions
 from coexdbscan.storage.location import Location
 
@@ -33,27 +34,36 @@ _TUNING = {
 
 
 @contextmanager
-def connect(placement: Placement, folders: Sequence[Location]) -> Iterator[Pool]:
+def connect(
+    placement: Placement, folders: Sequence[Location], progress: Progress | None = None
+) -> Iterator[Pool]:
     """A pool of tasks on the placement's cluster. Leaving closes only what was opened here.
 
     Parameters
     ----------
     folders
         Existing folders that every worker must see and be able to write, scratch first.
+    progress
+        Where to log batch jobs, lost workers and signals. By default they are not logged.
     """
+    progress = progress or Progress()
     with ExitStack() as stack:
         interruptions = stack.enter_context(Interruptions())
-        markers = stack.enter_context(marked(folders))
-        client, crew = _open(placement, folders[0], stack)
-        pool = Pool(client, markers, crew, interruptions)
-        if crew is None:
-            stack.callback(pool.cancel)
-        pool.admit_workers()
-        yield pool
+        try:
+            markers = stack.enter_context(marked(folders))
+            client, crew = _open(placement, folders[0], progress, stack)
+            pool = Pool(client, markers, crew, interruptions, progress)
+            if crew is None:
+                stack.callback(pool.cancel)
+            pool.admit_workers()
+            yield pool
+        finally:  # before the cluster closes, which a SIGKILL may cut short
+            if interruptions.received:
+                progress.event(f"received {interruptions.received}, so the run is stopping")
 
 
 def _open(
-    placement: Placement, scratch: Location, stack: ExitStack
+    placement: Placement, scratch: Location, progress: Progress, stack: ExitStack
 ) -> tuple["Client", Crew | None]:
     if placement.client is not None or placement.scheduler is not None:
         _configure(placement, {}, stack)
@@ -61,7 +71,7 @@ def _open(
 
     if placement.queue is None:
         return _open_local(placement, stack)
-    return _open_queue(placement, scratch, stack)
+    return _open_queue(placement, scratch, progress, stack)
 
 
 def _open_local(placement: Placement, stack: ExitStack) -> tuple["Client", Crew]:
@@ -81,14 +91,16 @@ def _open_local(placement: Placement, stack: ExitStack) -> tuple["Client", Crew]
     return client, local
 
 
-def _open_queue(placement: Placement, scratch: Location, stack: ExitStack) -> tuple["Client", Crew]:
+def _open_queue(
+    placement: Placement, scratch: Location, progress: Progress, stack: ExitStack
+) -> tuple["Client", Crew]:
     import dask.config
 
     from coexdbscan.execution.jobs import JobCrew
     from coexdbscan.execution.keys import shared_keys
 
     config = _configure(placement, _TUNING, stack)
-    jobs = JobCrew(placement, scratch)
+    jobs = JobCrew(placement, scratch, progress)
     keys = stack.enter_context(shared_keys(jobs.security, jobs.key_home))
     client = _serve(placement, jobs.scheduler_options, jobs.security, stack)
     stack.callback(jobs.stop)

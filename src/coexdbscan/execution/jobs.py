@@ -7,6 +7,8 @@ log a refused submission. The manual promises more, so only its scripts are used
 import itertools
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,24 +20,29 @@ from coexdbscan.errors import JobError, WorkerError
 from coexdbscan.execution.batch import BatchSystem, JobId
 from coexdbscan.execution.keys import new_keys
 from coexdbscan.execution.placement import Placement, seconds
+from coexdbscan.execution.progress import Progress
 from coexdbscan.execution.scripts import JobTemplate
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 
 _FAILED_ROUNDS = 3
+_MOST_NAMED = 10  # jobs in one line of the log
 
 
 @dataclass
 class _Submitted:
     job: JobId
     connected: bool = False
+    state: str = "submitted"  # until it connects
+    asked_after: bool = False
     seen: float = field(default_factory=time.monotonic)
 
 
 class JobCrew:
     """Keeps a fixed number of jobs in the queue, from a thread that no signal interrupts."""
 
-    def __init__(self, placement: Placement, scratch: Location) -> None:
+    def __init__(self, placement: Placement, scratch: Location, progress: Progress) -> None:
+        self._log = progress.event
         self._template = template = JobTemplate(placement)
         self.scheduler_options = template.scheduler_options()
         key_home = template.setting("shared-temp-directory")
@@ -59,6 +66,7 @@ class JobCrew:
         self._jobs: dict[str, _Submitted] = {}
         self._names = (f"job{number}" for number in itertools.count())
         self._refusals = self._stillborn = 0
+        self._complaint = ""
         self._failure: Exception | None = None
         self._stopping = threading.Event()
         self._keeper: threading.Thread | None = None
@@ -73,6 +81,9 @@ class JobCrew:
     def tend(self) -> None:
         if self._failure is not None:
             raise self._failure
+
+    def awaited(self) -> list[str]:
+        return _by_state(list(self._jobs.values()))  # a copy, as the keeper's thread changes them
 
     def stop(self) -> None:
         """Cancel every job."""
@@ -89,7 +100,10 @@ class JobCrew:
         except Exception as error:
             self._failure = error
         finally:
+            jobs = [submitted.job for submitted in self._jobs.values()]
             self._cancel(system, list(self._jobs))
+            if jobs:
+                self._log(f"{_named(jobs)}: cancelled, as the run is ending")
 
     def _fill(self, system: BatchSystem) -> None:
         while len(self._jobs) < self._count and not self._stopping.is_set():
@@ -101,9 +115,13 @@ class JobCrew:
                 self._refusals += not self._jobs
                 if self._refusals >= _FAILED_ROUNDS:
                     raise WorkerError(f"{system.submit_command[0]} failed: {error}") from None
+                if self._jobs and str(error) != self._complaint:
+                    self._complaint = str(error)
+                    self._log(f"{system.submit_command[0]} refused a further job: {error}")
                 self._stopping.wait(self._grace if self._jobs else 0)
                 return
             self._jobs[name], self._refusals = _Submitted(job), 0
+            self._log(f"job {job}: submitted")
 
     def _drop_lost(self, system: BatchSystem, present: set[str]) -> None:
         """Forget the jobs whose workers have gone, and those that ended before they connected."""
@@ -111,27 +129,60 @@ class JobCrew:
         for name in present & self._jobs.keys():
             if not self._jobs[name].connected:
                 self._stillborn = 0
+                self._log(f"job {self._jobs[name].job}: started, and a worker has connected")
             self._jobs[name].connected, self._jobs[name].seen = True, now
         overdue = {name: job for name, job in self._jobs.items() if now - job.seen > self._grace}
         lost = [name for name, job in overdue.items() if job.connected]
         ended = self._ended(system, [name for name in overdue if name not in lost])
         self._stillborn += len(ended)
+        for name in lost + ended:
+            how = "has no worker left" if name in lost else "ended before it connected"
+            self._log(f"job {self._jobs[name].job}: {how}")
         self._cancel(system, lost + ended)
         if not present and self._stillborn >= _FAILED_ROUNDS * self._count:
             raise WorkerError(f"{self._stillborn} jobs ended before they connected; {self.advice}")
 
-    def _ended(self, system: BatchSystem, waiting: list[str]) -> list[str]:
-        """Those of the waiting jobs that have left the queue."""
-        if not waiting:
+    def _ended(self, system: BatchSystem, overdue: list[str]) -> list[str]:
+        """Those of the overdue jobs that have left the queue. It logs how the waiting ones stand.
+
+        To spare the controller, one question serves all jobs, and is put only when one of them
+        is new or overdue.
+        """
+        waiting = [each for each in self._jobs.values() if not each.connected]
+        if not overdue and all(each.asked_after for each in waiting):
             return []
-        for submitted in self._jobs.values():  # so that one question serves them all next time
-            if not submitted.connected:
-                submitted.seen = time.monotonic()
-        gone = system.ended([self._jobs[name].job for name in waiting])
-        return [name for name in waiting if self._jobs[name].job in gone]
+        states = system.states([each.job for each in waiting])
+        changed = []
+        for each in waiting:
+            if overdue:
+                each.seen = time.monotonic()
+            each.asked_after = True
+            state = states.get(each.job)
+            if state and state != each.state:
+                each.state = state
+                changed.append(each)
+        for line in _by_state(changed):
+            self._log(line)
+        gone = {job for job, state in states.items() if state is None}
+        return [name for name in overdue if self._jobs[name].job in gone]
 
     def _cancel(self, system: BatchSystem, names: list[str]) -> None:
         system.cancel([self._jobs.pop(name).job for name in names])
+
+
+def _by_state(submitted: Iterable[_Submitted]) -> list[str]:
+    """A line for each state in which there are jobs that have not connected."""
+    groups: dict[str, list[JobId]] = defaultdict(list)
+    for each in submitted:
+        if not each.connected:
+            groups[each.state].append(each.job)
+    return [f"{_named(jobs)}: {state}" for state, jobs in groups.items()]
+
+
+def _named(jobs: list[JobId]) -> str:
+    names = ", ".join(map(str, jobs[:_MOST_NAMED]))
+    more = f" and {len(jobs) - _MOST_NAMED:,} more" if len(jobs) > _MOST_NAMED else ""
+    return f"job {names}" if len(jobs) == 1 else f"jobs {names}{more}"
 
 
 async def _job_names(scheduler: Scheduler) -> set[str]:

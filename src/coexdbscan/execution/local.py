@@ -75,6 +75,9 @@ class LocalCrew:
         self._launch()
         self._send_orders()
 
+    def awaited(self) -> list[str]:
+        return []
+
     def stop(self) -> None:
         """End the workers at once. They hold nothing that a gentler end would save."""
         assert self._supervisor.stdin is not None

@@ -19,7 +19,9 @@ from coexdbscan.errors import WorkerError
 from coexdbscan.execution.attempt import attempt, check
 from coexdbscan.execution.executor import Task
 from coexdbscan.execution.placement import Patience
+from coexdbscan.execution.progress import Progress
 from coexdbscan.execution.signals import Interruptions
+from coexdbscan.text import counted
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -40,6 +42,9 @@ class Crew(Protocol):
     def tend(self) -> None:
         """Raise WorkerError if the workers cannot be started."""
 
+    def awaited(self) -> list[str]:
+        """How the batch jobs stand that have not connected yet."""
+
 
 class WorkerTraceback(Exception):
     """Where on its worker a task failed."""
@@ -56,9 +61,14 @@ class Pool:
     """The `Executor` on Dask. A task's key is its stage, its subject and a unique word."""
 
     def __init__(
-        self, client: "Client", markers: bytes, crew: Crew | None, interruptions: Interruptions
+        self,
+        client: "Client",
+        markers: bytes,
+        crew: Crew | None,
+        interruptions: Interruptions,
+        progress: Progress,
     ) -> None:
-        self._interruptions = interruptions
+        self._interruptions, self._progress = interruptions, progress
         self._client, self._markers, self._crew = client, markers, crew
         self._patience = Patience.configured()
         self._tasks: dict[Future, _Sent] = {}
@@ -104,8 +114,8 @@ class Pool:
         # An adaptive cluster starts workers only for a task.
         self.submit(Task(int, "start", "the workers"))
         self.next()
+        self._survey()
         if self._crew is None:
-            self._survey()
             answers = self._client.run(check, __version__, self._markers, on_error="return")
             for answer in answers.values():
                 # A worker that has just left is no reason to stop.
@@ -153,10 +163,16 @@ class Pool:
                     staffed = now
                 else:
                     unstaffed = now  # Time in a batch queue does not count as a stall.
+                self._progress.remind(self._situation())
                 if self._finished.empty():
                     self._require_hope(now - staffed, now - unstaffed)
             with suppress(queue.Empty):
                 return self._finished.get(timeout=_SURVEY_SECONDS)
+
+    def _situation(self) -> str:
+        tasks, workers = counted(self.pending, "task"), counted(len(self._threads), "worker")
+        situation = f"waiting for {tasks} on {workers}" if self._threads else "waiting for a worker"
+        return "; ".join([situation, *(self._crew.awaited() if self._crew else [])])
 
     def _require_hope(self, without_workers: float, without_progress: float) -> None:
         if without_workers > self._patience.for_workers:
@@ -184,6 +200,8 @@ class Pool:
                 self._smallest_share = min(shares, default=self._smallest_share)
         except OSError as error:
             raise WorkerError(f"lost the Dask scheduler: {error}") from error
+        for address in sorted(self._threads.keys() - threads.keys()):
+            self._progress.event(f"lost the worker at {address}; any task that it had runs again")
         self._threads, self._surveyed = threads, time.monotonic()
 
     def _require_scheduler(self) -> None:
@@ -201,6 +219,10 @@ class Pool:
                 f"{sent.task} was lost with its worker again and again; give each worker "
                 "more memory (--memory) or a longer walltime, or lower tiles.max_points"
             ) from error
+        self._progress.event(
+            f"{sent.task} was lost with its worker, and is resubmitted "
+            f"({sent.losses} of {self._patience.resubmissions} times)"
+        )
         self._send(sent)
 
 

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn, Self
 
 from coexdbscan.text import now
@@ -18,6 +19,7 @@ _UNITS = {
     "commit": "windows",
 }
 _SECONDS_BETWEEN_LINES = 30
+_MOST_SILENT_SECONDS = 60
 
 
 def is_interactive() -> bool:
@@ -32,7 +34,9 @@ def say(text: str) -> None:
     """Tell the user something, on standard error except in a notebook, which paints that red."""
     stream = sys.stdout if _in_notebook() else sys.stderr
     for line in text.splitlines():
-        print(line if is_interactive() else f"{now()} {line}", file=stream, flush=True)
+        # One write, so that the lines of two threads do not mix.
+        stream.write(f"{line}\n" if is_interactive() else f"{now()} {line}\n")
+        stream.flush()
 
 
 class Progress:
@@ -60,6 +64,20 @@ class Progress:
     def note(self, text: str) -> None:
         pass
 
+    def event(self, text: str) -> None:
+        """Log what has happened to the workers, from any thread.
+
+        It never fails: jobs must still be cancelled when the terminal has hung up.
+        """
+        with suppress(OSError):
+            self._log(text)
+
+    def remind(self, text: str) -> None:
+        """Log what the run is waiting for, if it has shown nothing for a minute."""
+
+    def _log(self, text: str) -> None:
+        pass
+
     def _show(self, stage: str) -> None:
         pass
 
@@ -74,10 +92,19 @@ class _Lines(Progress):
     def __init__(self) -> None:
         super().__init__()
         self._shown: dict[str, tuple[float, str]] = {}
+        self._logged_at = time.monotonic()
 
     def note(self, text: str) -> None:
         self._catch_up()
+        self._log(text)
+
+    def remind(self, text: str) -> None:
+        if time.monotonic() - self._logged_at >= _MOST_SILENT_SECONDS:
+            self.note(text)
+
+    def _log(self, text: str) -> None:
         say(text)
+        self._logged_at = time.monotonic()
 
     def _show(self, stage: str, last: bool = False) -> None:
         line = f"{stage}: {self.done[stage]:,}/{self.total(stage):,} {_UNITS.get(stage, 'steps')}"
@@ -86,7 +113,7 @@ class _Lines(Progress):
             self._catch_up()
         due = last or not shown or time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES
         if due and line != shown:
-            say(line)
+            self._log(line)
             self._shown[stage] = time.monotonic(), line
 
     def _catch_up(self) -> None:
@@ -101,9 +128,21 @@ class _Bars(Progress):
     def __init__(self) -> None:
         super().__init__()
         self._bars: dict[str, tqdm[NoReturn]] = {}
+        self._shown_at = time.monotonic()
 
     def note(self, text: str) -> None:
-        say(text)
+        self._log(text)
+
+    def remind(self, text: str) -> None:
+        if time.monotonic() - self._shown_at >= _MOST_SILENT_SECONDS:
+            self.note(text)
+
+    def _log(self, text: str) -> None:
+        from tqdm.auto import tqdm
+
+        with tqdm.external_write_mode(sys.stderr):  # above the bars
+            say(text)
+        self._shown_at = time.monotonic()
 
     def _show(self, stage: str) -> None:
         if stage not in self._bars:
@@ -114,6 +153,7 @@ class _Bars(Progress):
             self._bars[stage] = tqdm(
                 desc=stage, total=self.total(stage), unit=unit, bar_format=form
             )
+        self._shown_at = time.monotonic()
         bar = self._bars[stage]
         bar.total = self.total(stage)
         bar.update(self.done[stage] - bar.n)

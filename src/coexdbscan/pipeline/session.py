@@ -79,7 +79,7 @@ def open_session(
             yield Session(Workers(stack.enter_context(Threads(threads)), progress), scratch)
         else:
             progress = stack.enter_context(show_progress(where.get("progress", True)))
-            pool = stack.enter_context(connect(placement, [scratch, *shared]))
+            pool = stack.enter_context(connect(placement, [scratch, *shared], progress))
             yield Session(Workers(pool, progress), scratch)
 
 
