@@ -9,8 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.advice.footprint import Footprint, Workload, footprint
 from coexdbscan.core.sphere import chord, unit_vectors
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.granules.formats.opening import open_granule
@@ -31,7 +33,6 @@ from coexdbscan.pipeline.methods.joining import GrowingIslands
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
-from coexdbscan.pipeline.spill import bytes_per_observation
 from coexdbscan.store.commits import differences
 from coexdbscan.store.disk.work import existing_manifest
 from coexdbscan.text import counted
@@ -51,7 +52,6 @@ class Forecast(NamedTuple):
     tiles: int
     largest_tile: int
     worker_bytes: int
-    scratch_bytes: int
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class Report:
     chosen: float  # the share of the busiest window that is to be clustered
     neighbours: tuple[int, ...] | None  # the 10th, 50th and 90th percentiles
     forecast: Forecast | None
+    footprint: Footprint | None
     fills: dict[
         str, Mapping[str, object]
     ]  # the long form of each variable that seems to have undeclared fills
@@ -128,7 +129,7 @@ class Report:
             f"  {counted(forecast.tiles, 'tile')} in that window, "
             f"the largest with {forecast.largest_tile:,} including its halo",
             f"  memory: up to {_size(forecast.worker_bytes)} for each task",
-            f"  scratch space: {_size(forecast.scratch_bytes)} for the observations",
+            *self._footprint_lines(),
         ]
         most = most_windows(self.job)
         if forecast.windows > most:
@@ -136,6 +137,16 @@ class Report:
         if forecast.tiles > 1 and isinstance(Recipe.of(self.job).tiling, GrowingIslands):
             lines.append("  Exact growth holds a whole island in one task, which may need more.")
         return lines
+
+    def _footprint_lines(self) -> list[str]:
+        needs = self.footprint
+        assert needs is not None
+        return [
+            f"  scratch space: at least {_size(needs.least_scratch)}, for the largest window, "
+            f"and at its peak {_size(needs.peak_scratch)} on {counted(needs.workers, 'worker')}",
+            f"  inodes: about {needs.result_inodes:,} in the result, "
+            f"and {needs.scratch_inodes:,} on scratch",
+        ]
 
 
 def _size(count: int) -> str:
@@ -252,8 +263,19 @@ def _forecast(
             recipe.tiles.size,
         ).loads
     memory = IDLE_WORKER_BYTES + int(loads.max()) * recipe.bytes_per_point
-    scratch = observations * bytes_per_observation(len(job.columns))
-    return Forecast(observations, windows, largest, len(loads), int(loads.max()), memory, scratch)
+    return Forecast(observations, windows, largest, len(loads), int(loads.max()), memory)
+
+
+def _footprint(job: Job, granules: list[Granule], forecast: Forecast, workers: int) -> Footprint:
+    load = Workload(
+        len(granules),
+        sum(granule.size for granule in granules),
+        forecast.observations,
+        forecast.windows,
+        forecast.largest_window,
+        forecast.tiles,
+    )
+    return footprint(Recipe.of(job), load, workers)
 
 
 def _fills(job: Job, sample: _Sample) -> dict[str, Mapping[str, object]]:
@@ -269,8 +291,11 @@ def _changes(job: Job) -> list[str]:
     return list(differences(old.identity, json.loads(json.dumps(job.identity())))) if old else []
 
 
-def check(job: Job) -> Report:
-    """Read a bounded sample of the input. Nothing is written, and no worker is started."""
+def check(job: Job, workers: int | None = None) -> Report:
+    """Read a bounded sample of the input. Nothing is written, and no worker is started.
+
+    Peak scratch is foreseen for `workers` threads, by default one for each core of this machine.
+    """
     job = load_job(job)
     granules = list_granules(job)
     sample = _Sample(job, granules)
@@ -302,6 +327,7 @@ def check(job: Job) -> Report:
         share,
         neighbours,
         forecast,
+        _footprint(job, granules, forecast, workers or CPU_COUNT) if forecast else None,
         _fills(job, sample),
         _changes(job),
     )

@@ -1,0 +1,45 @@
+"""What `check` foresees of scratch and inodes, against real runs."""
+
+import pytest
+
+from coexdbscan import run
+from coexdbscan.analysis.advice.check import check
+from coexdbscan.analysis.advice.footprint import Workload, footprint
+from coexdbscan.execution.pool import Pool
+from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.synthetic import write_archive
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("max_points", [100_000, 10_000], ids=["one tile", "several"])
+def test_one_window_takes_what_was_foreseen(tmp_path, client, monkeypatch, max_points):
+    changes = {"tiles": {"max_points": max_points}}
+    job = load_job(write_archive(tmp_path, 6, 8000, per_window=6, job=changes))
+    foreseen = check(job, workers=2).footprint
+    sizes, inodes, next_task = [], [], Pool.next
+
+    def measuring(pool):
+        finished = next_task(pool)
+        if not pool.pending:  # so nothing is being written
+            paths = list((tmp_path / "scratch").rglob("*"))
+            sizes.append(sum(path.stat().st_size for path in paths if path.is_file()))
+            inodes.append(len(paths))
+        return finished
+
+    monkeypatch.setattr(Pool, "next", measuring)
+    result = run(job, client, scratch=tmp_path / "scratch", progress=False)
+    assert len(result.records) == 1
+    assert foreseen.least_scratch == foreseen.peak_scratch == pytest.approx(max(sizes), rel=0.15)
+    assert foreseen.scratch_inodes == pytest.approx(max(inodes), rel=0.15, abs=4)
+    assert foreseen.result_inodes == pytest.approx(1 + len(list(result.path.rglob("*"))), abs=2)
+
+
+def test_the_peak_grows_with_the_workers_and_not_with_the_archive(tmp_path):
+    recipe = Recipe.of(load_job(write_archive(tmp_path, 1, 100)))
+
+    def peak(days, workers):
+        load = Workload(14 * days, 14 * days * 10**8, 10**6 * days, days, 10**6, 1)
+        return footprint(recipe, load, workers).peak_scratch
+
+    assert peak(1, 2) < peak(365, 2) == peak(3650, 2) < peak(3650, 20)
