@@ -1,21 +1,56 @@
 """`coexdbscan status`."""
 
 import json
+import sys
 from pathlib import Path
 
 import click
 
 from coexdbscan.cli.options import PATH
+from coexdbscan.errors import JobError
+
+NOT_UP_TO_DATE = 3
 
 
 @click.command()
 @click.argument("result", type=PATH)
 @click.option(
-    "--json", "as_json", is_flag=True, help="Print the status as JSON, with every window."
+    "--json", "as_json", is_flag=True, help="Print the status as JSON, with every window and run."
 )
-def status(result: Path, as_json: bool) -> None:
-    """Show what is done, pending and skipped in a result."""
-    from coexdbscan.pipeline.status import status, status_text
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Print nothing if the result is known to be up to date. Otherwise say why not, and fail.",
+)
+@click.option(
+    "--max-age",
+    metavar="DURATION",
+    help="As --check, and also fail if no run has ended complete within this time, such as 26h.",
+)
+def status(result: Path, as_json: bool, check: bool, max_age: str | None) -> None:
+    """Show what is done, pending and skipped in a result, and how its last run ended.
 
+    \b
+    Exit codes with --check:
+      0  the result is known to be up to date
+      1  the result is missing, or cannot be opened
+      2  an option is wrong
+      3  the result is not known to be up to date
+    """
+    from coexdbscan.job.quantities import duration_ns
+    from coexdbscan.pipeline.status import problem, status, status_text
+
+    try:
+        max_age_ns = None if max_age is None else duration_ns(max_age)
+    except ValueError as error:
+        raise JobError(f"--max-age: {error}") from None
+    checking = check or max_age is not None
     report = status(result)
-    click.echo(json.dumps(report, indent=2) if as_json else status_text(report))
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    elif not checking:
+        click.echo(status_text(report))
+    reason = problem(report, max_age_ns) if checking else None
+    if reason:
+        click.echo(f"{report['result']}: {reason}", err=True)
+        sys.exit(NOT_UP_TO_DATE)

@@ -1,12 +1,14 @@
 """The state of a result, for operators."""
 
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.job.loading import load_reading_job
+from coexdbscan.job.quantities import SECOND, duration_text
 from coexdbscan.pipeline.ledger import Ledger
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.commits import differences
@@ -15,6 +17,7 @@ from coexdbscan.store.disk.work import WorkFolder, is_vacant, work_folder
 from coexdbscan.store.integrity import lacks_files
 from coexdbscan.store.manifest import Manifest, WindowRecord
 from coexdbscan.store.result import StoredResult
+from coexdbscan.store.runs import last_complete, read_runs
 from coexdbscan.text import counted, start_text
 
 
@@ -25,6 +28,7 @@ class DoneWindow(TypedDict):
     observations: int
     clusters: int
     noise: int
+    set_aside: int
     tiles: int
     group: str
 
@@ -44,8 +48,21 @@ class Arrivals(TypedDict, total=False):
     resampled: list[str]  # the windows that changes in gridded files may touch, if the job has any
 
 
+class Run(TypedDict):
+    """A `RunRecord`."""
+
+    started: str
+    host: str
+    version: str
+    outcome: str
+    ended: str | None
+    exit_code: int | None
+    error: str | None
+    summary: dict[str, object] | None
+
+
 class Status(TypedDict, total=False):
-    """An uncommitted result has no `updated`, `versions`, `granules`, `input` or `draft`."""
+    """An uncommitted result has only `result`, `writer`, `state` and three empty collections."""
 
     result: str
     writer: str | None
@@ -58,6 +75,8 @@ class Status(TypedDict, total=False):
     skipped: dict[str, str]
     input: Arrivals
     draft: Draft | None
+    runs: list[Run]  # oldest first
+    last_complete: str | None  # when the latest complete run ended
 
 
 def status(path: Path) -> Status:
@@ -71,10 +90,10 @@ def status(path: Path) -> Status:
     arrivals = _arrivals(result, manifest)
     lost = [each.start for each in result.records if lacks_files(result.root, each)]
     manifest.pending = sorted({*manifest.pending, *lost})
-    incomplete = manifest.pending or manifest.skipped
-    behind = arrivals.get("new_or_replaced") or arrivals.get("resampled")
+    runs = read_runs(result.root)
+    complete = last_complete(runs)
     return report | {
-        "state": "incomplete" if incomplete else "behind" if behind else "complete",
+        "state": _state(manifest, arrivals),
         "updated": manifest.updated,
         "versions": manifest.versions,
         "granules": len(result.catalog),
@@ -85,7 +104,17 @@ def status(path: Path) -> Status:
         "skipped": manifest.skipped,
         "input": arrivals,
         "draft": _draft(path, manifest),
+        "runs": [cast(Run, run._asdict()) for run in runs],
+        "last_complete": complete.ended if complete else None,
     }
+
+
+def _state(manifest: Manifest, arrivals: Arrivals) -> str:
+    if manifest.pending or manifest.skipped:
+        return "incomplete"
+    if "error" in arrivals:
+        return "unknown"
+    return "behind" if arrivals.get("new_or_replaced") or arrivals.get("resampled") else "complete"
 
 
 def _done(record: WindowRecord) -> DoneWindow:
@@ -96,6 +125,7 @@ def _done(record: WindowRecord) -> DoneWindow:
         "observations": record.observations,
         "clusters": record.clusters,
         "noise": record.noise,
+        "set_aside": record.set_aside,
         "tiles": record.tiles,
         "group": record.group,
     }
@@ -134,6 +164,45 @@ def _arrivals(result: StoredResult, manifest: Manifest) -> Arrivals:
     return arrivals
 
 
+def problem(report: Status, max_age_ns: int | None = None) -> str | None:
+    """In one line, why the result is not known to be up to date. None says that it is."""
+    if report["state"] == "uncommitted":
+        return "no window is committed yet"
+    arrivals, runs = report["input"], report["runs"]
+    reasons = []
+    if runs and runs[-1]["outcome"] not in ("complete", "partial"):
+        reasons.append(f"last run {_run_text(runs[-1])}")
+    if "error" in arrivals:
+        reasons.append(f"the input cannot be listed: {arrivals['error']}")
+    lacking = [
+        ("window", "pending", report["pending"]),
+        ("granule", "skipped", list(report["skipped"])),
+        ("granule", "new or replaced", arrivals.get("new_or_replaced")),
+        ("window", "with changed gridded files", arrivals.get("resampled")),
+    ]
+    for noun, how, names in lacking:
+        if names:
+            reasons.append(f"{counted(len(names), noun)} {how}, such as {names[0]}")
+    if max_age_ns is not None:
+        latest = report["last_complete"] if runs else report["updated"]
+        if latest is None or _seconds_since(latest) * SECOND > max_age_ns:
+            since = f"since {latest}" if latest else "yet"
+            limit = duration_text(max_age_ns)
+            reasons.append(f"no run has ended complete {since}, and --max-age is {limit}")
+    return " ".join("; ".join(reasons).split()) or None
+
+
+def _seconds_since(moment: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()
+
+
+def _run_text(run: Run) -> str:
+    if run["ended"] is None:
+        return f"unfinished (running, or killed), started {run['started']} on {run['host']}"
+    ending = f"{run['outcome']} (exit code {run['exit_code']}), ended {run['ended']}"
+    return f"{ending} on {run['host']}" + (f": {run['error']}" if run["error"] else "")
+
+
 def status_text(report: Status) -> str:
     lines = [f"{report['result']}: {report['state']}"]
     if report["writer"]:
@@ -145,6 +214,12 @@ def status_text(report: Status) -> str:
     done = report["done"]
     observations = counted(sum(window["observations"] for window in done), "observation")
     clusters = counted(sum(window["clusters"] for window in done), "cluster")
+    aside = sum(window["set_aside"] for window in done)
+    if aside:
+        observations += f" ({aside:,} set aside)"
+    if report["runs"]:
+        lines.append(f"last run  {_run_text(report['runs'][-1])}")
+        lines.append(f"success   {report['last_complete'] or 'no run has ended complete'}")
     lines += [
         f"updated   {report['updated']} by coexdbscan {report['versions']['coexdbscan']}",
         f"done      {_span([w['window'] for w in done])}: {observations}, {clusters}",
