@@ -1,4 +1,5 @@
 from .api.result import open_result as open_result
+from .api.run import dry_run as dry_run
 from .api.run import run as run
 from .core.constraints.builtin import LocalSlope as LocalSlope
 from .core.constraints.builtin import MaxDifference as MaxDifference

@@ -54,7 +54,7 @@ def labels_on_grid(
     parts["index"] = [np.empty(0, np.int64)]
     for start in sorted(result.manifest.windows.keys() & record.windows):
         chunks = list(result.window(start).chunks())
-        number = chunks[0].granules().index(name)
+        number = chunks[0].granules().index(record.key)
         for chunk in chunks:
             rows = np.flatnonzero(chunk.read("granule") == number)
             if len(rows):

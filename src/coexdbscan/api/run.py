@@ -1,12 +1,16 @@
 """Running a job from Python."""
 
+from collections.abc import Sequence
+from datetime import date
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from coexdbscan.api.result import Result
 from coexdbscan.execution.progress import say
 from coexdbscan.job.loading import JobLike
+from coexdbscan.pipeline.forecast import Forecast, forecast
 from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.update import update
 from coexdbscan.storage.disk import OnDisk
@@ -26,7 +30,11 @@ def run(
     scratch: str | PathLike[str] | None = None,
     overwrite: bool = False,
     prune: bool = False,
+    forget: str | Sequence[str] = (),
     skip_unreadable: bool = False,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    scratch_limit: str | int | None = None,
     progress: bool = True,
 ) -> Result:
     """Bring a job's result up to date, doing only what is needed, and return it.
@@ -48,11 +56,18 @@ def run(
     scratch : path, optional
         A folder that every worker sees, and not a URL. The default is beside the output.
     overwrite : bool
-        Build the result anew, even if a different job made it.
+        Build the result anew, even if a different job made it. If only the clustering or
+        features changed, this uses the stored observations.
     prune : bool
         Remove from the result the granules that have vanished from the input.
+    forget : str or list of str
+        Remove only those of them whose names match one of these globs.
     skip_unreadable : bool
         Record unreadable granules and go on. The next run tries them again.
+    since, until : str or datetime, optional
+        Do only the windows that start from `since` and before `until`.
+    scratch_limit : str or int, optional
+        The most scratch space to use, such as "50GB".
     progress : bool
         Show progress and the closing summary, which is also `result.summary`.
     """
@@ -66,9 +81,28 @@ def run(
         scratch=scratch,
         progress=progress,
     )
-    summary = update(job, where, overwrite=overwrite, prune=prune, skip_unreadable=skip_unreadable)
+    request = Request.of(overwrite, prune, forget, skip_unreadable, since, until, scratch_limit)
+    summary = update(job, where, request)
     if progress:
         say(str(summary))
     result = Result(OnDisk(summary.output), job=job)
     result.summary = summary
     return result
+
+
+def dry_run(
+    job: JobLike,
+    *,
+    overwrite: bool = False,
+    prune: bool = False,
+    forget: str | Sequence[str] = (),
+    since: str | date | None = None,
+    until: str | date | None = None,
+    **where: Unpack[Where],
+) -> Forecast:
+    """Say what `run` would read, recompute and remove with these options, and change nothing.
+
+    New granules are opened for their times alone: in this process, unless `where` names workers.
+    """
+    request = Request.of(overwrite, prune, forget, False, since, until, None)
+    return forecast(load_job(job), where, request)

@@ -1,17 +1,16 @@
 """`coexdbscan run`."""
 
+import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Any
 
 import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
-
-if TYPE_CHECKING:
-    from coexdbscan.pipeline.session import Where
-
+from coexdbscan.errors import CoExDBSCANError
 
 INCOMPLETE = 3
 
@@ -21,22 +20,48 @@ INCOMPLETE = 3
 @options.where
 @click.option("--overwrite", is_flag=True, help="Build the result anew, even if the job changed.")
 @click.option("--prune", is_flag=True, help="Remove granules that have vanished from the input.")
+@click.option(
+    "--forget",
+    metavar="GLOB",
+    multiple=True,
+    help="Remove only those vanished granules whose names match. Repeat it for more globs.",
+)
 @options.skip_unreadable
-def run(
-    job: Path, overwrite: bool, prune: bool, skip_unreadable: bool, **where: "Unpack[Where]"
-) -> None:
+@options.period
+@click.option(
+    "--scratch-limit", metavar="SIZE", help="Use at most this much scratch, such as 50GB."
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Say what would be read, recomputed and removed, and stop."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON, also on failure.")
+def run(job: Path, dry_run: bool, as_json: bool, **choices: Any) -> None:
     """Bring a job's result up to date, doing only what is needed.
 
     \b
     Exit codes:
-      0  the result is up to date
-      1  the run failed; finished work is kept
+      0  the result, or the chosen part of it, is up to date
+      1  the run failed, or bad granules held their windows; finished work is kept
       2  the job or an option is wrong
       3  granules were skipped, or windows wait for missing ones
       4  another run holds the lock
     """
-    from coexdbscan.api.run import run
+    from coexdbscan.api import run as api
 
-    result = run(job, overwrite=overwrite, prune=prune, skip_unreadable=skip_unreadable, **where)
-    if result.summary and not result.summary.complete:
-        sys.exit(INCOMPLETE)
+    try:
+        if dry_run:
+            del choices["skip_unreadable"], choices["scratch_limit"]
+            forecast = api.dry_run(job, **choices)
+            return click.echo(json.dumps(asdict(forecast), indent=2) if as_json else forecast)
+        summary = api.run(job, **choices).summary
+    except CoExDBSCANError as error:
+        if as_json:
+            done = error.summary.as_json() if hasattr(error, "summary") else {}
+            failed = {"outcome": "failed", "exit_code": error.exit_code, "error": str(error)}
+            click.echo(json.dumps(done | failed, indent=2))
+        raise
+    assert summary
+    code = 0 if summary.complete else INCOMPLETE
+    if as_json:
+        click.echo(json.dumps(summary.as_json() | {"exit_code": code, "error": None}, indent=2))
+    sys.exit(code)

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 _UNITS = {
     "read": "granules",
-    "compare": "granules",
+    "scan": "granules",
+    "restore": "chunks",
     "plan": "windows",
     "cluster": "tiles",
     "commit": "windows",

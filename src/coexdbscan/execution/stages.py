@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _BUNDLE_POINTS = 200_000  # small calls share a task up to this load ...
 _BUNDLE_CALLS = 256  # ... and this number
-_TASKS_PER_SLOT = 3  # enough in flight that no worker waits for the driver
+TASKS_PER_SLOT = 3  # enough in flight that no worker waits for the driver
 
 
 class Stage(NamedTuple):
@@ -60,6 +60,12 @@ def run_here(stages: Stages[T]) -> T:
 class Work(NamedTuple, Generic[T]):
     subject: str  # how messages and Dask's dashboard name it
     stages: Stages[T]
+    handles: tuple[type[Exception], ...] = ()  # raised in `stages`, once their stage has ended
+    is_shown: bool = True  # in the progress
+
+
+class _Failure(NamedTuple):
+    error: Exception
 
 
 @dataclass
@@ -77,57 +83,64 @@ class Workers:
     def __init__(self, executor: Executor, progress: Progress) -> None:
         self.executor, self.progress = executor, progress
 
-    def run(self, work: Iterable[Work[T]]) -> Iterator[T]:
+    def run(self, work: Iterable[Work[T] | None]) -> Iterator[T]:
         """Run work side by side, earliest first, and yield each outcome as it comes.
 
-        The next piece of work is taken only when there is room for it.
+        The next piece of work is taken only when there is room for it. None in its place says that
+        it must wait for a task to finish. If there is no task, this returns.
         """
-        executor, waiting = self.executor, enumerate(work)
+        executor, waiting, position = self.executor, iter(work), 0
         in_flight: dict[int, tuple[_Active[T], slice]] = {}
         ended: deque[T] = deque()
 
         def advance(active: _Active[T]) -> None:
             stages = active.work.stages
+            failures = [each.error for each in active.results if isinstance(each, _Failure)]
             try:
-                active.stage = stages.send(active.results) if active.results else next(stages)
+                if failures:
+                    active.stage = stages.throw(failures[0])
+                else:
+                    active.stage = stages.send(active.results) if active.results else next(stages)
             except StopIteration as stop:
                 ended.append(stop.value)
                 return
             stage = active.stage
             active.results = [None] * len(stage.calls)
-            self.progress.expect(stage.name, len(stage.calls) * stage.steps)
+            if active.work.is_shown:
+                self.progress.expect(stage.name, len(stage.calls) * stage.steps)
             for bundle in _bundles(stage):
-                call = partial(_call_all, stage.calls[bundle])
+                call = partial(_call_all, stage.calls[bundle], active.work.handles)
                 task = Task(call, stage.name, redact(active.work.subject), active.priority)
                 in_flight[id(task)] = active, bundle
                 active.unfinished += 1
                 executor.submit(task)
 
         while True:
-            while executor.pending < _TASKS_PER_SLOT * executor.slots:
-                position, item = next(waiting, (0, None))
-                if item is None:
-                    break
-                advance(_Active(item, -position))
             while ended:
                 yield ended.popleft()
+            while executor.pending < TASKS_PER_SLOT * executor.slots:
+                item = next(waiting, None)
+                if item is None:
+                    break
+                position += 1
+                advance(_Active(item, -position))
+            if ended:
+                continue
             if not executor.pending:
                 return
             task, results = executor.next()
             active, bundle = in_flight.pop(id(task))
             active.results[bundle] = cast(list[object], results)
             active.unfinished -= 1
-            self.progress.advance(task.stage, (bundle.stop - bundle.start) * active.stage.steps)
+            if active.work.is_shown:
+                steps = (bundle.stop - bundle.start) * active.stage.steps
+                self.progress.advance(task.stage, steps)
             if not active.unfinished:
                 advance(active)
 
     def run_one(self, subject: str, stages: Stages[T]) -> T:
         [outcome] = self.run([Work(subject, stages)])
         return outcome
-
-    def quietly(self) -> "Workers":
-        """The same workers, for work whose progress is of no interest."""
-        return Workers(self.executor, Progress())
 
     def drain(self, expected: type[Exception]) -> None:
         """Wait for the tasks that were in flight when one failed. They may fail likewise."""
@@ -136,8 +149,13 @@ class Workers:
                 self.executor.next()
 
 
-def _call_all(calls: Sequence[Callable[[], object]]) -> list[object]:
-    return [call() for call in calls]
+def _call_all(
+    calls: Sequence[Callable[[], object]], handled: tuple[type[Exception], ...] = ()
+) -> list[object]:
+    try:
+        return [call() for call in calls]
+    except handled as error:
+        return [_Failure(error.with_traceback(None))] * len(calls)
 
 
 def _bundles(stage: Stage) -> list[slice]:

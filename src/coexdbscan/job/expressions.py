@@ -87,6 +87,7 @@ class Expression:
         self.text = ast.unparse(self._tree)
         calls = [node for node in nodes if isinstance(node, ast.Call)]
         self.names = _names(nodes) - set(CONSTANTS)
+        self.compares = any(isinstance(node, ast.Compare) for node in nodes)
         self.flagged = _names([c.args[0] for c in calls if _function(c) == "flag"])
         self.bit_fields = _names(
             [c.args[0] for c in calls if _function(c) == "bit"]

@@ -7,6 +7,7 @@ import numpy as np
 from coexdbscan.execution.stages import Stages, each
 from coexdbscan.partitioning.cells import Rectangle, cell_keys
 from coexdbscan.partitioning.halos import OWNED
+from coexdbscan.pipeline.duplicates import Loss
 from coexdbscan.pipeline.methods.method import Tiling
 from coexdbscan.pipeline.observations import RANK
 from coexdbscan.pipeline.plan import plan_without_duplicates
@@ -55,7 +56,8 @@ def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
     if finished:
         count, aside, duplicates, outbox = finished
         if not aside or note_of(files.file("aside", number), verify=True):
-            return TileNote(count, aside, duplicates, [Span(*span) for span in outbox])
+            lost = [Loss(*loss) for loss in duplicates]
+            return TileNote(count, aside, lost, [Span(*span) for span in outbox])
 
     window, plan = files.planned
     box = Rectangle(*plan.boxes[number].tolist())
@@ -63,7 +65,7 @@ def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
     owned = np.flatnonzero(tile.zone == OWNED)
     aside = len(tile.set_aside)
     if not len(owned) and not aside:
-        return TileNote(0, 0, {}, [])
+        return TileNote(0, 0, [], [])
     if aside:
         columns = enumerate(tile.set_aside.columns)
         with writing_arrays(files.file("aside", number)) as writer:
@@ -76,6 +78,5 @@ def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
             writer.add_rows(column(position), tile.observations.columns[position], owned)
         keys = cell_keys(tile.duplicates["lon"], tile.duplicates["lat"])
         writer.add_sorted("duplicate_keys", np.sort(keys).astype(np.int64))
-        duplicates = window.count_by_granule(tile.duplicates)
-        writer.note = note = TileNote(len(owned), aside, duplicates, outbox)
+        writer.note = note = TileNote(len(owned), aside, tile.losses, outbox)
     return note

@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,25 +11,29 @@ from typing import NamedTuple
 from coexdbscan import __version__
 from coexdbscan.execution.progress import Progress
 from coexdbscan.job.model import Job
+from coexdbscan.pipeline.assembly import Assembled
+from coexdbscan.pipeline.contents import inputs
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.ledger import Ledger, inputs
-from coexdbscan.pipeline.read import require_observations
+from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.session import Source
 from coexdbscan.pipeline.summary import RunSummary
 from coexdbscan.pipeline.tiles import TileFiles
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.timetable import Spans
 from coexdbscan.pipeline.write import Destination, Outcome
 from coexdbscan.storage.location import Location
+from coexdbscan.store.catalog import Lost
 from coexdbscan.store.commits import Store
-from coexdbscan.store.manifest import GranuleRecord, WindowRecord
-from coexdbscan.text import now, start_text, window_title
+from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.text import now, start_text
 
-_SECONDS_BETWEEN_COMMITS = 1.0  # a commit rewrites the manifest, so quick windows share one
+# A commit rewrites the manifest, so quick windows share one.
+_SECONDS_BETWEEN_COMMITS = 1.0
+_MOST_TIME_IN_COMMITS = 0.1
 
 
 class Written(NamedTuple):
-    window: Window
+    assembled: Assembled
     files: TileFiles
     destination: Destination
     outcome: Outcome
@@ -41,106 +46,107 @@ class Committer:
     job: Job
     store: Store
     ledger: Ledger
+    spans: Spans
     scratch: Location
     summary: RunSummary
 
-    def _members(self, window: Window) -> list[GranuleRecord]:
-        return [self.ledger.catalog[name] for name in window.granules]
-
-    def places_for(self, recipe: Recipe, window: Window) -> tuple[TileFiles, Destination]:
+    def places_for(self, recipe: Recipe, assembled: Assembled) -> tuple[TileFiles, Destination]:
         """A window's folder on scratch, which a resumed run finds again, and its new group."""
-        members = self._members(window)
-        content = digest(
-            [inputs(members, window.start), [self.ledger.read[name] for name in window.granules]]
-        )
-        files = TileFiles(self.scratch / f"{window.start}-{content}-{recipe.max_points}")
+        start, members = assembled.window.start, assembled.members
+        sources = [
+            "stored" if each.name in assembled.restored else self.ledger.read[each.name]
+            for each in members
+        ]
+        content = digest([inputs(members, start), sources])
+        files = TileFiles(self.scratch / f"{start}-{content}-{recipe.max_points}")
 
-        stem = start_text(window.start, "%Y%m%dT%H%M%S") if self.job.window else "all"
-        group = f"{stem}-r{self.store.next_revision(window.start)}-{secrets.token_hex(4)}"
+        stem = start_text(start, "%Y%m%dT%H%M%S") if self.job.window else "all"
+        group = f"{stem}-r{self.store.next_revision(start)}-{secrets.token_hex(4)}"
         attributes: dict[str, object] = {
-            "window_start": start_text(window.start),
-            "granules": window.granules,
+            "window_start": start_text(start),
+            "granules": [record.key for record in members],
             "fingerprints": [record.fingerprint for record in members],
+            "digests": [record.digest_in(start) for record in members],
             "halo_degrees": recipe.tiling.halo.width if recipe.tiling else 0,
         }
         return files, Destination(self.store.staging / group, attributes)
 
     @contextmanager
-    def committing(
-        self, windows: Sequence[Window], source: Source, progress: Progress
-    ) -> Iterator[Callable[[Written], None]]:
-        """Yield a function that takes each written window. A failure still commits those."""
-        manifest = self.store.manifest
-        ready: list[Written] = []
-        committed_at = time.monotonic()
-
-        def flush() -> None:
-            done = {written.window.start for written in ready}
-            manifest.pending = [start for start in manifest.pending if start not in done]
-            manifest.skipped = dict(self.ledger.skipped)
-            self.store.commit(self.ledger.catalog)
-            progress.advance("commit", len(ready))
-            while ready:
-                written = ready.pop()
-                source.release(written.window)
-                written.files.folder.remove()
-
-        def take(written: Written) -> None:
-            nonlocal committed_at
-            self._add(written)
-            ready.append(written)
-            if time.monotonic() - committed_at >= _SECONDS_BETWEEN_COMMITS:
-                flush()
-                committed_at = time.monotonic()
-
-        if windows:  # or else granules were read only to compare them
-            manifest.pending = list(self.ledger.outdated())
-        progress.foresee("cluster", len(windows))
-        progress.foresee("commit", len(windows))
+    def committing(self, source: GranuleSource, progress: Progress) -> Iterator["_Commits"]:
+        """A failure in the block still commits the windows that were written."""
+        commits = _Commits(self, source, progress)
         try:
-            yield take
+            yield commits
         finally:
-            if ready:
-                flush()
+            commits.flush()
 
-    def _add(self, written: Written) -> None:
-        start = written.window.start
+    def commit(self, pending: list[int]) -> None:
+        manifest = self.store.manifest
+        manifest.pending, manifest.skipped = pending, self.ledger.skipped | self.ledger.faults
+        self.store.commit(self.spans.take_learned())
+
+    def add(self, written: Written) -> None:
+        assembled, counts = written.assembled, written.outcome._asdict()
+        start = assembled.window.start
+        self.ledger.amend(assembled.amendments)
+        counts["duplicates"] = self._note_duplicates(assembled, written.outcome)
         record = WindowRecord(
             start=start,
             group=written.destination.group.name,
             revision=self.store.next_revision(start),
-            inputs=inputs(self._members(written.window), start),
+            inputs=inputs(assembled.members, start),
             written=now(),
             version=__version__,
-            **written.outcome._asdict(),
+            **counts,
         )
         self.store.add_window(record)
+        self.ledger.review(start)
         self.summary.windows.append(record)
+        self.summary.restored |= assembled.restored
 
-    def conclude(self) -> None:
-        """Drop the windows that have no input left, record what is still missing, and sum up."""
-        ledger, store, summary = self.ledger, self.store, self.summary
-        require_observations(ledger)
-        outdated = ledger.outdated()
-        for start in [start for start, members in outdated.items() if not members]:
-            store.drop_window(start)
-            del outdated[start]
-            summary.windows_removed += 1
-        summary.vanished, summary.skipped = ledger.vanished(), ledger.skipped
-        for start, members in outdated.items():
-            summary.held[window_title(start, self.job.window is not None)] = ledger.missing(members)
-        if not outdated:
-            ledger.forget_pruned()
+    def _note_duplicates(self, assembled: Assembled, outcome: Outcome) -> int:
+        """Record to whom each granule lost rows. A restored one had lost some before."""
+        start, members = assembled.window.start, assembled.members
+        lost = defaultdict[int, Counter[str]](Counter)
+        for loser, winner, count in outcome.duplicates:
+            lost[loser][members[winner].key] += count
+        for number, member in enumerate(members):
+            record = self.ledger.records[member.name]
+            for each in record.lost_in(start) if member.name in assembled.restored else ():
+                lost[number][each["to"]] += each["count"]
+            if record.lost or number in lost:
+                here = [Lost(window=start, to=to, count=n) for to, n in lost[number].items()]
+                elsewhere = [each for each in record.lost if each["window"] != start]
+                self.ledger.put(record._replace(lost=[*elsewhere, *here] or ()))
+        return sum(counts.total() for counts in lost.values())
 
-        manifest, state = store.manifest, (list(outdated), ledger.skipped)
-        changed = state != (manifest.pending, manifest.skipped) or store.is_behind(ledger.catalog)
-        moved = ledger.series and manifest.job.get("features") != self.job.document()["features"]
-        if changed or moved or summary.windows_removed:
-            manifest.pending, manifest.skipped = state
-            store.commit(ledger.catalog)
-        summary.postponed = not store.finish()
 
-        summary.granules_read = len(ledger.read)
-        summary.windows_in_result = len(manifest.windows)
-        for name in ledger.read:
-            summary.dropped.update(ledger.catalog[name].dropped)
+class _Commits:
+    """Takes each written window, and commits those that have gathered when it is time."""
+
+    def __init__(self, committer: Committer, source: GranuleSource, progress: Progress) -> None:
+        self._committer, self._source, self._progress = committer, source, progress
+        self._ready: list[Written] = []
+        self._due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
+
+    def take(self, written: Written | None) -> None:
+        if written:
+            self._committer.add(written)
+            self._ready.append(written)
+        if time.monotonic() >= self._due or self._source.is_short_of_room:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._ready:
+            return
+        began, pending = time.monotonic(), self._source.pending()
+        self._committer.commit(pending)
+        ended = time.monotonic()
+        pause = (ended - began) / _MOST_TIME_IN_COMMITS
+        self._due = ended + max(_SECONDS_BETWEEN_COMMITS, pause * bool(_SECONDS_BETWEEN_COMMITS))
+        ready, self._ready = self._ready, []
+        self._progress.expect("commit", len(ready))
+        self._progress.advance("commit", len(ready))
+        for written in ready:
+            written.files.folder.remove()
+            self._source.release(written.assembled.window.start)

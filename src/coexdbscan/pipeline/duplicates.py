@@ -1,6 +1,7 @@
 """An observation that two granules hold, which would otherwise double the density there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,24 +49,54 @@ def _first_and_last_alike(keys: NDArray) -> tuple[NDArray, NDArray]:
     return first, last
 
 
+class Duplicates(NamedTuple):
+    """Rows to drop, in order, and for each the number of the granule whose row stands for it."""
+
+    rows: NDArray[np.int64]
+    winners: NDArray[np.int64]
+
+    def take(self, chosen: NDArray[np.bool_]) -> "Duplicates":
+        return Duplicates(self.rows[chosen], self.winners[chosen])
+
+
+NO_DUPLICATES = Duplicates(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+class Loss(NamedTuple):
+    """How many observations one granule of a window lost to another, both by number."""
+
+    loser: int
+    winner: int
+    observations: int
+
+
+def losses(observations: Observations, duplicates: Duplicates) -> list[Loss]:
+    losers = observations["rank"][duplicates.rows] >> INDEX_BITS
+    pairs, counts = np.unique(losers << 32 | duplicates.winners, return_counts=True)
+    return list(map(Loss, (pairs >> 32).tolist(), (pairs & 2**32 - 1).tolist(), counts.tolist()))
+
+
 def find_duplicates(
-    observations: Observations, policy: str, names: Sequence[str], copies: Sequence[int]
-) -> NDArray[np.int64]:
+    observations: Observations, policy: str, names: Sequence[str], copies: Mapping[int, int]
+) -> Duplicates:
     """The rows to drop from observations in order of rank. `names` are the window's granules.
 
     Without a time, equal values at one place may be from different days. Such a row is dropped
-    only if its granule's number is in `copies`, those with the same bytes as an earlier one.
+    only if `copies` maps its granule's number to an earlier one with the same bytes.
     """
-    rows = _at_the_same_time(observations, policy, names)
+    timed = _at_the_same_time(observations, policy, names)
     if not copies:
-        return rows
-    dropped = np.isin(observations["rank"] >> INDEX_BITS, copies)
-    dropped &= observations["time"] == NO_TIME
-    dropped[rows] = True
-    return np.flatnonzero(dropped)
+        return timed
+    originals = np.full(len(names), -1)
+    originals[list(copies)] = list(copies.values())
+    winners = originals[observations["rank"] >> INDEX_BITS]
+    winners[observations["time"] != NO_TIME] = -1
+    winners[timed.rows] = timed.winners
+    rows = np.flatnonzero(winners >= 0)
+    return Duplicates(rows, winners[rows])
 
 
-def _at_the_same_time(observations: Observations, policy: str, names: Sequence[str]) -> NDArray:
+def _at_the_same_time(observations: Observations, policy: str, names: Sequence[str]) -> Duplicates:
     """The rows to drop of those that share a time and a place with another granule's.
 
     Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
@@ -73,14 +104,15 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
     several = len(observations) and len(set(observations["rank"][[0, -1]] >> INDEX_BITS)) > 1
     rows = _suspects(observations) if several else np.empty(0, np.int64)
     if not len(rows):
-        return rows
+        return NO_DUPLICATES
     columns = observations.take(rows).columns
     columns[LON:] = (columns[LON:].view(np.float64) + 0.0).view(np.int64)  # -0.0 equals 0.0
     granule = columns[RANK] >> INDEX_BITS
     first_here, last_here = _first_and_last_alike(columns[TIME : LAT + 1])
     if policy == "last":
-        return rows[granule[last_here] != granule]
-    copied = granule[_first_and_last_alike(columns[TIME:])[0]] != granule
+        return Duplicates(rows, granule[last_here]).take(granule[last_here] != granule)
+    originals = granule[_first_and_last_alike(columns[TIME:])[0]]
+    copied = originals != granule
     differs = ~copied & (granule[first_here] != granule)
     if policy != "keep" and differs.any():
         k = np.argmax(differs)
@@ -89,6 +121,7 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
         raise GranuleError(
             f"{names[granule[first_here[k]]]} and {names[granule[k]]} both have an observation "
             f"at lon {lon:g}, lat {lat:g} on {when}, with different values. If they are two "
-            "versions, remove one or set input.duplicates to last. To use both, set it to keep."
+            "versions, set input.versions, or remove one and --forget it. Or set "
+            "input.duplicates to last, or to keep to use both."
         )
-    return rows[copied]
+    return Duplicates(rows, originals).take(copied)

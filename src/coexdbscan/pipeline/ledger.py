@@ -1,75 +1,101 @@
-"""What a run must read and recompute, from the granules present and those that the result knows.
+"""The granules that are present, against those that the result knows, and what is out of date.
 
 A window is up to date when the digest of its granules equals the one that it was made from. That
 needs no memory of earlier runs, so it holds after a kill at any moment.
 """
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from coexdbscan.granules.cf.units import require_same_units
-from coexdbscan.pipeline.digest import digest
+from coexdbscan.errors import GranuleError, NothingKeptError
+from coexdbscan.granules.listing import Granule, Stock
+from coexdbscan.granules.spans import Span, named_span
+from coexdbscan.granules.versions import superseded
+from coexdbscan.job.model import Job
+from coexdbscan.pipeline.contents import Amendment, inputs
 from coexdbscan.pipeline.sampling import Resampled
-from coexdbscan.storage.location import Location
-from coexdbscan.store.manifest import GranuleRecord, WindowRecord
-from coexdbscan.store.metadata import METADATA, read_attributes
+from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked
+from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.text import counted
 
 if TYPE_CHECKING:
     from coexdbscan.granules.gridded.series import Series
-    from coexdbscan.granules.listing import Granule
+
+
+def names_by_window(records: Iterable[GranuleRecord]) -> dict[int, list[str]]:
+    names = defaultdict(list)
+    for record in records:
+        for start in record.windows:
+            names[start].append(record.name)
+    return names
 
 
 class Ledger:
-    """`root` is the store that has the `committed` windows. `series` are the sampled features'."""
+    """Every change to the catalogue during a run goes through this.
+
+    Attributes
+    ----------
+    unread : dict
+        The granules that are new or may have changed, in order of rank, until they are tried.
+    read : dict
+        The digests that this run found, of each granule that it has read.
+    skipped, faults : dict
+        Why each bad granule is bad. Windows go without a skipped one, and wait for a faulty one.
+    blocked : list
+        The span of each faulty one that could not be read, and why.
+    never_stored : list
+        The granules that were let go, as they left the input before any window had them.
+    """
 
     def __init__(
         self,
-        present: Iterable["Granule"],
-        catalog: Mapping[str, GranuleRecord],
+        job: Job,
+        stock: Stock,
+        catalog: Catalog,
         committed: Mapping[int, WindowRecord],
-        prune: bool,
-        root: Location | None = None,
-        series: Mapping[str, "Series"] | None = None,
+        series: Mapping[str, "Series"],
     ) -> None:
-        self.series = series or {}
-        self.resampled = Resampled(self.series)
-        self.present = {granule.name: granule for granule in present}  # in order of rank
-        self.catalog, self.committed = dict(catalog), committed
+        self.catalog, self.records, self.committed = catalog, catalog.records, committed
+        self.series, self.resampled = series, Resampled(series)
+        self.present = {granule.name: granule for granule in stock.granules}
+        self.arriving = set(stock.arriving)
+        self.read: dict[str, list[str]] = {}
         self.skipped: dict[str, str] = {}
-        self.read: dict[str, str] = {}  # the digest of each granule that this run has read
-        self.spilled: set[str] = set()  # those of them that are on scratch
-        self._adopt_stamps()
-        self._vanished = [name for name in catalog if name not in self.present]
-        self._never_joined: set[tuple[str, int]] = set()
-        if prune:
-            self.catalog |= {name: GranuleRecord.pruned(name) for name in self._vanished}
-        elif self._vanished and root:
-            self._let_go(root)
+        self.faults: dict[str, str] = {}
+        self.blocked: list[tuple[Span, str]] = []
+        self.never_stored: list[str] = []
+        self._names = names_by_window(self.records.values())
+        self._doubtful, self._outdated = {*self._names, *committed}, set[int]()
+        self._aliases = {record.alias for record in self.records.values() if record.alias}
+        self._older: dict[str, list[str]] = defaultdict(list)  # what an unread one will replace
+        if job.input.versions:
+            self._settle_versions(job.input.versions)
+        self.unread = {name: each for name, each in self.present.items() if self._is_news(each)}
+        if job.input.period:
+            self.unread = {n: g for n, g in self.unread.items() if self._may_matter(job, g)}
 
-    def _adopt_stamps(self) -> None:
-        """With no stamp on record, there is nothing to say that a granule has changed."""
-        for name, record in self.catalog.items():
-            granule = self.present.get(name)
-            if granule and not record.stamp and granule.fingerprint == record.fingerprint:
-                self.catalog[name] = record._replace(stamp=granule.stamp)
+    def _settle_versions(self, pattern: str) -> None:
+        known = {name for name, record in self.records.items() if not record.is_pruned}
+        for name, newest in superseded(pattern, known | self.present.keys()).items():
+            self.present.pop(name, None)
+            if name in known and newest in known:
+                self.forget(name)
+            elif name in known:
+                self._older[newest].append(name)
 
-    def _let_go(self, root: Location) -> None:
-        """A window need not wait for a vanished granule that was read but never committed in it."""
-        for start, members in self.outdated().items():
-            gone = {each.name for each in members} - self.present.keys()
-            record = self.committed.get(start)
-            if gone and record and (root / record.group / METADATA).exists():
-                gone -= set(read_attributes(root / record.group)["granules"])
-            self._never_joined |= {(name, start) for name in gone}
-        for name in {name for name, _ in self._never_joined}:
-            if all((name, start) in self._never_joined for start in self.catalog[name].windows):
-                self.catalog[name] = GranuleRecord.pruned(name)
+    def _is_news(self, granule: Granule) -> bool:
+        record = self.records.get(granule.name)
+        if record is None or record.fingerprint != granule.fingerprint:
+            return True
+        if not record.stamp and (granule.stamp or not record.folder):  # format 1 had neither
+            record = record._replace(stamp=granule.stamp, folder=granule.folder)
+            self.catalog.put(record)
+        return granule.stamp not in ("", record.stamp) or bool(self.resampled(record))
 
-    def is_current(self, record: GranuleRecord) -> bool:
-        """Whether reading a granule again would give this record, by all signs."""
-        return self.is_unchanged(record) and not self.resampled(record)
+    def _may_matter(self, job: Job, granule: Granule) -> bool:
+        span = named_span(job, granule)
+        return span is None or span.first <= span.last or bool(self.windows_before(granule.name))
 
     def is_unchanged(self, record: GranuleRecord) -> bool:
         """Whether a granule is present, and shows no sign of a change since it gave this record."""
@@ -78,123 +104,115 @@ class Ledger:
             return False
         return granule.stamp in ("", record.stamp)
 
-    def may_adopt(self, record: GranuleRecord) -> bool:
-        return self.is_current(record) and record.name not in self.spilled
+    def is_current(self, record: GranuleRecord) -> bool:
+        """Whether reading a granule again would give this record, by all signs."""
+        return self.is_unchanged(record) and not self.resampled(record)
 
-    def note_spilled(self, records: Iterable[GranuleRecord]) -> None:
-        for record in records:
-            self.read[record.name] = record.digest
-            self.spilled.add(record.name)
-            self.catalog[record.name] = self._updated(record)
-
-    def _updated(self, record: GranuleRecord) -> GranuleRecord:
-        """A granule that has not changed keeps its digest, so that its other windows stand.
-
-        Format 1 recorded no digest, and another processor may round a feature differently.
-        """
-        old = self.catalog.get(record.name)
-        if old is None or not self.is_current(old):
-            return record
-        if old.kept != record.kept or old.windows != record.windows:
-            return record
-        return record._replace(
-            digest=old.digest, checksum=old.checksum, window_digests=old.window_digests
-        )
-
-    def to_checksum(self) -> list["Granule"]:
-        """The granules that only their bytes can tell from another, and that have no checksum yet.
-
-        An observation can lack a time only if the job has no windows, which puts it in window 0.
-        """
-        records = [record for record in self.catalog.values() if record.windows == [0]]
-        digests = {record.name: self.read.get(record.name, record.digest) for record in records}
-        alike = Counter(filter(None, digests.values()))
-        wanted = [each for each in records if alike[digests[each.name]] > 1 and not each.checksum]
-        missing = set(self.missing(wanted))
-        return [self.present[each.name] for each in wanted if each.name not in missing]
-
-    def note_checksums(self, checksums: Mapping[str, str]) -> None:
-        for name, checksum in checksums.items():
-            self.catalog[name] = self.catalog[name]._replace(checksum=checksum)
+    def is_readable(self, name: str) -> bool:
+        return name in self.present and name not in self.skipped
 
     def vanished(self) -> list[str]:
-        """The granules that are gone from the input and still in the result."""
-        return [name for name in self._vanished if not self.catalog[name].is_pruned]
+        """The granules that have left the input and are still in the result."""
+        awaiting = {name for names in self._older.values() for name in names}
+        gone = self.records.keys() - self.present.keys() - self.arriving - awaiting
+        return ranked(name for name in gone if not self.records[name].is_pruned)
 
-    def forget_pruned(self) -> None:
-        self.catalog = {name: each for name, each in self.catalog.items() if not each.is_pruned}
+    def replaced_by(self, name: str) -> list[str]:
+        """The older versions that reading a granule will remove."""
+        return self._older.get(name, [])
 
-    def changed(self) -> list["Granule"]:
-        """The granules that are new or may have been replaced, and not yet tried."""
-        known = {name for name, record in self.catalog.items() if self.is_current(record)}
-        return [
-            g for name, g in self.present.items() if name not in known and name not in self.skipped
-        ]
+    def windows_before(self, name: str) -> list[int]:
+        """The windows that a granule, or an older version of it, is on record in."""
+        records = (self.records.get(each) for each in (name, *self.replaced_by(name)))
+        return [start for record in records if record for start in record.windows]
 
-    def outdated(self) -> dict[int, list[GranuleRecord]]:
-        """The windows to recompute, in order, with their granules. One with none is to go."""
-        members: dict[int, list[GranuleRecord]] = defaultdict(list)
-        for name in [*self.present, *self._vanished]:
-            for start in self.catalog[name].windows if name in self.catalog else ():
-                if (name, start) not in self._never_joined:
-                    members[start].append(self.catalog[name])
-        return {
-            start: members[start]
-            for start in sorted({*members, *self.committed})
-            if start not in self.committed
-            or self.committed[start].inputs != inputs(members[start], start)
-        }
+    def put(self, record: GranuleRecord) -> None:
+        old = self.records.get(record.name)
+        before = set(old.windows if old else ())
+        for start in before.difference(record.windows):
+            self._names[start].remove(record.name)
+        for start in set(record.windows) - before:
+            self._names[start].append(record.name)
+        self._doubtful.update(before, record.windows)
+        self.catalog.put(record)
 
-    def computable(self) -> dict[int, list[GranuleRecord]]:
-        """Those of the `outdated` windows that have all their granules."""
-        outdated = self.outdated().items()
-        return {start: each for start, each in outdated if each and not self.missing(each)}
+    def forget(self, name: str) -> None:
+        self.put(self.records[name].pruned())
 
-    def missing(self, members: Iterable[GranuleRecord]) -> list[str]:
-        """Those of a window's granules that cannot be read as they were. It must wait for them."""
-        return [
-            each.name for each in members if each.name in self.skipped or not self.is_current(each)
-        ]
+    def let_go(self, name: str) -> None:
+        self.forget(name)
+        self.never_stored.append(name)
 
-    def to_read(self) -> list["Granule"]:
-        """Changed granules come first, as only they can tell which others are needed."""
-        changed = self.changed()
-        if changed:
-            return changed
-        windows = self.computable().values()
-        wanted = {record.name for members in windows for record in members} - self.spilled
-        return [granule for name, granule in self.present.items() if name in wanted]
+    def amend(self, amendments: Mapping[str, Amendment]) -> None:
+        for name, amendment in amendments.items():
+            self.put(amendment.applied_to(self.records[name]))
 
-    def require_same_units(self) -> None:
-        """All granules must agree on the variables' units. Those from earlier runs lead."""
-        # Format 1, whose records have no digest, rewrote units, sometimes wrongly.
-        records = [each for each in self.catalog.values() if each.digest or each.name in self.read]
-        records.sort(key=lambda each: (each.name in self.read, each.name))
-        require_same_units((record.name, record.units) for record in records)
+    def drop_pruned(self) -> None:
+        for name in [name for name, record in self.records.items() if record.is_pruned]:
+            self.catalog.drop(name)
 
+    def note_read(self, record: GranuleRecord) -> None:
+        """Take what a granule gave, in place of what it or an older version gave before."""
+        name, old = record.name, self.records.get(record.name)
+        self.read[name] = record.digests
+        self.unread.pop(name, None)
+        same_counts = old and (old.kept, old.windows) == (record.kept, record.windows)
+        if old and same_counts and self.is_current(old):
+            # Format 1 took no digests, and another processor may round a feature differently.
+            record = record._replace(digests=old.digests, checksum=old.checksum)
+        for older in ranked(self._older.pop(name, ()))[::-1]:
+            earlier = self.records[older]
+            self.forget(older)
+            if old is None:  # it inherits the key, so that windows with the same rows can stand
+                old = earlier
+                self.catalog.drop(older)
+        key = old.key if old else self.free_key(name)
+        if key != name:
+            self._aliases.add(key)
+        self.put(record._replace(lost=old.lost if old else ()).with_key(key))
 
-def copies(members: Sequence[GranuleRecord]) -> set[str]:
-    """The names of those of a window's granules that have the same bytes as an earlier one."""
-    first: dict[str, str] = {}
-    hashed = (record for record in members if record.checksum)
-    return {each.name for each in hashed if first.setdefault(each.checksum, each.name) != each.name}
+    def free_key(self, name: str) -> str:
+        key = name
+        while key in self._aliases or (key != name and key in self.records):
+            key += "+"
+        return key
 
+    def note_bad(self, name: str, why: str, skip: bool) -> None:
+        self.unread.pop(name, None)
+        (self.skipped if skip else self.faults)[name] = why
 
-def digest_in(record: GranuleRecord, start: int) -> str:
-    """Under sampled features, a granule has a digest for each of its windows."""
-    if not record.window_digests:
-        return record.digest
-    return record.window_digests[bisect_left(record.windows, start)]
+    def members(self, start: int) -> list[GranuleRecord]:
+        """A window's granules, in order of rank."""
+        return [self.records[name] for name in ranked(self._names.get(start, ()))]
 
+    def review(self, start: int) -> bool:
+        """Whether a window is to be recomputed or, if it has no granule, removed."""
+        members, record = self.members(start), self.committed.get(start)
+        is_outdated = record.inputs != inputs(members, start) if record else bool(members)
+        self._doubtful.discard(start)
+        (self._outdated.add if is_outdated else self._outdated.discard)(start)
+        return is_outdated
 
-def inputs(members: Sequence[GranuleRecord], start: int) -> str:
-    """The digest of a window's granules. For records of format 1, it is the one of format 1."""
-    copied, rows = copies(members), []
-    for record in members:
-        row = [record.name, record.fingerprint]
-        if record.digest:
-            row.append(digest_in(record, start))
-        if record.name in copied:
-            row.append("copy")
-        rows.append(row)
-    return digest(sorted(rows))
+    def outdated(self) -> Collection[int]:
+        for start in list(self._doubtful):
+            self.review(start)
+        return self._outdated
+
+    def require_observations(self) -> None:
+        """Say why, if the granules gave none."""
+        if any(record.kept for record in self.records.values()):
+            return
+        records = [record for record in self.records.values() if not record.is_pruned]
+        if self.skipped and not records:
+            raise GranuleError(f"no granule is readable; {next(iter(self.skipped.values()))}")
+        dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
+        reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
+        cause = f"all were dropped ({reasons})" if dropped else "they are empty"
+        if not records:
+            raise NothingKeptError(
+                "no granule is left: all are forgotten, outside input.period by their names, "
+                "or younger than input.min_age"
+            )
+        raise NothingKeptError(
+            f"no observation is left from {counted(len(records), 'granule')}: {cause}"
+        )

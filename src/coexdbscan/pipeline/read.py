@@ -1,193 +1,352 @@
-"""Read: granules as the source of windows. Workers spill them in batches, once each."""
+"""Read: a stream of windows, each as soon as no unread granule can touch it.
 
-import secrets
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+Unread granules are read in order of time. When a window turns out to be out of date, its other
+granules are read too, or their rows are taken from the result.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
-from coexdbscan.errors import GranuleError, NothingKeptError
-from coexdbscan.execution.stages import Work, Workers, each, once
-from coexdbscan.granules.checksums import checksum_batch
-from coexdbscan.granules.gridded.series import index_series
+from coexdbscan.errors import GranuleError, ResultError
+from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.spans import NOWHERE
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.batches import Spill, read_batch
-from coexdbscan.pipeline.derivation import Derivation
-from coexdbscan.pipeline.ledger import Ledger, copies
+from coexdbscan.pipeline.agenda import Agenda
+from coexdbscan.pipeline.assembly import Assembled, assemble, restore
+from coexdbscan.pipeline.batches import Failure, NoRoomError, Spill, read_batch
+from coexdbscan.pipeline.comparing import Comparer
 from coexdbscan.pipeline.limits import require_few_windows
+from coexdbscan.pipeline.memory import Memory, Supply
+from coexdbscan.pipeline.opening import Books
+from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.request import ALWAYS, Request
+from coexdbscan.pipeline.room import Room
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.spill import Segments, check_count
-from coexdbscan.pipeline.window import Window
-from coexdbscan.storage.arrays import note_of
+from coexdbscan.pipeline.spill import spill_bytes, tile_bytes
+from coexdbscan.pipeline.spills import Spills
+from coexdbscan.pipeline.timetable import Spans, Timetable, hull, windows_in
+from coexdbscan.pipeline.units import Units
 from coexdbscan.storage.location import Location
-from coexdbscan.store.manifest import GranuleRecord
-from coexdbscan.text import counted, window_title
+from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.text import window_title
 
-_BATCH_GRANULES = 64
-_BATCH_BYTES = 16_000_000
-_SPILL = "spill-"
+_BATCHES_AHEAD_PER_SLOT = 4  # of the earliest window that still waits, so that scratch is bounded
+_MOST_FIRST_FAULTS = 16  # with no granule read yet, when it is the job that is wrong
+
+
+class Due(NamedTuple):
+    """A window to be made. `assemble` gives None if there is nothing to make after all."""
+
+    start: int
+    title: str
+    size: int  # at most
+    assemble: Stages[Assembled | None]
+
+
+Step = Due | Work[None] | None  # None says that nothing can start until something has ended
 
 
 class GranuleSource:
-    """The windows that a ledger finds out of date. A spill goes once no window needs it."""
+    """The windows that a ledger finds out of date. Each is to be released when it is done.
 
-    def __init__(self, job: Job, ledger: Ledger, scratch: Location, skip_unreadable: bool) -> None:
-        """Adopt the spills of an interrupted attempt, if their granules have not changed since.
+    Attributes
+    ----------
+    errors : list of str
+        What is wrong with the input where a window is held for it.
+    """
 
-        Their observations are checked by whichever task reads them.
-        """
-        self._job, self._ledger, self._scratch = job, ledger, scratch
-        self._skip_unreadable = skip_unreadable
-        self._spills: dict[Location, Spill] = {}
-        self._segments: dict[int, dict[Location, list[int]]] = defaultdict(dict)  # by window
-        self._needed_by: dict[Location, set[int]] = {}
+    def __init__(
+        self,
+        job: Job,
+        books: Books,
+        spans: Spans,
+        request: Request,
+        session: Session,
+        keeps_all: bool = False,
+    ) -> None:
+        """A caller that `keeps_all` windows gains nothing by order, and can do without none."""
+        self._may_hold = job.window is not None and not keeps_all
+        self._job, self._request, self._workers = job, request, session.workers
+        self._ledger, self._supplier = books.ledger, books.supplier
+        self._spills, self._agenda = Spills(session.scratch), Agenda(request)
+        self._room = Room(request.scratch_limit, self._spills, len(job.columns))
+        self._comparer = Comparer(job, books.ledger, books.supplier.memories[0])
+        self._reading: set[str] = set()
+        self._ahead: deque[int] = deque()  # the first windows of the latest batches
+        self._in_use: dict[int, ExitStack] = {}  # what each window that is being made holds
         self._new_windows: set[int] = set()
-        ledger.series = ledger.series or index_series(job)
-        ledger.spilled.clear()
-        for name in sorted(name for name in scratch.names() if _SPILL in name):
-            note = note_of(scratch / name) if name.startswith(_SPILL) else None
-            spill = Spill.from_note(scratch / name, note) if note else None
-            if spill and all(map(ledger.may_adopt, spill.granules)):
-                self._add(spill)
-            else:
-                (scratch / name).remove()
+        self.errors = list(books.ledger.faults.values())
 
-    def resumed(self) -> "GranuleSource":
-        """A source that knows only what is on scratch now."""
-        return GranuleSource(self._job, self._ledger, self._scratch, self._skip_unreadable)
-
-    def read(self, session: Session) -> list[Window]:
         ledger = self._ledger
+        self._units = Units(job, ledger, spans.units)
+        self._agenda.add(ledger.outdated())
+        for spill in self._spills.left_over(self._may_adopt):
+            self._take(spill)
+        for name in self._supplier.never_stored(ledger.outdated()):
+            if name not in self._spills:
+                ledger.let_go(name)
+        if ledger.unread and not keeps_all and spans.are_wanted(request):
+            spans.learn(session.workers)
+        self._timetable = Timetable(job, ledger, spans, request.chosen)
+        self._total = len(self._timetable)
+        self._workers.progress.foresee("read", self._total)
+
+    @property
+    def is_finished(self) -> bool:
+        return not (self._agenda or self._timetable or self._reading)
+
+    @property
+    def is_short_of_room(self) -> bool:
+        return bool(self._room.limit) and self._room.free < 0.5 * (self._room.limit or 0)
+
+    @property
+    def held(self) -> dict[int, str]:
+        """Why each of the chosen windows cannot be made."""
+        blocked = {
+            start: why
+            for span, why in self._ledger.blocked
+            for start in windows_in(span, self._job, self._ledger)
+            if self._request.chooses(start)
+        }
+        return dict(sorted((blocked | self._agenda.held).items()))
+
+    def pending(self) -> list[int]:
+        """The windows that are absent or out of date, or may turn out to be."""
+        job, ledger = self._job, self._ledger
+        blocked = (start for span, _ in ledger.blocked for start in windows_in(span, job, ledger))
+        return sorted({*ledger.outdated(), *self._timetable.expected(), *blocked})
+
+    def stream(self, recipe: Recipe) -> Iterator[Step]:
         while True:
-            require_few_windows(self._job, len(self._new_windows))
-            self._take_checksums(session.workers)
-            granules = ledger.to_read()
-            if not granules:
-                break
-            self._spill(session.workers, granules)
-        require_observations(ledger)
-        ledger.require_same_units()
-        found = {name for record in ledger.catalog.values() for name in record.units}
+            start = self._agenda.take_before(self._timetable.frontier)
+            if start is None:
+                yield self._read_ahead()
+            else:
+                yield from self._provide(start, recipe)
+
+    def release(self, start: int, error: GranuleError | None = None) -> None:
+        """Free the scratch of a window that is done, or that `error` holds."""
+        self._in_use.pop(start).close()
+        if error:
+            self._fault(str(error))
+        self._close(start, str(error or ""))
+        if self._ledger.review(start):
+            self._agenda.add([start])  # it was not made, or its granules changed meanwhile
+
+    def note_absent_variables(self) -> None:
+        records = self._ledger.records.values()
         for name, spec in self._job.input.variables.items():
-            if spec.optional and name not in found:
+            if spec.optional and not any(name in record.units for record in records):
                 note = f"No granule has {spec.name}, so the optional variable {name} is all NaN."
-                session.workers.progress.note(note)
+                self._workers.progress.note(note)
 
-        members = ledger.computable()
-        for start in self._segments.keys() - members.keys():
-            self._release(start)
-        return [self._window(start, records) for start, records in members.items()]
+    def _close(self, start: int, why_held: str = "") -> None:
+        self._agenda.at_work.remove(start)
+        self._spills.release(start)
+        if why_held:
+            self._agenda.held[start] = why_held
 
-    def release(self, window: Window) -> None:
-        self._release(window.start)
+    def _fault(self, why: str, is_local: bool = True) -> None:
+        """Stop at once, unless only some windows are known to suffer."""
+        if not (is_local and self._may_hold):
+            raise GranuleError(why)
+        if why not in self.errors:
+            self.errors.append(why)
+            self._workers.progress.note(f"Holding the windows that this touches: {why}")
 
-    def _release(self, start: int) -> None:
-        for file in self._segments.pop(start, {}):
-            self._needed_by[file].discard(start)
-            if not self._needed_by[file]:
-                file.remove()
+    # Deciding what a window needs
 
-    def _spill(self, workers: Workers, granules: list[Granule]) -> None:
-        def work(batch: Sequence[Granule]) -> Work[tuple[Spill, dict[str, str]]]:
-            file = self._scratch / f"{_SPILL}{secrets.token_hex(6)}"
-            committed = len(self._ledger.committed)
-            call = partial(
-                read_batch,
-                self._job,
-                batch,
-                file,
-                self._skip_unreadable,
-                committed,
-                self._ledger.series,
-            )
-            return Work(batch[0].name, once("read", call, len(batch)))
+    def _provide(self, start: int, recipe: Recipe) -> Iterator[Step]:
+        """Take the next step for a window that no unread granule can touch."""
+        ledger = self._ledger
+        for span, why in ledger.blocked:
+            if span.first <= start <= span.last:
+                return self._close(start, why)
+        members = ledger.members(start)
+        self._spills.keep_for(start, (record.name for record in members))
+        comparison = self._comparer.next_for(start, members, self._request.skip_unreadable)
+        if comparison:
+            yield Work(self._title(start), self._then_again(start, comparison), (ResultError,))
+            return
+        if not members or not ledger.review(start):
+            return self._close(start)
+        clashes = self._units.clashes(members)
+        for name, why in clashes.items():
+            ledger.faults[name] = why
+            self._fault(why)
+        at_hand = {each.name for each in members if each.name in self._spills} | self._reading
+        supply = self._supplier.supply(start, members, at_hand)
+        why = next(iter(clashes.values()), supply.lacking or self._comparer.doubt(start, members))
+        if why:
+            self._close(start, why)
+        elif supply.read or any(record.name in self._reading for record in members):
+            yield from self._read_members(start, members, supply.read)
+        else:
+            yield from self._hand_over(start, members, supply, recipe)
 
-        workers.progress.foresee("read", len(granules))
-        for spill, skipped in workers.run(map(work, _batches(granules, workers.executor.slots))):
-            self._add(spill)
-            self._ledger.skipped |= skipped
-            require_few_windows(self._job, len(self._new_windows))
+    def _title(self, start: int) -> str:
+        return window_title(start, self._job.window is not None)
 
-    def _take_checksums(self, workers: Workers) -> None:
-        def work(batch: Sequence[Granule]) -> Work[tuple[dict[str, str], dict[str, str]]]:
-            call = partial(checksum_batch, self._job, batch, self._skip_unreadable)
-            return Work(batch[0].name, once("compare", call, len(batch)))
+    def _then_again(self, start: int, stages: Stages[None]) -> Stages[None]:
+        yield from stages
+        self._agenda.wait(start, set())
 
-        batches = _batches(self._ledger.to_checksum(), workers.executor.slots)
-        for checksums, skipped in workers.run(map(work, batches)):
-            self._ledger.note_checksums(checksums)
-            self._ledger.skipped |= skipped
+    def _read_members(
+        self, start: int, members: Sequence[GranuleRecord], granules: list[Granule]
+    ) -> Iterator[Step]:
+        left, slots = deque(granules), self._workers.executor.slots
+        while left:
+            count = self._room.batch_length(left, len(granules), slots)
+            batch = [left.popleft() for _ in range(count)]
+            room = yield from self._wait_for_room(self._room.needed_for(batch), start)
+            yield self._read(batch, room, start)
+        awaited = {record.name for record in members} & self._reading
+        self._agenda.wait(start, awaited)
+        while self._room.limit and awaited:  # so that no later window takes its room
+            yield None
 
-    def _add(self, spill: Spill) -> None:
-        self._ledger.note_spilled(spill.granules)
-        self._spills[spill.file] = spill
-        self._needed_by[spill.file] = {start for start, _ in spill.segments}
-        for segment, (start, _) in enumerate(spill.segments):
-            self._segments[start].setdefault(spill.file, []).append(segment)
-            if start not in self._ledger.committed:
-                self._new_windows.add(start)
+    def _wait_for_room(self, wanted: float, start: int) -> Generator[None, None, float]:
+        """Return that much room or, if it never comes, all that there is."""
+        while self._room.free < wanted and self._is_busy:
+            yield None
+        if self._room.free < wanted:
+            self._spills.evict(but_for=start)
+        return min(wanted, self._room.free)
 
-    def _window(self, start: int, members: list[GranuleRecord]) -> Window:
-        numbers = {record.name: number for number, record in enumerate(members)}
-        copied = copies(members)
-        spills, size = [], 0
-        for file, segments in self._segments[start].items():
-            spill = self._spills[file]
-            size += sum(spill.segments[k][1] for k in segments)
-            names = [record.name for record in spill.granules]
-            own_numbers = [numbers.get(name, 0) for name in names]
-            own_copies = [numbers[name] for name in names if name in copied]
-            spills.append(Segments(file, segments, own_numbers, own_copies))
-        if all(record.windows == [start] for record in members):
-            check_count("finding the spills", sum(record.kept for record in members), size)
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self._reading or self._in_use)
 
-        job = self._job
-        return Window(
-            start=start,
-            title=window_title(start, job.window is not None),
-            size=size,
-            columns=tuple(job.columns),
-            units={name: units for each in members[::-1] for name, units in each.units.items()},
-            granules=list(numbers),
-            spills=spills,
-            duplicates=job.input.duplicates,
-            derivation=Derivation.of(job),
+    def _hand_over(
+        self, start: int, members: list[GranuleRecord], supply: Supply, recipe: Recipe
+    ) -> Iterator[Step]:
+        spills, columns = self._spills.files(start), len(self._job.columns)
+        stored = sum(memory.windows[start].observations for memory in supply.restore)
+        size = stored + self._spills.observations(start)
+        needed = spill_bytes(stored, columns, 1) if stored else 0
+        needed += 0 if recipe.is_one_tile(size) else tile_bytes(size, columns)
+        self._room.headroom = max(self._room.headroom, needed)
+        if needed and (yield from self._wait_for_room(needed, start)) < needed:
+            raise self._room.refuse(self._title(start), needed)
+        self._in_use[start] = ExitStack()
+        self._in_use[start].enter_context(self._room.reserving(needed))
+        stages = self._assemble(start, members, spills, supply.restore)
+        yield Due(start, self._title(start), size, stages)
+
+    def _assemble(
+        self,
+        start: int,
+        members: list[GranuleRecord],
+        spills: Sequence[tuple[Spill, list[int]]],
+        wanted: Mapping[Memory, list[GranuleRecord]],
+    ) -> Stages[Assembled | None]:
+        def new_file() -> Location:
+            file = self._spills.new_file(restored=True)
+            self._in_use[start].callback(file.remove)
+            return file
+
+        restored = {}
+        for memory, records in wanted.items():
+            try:
+                keys = [record.key for record in records]
+                restored[memory] = yield from restore(memory, start, keys, new_file)
+            except ResultError as error:
+                memory.unusable[start] = getattr(error, "finding", str(error))
+                return None
+        assembled = assemble(self._job, start, members, spills, restored)
+        if assembled.members:
+            return assembled
+        self._ledger.amend(assembled.amendments)
+        return None
+
+    # Reading
+
+    def _read_ahead(self) -> Work[None] | None:
+        """The next batch of unread granules, if it is wanted soon and there is room."""
+        timetable, room, slots = self._timetable, self._room, self._workers.executor.slots
+        frontier = timetable.frontier
+        while self._ahead and self._ahead[0] <= frontier:
+            self._ahead.popleft()
+        if not timetable or len(self._ahead) >= _BATCHES_AHEAD_PER_SLOT * slots:
+            return None
+        count = room.batch_length(timetable, self._total, slots)
+        wanted = room.needed_for(islice(timetable, count))
+        if room.free - room.headroom < wanted and self._is_busy:
+            return None
+        if room.free < wanted:
+            self._spills.evict(but_for=frontier)
+        batch = timetable.take(count if room.free >= wanted else 1)
+        self._ahead.append(timetable.first_window(batch[0]))
+        return self._read(batch, min(wanted, room.free), frontier, are_unread=True)
+
+    def _read(
+        self, batch: list[Granule], room: float, start: int, are_unread: bool = False
+    ) -> Work[None]:
+        """`start` is the window that needs them first."""
+        names, ledger = [granule.name for granule in batch], self._ledger
+        has_all_room = room >= self._room.free and not self._is_busy
+        file = self._spills.new_file()
+        call = partial(
+            read_batch, self._job, batch, file, len(ledger.committed), ledger.series, room
         )
 
+        def stages() -> Stages[None]:
+            self._reading.update(names)
+            try:
+                with self._room.reserving(room):
+                    spill, failures = yield from once("read", call, len(batch))
+            except NoRoomError as error:
+                is_least = len(batch) == 1 or not are_unread
+                if has_all_room and is_least and not self._spills.evict(but_for=start):
+                    what = self._title(start) if start != ALWAYS.first else names[0]
+                    raise self._room.refuse(what, error.args[0]) from None
+                self._room.learn(batch, 2 * error.args[0])
+                if are_unread:
+                    self._timetable.put_back(batch)
+            else:
+                self._room.learn(batch, spill.size)
+                self._take(spill)
+                for name, failure in failures.items():
+                    self._note_failure(name, failure)
+                if are_unread:
+                    self._timetable.finish(batch)
+            self._reading.difference_update(names)
+            self._agenda.note_tried(names)
 
-def _batches(granules: Sequence[Granule], slots: int) -> Iterator[Sequence[Granule]]:
-    """Runs of neighbouring granules: large enough to hide a task's cost, and a few per worker."""
-    most = min(_BATCH_GRANULES, -(-len(granules) // (8 * slots)))
-    start = size = 0
-    for stop, granule in enumerate(granules, start=1):
-        size += granule.size
-        if size >= _BATCH_BYTES or stop - start == most or stop == len(granules):
-            yield granules[start:stop]
-            start, size = stop, 0
+        return Work(names[0], stages(), (NoRoomError,))
 
+    def _may_adopt(self, spill: Spill) -> bool:
+        """Whether an earlier attempt's spill holds its granules as they are, or last were."""
+        ledger = self._ledger
 
-def require_observations(ledger: Ledger) -> None:
-    """Say why, if the granules that were read gave none."""
-    records = ledger.catalog.values()
-    if any(record.kept for record in records):
-        return
-    if all(record.is_pruned for record in records):
-        raise GranuleError(f"no granule is readable; {next(iter(ledger.skipped.values()))}")
-    dropped = sum((Counter(record.dropped) for record in records), Counter[str]())
-    reasons = ", ".join(f"{count:,} by {reason}" for reason, count in dropped.most_common())
-    cause = f"all were dropped ({reasons})" if dropped else "they are empty"
-    raise NothingKeptError(
-        f"no observation is left from {counted(len(records), 'granule')}: {cause}"
-    )
+        def is_right(record: GranuleRecord) -> bool:
+            known = ledger.records.get(record.name)
+            if record.name in ledger.present:
+                return ledger.is_current(record)
+            return known is not None and known.digests == record.digests and not known.is_pruned
 
+        return all(is_right(each) and each.name not in self._spills for each in spill.granules)
 
-def delete_damaged_spills(session: Session) -> None:
-    """Check every byte of every spill, as what damaged one may have damaged many."""
-    names = [name for name in session.scratch.names() if name.startswith(_SPILL)]
-    calls = [partial(_delete_if_damaged, session.scratch / name) for name in names]
-    session.workers.run_one("scratch", each("verify", calls))
+    def _take(self, spill: Spill) -> None:
+        for record in spill.granules:
+            touched = [*self._ledger.windows_before(record.name), *record.windows]
+            self._ledger.note_read(record)
+            self._agenda.add(touched)
+            self._new_windows.update(set(record.windows) - self._ledger.committed.keys())
+        self._spills.add(spill, self._agenda.__contains__)
+        require_few_windows(self._job, len(self._new_windows))
 
-
-def _delete_if_damaged(file: Location) -> None:
-    if note_of(file, verify=True) is None:
-        file.remove()
+    def _note_failure(self, name: str, failure: Failure) -> None:
+        ledger, skip = self._ledger, self._request.skip_unreadable
+        if not skip:
+            span = hull(failure.span or NOWHERE, ledger.windows_before(name))
+            is_known = failure.span is not None or span.first <= span.last
+            is_systematic = not ledger.records and len(ledger.faults) >= _MOST_FIRST_FAULTS
+            self._fault(failure.why, is_known and not is_systematic)
+            ledger.blocked.append((span, failure.why))
+        ledger.note_bad(name, failure.why, skip)

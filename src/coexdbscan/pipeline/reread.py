@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from coexdbscan.execution.stages import Stages, Work, each
 from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.spill import Segments, Spiller, load_records
+from coexdbscan.pipeline.spill import Segments, load_records, spill_columns
 from coexdbscan.pipeline.window import Window
-from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE
@@ -58,14 +57,7 @@ class ResultSource:
 
 
 def _spill_chunk(chunk: Chunk, extract: Callable[[Chunk], list[NDArray]], file: Location) -> int:
-    columns = extract(chunk)
-    count = len(columns[0])
-    if count:
-        with writing_arrays(file) as writer:
-            spiller = Spiller(writer)
-            spiller.add(columns)
-            spiller.flush()
-    return count
+    return spill_columns(file, extract(chunk))
 
 
 def stored_observations(

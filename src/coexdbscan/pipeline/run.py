@@ -1,33 +1,57 @@
-"""A run: read, then plan, cluster, merge and write each window, and commit it."""
+"""A run: as each window is read, plan, cluster, merge and write it, and commit it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
+from coexdbscan.errors import GranuleError, ResultError
 from coexdbscan.execution.stages import Stages, Work
 from coexdbscan.pipeline.cluster import cluster
 from coexdbscan.pipeline.commit import Committer, Written
 from coexdbscan.pipeline.merge import merge
 from coexdbscan.pipeline.plan import plan, refuse_if_too_large
+from coexdbscan.pipeline.read import Due, GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.session import Session, Source
+from coexdbscan.pipeline.session import Session
 from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.tiles import TileFiles
-from coexdbscan.pipeline.warmup import warm_up
+from coexdbscan.pipeline.warmup import Warmer
 from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.write import Destination, Outcome, cluster_and_write, write
 
 
-def run(session: Session, source: Source, recipe: Recipe, committer: Committer) -> None:
-    windows = source.read(session)
-    recipe = get_ready(session, recipe, windows)
+def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Committer) -> None:
+    workers = session.workers
+    recipe = recipe.on_workers(workers.executor.task_memory)
+    warmer = Warmer(recipe, committer.job, process, workers.progress)
 
-    def work(window: Window) -> Stages[Written]:
-        files, destination = committer.places_for(recipe, window)
-        outcome = yield from process(recipe, window, files, destination)
-        return Written(window, files, destination, outcome)
+    def make(due: Due) -> Stages[Written | None]:
+        assembled = yield from due.assemble
+        if assembled is None:
+            source.release(due.start)
+            return None
+        refuse_if_too_large(recipe, assembled.window)
+        files, destination = committer.places_for(recipe, assembled)
+        try:
+            outcome = yield from process(recipe, assembled.window, files, destination)
+        except GranuleError as error:  # its granules contradict each other
+            files.folder.remove()
+            source.release(due.start, error)
+            return None
+        return Written(assembled, files, destination, outcome)
 
-    with committer.committing(windows, source, session.workers.progress) as commit:
-        for written in session.workers.run(Work(each.title, work(each)) for each in windows):
-            commit(written)
+    def work() -> Iterator[Work | None]:
+        for step in source.stream(recipe):
+            if isinstance(step, Due):
+                yield from warmer.before(step.size)
+                yield Work(step.title, make(step), handles=(GranuleError, ResultError))
+            else:
+                yield step
+
+    steps = work()
+    with committer.committing(source, workers.progress) as commits:
+        while not source.is_finished:  # it may wait for the room that a commit frees
+            for written in workers.run(steps):
+                commits.take(written)
+            commits.flush()
 
 
 def process(
@@ -42,13 +66,3 @@ def process(
             merged = yield from merge(recipe, tiled)
             return (yield from write(recipe, tiled, merged, destination))
     return (yield from cluster_and_write(recipe, window, destination))
-
-
-def get_ready(session: Session, recipe: Recipe, windows: Sequence[Window]) -> Recipe:
-    """Fit the recipe to the workers, refuse what cannot fit, and compile its kernels."""
-    recipe = recipe.on_workers(session.workers.executor.task_memory)
-    for window in windows:
-        refuse_if_too_large(recipe, window)
-    if windows:
-        warm_up(session.workers, recipe, windows, process)
-    return recipe

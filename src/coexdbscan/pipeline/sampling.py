@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.store.manifest import GranuleRecord, Sampling
+from coexdbscan.store.catalog import GranuleRecord, Sampling
 
 if TYPE_CHECKING:
     from coexdbscan.granules.gridded.series import Series
@@ -37,6 +37,6 @@ class Resampled:
             return []
         return [
             each["window"]
-            for each in record.sampled or ()
+            for each in record.sampled
             if each["sources"] != self._sources(each["first"], each["last"])
         ]

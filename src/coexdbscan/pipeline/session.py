@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from coexdbscan.errors import JobError
 from coexdbscan.execution.connection import connect
@@ -14,7 +14,6 @@ from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.progress import show_progress
 from coexdbscan.execution.stages import Workers
 from coexdbscan.pipeline.scratch import scratch_parent
-from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 
@@ -52,16 +51,6 @@ def placement_of(where: Where) -> Placement:
 class Session(NamedTuple):
     workers: Workers
     scratch: Location  # a folder that every worker sees
-
-
-class Source(Protocol):
-    """Where observations come from: granules (`read`), or an earlier result (`reread`)."""
-
-    def read(self, session: Session) -> list[Window]:
-        """Put the observations on scratch, and return their windows in order."""
-
-    def release(self, window: Window) -> None:
-        """Free the scratch space that only this window still needs."""
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from coexdbscan.pipeline.observations import (
     RANK,
     fill_records,
 )
-from coexdbscan.storage.arrays import ArrayFile, ArrayWriter
+from coexdbscan.storage.arrays import ArrayFile, ArrayWriter, writing_arrays
 from coexdbscan.storage.location import Location
 
 SEGMENT_ROWS = 400_000
@@ -37,12 +37,21 @@ class Segments(NamedTuple):
     file: Location
     segments: list[int]
     numbers: list[int]  # each of the spill's granules' number in the window
-    copies: Sequence[int] = ()  # the numbers of those with the same bytes as an earlier granule
 
 
 def bytes_per_observation(columns: int) -> int:
     """The scratch space of a spilled observation with this many variables and features."""
     return 8 * (len(FIXED_COLUMNS) + columns) + 4
+
+
+def spill_bytes(rows: int, columns: int, pieces: int) -> int:
+    """The most that a spill takes. `pieces` counts its granules and their parts in each window."""
+    return int(rows * (bytes_per_observation(columns) + 0.1)) + 512 * pieces + 4096
+
+
+def tile_bytes(rows: int, columns: int) -> int:
+    """What a window in several tiles needs besides its spills, with a margin for many edges."""
+    return int(1.5 * rows * bytes_per_observation(columns))
 
 
 class Spiller:
@@ -82,6 +91,17 @@ class Spiller:
             self._writer.add_rows(f"records{segment}", records, order)
             self._writer.add_sorted(f"keys{segment}", keys[order])
             self.segments.append((window, len(order)))
+
+
+def spill_columns(file: Location, columns: Sequence[NDArray]) -> int:
+    """Write the columns of `Observations` as one segment, if they have rows, and count those."""
+    count = len(columns[RANK])
+    if count:
+        with writing_arrays(file) as writer:
+            spiller = Spiller(writer)
+            spiller.add(columns)
+            spiller.flush()
+    return count
 
 
 def check_count(stage: str, expected: int, found: int) -> None:

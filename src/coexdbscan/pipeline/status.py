@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import TypedDict, cast
 
 from coexdbscan.errors import CoExDBSCANError
-from coexdbscan.granules.gridded.series import index_series
-from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.listing import take_stock
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.quantities import SECOND, duration_text
-from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.pipeline.opening import Standing, open_books
+from coexdbscan.pipeline.request import Request
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.catalog import Catalog
 from coexdbscan.store.commits import differences
 from coexdbscan.store.disk.lock import holder
 from coexdbscan.store.disk.work import WorkFolder, is_vacant, work_folder
 from coexdbscan.store.integrity import lacks_files
 from coexdbscan.store.manifest import Manifest, WindowRecord
+from coexdbscan.store.metadata import DamagedError
 from coexdbscan.store.result import StoredResult
 from coexdbscan.store.runs import last_complete, read_runs
 from coexdbscan.text import counted, start_text
@@ -149,16 +151,17 @@ def _draft(path: Path, manifest: Manifest) -> Draft | None:
 def _arrivals(result: StoredResult, manifest: Manifest) -> Arrivals:
     try:
         job = load_reading_job(manifest.job)
-        granules, series = list_granules(job), index_series(job)
+        own = Standing(result.root, manifest, Catalog(result.root, manifest))
+        ledger = open_books(job, take_stock(job), own, Request()).ledger
+    except DamagedError:
+        raise
     except CoExDBSCANError as error:
         return {"error": str(error)}
-    ledger = Ledger(
-        granules, result.catalog, manifest.windows, prune=False, root=result.root, series=series
-    )
-    same = {name: each for name, each in ledger.catalog.items() if ledger.is_unchanged(each)}
-    changed = [name for name in ledger.present if name not in same and name not in manifest.skipped]
+    known = [ledger.records[name] for name in ledger.unread if name in ledger.records]
+    same = {record.name: record for record in known if ledger.is_unchanged(record)}
+    changed = [name for name in ledger.unread if name not in same and name not in manifest.skipped]
     arrivals: Arrivals = {"new_or_replaced": changed, "vanished": ledger.vanished()}
-    if series:
+    if ledger.series:
         starts = {start for record in same.values() for start in ledger.resampled(record)}
         arrivals["resampled"] = [start_text(start) for start in sorted(starts)]
     return arrivals

@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from coexdbscan.errors import GranuleError
 from coexdbscan.store.manifest import WindowRecord
-from coexdbscan.text import counted
+from coexdbscan.text import counted, start_text
 
 _MOST_LISTED = 5
 
@@ -16,54 +17,95 @@ class RunSummary:
 
     output: Path
     granules_read: int = 0
+    restored: set[str] = field(default_factory=set)  # granules that the result stood in for
     dropped: Counter[str] = field(default_factory=Counter)
     windows: list[WindowRecord] = field(default_factory=list)  # those written
     windows_removed: int = 0
     windows_in_result: int = 0
+    not_chosen: int = 0  # windows that are out of date, outside --from and --until
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
-    held: dict[str, list[str]] = field(default_factory=dict)  # windows, and the granules they lack
+    held: dict[str, str] = field(default_factory=dict)  # windows that could not be made, and why
     vanished: list[str] = field(default_factory=list)
+    forgotten: list[str] = field(default_factory=list)
+    never_stored: list[str] = field(default_factory=list)  # read, but gone before a commit
+    arriving: list[str] = field(default_factory=list)  # younger than input.min_age
     postponed: bool = False  # an overwrite waits, as it would have lost part of the old result
     advice: str = ""
     seconds: float = 0.0
 
     @property
     def complete(self) -> bool:
-        """Whether the result reflects all the input."""
+        """Whether the windows that the run was asked for reflect all the input."""
         return not self.skipped and not self.held
+
+    @property
+    def outcome(self) -> str:
+        return "incomplete" if not self.complete else "partial" if self.not_chosen else "complete"
 
     def total(self, count: str) -> int:
         return sum(getattr(window, count) for window in self.windows)
 
+    def counts(self) -> dict[str, float]:
+        granules = ["restored", "skipped", "vanished", "forgotten", "never_stored", "arriving"]
+        totals = ["observations", "duplicates", "set_aside", "noise", "clusters"]
+        return {
+            "granules_read": self.granules_read,
+            **{f"granules_{name}": len(getattr(self, name)) for name in granules},
+            "windows_written": len(self.windows),
+            "windows_removed": self.windows_removed,
+            "windows_held": len(self.held),
+            "windows_not_chosen": self.not_chosen,
+            "windows_in_result": self.windows_in_result,
+            **{name: self.total(name) for name in totals},
+            "seconds": round(self.seconds, 3),
+        }
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "output": str(self.output),
+            "outcome": self.outcome,
+            **self.counts(),
+            "dropped": dict(self.dropped),
+            "written": sorted(start_text(window.start) for window in self.windows),
+            "skipped": self.skipped,
+            "held": self.held,
+            "postponed": self.postponed,
+        }
+
     def __str__(self) -> str:
-        lines = self._work() if self.windows else ["No window needed computing."]
+        lines = self._work() if self.windows else ["No window was computed."]
+        if not self.windows and self.complete:
+            lines = ["No window needed computing."]
         if self.windows_removed:
             lines.append(f"Removed {counted(self.windows_removed, 'window')} with no input left.")
-        if self.vanished:
-            lines.append(
-                f"{counted(len(self.vanished), 'granule')} vanished from the input, such as "
-                f"{self.vanished[0]}. The result keeps them until you run with --prune."
-            )
+        notes = [
+            ("Forgot {}, such as {}.", self.forgotten),
+            ("The result keeps {} that left the input, such as {}.", self.vanished),
+            ("{}, such as {}, left the input before any window had them.", self.never_stored),
+            ("Passed over {} younger than input.min_age, such as {}.", self.arriving),
+        ]
+        lines += [say.format(counted(len(who), "granule"), who[0]) for say, who in notes if who]
         lines += _some([f"Skipped {why}" for why in self.skipped.values()])
-        lines += _some(
-            [
-                f"Not updated: {title} needs {names[0]}, which is gone or unreadable."
-                for title, names in self.held.items()
-            ]
-        )
-        windows = counted(self.windows_in_result, "window")
-        done = f"{self.output} has {windows}. The run took {self.seconds:.1f} s."
+        lines += _some([f"Held {title}: {why.rstrip('.')}." for title, why in self.held.items()])
+        if self.not_chosen:
+            lines.append(f"Left {counted(self.not_chosen, 'window')} outside --from and --until.")
+        return "\n".join(filter(None, [*lines, self.advice, self._ending()]))
+
+    def _ending(self) -> str:
+        if self.postponed and self.complete:
+            return f"{self.output} is unchanged until the overwrite has done its other windows."
         if self.postponed:
-            done = f"{self.output} is unchanged. Run again with those granules, or with --prune."
-        return "\n".join(filter(None, [*lines, self.advice, done]))
+            return f"{self.output} is unchanged. Run again with those granules, or with --prune."
+        windows = counted(self.windows_in_result, "window")
+        return f"{self.output} has {windows}. The run took {self.seconds:.1f} s."
 
     def _work(self) -> list[str]:
         kept, noise, aside = map(self.total, ["observations", "noise", "set_aside"])
-        duplicates = sum(sum(window.duplicates.values()) for window in self.windows)
-        dropped = self.dropped + Counter(duplicate=duplicates)
+        dropped = self.dropped + Counter(duplicate=self.total("duplicates"))
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
         return [
-            f"granules read  {self.granules_read:,}",
+            f"granules read  {self.granules_read:,}"
+            + (f", and {len(self.restored):,} taken from the result" if self.restored else ""),
             f"observations   {kept:,} kept, {dropped.total():,} dropped"
             + (f" ({reasons})" if reasons else ""),
             f"windows        {len(self.windows):,} written",
@@ -72,6 +114,18 @@ class RunSummary:
             *([f"set aside      {aside:,} ({aside / kept:.1%})"] if aside else []),
             f"noise          {noise:,} ({noise / max(kept - aside, 1):.1%})",
         ]
+
+
+class HeldError(GranuleError):
+    """Bad granules held their own windows. `summary` says what the run did with the others."""
+
+    def __init__(self, errors: list[str], summary: RunSummary) -> None:
+        held = f"{counted(len(summary.held), 'window')} held, and {len(summary.windows):,} written."
+        super().__init__("\n".join([*_some(errors), held]))
+        self.errors, self.summary = errors, summary
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.errors, self.summary)
 
 
 def _some(lines: list[str]) -> list[str]:

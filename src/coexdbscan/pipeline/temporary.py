@@ -1,25 +1,32 @@
 """Reading and clustering a job's windows on scratch, for commands that keep no result."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
 from coexdbscan.execution.stages import Stages, Work, once
-from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.listing import Stock, list_granules
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.read import GranuleSource
+from coexdbscan.pipeline.opening import Standing, open_books
+from coexdbscan.pipeline.plan import refuse_if_too_large
+from coexdbscan.pipeline.read import Due, GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.run import get_ready, process
+from coexdbscan.pipeline.request import Request
+from coexdbscan.pipeline.run import process
 from coexdbscan.pipeline.session import Session, Where, temporary_session
 from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.tiles import TileFiles
+from coexdbscan.pipeline.timetable import Spans
+from coexdbscan.pipeline.warmup import Warmer
 from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.write import Destination
 from coexdbscan.storage.location import Location
 from coexdbscan.store import groups
+from coexdbscan.store.catalog import Catalog
 from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.manifest import Manifest
 
 T = TypeVar("T")
 
@@ -31,17 +38,39 @@ def read_once(
     """All of a job's windows, on scratch that goes afterwards, and its recipe for the workers."""
     recipe = Recipe.of(job)
     recipe.method.prepare()
-    ledger = Ledger(list_granules(job), {}, {}, prune=False)
+    stock, request = Stock(list_granules(job), []), Request(skip_unreadable=skip_unreadable)
     with temporary_session(where, job.output) as session:
-        windows = GranuleSource(job, ledger, session.scratch, skip_unreadable).read(session)
-        for why in ledger.skipped.values():
-            session.workers.progress.note(f"Skipped {why}")
-        recipe = get_ready(session, recipe, windows)
+        recipe = recipe.on_workers(session.workers.executor.task_memory)
+        windows = _read_all(job, stock, request, recipe, session)
+        warmer = Warmer(recipe, job, process, session.workers.progress)
+        for window in windows:
+            refuse_if_too_large(recipe, window)
+        deque(session.workers.run(warmer.before(max(each.size for each in windows))), maxlen=0)
         surveys = (
             Work(each.title, survey(recipe, each, session.scratch / f"local-{each.start}"))
             for each in windows
         )
         yield session, recipe, sorted(session.workers.run(surveys), key=lambda each: each.start)
+
+
+def _read_all(
+    job: Job, stock: Stock, request: Request, recipe: Recipe, session: Session
+) -> list[Window]:
+    nothing = Standing(session.scratch, Manifest({}, {}, [], {}), Catalog())
+    books = open_books(job, stock, nothing, request)
+    source = GranuleSource(
+        job, books, Spans(job, books.ledger, {}), request, session, keeps_all=True
+    )
+    steps: Iterator[Work | None] = (
+        Work(step.title, step.assemble) if isinstance(step, Due) else step
+        for step in source.stream(recipe)
+    )
+    windows = [each.window for each in session.workers.run(steps) if each]
+    for why in books.ledger.skipped.values():
+        session.workers.progress.note(f"Skipped {why}")
+    books.ledger.require_observations()
+    source.note_absent_variables()
+    return windows
 
 
 def cluster_and_score(

@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.partitioning.tiles import Plan
+from coexdbscan.pipeline.duplicates import Loss
 from coexdbscan.pipeline.observations import RANK, Observations
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.arrays import ArrayFile, load_object, save_object
@@ -41,7 +42,7 @@ class TileNote(NamedTuple):
 
     owned: int  # and clustered
     set_aside: int
-    duplicates: dict[str, int]  # by granule
+    duplicates: list[Loss]
     outbox: list[Span]  # the other tiles that it has findings for, and where those are
 
 

@@ -4,31 +4,34 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
-from coexdbscan.errors import ScratchError
-from coexdbscan.granules.gridded.series import index_series
-from coexdbscan.granules.listing import list_granules
+from coexdbscan.errors import NothingKeptError, ScratchError
+from coexdbscan.execution.signals import Interruptions
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.commit import Committer
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.read import GranuleSource, delete_damaged_spills
+from coexdbscan.pipeline.opening import Books, Standing, open_books, take_input
+from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.run import run
 from coexdbscan.pipeline.scratch import scratch_folder, scratch_parent
 from coexdbscan.pipeline.session import Session, Where, open_session, placement_of
-from coexdbscan.pipeline.summary import RunSummary
+from coexdbscan.pipeline.spills import delete_damaged_spills
+from coexdbscan.pipeline.summary import HeldError, RunSummary
+from coexdbscan.pipeline.timetable import Spans, Timetable
 from coexdbscan.storage.arrays import DamagedScratchError
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.commits import open_store
+from coexdbscan.store.catalog import read_spans
+from coexdbscan.store.commits import Store
 from coexdbscan.store.disk.lock import locked
 from coexdbscan.store.disk.work import WorkFolder, existing_manifest
+from coexdbscan.store.runs import recording
+from coexdbscan.text import window_title
 
 _MOST_REPAIRS = 3  # of scratch, with no window finished in between
 
 
-def update(
-    job: Job, where: Where, *, overwrite: bool, prune: bool, skip_unreadable: bool
-) -> RunSummary:
-    """Bring a job's result up to date. No worker starts unless there is work for one."""
+def update(job: Job, where: Where, request: Request) -> RunSummary:
+    """Bring a job's result up to date. No worker starts unless there may be work for one."""
     started = time.monotonic()
     placement_of(where)  # to refuse bad options at once
     recipe, output = Recipe.of(job), job.output.resolve()
@@ -37,42 +40,62 @@ def update(
     summary = RunSummary(output)
     try:
         with ExitStack() as stack:
-            work = stack.enter_context(locked(output))
-            granules, series = list_granules(job), index_series(job)
-            present = {granule.name for granule in granules}
-            old = existing_manifest(output)
-            store = open_store(job, WorkFolder(output), old, present, overwrite, prune)
-            stack.enter_context(closing(store))
-            scratch = OnDisk(
-                stack.enter_context(scratch_folder(work, parent, store.manifest.identity))
-            )
-            ledger = Ledger(
-                granules, store.catalog, store.manifest.windows, prune, store.root, series
-            )
-            committer = Committer(job, store, ledger, scratch, summary)
+            folder = stack.enter_context(locked(output))
+            recorder = stack.enter_context(recording(OnDisk(output)))
+            stack.enter_context(Interruptions())
+            work, old = WorkFolder(output), existing_manifest(output)
+            stock = take_input(job, work.output, old, request)
+            store = stack.enter_context(closing(Store(job, work, old, request.overwrite)))
+            own = Standing(store.root, store.manifest, store.catalog)
+            overwritten = (work.output, old) if old and request.overwrite else None
+            books = open_books(job, stock, own, request, overwritten)
+            scratch = stack.enter_context(scratch_folder(folder, parent, store.manifest.identity))
+            remembered = read_spans(store.root, store.manifest) if books.ledger.unread else {}
+            spans = Spans(job, books.ledger, remembered)
+            committer = Committer(job, store, books.ledger, spans, OnDisk(scratch), summary)
+            errors = _bring_up_to_date(books, committer, recipe, request, where)
 
-            source = GranuleSource(job, ledger, scratch, skip_unreadable)
-            if ledger.to_read() or ledger.to_checksum() or ledger.computable():
-                store.staging.make_folder()
-                with open_session(where, scratch, store.staging) as session:
-                    _run_and_repair(session, source, recipe, committer)
-            committer.conclude()
+            summary.advice = recipe.method.advice(summary.windows)
+            summary.seconds = time.monotonic() - started
+            if errors:
+                raise HeldError(errors, summary)
+            recorder.finished(summary.outcome, summary.counts())
     except OSError as error:
         file = error.filename or output
         raise ScratchError(f"{file}: {error.strerror or error}. Finished work is kept.") from error
-    summary.advice = recipe.method.advice(summary.windows)
-    summary.seconds = time.monotonic() - started
     return summary
 
 
+def _bring_up_to_date(
+    books: Books, committer: Committer, recipe: Recipe, request: Request, where: Where
+) -> list[str]:
+    """Return what is wrong with the input, where that held some windows."""
+    job, ledger, store, summary = committer.job, books.ledger, committer.store, committer.summary
+    timetable = Timetable(job, ledger, committer.spans, request.chosen)
+    pending, errors = {*ledger.outdated(), *timetable.expected()}, []
+    if timetable or any(ledger.members(start) for start in pending if request.chooses(start)):
+        store.staging.make_folder()
+        with open_session(where, committer.scratch, store.staging) as session:
+            source = _run_and_repair(session, books, committer, recipe, request)
+        pending, errors = set(source.pending()), source.errors
+        summary.held = {window_title(k, bool(job.window)): why for k, why in source.held.items()}
+    if errors and not store.manifest.windows:
+        return errors
+    _conclude(books, committer, request, pending)
+    return errors
+
+
 def _run_and_repair(
-    session: Session, source: GranuleSource, recipe: Recipe, committer: Committer
-) -> None:
+    session: Session, books: Books, committer: Committer, recipe: Recipe, request: Request
+) -> GranuleSource:
     """On finding damage, resume as a new run would, with whatever on scratch is sound."""
     repairs = Counter[int]()  # by how many windows were finished
     while True:
+        source = GranuleSource(committer.job, books, committer.spans, request, session)
         try:
-            return run(session, source, recipe, committer)
+            run(session, source, recipe, committer)
+            source.note_absent_variables()
+            return source
         except DamagedScratchError as error:
             finished = len(committer.summary.windows)
             repairs[finished] += 1
@@ -84,4 +107,37 @@ def _run_and_repair(
             session.workers.progress.note(f"{error}. Redoing what is damaged.")
         session.workers.drain(DamagedScratchError)
         delete_damaged_spills(session)
-        source = source.resumed()
+
+
+def _conclude(books: Books, committer: Committer, request: Request, pending: set[int]) -> None:
+    """Drop the windows that have no input left, record what is still missing, and sum up."""
+    ledger, store, summary = books.ledger, committer.store, committer.summary
+    manifest = store.manifest
+    if not manifest.windows and ledger.unread:
+        raise NothingKeptError("no granule has observations in the windows from --from to --until")
+    ledger.require_observations()
+    for start in sorted(filter(request.chooses, pending)):
+        is_held = window_title(start, bool(committer.job.window)) in summary.held
+        if not ledger.members(start) and not is_held:
+            summary.windows_removed += start in manifest.windows
+            store.drop_window(start)
+            pending.remove(start)
+    if not pending:
+        ledger.drop_pruned()
+    spent_spans = manifest.spans and not ledger.unread
+    if spent_spans:
+        store.forget_spans()
+    state = sorted(pending), ledger.skipped | ledger.faults
+    is_behind = state != (manifest.pending, manifest.skipped) or store.is_behind()
+    if is_behind or spent_spans or summary.windows_removed or committer.spans.has_learned:
+        committer.commit(sorted(pending))
+    summary.postponed = not store.finish(books.must_keep)
+
+    summary.skipped, summary.forgotten = ledger.skipped, books.forgotten
+    summary.vanished, summary.arriving = ledger.vanished(), sorted(ledger.arriving)
+    summary.never_stored = ledger.never_stored
+    summary.not_chosen = sum(not request.chooses(start) for start in pending)
+    summary.granules_read = len(ledger.read)
+    summary.windows_in_result = len(manifest.windows)
+    for name in filter(ledger.records.__contains__, ledger.read):
+        summary.dropped.update(ledger.records[name].dropped)

@@ -5,7 +5,7 @@ Workers do it, as their processors may differ from the driver's. Two share the w
 
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,8 +19,10 @@ from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.errors import ConstraintError
-from coexdbscan.execution.stages import Stages, Workers, each, once, run_here
+from coexdbscan.execution.progress import Progress
+from coexdbscan.execution.stages import Stages, Work, each, once, run_here
 from coexdbscan.job.clustering import Tiles
+from coexdbscan.job.model import Job
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.partitioning.halos import Halo
 from coexdbscan.pipeline.derivation import Derivation
@@ -41,24 +43,42 @@ Process = Callable[[Recipe, Window, TileFiles, Destination], Stages[Outcome]]
 _POINTS = 100
 
 
-def warm_up(workers: Workers, recipe: Recipe, windows: Sequence[Window], process: Process) -> None:
+class Warmer:
+    """Has the kernels compiled before the first window that needs them."""
+
+    def __init__(self, recipe: Recipe, job: Job, process: Process, progress: Progress) -> None:
+        self._recipe = recipe
+        self._warm_up = partial(warm_up, recipe, Derivation.of(job), process, progress)
+        self._is_warm = {True: False, False: False}  # for windows with and without tiles
+
+    def before(self, size: int) -> Iterator[Work[None] | None]:
+        """Work for `Workers.run`, which lasts until a window of this size can start."""
+        tiled = not self._recipe.is_one_tile(size)
+
+        def stages() -> Stages[None]:
+            yield from self._warm_up(tiled)
+            self._is_warm[tiled] = self._is_warm[False] = True
+
+        if not self._is_warm[tiled]:
+            yield Work("the kernels", stages(), is_shown=False)
+        while not self._is_warm[tiled]:
+            yield None
+
+
+def warm_up(
+    recipe: Recipe, derivation: Derivation, process: Process, progress: Progress, tiled: bool
+) -> Stages[None]:
     """Fill the workers' cache of kernels by processing a tiny window, unless that has been done."""
-    tiled = not all(recipe.is_one_tile(window.size) for window in windows)
     size = 180.0 if tiled else None
     tiles = Tiles.model_construct(max_points=_POINTS, size=size, exact=recipe.tiles.exact)
     tiny = replace(recipe, tiles=tiles, task_memory=None)
-    derivation = windows[0].derivation
-
-    def stages() -> Stages[None]:
-        if (yield from once("compile", partial(_is_warm, tiny, derivation))):
-            return
-        workers.progress.note("Compiling kernels, which happens once for each kind of job.")
-        parts = _rehearse_the_method, _rehearse_the_rest
-        yield from each("compile", [partial(_rehearse, part, tiny) for part in parts])
-        whole = partial(_rehearse_all, process, derivation)
-        yield from once("compile", partial(_rehearse, whole, tiny))
-
-    workers.quietly().run_one("the kernels", stages())
+    if (yield from once("compile", partial(_is_warm, tiny, derivation))):
+        return
+    progress.note("Compiling kernels, which happens once for each kind of job.")
+    parts = _rehearse_the_method, _rehearse_the_rest
+    yield from each("compile", [partial(_rehearse, part, tiny) for part in parts])
+    whole = partial(_rehearse_all, process, derivation)
+    yield from once("compile", partial(_rehearse, whole, tiny))
 
 
 def _marker(recipe: Recipe, derivation: Derivation) -> Path:

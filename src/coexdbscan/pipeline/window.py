@@ -1,5 +1,6 @@
 """A window whose observations are on scratch, and loading it whole or a tile at a time."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,9 @@ from numpy.typing import NDArray
 from coexdbscan.partitioning.cells import Rectangle, cover
 from coexdbscan.partitioning.halos import OUTSIDE, OWNED, Halo, zones
 from coexdbscan.pipeline.derivation import Derivation
-from coexdbscan.pipeline.duplicates import find_duplicates
+from coexdbscan.pipeline.duplicates import NO_DUPLICATES, Duplicates, Loss, find_duplicates, losses
 from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
-    INDEX_BITS,
     LAT,
     LON,
     Observations,
@@ -27,6 +27,7 @@ class Tile(NamedTuple):
     observations: Observations
     zone: NDArray[np.int8]  # OWNED, MARGIN or HALO
     duplicates: Observations  # the owned ones that were dropped
+    losses: list[Loss]  # and to whom
     set_aside: Observations  # the owned ones that are not to be clustered
 
 
@@ -34,7 +35,7 @@ class Whole(NamedTuple):
     """All of a window's observations, each kind in order of rank."""
 
     observations: Observations
-    duplicates: Observations
+    losses: list[Loss]
     set_aside: Observations
 
 
@@ -50,6 +51,7 @@ class Window(NamedTuple):
     spills: list[Segments]
     duplicates: str | None  # the job's policy, or None if there can be none
     derivation: Derivation = Derivation({})
+    copies: Mapping[int, int] = {}  # by number, the granules with the bytes of an earlier one
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,19 +62,15 @@ class Window(NamedTuple):
         """How many observations have a cell key below each of these."""
         return count_below(self.spills, keys)
 
-    def count_by_granule(self, observations: Observations) -> dict[str, int]:
-        counts = np.bincount(observations["rank"] >> INDEX_BITS)
-        return {self.granules[number]: int(n) for number, n in enumerate(counts) if n}
-
     def load(self) -> Whole:
         records = load_records(self.spills, EVERY_CELL, self.size, len(self.names))
         observations = from_records(self.names, records, by_rank(records, np.arange(self.size)))
         del records
-        dropped = self._duplicate_rows(observations)
-        observations, duplicates = observations.without(dropped), observations.take(dropped)
+        dropped = self._duplicates(observations)
+        lost, observations = losses(observations, dropped), observations.without(dropped.rows)
         self.derivation.fill_whole(observations)
         aside = self.derivation.set_aside(observations)
-        return Whole(observations.without(aside), duplicates, observations.take(aside))
+        return Whole(observations.without(aside), lost, observations.take(aside))
 
     def load_tile(self, box: Rectangle, halo: Halo, load: int) -> Tile:
         """`load` is how many observations lie in the cells that cover the box and its halo."""
@@ -81,16 +79,18 @@ class Window(NamedTuple):
         rows = by_rank(records, np.flatnonzero(zone != OUTSIDE))
         observations, zone = from_records(self.names, records, rows), zone[rows]
         del records
-        dropped = self._duplicate_rows(observations)
-        duplicates = observations.take(dropped[zone[dropped] == OWNED])
-        observations, zone = observations.without(dropped), np.delete(zone, dropped)
+        dropped = self._duplicates(observations)
+        own = dropped.take(zone[dropped.rows] == OWNED)
+        duplicates, lost = observations.take(own.rows), losses(observations, own)
+        observations, zone = observations.without(dropped.rows), np.delete(zone, dropped.rows)
         self.derivation.fill_tile(observations, box, halo.width)
         aside = self.derivation.set_aside(observations)
         own_aside = observations.take(aside[zone[aside] == OWNED])
-        return Tile(observations.without(aside), np.delete(zone, aside), duplicates, own_aside)
+        return Tile(
+            observations.without(aside), np.delete(zone, aside), duplicates, lost, own_aside
+        )
 
-    def _duplicate_rows(self, observations: Observations) -> NDArray[np.int64]:
+    def _duplicates(self, observations: Observations) -> Duplicates:
         if self.duplicates is None:
-            return np.empty(0, np.int64)
-        copies = [number for spill in self.spills for number in spill.copies]
-        return find_duplicates(observations, self.duplicates, self.granules, copies)
+            return NO_DUPLICATES
+        return find_duplicates(observations, self.duplicates, self.granules, self.copies)

@@ -1,6 +1,6 @@
 """Write: a clustered window becomes a group of the result, whole or a chunk at a time."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.core.moments import Moments
 from coexdbscan.execution.stages import Stages, each, once
 from coexdbscan.partitioning.cells import GLOBE
+from coexdbscan.pipeline.duplicates import Loss
 from coexdbscan.pipeline.merge import Merged
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
@@ -37,7 +38,7 @@ class Outcome(NamedTuple):
     noise: int
     tiles: int
     joins: int
-    duplicates: dict[str, int]
+    duplicates: list[Loss]  # a pair of granules may have several
     set_aside: int
 
 
@@ -47,7 +48,7 @@ def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) 
 
 
 def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Outcome:
-    observations, dropped, aside = window.load()
+    observations, duplicates, aside = window.load()
     labels, core = recipe.method.label(observations)
     if len(aside):
         observations = Observations(aside.names, np.hstack([observations.columns, aside.columns]))
@@ -65,7 +66,7 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
             parts.append(writer.write_observations(chunk, rows, sync))
         table = range(len(writer.table_chunks()))
         in_clusters = sum(writer.write_table(chunk, parts, sync) for chunk in table)
-    noise, duplicates = len(labels) - len(aside) - in_clusters, window.count_by_granule(dropped)
+    noise = len(labels) - len(aside) - in_clusters
     return Outcome(len(labels), writer.clusters, noise, 1, 0, duplicates, len(aside))
 
 
@@ -83,11 +84,12 @@ def write(
     clustered = yield from each("write", [partial(_tabulate, files, writer, k) for k in table])
 
     notes, aside = tiled.all_notes.values(), count - sum(tiled.loads)
-    duplicates = sum((Counter(note.duplicates) for note in notes), Counter[str]())
-    check_count(f"clustering {window.title}", window.size, count + duplicates.total())
+    duplicates = [loss for note in notes for loss in note.duplicates]
+    lost = sum(loss.observations for loss in duplicates)
+    check_count(f"clustering {window.title}", window.size, count + lost)
     check_count(f"writing {window.title}", count, sum(noise) + sum(clustered) + aside)
     counts = count, merged.clusters, sum(noise), len(notes), merged.joins
-    return Outcome(*counts, dict(duplicates), aside)
+    return Outcome(*counts, duplicates, aside)
 
 
 class _Rows(NamedTuple):

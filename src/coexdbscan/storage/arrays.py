@@ -23,7 +23,7 @@ from coexdbscan.errors import ScratchError
 from coexdbscan.storage.location import Location
 
 _TRAILER = struct.Struct("<QI8s")  # the arrays' bytes, the checksum of both tables, and _END
-_END = b"coexdb\x00\x03"  # it changes with the layout or meaning of any file on scratch
+_END = b"coexdb\x00\x04"  # it changes with the layout or meaning of any file on scratch
 _BLOCK_BYTES = 2**14  # a read checks whole blocks, so they are small
 _VERIFY_BYTES = 2**20
 _GATHER_ROWS = 2**15

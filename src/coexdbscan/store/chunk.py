@@ -56,8 +56,14 @@ class Chunk(NamedTuple):
         return values.view("datetime64[ns]") if name == "time" else values
 
     def granules(self) -> list[str]:
+        """The keys of the window's granules, which are their names when they were first read."""
         return read_attributes(self.group)["granules"]
 
     def read_granules(self, numbers: Mapping[str, int]) -> NDArray[np.int32]:
         """The column `granule`, in the numbering of a result's `granule_numbers`."""
         return np.array([numbers[name] for name in self.granules()], np.int32)[self.read("granule")]
+
+
+def chunks_of(group: Location, window: int, kept: Kept | None = None) -> list[Chunk]:
+    ranges = enumerate(open_array(group / "label").ranges())
+    return [Chunk(group, window, number, stop - start, kept) for number, (start, stop) in ranges]

@@ -8,8 +8,7 @@ together as a draft in the work folder, and moves into place when it is complete
 import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -17,25 +16,17 @@ from typing import TYPE_CHECKING
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, LockedError
 from coexdbscan.storage.location import Location
+from coexdbscan.store.catalog import Catalog, SpanRecord, write_spans
 from coexdbscan.store.disk.work import WorkFolder
-from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import count_files, lacks_files
-from coexdbscan.store.manifest import (
-    FORMAT,
-    GranuleRecord,
-    Manifest,
-    WindowRecord,
-    catalog_attributes,
-    read_catalog,
-)
+from coexdbscan.store.manifest import FORMAT, Manifest, WindowRecord
 from coexdbscan.store.metadata import METADATA
-from coexdbscan.text import counted, now
+from coexdbscan.text import now
 
 if TYPE_CHECKING:
     from coexdbscan.job.model import Job
 
 READER_GRACE_SECONDS = 3600  # a replaced group stays this long, for readers that had it open
-_MOST_CATALOG_GROUPS = 16
 
 
 def differences(old: object, new: object, field: str = "") -> Iterator[str]:
@@ -57,45 +48,28 @@ def _identity(job: "Job") -> dict[str, object]:
     return json.loads(json.dumps(job.identity()))
 
 
-def open_store(
-    job: "Job",
-    work: WorkFolder,
-    old: Manifest | None,
-    present: set[str],
-    overwrite: bool,
-    prune: bool,
-) -> "Store":
-    """The result to update, or a draft to replace it. `present` names the job's granules."""
-    if old is None:
-        return Store(job, work)
-    output = work.output
-    changes = list(differences(old.identity, _identity(job)))
-    other_input = old.job["input"]["granules"] != job.document()["input"]["granules"]
-    kept: set[str] = set()
-    if not prune and (overwrite or other_input):
-        kept = {name for name, each in read_catalog(output, old).items() if each.kept}
-    vanished = sorted(kept - present)
-    if vanished:
-        if not other_input:
-            raise JobError(
-                f"{counted(len(vanished), 'granule')} of {output} vanished from the input, "
-                f"such as {vanished[0]}. To overwrite it without them, add --prune."
-            )
-        changes.append(f"input.granules: no longer includes {vanished[0]} (see --prune)")
-    if changes and not overwrite:
-        listed = "".join(f"\n  {change}" for change in changes)
-        raise JobError(
-            f"{output} was made by a different job:{listed}\n"
-            "Choose another output, or replace this one with --overwrite."
-        )
-    return Store(job, work, old, must_keep=kept if overwrite else None)
+def changes_from(manifest: Manifest, job: "Job") -> list[str]:
+    return list(differences(manifest.identity, _identity(job)))
+
+
+def is_draft_for(job: "Job", draft: Manifest) -> bool:
+    return draft.job["input"] == job.document()["input"] and not changes_from(draft, job)
+
+
+def note_losses(root: Location, manifest: Manifest) -> None:
+    """Mark as out of date the windows that have lost a file."""
+    for start, record in manifest.windows.items():
+        if lacks_files(root, record):
+            manifest.windows[start] = record._replace(inputs="")
+        elif not record.files:
+            manifest.windows[start] = record._replace(files=count_files(root / record.group))
 
 
 class Store:
     """The result that a run is making. The caller holds the lock on `work`.
 
-    With no `old` manifest it is new, and otherwise it is updated in place. But given `must_keep`,
-    the granules that may not go missing, it is a draft that overwrites the old result.
+    With no `old` manifest it is new, and otherwise it is updated in place. But to `overwrite`
+    the old result, it is a draft.
 
     Attributes
     ----------
@@ -106,14 +80,10 @@ class Store:
     """
 
     def __init__(
-        self,
-        job: "Job",
-        work: WorkFolder,
-        old: Manifest | None = None,
-        must_keep: set[str] | None = None,
+        self, job: "Job", work: WorkFolder, old: Manifest | None = None, overwrite: bool = False
     ) -> None:
-        self._job, self._work, self._must_keep = job, work, must_keep or set()
-        self._overwritten = None if must_keep is None else old
+        self._job, self._work = job, work
+        self._overwritten = old if overwrite else None
         self.output, self._draft, self.staging = work.output, work.draft, work.staging
         resumed = self._recover_draft(old)  # first, or the sweep would take groups that it moved
         self._sweep(old)
@@ -127,14 +97,13 @@ class Store:
         else:
             self.root, self.manifest = self.output, old
         self._expected = [self.manifest.stored]  # what the file of the manifest may hold
-        self._note_losses()
+        note_losses(self.root, self.manifest)
         self._is_current = (self.manifest.format, self.manifest.identity) == (
             FORMAT,
             fresh.identity,
         )
         self.manifest.identity = fresh.identity
-        self.catalog = read_catalog(self.root, self.manifest)
-        self._saved_catalog = dict(self.catalog)
+        self.catalog = Catalog(self.root, self.manifest)
         self._staged: list[str] = []
         self._unfinished_commits = 0
         self._work.record([self.staging.name])
@@ -160,8 +129,7 @@ class Store:
                     (self.output / group).move_to(self._draft / group)
             if not self._overwritten:
                 return None
-            same_input = draft.job["input"] == self._job.document()["input"]
-            if same_input and not any(differences(draft.identity, _identity(self._job))):
+            if is_draft_for(self._job, draft):
                 return draft
         if draft or not (self._draft / METADATA).exists():
             self._work.remove_draft()
@@ -171,15 +139,6 @@ class Store:
                 "something else. Move it away."
             )
         return None
-
-    def _note_losses(self) -> None:
-        """Mark as out of date the windows that have lost a file."""
-        for start, record in self.manifest.windows.items():
-            if lacks_files(self.root, record):
-                self.manifest.windows[start] = record._replace(inputs="")
-            elif not record.files:
-                files = count_files(self.root / record.group)
-                self.manifest.windows[start] = record._replace(files=files)
 
     def next_revision(self, start: int) -> int:
         earlier = (each.windows.get(start) for each in (self.manifest, self._overwritten) if each)
@@ -201,23 +160,35 @@ class Store:
         if self.root == self.output:
             self.manifest.retired[group] = time.time()
 
-    def is_behind(self, catalog: Mapping[str, GranuleRecord]) -> bool:
-        """Whether a commit would record another catalog, format, identity or input."""
-        granules = self._job.document()["input"]["granules"]
+    def is_behind(self) -> bool:
+        """Whether a commit would record another catalogue, format or job."""
+        recorded, job = self.manifest.job, self._job.document()
         return (
             not self._is_current
-            or catalog != self._saved_catalog
-            or granules != self.manifest.job["input"]["granules"]
+            or not self.catalog.is_saved
+            or any(job[key] != recorded.get(key) for key in ("input", "features"))
         )
 
-    def commit(self, catalog: Mapping[str, GranuleRecord]) -> None:
-        catalog_group = f"granules-{secrets.token_hex(4)}"
+    def forget_spans(self) -> None:
+        while self.manifest.spans:
+            self._retire(self.manifest.spans.pop())
+
+    def commit(self, spans: Collection[SpanRecord] = ()) -> None:
+        """`spans` are to be remembered, besides those that were before."""
+        manifest = self.manifest
         self._unfinished_commits += 1
-        self._work.record([catalog_group, *self._staged])
+        self._work.record(self._staged)
         self.staging.make_folder()  # a new result starts in it
         self.root.make_folder()
-        if catalog != self._saved_catalog or self.manifest.format != FORMAT:
-            self._write_catalog(catalog_group, catalog)
+        groups = self.catalog.save(self.root, lambda group: self._work.record([group]))
+        for replaced in set(manifest.catalog).difference(groups):
+            self._retire(replaced)
+        manifest.catalog = groups
+        if spans:
+            group = f"spans-{secrets.token_hex(4)}"
+            self._work.record([group])
+            write_spans(self.root, group, spans)
+            manifest.spans.append(group)
         self._describe()
         while self._staged:
             (self.staging / self._staged[-1]).move_to(self.root / self._staged[-1])
@@ -228,22 +199,6 @@ class Store:
             self.root = self.output
         self._unfinished_commits -= 1
         self._is_current = True
-
-    def _write_catalog(self, group: str, catalog: Mapping[str, GranuleRecord]) -> None:
-        """Add a group with what has changed. Many such are merged, and a large one takes all."""
-        manifest = self.manifest
-        kept, before = manifest.catalog, self._saved_catalog
-        if len(kept) >= _MOST_CATALOG_GROUPS:
-            kept = kept[:1]
-            before = read_catalog(self.root, replace(manifest, catalog=kept))
-        records = [record for name, record in catalog.items() if before.get(name) != record]
-        removed = before.keys() - catalog.keys()
-        if len(records) + len(removed) > len(catalog) / 2 or manifest.format != FORMAT:
-            kept, records, removed = [], list(catalog.values()), set()
-        write_group(self.root / group, catalog_attributes(records, removed), durable=True)
-        for replaced in manifest.catalog[len(kept) :]:
-            self._retire(replaced)
-        manifest.catalog, self._saved_catalog = [*kept, group], dict(catalog)
 
     def _describe(self) -> None:
         self.manifest.format, self.manifest.versions = FORMAT, _versions()
@@ -258,11 +213,14 @@ class Store:
             raise LockedError(f"{file} was changed by another writer during this run. Run again.")
         self._expected = [new]
 
-    def finish(self) -> bool:
-        """Put a committed draft in place of the result that it overwrites, unless it has less."""
+    def finish(self, must_keep: Collection[str] = ()) -> bool:
+        """Put a committed draft in place of the result that it overwrites, unless it has less.
+
+        `must_keep` names the granules that it may not have skipped.
+        """
         old, manifest = self._overwritten, self.manifest
         if old:
-            if manifest.pending or self._must_keep & manifest.skipped.keys():
+            if manifest.pending or any(name in must_keep for name in manifest.skipped):
                 return False
             for group in manifest.groups():
                 (self._draft / group).move_to(self.output / group)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import open_array, stored_columns
+from coexdbscan.store.catalog import Catalog
 from coexdbscan.store.groups import FIXED, GROUP_FILE, TABLE, TABLE_GROUP
-from coexdbscan.store.manifest import WindowRecord, read_catalog, read_manifest
+from coexdbscan.store.manifest import WindowRecord, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
 from coexdbscan.text import counted
 
@@ -91,7 +92,8 @@ def verify(path: Location) -> Verification:
     )
     for name in manifest.catalog:
         try:
-            read_catalog(path, replace(manifest, catalog=[name]))
+            read_attributes(path / name)
+            Catalog(path, replace(manifest, catalog=[name]))
         except DamagedError as error:
             report.damage.append(error)
             report.remedy = (

@@ -3,10 +3,9 @@
 It lives in the attributes of the Zarr root, so replacing that file commits a change.
 """
 
-import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from coexdbscan.errors import ResultError
 from coexdbscan.storage.location import Location
@@ -16,46 +15,9 @@ from coexdbscan.store.metadata import (
     DamagedError,
     decode_metadata,
     encode_group,
-    read_attributes,
 )
 
 FORMAT = 2
-
-
-class Sampling(TypedDict):
-    """The times at which a granule sought gridded values in one window, in ns since 1970."""
-
-    window: int
-    first: int
-    last: int
-    sources: str  # a digest of what the gridded files had for those times
-
-
-class GranuleRecord(NamedTuple):
-    """What reading one version of a granule gave."""
-
-    name: str
-    fingerprint: str
-    windows: list[int]  # the starts, in ns since 1970, of those in which it has observations
-    kept: int  # duplicates included, as only a window knows of those
-    dropped: dict[str, int]
-    units: dict[str, str]
-    # Format 1 recorded none of these.
-    stamp: str = ""  # its change time when it was last seen
-    digest: str = ""  # of the observations that it gave
-    checksum: str = ""  # of its bytes, where only those can tell a copy
-    # Only under sampled features.
-    sampled: list[Sampling] | None = None
-    window_digests: list[str] | None = None  # of what it gave each of its `windows`
-
-    @classmethod
-    def pruned(cls, name: str) -> "GranuleRecord":
-        """The row that a pruned granule keeps until no committed window mentions it."""
-        return cls(name, "", [], 0, {}, {})
-
-    @property
-    def is_pruned(self) -> bool:
-        return not self.fingerprint
 
 
 class WindowRecord(NamedTuple):
@@ -64,7 +26,7 @@ class WindowRecord(NamedTuple):
     start: int  # ns since 1970; 0 if the job has no windows
     group: str
     revision: int
-    inputs: str  # a digest of its granules' names and fingerprints
+    inputs: str  # a digest of what its granules gave it, in order of rank
     written: str
     version: str
     observations: int
@@ -72,7 +34,7 @@ class WindowRecord(NamedTuple):
     noise: int
     tiles: int
     joins: int
-    duplicates: dict[str, int]  # by granule name
+    duplicates: int  # observations that it left out
     files: int = 0  # in its group, or 0 if they were never counted
     set_aside: int = 0  # of its observations, those that were not to be clustered
 
@@ -89,6 +51,7 @@ class Manifest:
     columns: list[str]  # stored variables and features
     versions: dict[str, str]
     catalog: list[str] = field(default_factory=list)  # the groups that list granules, oldest first
+    spans: list[str] = field(default_factory=list)  # the same for unread granules' time spans
     windows: dict[int, WindowRecord] = field(default_factory=dict)
     pending: list[int] = field(default_factory=list)  # windows that are absent or out of date
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
@@ -96,10 +59,12 @@ class Manifest:
     updated: str = ""
     format: int = FORMAT
     stored: bytes | None = field(default=None, repr=False, compare=False)  # the file, as read
+    # Format 1 counted duplicates here, by window and granule, and not in the catalogue.
+    older_duplicates: dict[int, dict[str, int]] = field(default_factory=dict, repr=False)
 
     def groups(self) -> list[str]:
         """The names of the groups that make up the result."""
-        return [*self.catalog, *(record.group for record in self.windows.values())]
+        return [*self.catalog, *self.spans, *(record.group for record in self.windows.values())]
 
     def shares_groups(self, other: "Manifest") -> bool:
         return not set(self.groups()).isdisjoint(other.groups())
@@ -114,13 +79,20 @@ class Manifest:
     def encode(self) -> bytes:
         windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
         content = {"format": self.format, **vars(self), "windows": windows}
-        del content["stored"]
+        del content["stored"], content["older_duplicates"]
         return encode_group({**self.cf_attributes(), "coexdbscan": content})
 
 
 def _known(content: Mapping[str, object], names: Collection[str]) -> dict[str, Any]:
     """Leave out what a later version added, which needs no new format if it is optional."""
     return {name: content[name] for name in names if name in content}
+
+
+def _from_format_1(known: dict[str, Any]) -> None:
+    known["catalog"], known["older_duplicates"] = [known["catalog"]], {}
+    for start, record in known["windows"].items():
+        known["older_duplicates"][start] = record.duplicates
+        known["windows"][start] = record._replace(duplicates=sum(record.duplicates.values()))
 
 
 def read_manifest(result: Location) -> Manifest:
@@ -145,34 +117,8 @@ def read_manifest(result: Location) -> Manifest:
         records = (WindowRecord(**_known(each, WindowRecord._fields)) for each in known["windows"])
         known["windows"] = {record.start: record for record in records}
         if found == 1:
-            known["catalog"] = [known["catalog"]]
+            _from_format_1(known)
         known["stored"] = stored
         return Manifest(**known)
-    except (KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise DamagedError(file, str(error)) from None
-
-
-def catalog_attributes(
-    records: Iterable[GranuleRecord], removed: Iterable[str]
-) -> dict[str, object]:
-    """The content of a catalog group that adds or replaces some granules, and removes others."""
-    ranked = sorted(records, key=lambda record: os.fsencode(record.name))
-    rows = [{k: v for k, v in record._asdict().items() if v is not None} for record in ranked]
-    return {"granules": rows, "removed": sorted(removed)}
-
-
-def read_catalog(result: Location, manifest: Manifest) -> dict[str, GranuleRecord]:
-    """Every granule that the result knows, by name and in order of rank."""
-    catalog: dict[str, GranuleRecord] = {}
-    for group in manifest.catalog:
-        attributes = read_attributes(result / group)
-        try:
-            for each in attributes["granules"]:
-                catalog[each["name"]] = GranuleRecord(**_known(each, GranuleRecord._fields))
-        except (KeyError, TypeError) as error:
-            raise DamagedError(result / group / METADATA, str(error)) from None
-        for name in attributes.get("removed", ()):
-            catalog.pop(name, None)
-    if len(manifest.catalog) == 1:
-        return catalog
-    return {name: catalog[name] for name in sorted(catalog, key=os.fsencode)}

@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from coexdbscan.store import groups
 from coexdbscan.store.arrays import open_column
+from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import Chunk
-from coexdbscan.store.manifest import GranuleRecord, Manifest
+from coexdbscan.store.manifest import Manifest
 
 
 def _common_dtype(chunks: Sequence[Chunk], name: str) -> DTypeLike:
@@ -34,10 +35,10 @@ def lazy_observations(
 ) -> xr.Dataset:
     token = tokenize(manifest.catalog, [(str(chunk.group), chunk.kept) for chunk in chunks])
     numbers: dict[int, dict[str, int]] = {start: {} for start in manifest.windows}
-    everyone = {name: number for number, name in enumerate(catalog)}
-    for name, record in catalog.items():
-        for start in numbers.keys() & record.windows:
-            numbers[start][name] = everyone[name]
+    everyone = {record.key: number for number, record in enumerate(catalog.values())}
+    for record in catalog.values():
+        for start in filter(numbers.__contains__, record.windows):
+            numbers[start][record.key] = everyone[record.key]
     # An outdated window may have granules that the catalog no longer puts in it.
     numbers |= dict.fromkeys(manifest.pending, everyone)
 

@@ -1,7 +1,6 @@
 """Reading a result."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,17 +16,12 @@ from coexdbscan.errors import JobError, ResultError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import StoredArray, open_array
-from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.catalog import GranuleRecord, read_catalog
+from coexdbscan.store.chunk import Chunk, chunks_of
 from coexdbscan.store.groups import TABLE
 from coexdbscan.store.kept import Kept
-from coexdbscan.store.manifest import (
-    GranuleRecord,
-    Manifest,
-    WindowRecord,
-    read_catalog,
-    read_manifest,
-)
-from coexdbscan.store.metadata import read_attributes
+from coexdbscan.store.manifest import Manifest, WindowRecord, read_manifest
+from coexdbscan.store.metadata import DamagedError, read_attributes
 from coexdbscan.store.older_fits import with_fits
 from coexdbscan.store.units import units_of
 from coexdbscan.text import counted, start_text
@@ -102,18 +96,30 @@ class StoredResult:
 
     @cached_property
     def catalog(self) -> dict[str, GranuleRecord]:
-        return read_catalog(self.root, self.manifest)
+        try:
+            return read_catalog(self.root, self.manifest)
+        except DamagedError:
+            # Later runs may have merged its parts. Theirs has the granules of the windows that
+            # they have not replaced, and no others can be read any more.
+            latest = read_manifest(self.root)
+            if latest.catalog == self.manifest.catalog:
+                raise
+            return read_catalog(self.root, latest)
 
     @cached_property
     def granule_numbers(self) -> dict[str, int]:
-        """Each granule's row in `granules`, by name."""
-        return {name: number for number, name in enumerate(self.catalog)}
+        """Each granule's row in `granules`, by the key with which windows refer to it."""
+        return {record.key: number for number, record in enumerate(self.catalog.values())}
 
     @property
     def units(self) -> dict[str, str]:
         """The units of the stored columns that have any."""
-        # Format 1 has no digests, and rewrote units. So its records come first, and lose.
-        records = sorted(self.catalog.values(), key=lambda record: bool(record.digest))
+        pending = set(self.manifest.pending)  # a clash of units may be what they wait for
+
+        def trust(record: GranuleRecord) -> tuple[bool, bool]:
+            return pending.isdisjoint(record.windows), not record.is_from_format_1
+
+        records = sorted(self.catalog.values(), key=trust)
         known = {name: units for each in records for name, units in each.units.items() if units}
         features = self.manifest.job["features"]
         derived = {name: units_of(name, features, known) for name in features}
@@ -198,9 +204,9 @@ class StoredResult:
     def chunks(self) -> Iterator[Chunk]:
         """The observations in pieces that fit in memory, window by window."""
         for record in self.records:
-            group, kept = self.root / record.group, self.selection.get(record.start)
-            for number, (start, stop) in enumerate(open_array(group / "label").ranges()):
-                yield Chunk(group, record.start, number, stop - start, kept)
+            yield from chunks_of(
+                self.root / record.group, record.start, self.selection.get(record.start)
+            )
 
     @cached_property
     def observations(self) -> "xr.Dataset":
@@ -217,16 +223,12 @@ class StoredResult:
         """
         import pandas as pd
 
-        duplicates: Counter[str] = Counter()
-        for window in self.all_records:
-            duplicates.update(window.duplicates)
         rows, whole = {}, len(self.manifest.windows) == len(self.all_records)
         for number, (name, record) in enumerate(self.catalog.items()):
             if whole or not self.manifest.windows.keys().isdisjoint(record.windows):
-                dropped = record.dropped | (
-                    {"duplicate": duplicates[name]} if duplicates[name] else {}
-                )
-                counts = {"kept": record.kept - duplicates[name], "dropped": sum(dropped.values())}
+                lost = record.duplicates
+                dropped = record.dropped | ({"duplicate": lost} if lost else {})
+                counts = {"kept": record.kept - lost, "dropped": sum(dropped.values())}
                 rows[number] = {
                     "name": name.encode(errors="backslashreplace").decode(),
                     **counts,

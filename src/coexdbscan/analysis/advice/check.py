@@ -175,7 +175,7 @@ class _Sample:
 
     def _add(self, job: Job, granule: Granule, first: Granule) -> None:
         with open_granule(granule, job.input.storage_options) as source:
-            layout = Layout(job, source)
+            layout = Layout(job, source, granule.name)
             looks = sample_slabs(layout, _MOST_SLABS, self.series)
             self.resolved = self.resolved or _resolved(layout)
         slabs = [look.slab for look in looks]

@@ -3,18 +3,14 @@
 import math
 from typing import NamedTuple
 
+from coexdbscan.execution.stages import TASKS_PER_SLOT
 from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.room import BATCH_BYTES, BATCH_GRANULES, BATCHES_PER_SLOT
 from coexdbscan.pipeline.spill import bytes_per_observation
 from coexdbscan.store.groups import CHUNK_ROWS, FIXED
 
-# How a run is scheduled. It reads smaller batches if there are few granules for each worker.
-_TASKS_PER_WORKER = 3
-_BATCH_GRANULES = 64
-_BATCH_BYTES = 16_000_000
-_BATCHES_PER_WORKER = 8
-
 _FINDINGS_BYTES = 16  # what a method adds to each observation in the files of its tile
-_ROOT_INODES = 6  # a folder and a file each for the manifest, the catalogue and the runs
+_ROOT_INODES = 9  # for the manifest, the runs and one part of the catalogue
 
 
 class Workload(NamedTuple):
@@ -38,7 +34,7 @@ class Footprint(NamedTuple):
 
 def footprint(recipe: Recipe, load: Workload, workers: int) -> Footprint:
     """Scratch holds the spills of the windows and batches in flight, and the files of tiles."""
-    tasks, largest = _TASKS_PER_WORKER * workers, load.largest_window
+    tasks, largest = TASKS_PER_SLOT * workers, load.largest_window
     batch = load.observations * _batch_granules(load, workers) / load.granules
     windows = min(load.windows, 1 + math.ceil(tasks / load.tiles))
     spilled = min(load.observations, max(windows * largest, largest + round(tasks * batch)))
@@ -59,9 +55,9 @@ def footprint(recipe: Recipe, load: Workload, workers: int) -> Footprint:
 
 
 def _batch_granules(load: Workload, workers: int) -> int:
-    by_size = math.ceil(_BATCH_BYTES * load.granules / max(load.archive_bytes, 1))
-    by_workers = math.ceil(load.granules / (_BATCHES_PER_WORKER * workers))
-    return min(_BATCH_GRANULES, by_size, by_workers)
+    by_size = math.ceil(BATCH_BYTES * load.granules / max(load.archive_bytes, 1))
+    by_workers = math.ceil(load.granules / (BATCHES_PER_SLOT * workers))
+    return min(BATCH_GRANULES, by_size, by_workers)
 
 
 def _window_inodes(recipe: Recipe, load: Workload) -> int:

@@ -1,0 +1,105 @@
+"""Putting a window together from its granules' spills and from what a result has stored of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from coexdbscan.execution.stages import Stages, each
+from coexdbscan.job.model import Job
+from coexdbscan.pipeline.batches import Spill
+from coexdbscan.pipeline.contents import Amendment, Tally, copies
+from coexdbscan.pipeline.derivation import Derivation
+from coexdbscan.pipeline.memory import Memory
+from coexdbscan.pipeline.restore import restore_chunk, tally_up
+from coexdbscan.pipeline.spill import Segments, check_count
+from coexdbscan.pipeline.window import Window
+from coexdbscan.storage.location import Location
+from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.store.chunk import chunks_of
+from coexdbscan.text import window_title
+
+
+class Assembled(NamedTuple):
+    """A window on scratch. The catalogue takes its `amendments` when it is committed."""
+
+    window: Window
+    members: list[GranuleRecord]  # with the amendments
+    restored: set[str]  # those whose rows came from a result
+    amendments: dict[str, Amendment]
+
+
+class _Restored(NamedTuple):
+    files: list[Location]
+    keys: list[str]  # of the stored window's granules, by number
+    tallies: dict[str, Tally]  # by key
+
+
+def restore(
+    memory: Memory, start: int, keys: Sequence[str], new_file: Callable[[], Location | None]
+) -> Stages[_Restored]:
+    """Spill these granules' stored rows. Raises ResultError if they cannot serve."""
+    stored = list(memory.holdings(start))
+    wanted = np.isin(stored, keys)
+    chunks = chunks_of(memory.group(start), start)
+    files = [new_file() for _ in chunks]
+    calls = [
+        partial(restore_chunk, chunk, wanted, memory.rewrite, file)
+        for chunk, file in zip(chunks, files, strict=True)
+    ]
+    parts = yield from each("restore", calls)
+    filled = [
+        file
+        for file, part in zip(files, parts, strict=True)
+        if file and any(tally.rows for tally in part.values())
+    ]
+    return _Restored(filled, stored, {stored[k]: tally for k, tally in tally_up(parts).items()})
+
+
+def assemble(
+    job: Job,
+    start: int,
+    members: list[GranuleRecord],
+    spills: Sequence[tuple[Spill, list[int]]],
+    restored: Mapping[Memory, _Restored],
+) -> Assembled:
+    """`spills` are given with their segments in this window."""
+    size = sum(spill.segments[k][1] for spill, segments in spills for k in segments)
+    by_key, amendments, names = {record.key: record for record in members}, {}, set()
+    for memory, found in restored.items():
+        for key, tally in found.tallies.items():
+            record = by_key[key]
+            size += tally.rows
+            names.add(record.name)
+            if memory.rewrite.changes_rows or tally.dropped:
+                amendments[record.name] = Amendment(start, record.digest_in(start), tally)
+                by_key[key] = amendments[record.name].applied_to(record)
+    members = [record for record in by_key.values() if start in record.windows]
+    if all(record.windows == [start] for record in members):
+        lost = sum(record.duplicates for record in members if record.name in names)
+        check_count("finding the spills", sum(record.kept for record in members) - lost, size)
+
+    by_name = {record.name: number for number, record in enumerate(members)}
+    numbers = {record.key: number for number, record in enumerate(members)}
+    parts = [
+        Segments(spill.file, segments, [by_name.get(each.name, 0) for each in spill.granules])
+        for spill, segments in spills
+        if segments
+    ]
+    for found in restored.values():
+        renumbered = [numbers.get(key, 0) for key in found.keys]
+        parts += [Segments(file, [0], renumbered) for file in found.files]
+    window = Window(
+        start=start,
+        title=window_title(start, job.window is not None),
+        size=size,
+        columns=tuple(job.columns),
+        units={name: units for each in members[::-1] for name, units in each.units.items()},
+        granules=list(by_name),
+        spills=parts,
+        duplicates=job.input.duplicates,
+        derivation=Derivation.of(job),
+        copies=copies(members),
+    )
+    return Assembled(window, members, names, amendments)

@@ -1,0 +1,168 @@
+"""The order in which unread granules are read, and the windows that must wait for them."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from coexdbscan.execution.stages import Stages, Work, Workers, once
+from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.spans import Probe, Span, named_span, probe
+from coexdbscan.job.model import Job
+from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.pipeline.request import ALWAYS, Request
+from coexdbscan.store.catalog import SpanRecord
+
+FEW_GRANULES = 64  # and ...
+FEW_BYTES = 2**30  # ... so little that they may as well be read at once
+_PROBES_PER_TASK = 256
+_MOST_LISTED = 64  # of the windows in a span. A wider one is nearly always from a stray time.
+
+
+def hull(span: Span, starts: Sequence[int]) -> Span:
+    ends = [*starts, *span] if span.first <= span.last else starts
+    return Span(min(ends), max(ends)) if ends else span
+
+
+def _version(granule: Granule) -> str:
+    return f"{granule.fingerprint} {granule.stamp}"
+
+
+def _probe_all(job: Job, granules: Sequence[Granule]) -> list[Probe]:
+    return [probe(job, granule) for granule in granules]
+
+
+class Spans:
+    """What is known of the windows that each unread granule may touch.
+
+    Attributes
+    ----------
+    units : Counter
+        How many of the probed granules have each variable in each of its units.
+    """
+
+    def __init__(self, job: Job, ledger: Ledger, remembered: Mapping[str, SpanRecord]) -> None:
+        self._job, self._ledger = job, ledger
+        self._known: dict[str, Span] = {}
+        self._learned: list[SpanRecord] = []
+        self.units = Counter[tuple[str, str]]()
+        for name, granule in ledger.unread.items():
+            span, record = named_span(job, granule), remembered.get(name)
+            if record and record.version == _version(granule):
+                span = Span(record.first, record.last)
+            if span:
+                self._known[name] = span
+
+    def of(self, name: str) -> Span:
+        """With the windows that it was in before, which it may now leave."""
+        return hull(self._known.get(name, ALWAYS), self._ledger.windows_before(name))
+
+    def unknown(self) -> list[Granule]:
+        return [each for name, each in self._ledger.unread.items() if name not in self._known]
+
+    def are_wanted(self, request: Request) -> bool:
+        """Whether it pays to open the unknown ones twice."""
+        if request.chosen != ALWAYS or request.scratch_limit:
+            return True
+        unread = self._ledger.unread.values()
+        return len(unread) > FEW_GRANULES or sum(each.size for each in unread) > FEW_BYTES
+
+    def learn(self, workers: Workers) -> None:
+        """Probe the unknown ones. Any that fails is left for reading, which will say why."""
+        granules = self.unknown()
+        size = max(1, min(_PROBES_PER_TASK, len(granules) // (4 * workers.executor.slots)))
+
+        def work(batch: Sequence[Granule]) -> Work[None]:
+            def stages() -> Stages[None]:
+                probes = yield from once("scan", partial(_probe_all, self._job, batch), len(batch))
+                for granule, found in zip(batch, probes, strict=True):
+                    self._note(granule, found)
+
+            return Work(batch[0].name, stages())
+
+        workers.progress.foresee("scan", len(granules))
+        batches = (granules[start : start + size] for start in range(0, len(granules), size))
+        deque(workers.run(map(work, batches)), maxlen=0)
+
+    def _note(self, granule: Granule, found: Probe) -> None:
+        self.units.update(found.units.items())
+        if found.span:
+            self._known[granule.name] = found.span
+            self._learned.append(SpanRecord(granule.name, _version(granule), *found.span))
+
+    @property
+    def has_learned(self) -> bool:
+        return any(record.name in self._ledger.unread for record in self._learned)
+
+    def take_learned(self) -> list[SpanRecord]:
+        """Those that are still worth remembering, once."""
+        learned, self._learned = self._learned, []
+        return [record for record in learned if record.name in self._ledger.unread]
+
+
+def windows_in(span: Span, job: Job, ledger: Ledger) -> Sequence[int]:
+    """The starts in a span. Of a wide one, only the ends and the committed ones."""
+    starts = range(span.first, span.last + 1, job.window.length_ns if job.window else 1)
+    if span != ALWAYS and (span.last - span.first) // starts.step < _MOST_LISTED:
+        return starts
+    inside = [start for start in ledger.committed if span.first < start < span.last]
+    return [] if span == ALWAYS else [span.first, *inside, span.last]
+
+
+class Timetable:
+    """Hands out the unread granules that may touch the chosen windows, earliest first."""
+
+    def __init__(self, job: Job, ledger: Ledger, spans: Spans, chosen: Span) -> None:
+        self._job, self._ledger = job, ledger
+        self._spans = {name: spans.of(name) for name in ledger.unread}
+        self._unread = Counter(self._spans.values())
+        self._reading = Counter[int]()  # by their first windows
+        wanted = [name for name, span in self._spans.items() if _overlap(span, chosen)]
+        self._queue = deque(ledger.unread[name] for name in sorted(wanted, key=self._first))
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def __iter__(self) -> Iterator[Granule]:
+        return iter(self._queue)
+
+    def _first(self, name: str) -> int:
+        span = self._spans[name]
+        return span.first if span.first <= span.last else ALWAYS.last
+
+    def first_window(self, granule: Granule) -> int:
+        return self._first(granule.name)
+
+    @property
+    def frontier(self) -> int:
+        """No granule that is still to be read touches a window before this."""
+        waiting = self._first(self._queue[0].name) if self._queue else ALWAYS.last
+        return min([waiting, *self._reading])
+
+    def take(self, count: int) -> list[Granule]:
+        batch = [self._queue.popleft() for _ in range(count)]
+        self._reading.update(self._first(granule.name) for granule in batch)
+        return batch
+
+    def put_back(self, batch: Sequence[Granule]) -> None:
+        self._reading -= Counter(self._first(granule.name) for granule in batch)
+        self._queue = deque(sorted([*batch, *self._queue], key=self.first_window))
+
+    def finish(self, batch: Sequence[Granule]) -> None:
+        self._reading -= Counter(self._first(granule.name) for granule in batch)
+        for granule in batch:
+            span = self._spans[granule.name]
+            self._unread[span] -= 1
+            if not self._unread[span]:
+                del self._unread[span]
+
+    def expected(self) -> set[int]:
+        """The windows that unread granules may change, chosen or not."""
+        job, ledger = self._job, self._ledger
+        return {start for span in self._unread for start in windows_in(span, job, ledger)}
+
+
+def _overlap(span: Span, chosen: Span) -> bool:
+    """One with no observation is read by a run over all windows, to be on record."""
+    if span.first > span.last:
+        return chosen == ALWAYS
+    return span.first <= chosen.last and span.last >= chosen.first

@@ -1,0 +1,56 @@
+"""The units that all of a result's granules must have."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from coexdbscan.granules.cf.units import same_units
+from coexdbscan.job.model import Job
+from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.store.catalog import GranuleRecord, ranked
+
+
+class Units:
+    """Those of the windows that stand, or else those that most granules have.
+
+    `probed` counts the variables and units of granules that are yet to be read.
+    """
+
+    def __init__(self, job: Job, ledger: Ledger, probed: Counter[tuple[str, str]]) -> None:
+        self._ledger, self._probed = ledger, probed
+        self._usual: dict[str, tuple[str, str]] = {}  # by variable, with a granule that has them
+        wanted, outdated = len(job.input.variables) + len(job.sampled), ledger.outdated()
+        for record in ledger.records.values():
+            if len(self._usual) >= wanted:
+                break
+            stands = record.windows and not any(start in outdated for start in record.windows)
+            if stands and self._is_trusted(record):
+                found = {name: (units, record.name) for name, units in record.units.items()}
+                self._usual = found | self._usual
+
+    def _is_trusted(self, record: GranuleRecord) -> bool:
+        if record.name in self._ledger.read:
+            return True
+        return not record.is_from_format_1 and record.name not in self._ledger.unread
+
+    def _most_usual(self, variable: str) -> tuple[str, str]:
+        votes = Counter({units: n for (name, units), n in self._probed.items() if name == variable})
+        examples: dict[str, str] = {}
+        for record in map(self._ledger.records.__getitem__, ranked(self._ledger.records)):
+            if variable in record.units and self._is_trusted(record):
+                votes[record.units[variable]] += 1
+                examples.setdefault(record.units[variable], record.name)
+        [(units, _)] = votes.most_common(1)
+        return units, examples.get(units, "most granules")
+
+    def clashes(self, members: Iterable[GranuleRecord]) -> dict[str, str]:
+        """What is wrong with each of these granules whose units are unusual."""
+        found = {}
+        for record in filter(self._is_trusted, members):
+            for variable, units in record.units.items():
+                if variable not in self._usual:
+                    self._usual[variable] = self._most_usual(variable)
+                usual, example = self._usual[variable]
+                if not same_units(units, usual):
+                    clash = f"{variable} has units {units!r}, but {usual!r} in {example}"
+                    found[record.name] = f"{record.name}: {clash}"
+        return found

@@ -1,0 +1,271 @@
+"""The catalogue of a result: what each granule gave, and the time spans of those still unread.
+
+It is stored in parts, of which later ones override earlier ones. So a commit writes only what
+changed, and merges small parts as a binary counter carries.
+"""
+
+import gc
+import json
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import repeat
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from coexdbscan.storage.location import Location
+from coexdbscan.store.arrays import open_array
+from coexdbscan.store.groups import Column, declare_array, write_chunk, write_group
+from coexdbscan.store.manifest import Manifest
+from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
+
+_PART_ROWS = 2**14
+_TEXT = "json"
+_SHARED = ("units", "folder")  # columns in which most rows are the same
+_UNDIGESTED = "file "
+
+
+class Sampling(TypedDict):
+    """The times at which a granule sought gridded values in one window, in ns since 1970."""
+
+    window: int
+    first: int
+    last: int
+    sources: str  # a digest of what the gridded files had for those times
+
+
+class Lost(TypedDict):
+    """Observations that a committed window left out, as duplicates of another granule's."""
+
+    window: int
+    to: str  # the other granule's key. Format 1 did not record it.
+    count: int
+
+
+class GranuleRecord(NamedTuple):
+    """What reading one version of a granule gave."""
+
+    name: str
+    fingerprint: str
+    windows: list[int]  # the starts, in ns since 1970, of those in which it has observations
+    digests: list[str]  # of the observations that it gave each of them
+    kept: int  # duplicates included, as only a window knows of those
+    dropped: dict[str, int]
+    units: dict[str, str]
+    stamp: str = ""  # its change time when it was last seen
+    folder: str = ""  # where it lay, less its name
+    alias: str = ""  # its key, if that is not its name
+    checksum: str = ""  # of its bytes, where only those can tell a copy
+    sampled: Sequence[Sampling] = ()
+    lost: Sequence[Lost] = ()
+
+    @property
+    def key(self) -> str:
+        """How windows refer to it. They are never modified, so this outlasts a change of name."""
+        return self.alias or self.name
+
+    def with_key(self, key: str) -> "GranuleRecord":
+        return self._replace(alias="" if key == self.name else key)
+
+    def pruned(self) -> "GranuleRecord":
+        """The row that a forgotten granule keeps until no committed window mentions it."""
+        return GranuleRecord(self.name, "", [], [], 0, {}, {}, alias=self.alias, lost=self.lost)
+
+    @property
+    def is_pruned(self) -> bool:
+        return not self.fingerprint
+
+    @property
+    def is_from_format_1(self) -> bool:
+        """That format rewrote units, sometimes wrongly."""
+        return any(map(is_undigested, self.digests))
+
+    @property
+    def duplicates(self) -> int:
+        return sum(each["count"] for each in self.lost if each["window"] in self.windows)
+
+    def lost_in(self, start: int) -> list[Lost]:
+        return [each for each in self.lost if each["window"] == start]
+
+    def digest_in(self, start: int) -> str:
+        return self.digests[self.windows.index(start)]
+
+
+def undigested(fingerprint: str) -> str:
+    """What stands for the digest of observations that format 1 stored, as it took none."""
+    return _UNDIGESTED + fingerprint
+
+
+def is_undigested(digest: str) -> bool:
+    return digest.startswith(_UNDIGESTED)
+
+
+def ranked(names: Iterable[str]) -> list[str]:
+    """Granules' names in order of rank, which is that of their bytes."""
+    found = sorted(names)
+    return found if "".join(found).isascii() else sorted(found, key=os.fsencode)
+
+
+class SpanRecord(NamedTuple):
+    """The first and last window that one version of a granule may touch."""
+
+    name: str
+    version: str
+    first: int
+    last: int
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Python would search millions of new records for garbage again and again, and find none."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _write_part(root: Location, group: str, content: object) -> None:
+    text = np.frombuffer(json.dumps(content, separators=(",", ":")).encode(), np.uint8)
+    folder, column = root / group, Column("uint8", 0, {})
+    with folder.syncing() as sync:
+        sync(write_group(folder, {}))
+        sync(declare_array(folder / _TEXT, column, {"byte": len(text)}, len(text)))
+        sync(write_chunk(folder / _TEXT, 0, len(text), text))
+
+
+def _read_part(root: Location, group: str) -> Any:
+    array = open_array(root / group / _TEXT)
+    return json.loads(array.read(0, array.shape[0]).tobytes())
+
+
+def _as_columns(records: Sequence[GranuleRecord]) -> dict[str, object]:
+    """Columns parse several times as fast as rows. Those that hold only defaults are left out."""
+    columns: dict[str, object] = {}
+    for field, values in zip(GranuleRecord._fields, zip(*records, strict=True), strict=False):
+        if field in GranuleRecord._field_defaults and not any(values):
+            continue
+        columns[field] = values
+        if field in _SHARED:
+            distinct: dict[str, int] = {}
+            rows = [distinct.setdefault(str(value), row) for row, value in enumerate(values)]
+            columns[field] = {"rows": rows, "values": {k: values[k] for k in distinct.values()}}
+    return columns
+
+
+def _from_columns(columns: Mapping[str, Any]) -> Iterator[GranuleRecord]:
+    def column(field: str) -> Iterable:
+        if field not in columns:
+            return repeat(GranuleRecord._field_defaults[field])
+        if field in _SHARED:
+            values = {int(row): value for row, value in columns[field]["values"].items()}
+            return map(values.__getitem__, columns[field]["rows"])
+        return columns[field]
+
+    rows = zip(*map(column, GranuleRecord._fields), strict=False) if columns else ()
+    return map(GranuleRecord._make, rows)
+
+
+def _read_format_1(root: Location, manifest: Manifest) -> Iterator[GranuleRecord]:
+    lost = defaultdict(list)
+    for start, counts in manifest.older_duplicates.items():
+        for name, count in counts.items():
+            lost[name].append(Lost(window=start, to="", count=count))
+    for row in read_attributes(root / manifest.catalog[0])["granules"]:
+        name, fingerprint, windows = row["name"], row["fingerprint"], row["windows"]
+        digests = [undigested(fingerprint)] * len(windows)
+        found = row["kept"], row["dropped"], row["units"]
+        yield GranuleRecord(name, fingerprint, windows, digests, *found, lost=lost.get(name, ()))
+
+
+class Catalog:
+    """A result's granules by name, with the changes that are not saved yet.
+
+    Without a `root` it is empty.
+    """
+
+    def __init__(self, root: Location | None = None, manifest: Manifest | None = None) -> None:
+        self.records: dict[str, GranuleRecord] = {}
+        self._parts: dict[str, list[str]] = {}  # the names that each stored one adds or removes
+        self._edited: set[str] = set()
+        if root and manifest:
+            with without_collecting():
+                for group in manifest.catalog:
+                    try:
+                        self._load(root, manifest, group)
+                    except (KeyError, TypeError, ValueError) as error:
+                        raise DamagedError(root / group / METADATA, str(error)) from None
+
+    def _load(self, root: Location, manifest: Manifest, group: str) -> None:
+        if manifest.format == 1:
+            for record in _read_format_1(root, manifest):
+                self.put(record)
+            return
+        part = _read_part(root, group)
+        names = part["granules"].get("name", [])
+        self.records.update(zip(names, _from_columns(part["granules"]), strict=True))
+        for name in part["removed"]:
+            self.records.pop(name, None)
+        self._parts[group] = names + part["removed"]
+
+    @property
+    def is_saved(self) -> bool:
+        return not self._edited
+
+    def put(self, record: GranuleRecord) -> None:
+        if self.records.get(record.name) != record:
+            self.records[record.name] = record
+            self._edited.add(record.name)
+
+    def drop(self, name: str) -> None:
+        del self.records[name]
+        self._edited.add(name)
+
+    def save(self, root: Location, announce: Callable[[str], None]) -> list[str]:
+        """Write the changes, and return the groups of the whole. `announce` hears of new ones."""
+        parts, names = dict(self._parts), set(self._edited)
+        if sum(map(len, parts.values())) > 2 * len(self.records) + _PART_ROWS:
+            parts, names = {}, set(self.records)  # most of the stored rows are overridden
+        while names and parts:
+            last = len(next(reversed(parts.values())))
+            if last > min(2 * len(names), _PART_ROWS - len(names)):
+                break
+            names.update(parts.popitem()[1])
+        ordered = ranked(names)
+        for start in range(0, len(ordered), _PART_ROWS):
+            some, group = ordered[start : start + _PART_ROWS], f"granules-{secrets.token_hex(4)}"
+            records = [self.records[name] for name in some if name in self.records]
+            removed = [name for name in some if name not in self.records]
+            announce(group)
+            _write_part(root, group, {"granules": _as_columns(records), "removed": removed})
+            parts[group] = some
+        self._parts, self._edited = parts, set()
+        return list(parts)
+
+
+def read_catalog(root: Location, manifest: Manifest) -> dict[str, GranuleRecord]:
+    """Every granule that the result knows, by name and in order of rank."""
+    records = Catalog(root, manifest).records
+    return {name: records[name] for name in ranked(records)}
+
+
+def write_spans(root: Location, group: str, spans: Iterable[SpanRecord]) -> None:
+    _write_part(root, group, dict(zip(SpanRecord._fields, zip(*spans, strict=True), strict=True)))
+
+
+def read_spans(root: Location, manifest: Manifest) -> dict[str, SpanRecord]:
+    """They can be learned again, so a damaged part is passed over."""
+    spans: dict[str, SpanRecord] = {}
+    for group in manifest.spans:
+        try:
+            part = _read_part(root, group)
+        except DamagedError:
+            continue
+        rows = map(SpanRecord, *(part[field] for field in SpanRecord._fields))
+        spans.update(zip(part["name"], rows, strict=True))
+    return spans
