@@ -14,7 +14,7 @@ from coexdbscan.errors import JobError
 from coexdbscan.execution.signals import Interruptions
 from coexdbscan.pipeline.status import status
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import runs
+from coexdbscan.store import commits, runs
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import verify
 from coexdbscan.store.manifest import read_manifest
@@ -28,16 +28,20 @@ def put(folder, day):
 
 
 @pytest.fixture
-def output(tmp_path, client):
-    """A result of two days, with no record of runs."""
+def job(tmp_path):
     put(tmp_path, 0)
     put(tmp_path, 1)
-    job = {
+    return {
         "input": {"granules": str(tmp_path / "in"), "variables": {"v": "v"}},
         "window": "1d",
         "clustering": {"eps": "50 km", "min_samples": 2, "where": "v > 0"},
         "output": str(tmp_path / "out.zarr"),
     }
+
+
+@pytest.fixture
+def output(job, client):
+    """A result of two days, with no record of runs."""
     output = OnDisk(run(job, client, progress=False).path)
     (output / "runs").remove()
     return output
@@ -101,6 +105,30 @@ def test_every_ending_is_recorded_and_readers_accept_it(output):
     assert not verify(output).damage
     with xr.open_datatree(output.path, engine="zarr", consolidated=False) as tree:
         assert tree["runs"].attrs["runs"] == report["runs"]
+
+
+@pytest.mark.parametrize("folder_exists", [False, True])
+def test_a_first_run_is_on_record_from_its_first_commit(
+    job, client, tmp_path, monkeypatch, folder_exists
+):
+    output, killed = OnDisk(tmp_path / "out.zarr"), OnDisk(tmp_path / "killed.zarr")
+    commit = commits.Store.commit
+
+    def commit_and_copy(self, spans):
+        commit(self, spans)
+        if not killed.exists():
+            shutil.copytree(output.path, killed.path)  # as a kill would leave it
+
+    if folder_exists:
+        output.make_folder()
+    monkeypatch.setattr(commits.Store, "commit", commit_and_copy)
+    run(job, client, progress=False)
+    assert [each.outcome for each in read_runs(output)] == ["complete"]
+    assert_alarm(killed, "running, or killed")
+    (killed / "runs" / ".zarr.json.01234567.part").put(b"half written")
+    run(job | {"output": str(killed)}, client, progress=False)
+    assert (killed / "runs").names() == ["zarr.json"]
+    assert [each.outcome for each in read_runs(killed)] == ["killed", "complete"]
 
 
 def test_the_last_complete_run_outlasts_many_failures(output, monkeypatch):

@@ -42,11 +42,17 @@ class Books(NamedTuple):
 
 
 def take_input(job: Job, output: Location, old: Manifest | None, request: Request) -> Stock:
-    """Refuse a job that does not fit the result, and list its granules."""
+    """List a job's granules, and refuse it if it does not fit the result."""
     if request.chosen != ALWAYS and not job.window:
         raise JobError("--from and --until choose windows, and the job has no `window`")
+    # First, as --overwrite is no remedy for an input that is wrong, such as the output itself.
+    stock = _stock(job, old, request)
     if old and not request.overwrite:
         _refuse_changes(output, changes_from(old, job))
+    return stock
+
+
+def _stock(job: Job, old: Manifest | None, request: Request) -> Stock:
     try:
         with without_collecting():
             return take_stock(job)

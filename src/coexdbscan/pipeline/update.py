@@ -45,7 +45,8 @@ def update(job: Job, where: Where, request: Request) -> RunSummary:
             stack.enter_context(Interruptions())
             work, old = WorkFolder(output), existing_manifest(output)
             stock = take_input(job, work.output, old, request)
-            store = stack.enter_context(closing(Store(job, work, old, request.overwrite)))
+            store = Store(job, work, old, request.overwrite, on_creation=recorder.save)
+            stack.enter_context(closing(store))
             own = Standing(store.root, store.manifest, store.catalog)
             overwritten = (work.output, old) if old and request.overwrite else None
             books = open_books(job, stock, own, request, overwritten)

@@ -8,7 +8,7 @@ together as a draft in the work folder, and moves into place when it is complete
 import json
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -69,7 +69,7 @@ class Store:
     """The result that a run is making. The caller holds the lock on `work`.
 
     With no `old` manifest it is new, and otherwise it is updated in place. But to `overwrite`
-    the old result, it is a draft.
+    the old result, it is a draft. `on_creation` is given a new result once it has a manifest.
 
     Attributes
     ----------
@@ -80,8 +80,14 @@ class Store:
     """
 
     def __init__(
-        self, job: "Job", work: WorkFolder, old: Manifest | None = None, overwrite: bool = False
+        self,
+        job: "Job",
+        work: WorkFolder,
+        old: Manifest | None = None,
+        overwrite: bool = False,
+        on_creation: Callable[[Location], None] | None = None,
     ) -> None:
+        self._on_creation = None if old else on_creation
         self._job, self._work = job, work
         self._overwritten = old if overwrite else None
         self.output, self._draft, self.staging = work.output, work.draft, work.staging
@@ -194,6 +200,9 @@ class Store:
             (self.staging / self._staged[-1]).move_to(self.root / self._staged[-1])
             self._staged.pop()
         self._write_manifest(self.root)
+        if self._on_creation:
+            self._on_creation(self.root)
+            self._on_creation = None
         if self.root != self.output and self._overwritten is None:
             self.root.move_to(self.output, durable=True)
             self.root = self.output

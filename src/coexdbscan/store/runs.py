@@ -51,8 +51,13 @@ class RunRecord(NamedTuple):
 class Recorder:
     """The record of the run at work."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: list[RunRecord]) -> None:
+        self._earlier = earlier
         self.record = RunRecord(now(), socket.gethostname(), __version__)
+
+    def save(self, result: Location) -> None:
+        """Write the record as it stands. A first run has nowhere to, until it has committed."""
+        _save(result, [*self._earlier, self.record])
 
     def finished(self, outcome: str, summary: Mapping[str, object]) -> None:
         """Say how the run ended: `complete`, `incomplete`, or `partial` for chosen windows.
@@ -68,19 +73,20 @@ class Recorder:
 @contextmanager
 def recording(output: Location) -> Iterator[Recorder]:
     """Record the run in the block, whenever `output` is a result. The caller holds its lock."""
-    recorder = Recorder()
     earlier = [
         run._replace(outcome="killed") if run.outcome == "running" else run
         for run in read_runs(output)
     ]
+    recorder = Recorder(earlier)
     try:
-        _save(output, [*earlier, recorder.record])
+        recorder.save(output)
         yield recorder
     except BaseException as error:
         recorder.record = _stopped(recorder.record, error)
         raise
     finally:
-        _save(output, [*earlier, recorder.record._replace(ended=now())])
+        recorder.record = recorder.record._replace(ended=now())
+        recorder.save(output)
 
 
 def read_runs(output: Location) -> list[RunRecord]:

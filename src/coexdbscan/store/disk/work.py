@@ -13,6 +13,7 @@ from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.groups import GROUP_FILE
 from coexdbscan.store.manifest import Manifest, read_manifest
 from coexdbscan.store.metadata import METADATA
+from coexdbscan.store.runs import RUNS
 
 _UNFINISHED = re.compile(rf"\.({GROUP_FILE.pattern})\.[0-9a-f]{{8}}\.part")
 _INNER_WORK = "coexdbscan.work"
@@ -150,6 +151,9 @@ class WorkFolder:
                 _remove_group(self.output.path / name)
             elif _UNFINISHED.fullmatch(name):
                 (self.output.path / name).unlink()
+        for path in (self.output.path / RUNS).glob("*.part"):
+            if _UNFINISHED.fullmatch(path.name):
+                path.unlink()
         self.discard_journal()
 
     def discard_journal(self) -> None:
