@@ -1,6 +1,5 @@
 """Which granules are copies, which have been replaced, and what each may change."""
 
-import json
 import os
 import shutil
 import threading
@@ -25,6 +24,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.groups import write_group
+from coexdbscan.store.metadata import read_attributes
 from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.pipeline.growing import Archive, days_written
 from tests.reference import features, sky
@@ -194,35 +194,36 @@ def test_the_spill_of_a_replaced_granule_is_not_adopted(archive):
 def test_a_digest_does_not_depend_on_slabs_or_batches(archive, monkeypatch):
     job = load_job(archive.job)
     granules = list_granules(job)
-    together, _ = read_batch(job, granules, OnDisk(archive.folder / "together"), False)
+    together, _ = read_batch(job, granules, OnDisk(archive.folder / "together"))
     monkeypatch.setattr(reader, "SLAB_OBSERVATIONS", 37)
-    alone, _ = read_batch(job, granules[1:2], OnDisk(archive.folder / "alone"), False)
+    alone, _ = read_batch(job, granules[1:2], OnDisk(archive.folder / "alone"))
     assert alone.granules == together.granules[1:2]
-    assert len({record.digest for record in together.granules}) == 4
+    assert len({each for record in together.granules for each in record.digests}) == 5
 
 
 def as_first_released(result):
     """Leave a result's records as format 1 had them, with units that it had spelt wrongly."""
 
-    def rewrite(path, edit):
-        attributes = json.loads(path.read_text())["attributes"]
-        del attributes["checksum"]
-        edit(attributes)
-        write_group(OnDisk(path.parent), attributes)
-
-    def forget_digests(attributes):
-        for record in attributes["granules"]:
-            del record["stamp"], record["digest"], record["checksum"]
-            record["units"] = {"a": "1015 K", "b": "1015 K"}
-
-    def use_old_inputs(attributes):
-        for window in attributes["coexdbscan"]["windows"]:
-            members = [each for each in result.catalog.values() if window["start"] in each.windows]
-            window["inputs"] = digest(sorted((each.name, each.fingerprint) for each in members))
-
-    rewrite(result.path / "zarr.json", use_old_inputs)
+    root, records = result.root, list(result.catalog.values())
+    wrong_units = {"a": "1015 K", "b": "1015 K"}
+    fields = ["name", "fingerprint", "windows", "kept", "dropped"]
+    rows = [
+        {key: getattr(each, key) for key in fields} | {"units": wrong_units} for each in records
+    ]
     for group in result.manifest.catalog:
-        rewrite(result.path / group / "zarr.json", forget_digests)
+        (root / group).remove()
+    write_group(root / "granules-00000000", {"granules": rows})
+
+    manifest = read_attributes(root)["coexdbscan"]
+    manifest.update(format=1, catalog="granules-00000000")
+    for window in manifest["windows"]:
+        members = [each for each in records if window["start"] in each.windows]
+        window["inputs"] = digest(sorted((each.name, each.fingerprint) for each in members))
+        window["duplicates"] = {}
+        attributes = read_attributes(root / window["group"])
+        del attributes["checksum"], attributes["digests"]
+        write_group(root / window["group"], attributes)
+    write_group(root, {"coexdbscan": manifest})
 
 
 def test_granules_with_no_stamp_or_digest_on_record(archive):
@@ -231,6 +232,9 @@ def test_granules_with_no_stamp_or_digest_on_record(archive):
     archive.put("a", 0)
     assert days_written(archive.run()) == [0]  # d is read again, and its other window stands
     restamp(archive.path("h"))
+    compared = archive.run()
+    assert (days_written(compared), compared.summary.granules_read) == ([], 1)
+    in_secret(archive.path("h"), change_a_value)
     result = archive.run()
     assert days_written(result) == [2]
     archive.assert_fresh(result)

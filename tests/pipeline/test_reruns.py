@@ -69,29 +69,45 @@ def test_a_late_granule_reads_only_its_window(archive):
     assert result.windows.revision.tolist() == [1, 1, 2]
 
 
-def test_with_nothing_new_no_cluster_starts_and_nothing_is_written(archive, monkeypatch):
+def test_with_nothing_new_no_cluster_starts_and_only_the_run_is_recorded(archive, monkeypatch):
     archive.run()
     before = contents(archive.output)
     monkeypatch.setattr(session, "connect", None)  # only workers open granules
     assert archive.run().summary.granules_read == 0
-    assert contents(archive.output) == before
+    after, record = contents(archive.output), archive.output / "runs" / "zarr.json"
+    assert after.pop(record) != before.pop(record)
+    assert after == before
 
 
 def test_vanished_input_is_kept_until_pruned(archive):
-    before = ranked(archive.run())
+    archive.run()
+    archive.put("c", 0)
+    whole = archive.run({"output": str(archive.folder / "whole")})
+    archive.path("c").rename(archive.folder / "c.nc")
     archive.path("b").unlink()
     archive.path("h").unlink()
     assert archive.run().summary.complete
-    archive.put("c", 0)  # its window cannot be recomputed without losing b
-    held = archive.run()
-    assert list(held.summary.held.values()) == [["b.nc"]]
-    kept = ranked(held).drop(columns="granule")
-    pd.testing.assert_frame_equal(kept, before.drop(columns="granule"))
-    with pytest.warns(UserWarning, match="incomplete"):
-        open_result(archive.output)
-    assert status(archive.output)["pending"] == ["2020-01-01T00:00:00"]
+    (archive.folder / "c.nc").rename(archive.path("c"))  # its window needs b
+    result = archive.run()
+    assert (days_written(result), result.summary.restored) == ([0], {"b.nc"})
+    assert (result.summary.held, result.summary.vanished) == ({}, ["b.nc", "h.nc"])
+    pd.testing.assert_frame_equal(ranked(result), ranked(whole), check_exact=True)
+    assert status(archive.output)["state"] == "complete"
     with pytest.raises(JobError, match="--prune"):
         archive.run({"window": "2d"}, overwrite=True)
+    archive.assert_fresh(archive.run(prune=True))
+
+
+def test_a_granule_that_left_between_its_windows_holds_the_one_that_lacks_it(archive):
+    archive.run(until="2020-01-02")
+    archive.path("d").unlink()
+    held = archive.run()
+    [(window, cause)] = held.summary.held.items()
+    assert "2020-01-02" in window and "d.nc, which has left the input" in cause
+    assert days_written(held) == [2]
+    with pytest.warns(UserWarning, match="incomplete"):
+        open_result(archive.output)
+    assert status(archive.output)["pending"] == ["2020-01-02T00:00:00"]
     archive.assert_fresh(archive.run(prune=True))
 
 
@@ -118,7 +134,7 @@ def test_a_failed_overwrite_leaves_the_old_result_and_resumes(archive, monkeypat
     before = ranked(archive.run())
     change = {"tiles": {"max_points": 1000}}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(commits.Store, "finish", lambda self: 1 / 0)
+        patch.setattr(commits.Store, "finish", lambda *_: 1 / 0)
         archive.run(change, overwrite=True)
     pd.testing.assert_frame_equal(ranked(open_result(archive.output)), before)
     result = archive.run(change, overwrite=True)
@@ -133,7 +149,7 @@ def test_replaced_groups_are_deleted_once_readers_have_had_time(archive, monkeyp
     assert len(ranked(old)) == 800
     monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
     archive.run()
-    wanted = {"zarr.json", *new.manifest.catalog, *new.windows.group}
+    wanted = {"zarr.json", "runs", *new.manifest.catalog, *new.windows.group}
     assert {path.name for path in archive.output.iterdir()} == wanted
     with pytest.raises(CoExDBSCANError, match="open the result again"):
         ranked(old)
@@ -228,9 +244,9 @@ def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
     for day in range(8):
         archive.put(str(day), day)
 
-    def counting(self, catalog):
+    def counting(self, spans):
         spills.append(len(list(tmp_path.glob("out.zarr.work/coexdbscan-scratch-*/spill-*"))))
-        commit(self, catalog)
+        commit(self, spans)
 
     monkeypatch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
     monkeypatch.setattr(commits.Store, "commit", counting)
@@ -285,10 +301,8 @@ def test_a_granule_that_fails_part_way_leaves_nothing_in_the_spill(archive, monk
     job = load_job(archive.job)
     granules = list_granules(job)
     others = [granule for granule in granules if granule.name != "d.nc"]
-    batches.read_batch(job, others, OnDisk(archive.folder / "expected"), skip_unreadable=False)
+    batches.read_batch(job, others, OnDisk(archive.folder / "expected"))
     monkeypatch.setattr(batches, "read_granule", fails_late)
-    _, skipped = batches.read_batch(
-        job, granules, OnDisk(archive.folder / "found"), skip_unreadable=True
-    )
-    assert list(skipped) == ["d.nc"]
+    _, failures = batches.read_batch(job, granules, OnDisk(archive.folder / "found"))
+    assert list(failures) == ["d.nc"]
     assert (archive.folder / "found").read_bytes() == (archive.folder / "expected").read_bytes()

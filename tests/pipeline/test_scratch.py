@@ -153,9 +153,9 @@ def test_only_new_windows_count_towards_the_limit(archive, monkeypatch):
     monkeypatch.setattr(limits, "MOST_WINDOWS", 1)
     archive.put("all", 0, 1, 2, 3)
     job = load_job(archive.job)
-    read_batch(job, list_granules(job), OnDisk(archive.folder / "spill"), False, committed=3)
+    read_batch(job, list_granules(job), OnDisk(archive.folder / "spill"), committed=3)
     with pytest.raises(JobError, match="at least 2 new windows"):
-        read_batch(job, list_granules(job), OnDisk(archive.folder / "spill"), False, committed=2)
+        read_batch(job, list_granules(job), OnDisk(archive.folder / "spill"), committed=2)
     assert len(archive.run().records) == 4
 
 
@@ -164,6 +164,6 @@ def test_ten_years_of_hours_are_allowed_even_in_one_granule(tmp_path):
     put_series(archive, "a", np.arange(hours) * 3600)
     job = load_job(archive.job | {"window": "1h"})
     [granule] = list_granules(job)
-    batch = _Batch(job, None, 0, {})  # too few rows to be flushed
+    batch = _Batch(job, None, 0, {}, np.inf)  # too few rows to be flushed
     batch.add(granule)
     assert len(batch.records[0].windows) == hours

@@ -22,12 +22,13 @@ from coexdbscan.errors import JobError, LockedError, ResultError
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.status import status, status_text
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import commits
+from coexdbscan.store import catalog, commits
+from coexdbscan.store.catalog import GranuleRecord, read_catalog
 from coexdbscan.store.disk.lock import holder, locked
 from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import verify
-from coexdbscan.store.manifest import FORMAT, GranuleRecord, read_catalog, read_manifest
+from coexdbscan.store.manifest import FORMAT, read_manifest
 from coexdbscan.store.metadata import encode_metadata, read_metadata, write_metadata
 from coexdbscan.store.result import StoredResult
 from tests.archives import ranked
@@ -87,6 +88,15 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def empty_granule(name, fingerprint="f"):
+    return GranuleRecord(name, fingerprint, [], [], 0, {}, {})
+
+
+def commit_granule(store, name):
+    store.catalog.put(empty_granule(name))
+    store.commit()
+
+
 def stop(*arguments):
     raise KeyboardInterrupt
 
@@ -144,7 +154,7 @@ def test_what_a_constraint_reaches_is_adopted_and_then_compared():
 
 def test_rewritten_units_lose_to_newer_ones(tmp_path):
     result = open_result(Stored(tmp_path, 1).output)
-    result.catalog["0.nc"] = result.catalog["0.nc"]._replace(units={"speed": "m/s"}, digest="d")
+    result.catalog["0.nc"] = result.catalog["0.nc"]._replace(units={"speed": "m/s"}, digests=["d"])
     assert (result.catalog["1.nc"].units["speed"], result.units["speed"]) == ("m s-1", "m/s")
 
 
@@ -177,8 +187,12 @@ def test_keys_of_later_versions_are_ignored_and_later_formats_refused(stored):
         del manifest["windows"][0]["files"], manifest["skipped"]
 
     before = open_result(stored.output)
+    records = before.catalog
     edit(stored.output, add_keys)
-    edit(stored.output / before.manifest.catalog[0], lambda a: a["granules"][0].update(span=[1]))
+    part = catalog._read_part(before.root, before.manifest.catalog[0])
+    part["granules"]["span"], part["moved"] = [[1], [2]], []
+    catalog._write_part(before.root, before.manifest.catalog[0], part)
+    assert open_result(stored.output).catalog == records
     assert len(ranked(open_result(stored.output))) == 44
     edit(stored.output, lambda attributes: attributes["coexdbscan"].update(format=99))
     with pytest.raises(ResultError, match="format 99"):
@@ -194,6 +208,7 @@ def test_zarrs_own_tools_do_not_damage_a_result(stored):
 
 def test_a_flipped_bit_in_any_file_is_found(stored):
     rng = np.random.default_rng(0)
+    shutil.rmtree(stored.output / "runs")  # nothing depends on it, and the next run mends it
     for path, sound in contents(stored.output).items():
         for position in [rng.integers(len(sound)), len(sound) - 25, len(sound) - 5]:
             damaged = bytearray(sound)
@@ -251,23 +266,26 @@ def test_a_window_that_lost_a_file_is_redone(tmp_path, client, number, lost):
 
 def test_a_commit_writes_only_the_granules_that_changed(stored):
     rng, job, lengths = np.random.default_rng(0), load_job(stored.folder / "job.yaml"), []
-    catalog = {f"{k:03}": GranuleRecord(f"{k:03}", "f", [], 0, {}, {}) for k in range(0, 400, 2)}
+    root = OnDisk(stored.output)
+    expected = {f"{k:03}": empty_granule(f"{k:03}") for k in range(0, 400, 2)}
     stored.work.mkdir()
     for night in range(40):
-        store = commits.Store(job, WorkFolder(stored.output), read_manifest(OnDisk(stored.output)))
+        store = commits.Store(job, WorkFolder(stored.output), read_manifest(root))
         name = f"{rng.integers(400):03}"
-        catalog[name] = GranuleRecord(name, str(night), [], 0, {}, {})
-        del catalog[rng.choice(list(catalog))]
-        store.commit(catalog)
+        expected[name] = empty_granule(name, str(night))
+        del expected[rng.choice(list(expected))]
+        for record in expected.values():
+            store.catalog.put(record)
+        for name in store.catalog.records.keys() - expected.keys():
+            store.catalog.drop(name)
+        store.commit()
         store.close()
-        manifest = read_manifest(OnDisk(stored.output))
-        assert list(read_catalog(OnDisk(stored.output), manifest).items()) == sorted(
-            catalog.items()
-        )
-        newest = read_metadata(OnDisk(stored.output / manifest.catalog[-1]))["attributes"]
-        lengths.append((len(manifest.catalog), len(newest["granules"])))
+        manifest = read_manifest(root)
+        assert list(read_catalog(root, manifest).items()) == sorted(expected.items())
+        newest = catalog._read_part(root, manifest.catalog[-1])
+        lengths.append((len(manifest.catalog), len(newest["granules"]["name"])))
     groups, written = np.array(lengths[1:]).T
-    assert (groups.max(), np.median(written)) == (16, 1)
+    assert (groups.max(), np.median(written)) == (5, 2)
     assert written.max() < 40
 
 
@@ -384,7 +402,7 @@ def test_the_output_may_be_an_empty_mount_point(stored, empty, monkeypatch):
     assert status(empty)["state"] == "uncommitted"
     result = stored.run(*output)
     names = {path.name for path in empty.iterdir()} - {"lost+found"}
-    assert (names, empty.stat().st_ino) == ({"zarr.json", *result.manifest.groups()}, inode)
+    assert (names, empty.stat().st_ino) == ({"zarr.json", "runs", *result.manifest.groups()}, inode)
     assert len(ranked(stored.run(*output, overwrite=True))) == 44
 
 
@@ -394,10 +412,10 @@ def test_a_commit_does_not_replace_a_manifest_that_has_changed(stored):
     slow, quick = (
         commits.Store(job, WorkFolder(stored.output), read_manifest(root)) for _ in range(2)
     )
-    quick.commit({"quick": GranuleRecord("quick", "f", [], 0, {}, {})})
+    commit_granule(quick, "quick")
     with pytest.raises(LockedError, match="changed by another writer"):
-        slow.commit({"slow": GranuleRecord("slow", "f", [], 0, {}, {})})
-    assert list(read_catalog(root, read_manifest(root))) == ["quick"]
+        commit_granule(slow, "slow")
+    assert list(read_catalog(root, read_manifest(root))) == ["0.nc", "1.nc", "quick"]
 
 
 def test_a_commit_follows_one_that_was_interrupted_after_its_write(stored, monkeypatch):
@@ -407,9 +425,9 @@ def test_a_commit_follows_one_that_was_interrupted_after_its_write(stored, monke
     replace = OnDisk.replace_if_unchanged
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(OnDisk, "replace_if_unchanged", lambda *given: replace(*given) and stop())
-        store.commit({"first": GranuleRecord("first", "f", [], 0, {}, {})})
-    store.commit({"second": GranuleRecord("second", "f", [], 0, {}, {})})
-    assert list(read_catalog(root, read_manifest(root))) == ["second"]
+        commit_granule(store, "first")
+    commit_granule(store, "second")
+    assert list(read_catalog(root, read_manifest(root))) == ["0.nc", "1.nc", "first", "second"]
 
 
 @dataclass(frozen=True)
