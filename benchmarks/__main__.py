@@ -18,6 +18,7 @@ HOMES = {
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
     **dict.fromkeys(["regions", "hot_spots"], "estimator"),
     **dict.fromkeys(["analysis", "measures"], "analysis"),
+    **dict.fromkeys(["streaming", "reclustering", "night"], "streaming"),
     "sweep": "parameters",
     "farm": "bacteria_farm",
 }
