@@ -145,11 +145,14 @@ def read_batch(
     while True:
         with writing_arrays(file) as writer:
             batch = _Batch(job, writer, committed, series or index_series(job), room)
-            if fill(batch):
+            is_whole = fill(batch)
+            if is_whole:
                 batch.spiller.flush()
                 records, segments = batch.records, batch.spiller.segments
                 spilled = sum(count for _, count in segments)
                 check_count("spilling", sum(record.kept for record in records), spilled)
                 writer.note = records, segments, batch.size
-                return Spill(file, records, segments, batch.size), failures
-        file.remove()
+        if not is_whole or not batch.records:  # an empty one would pass for finished work
+            file.remove()
+        if is_whole:
+            return Spill(file, records, segments, batch.size), failures
