@@ -82,8 +82,12 @@ def assemble(
 
     by_name = {record.name: number for number, record in enumerate(members)}
     numbers = {record.key: number for number, record in enumerate(members)}
+
+    def number_of(record: GranuleRecord) -> int:
+        return by_name[record.name] if start in record.windows else 0
+
     parts = [
-        Segments(spill.file, segments, [by_name.get(each.name, 0) for each in spill.granules])
+        Segments(spill.file, segments, list(map(number_of, spill.granules)))
         for spill, segments in spills
         if segments
     ]

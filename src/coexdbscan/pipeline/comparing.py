@@ -84,7 +84,8 @@ class Comparer:
             found = yield from restore(self._memory, start, [r.key for r in records], lambda: None)
         except ResultError:
             return
-        for record in records:
+        for name in (record.name for record in records):
+            record = self._ledger.records[name]  # its other windows may have changed it meanwhile
             if digest_of(found.tallies[record.key].total, record.units) == record.digest_in(start):
                 digests = dict(zip(record.windows, record.digests, strict=True))
                 digests[start] = then[record.key].digest

@@ -76,6 +76,8 @@ def forecast(job: Job, where: Where, request: Request) -> Forecast:
     overwritten = (work.output, old) if old and request.overwrite else None
     own = Standing(root, manifest, Catalog(root, manifest))
     books = open_books(job, stock, own, request, overwritten)
+    for name in books.supplier.never_stored(books.ledger.outdated()):
+        books.ledger.let_go(name)
     spans = Spans(job, books.ledger, read_spans(root, manifest))
     if spans.unknown():
         with temporary_session(where, output, threads=1) as session:
@@ -91,8 +93,6 @@ def forecast(job: Job, where: Where, request: Request) -> Forecast:
 def _follow(job: Job, books: Books, spans: Spans, request: Request) -> Forecast:
     ledger, supplier = books.ledger, books.supplier
     found = Forecast(untimed=[granule.name for granule in spans.unknown()])
-    for name in supplier.never_stored(ledger.outdated()):
-        ledger.let_go(name)
     unread = {granule.name for granule in Timetable(job, ledger, spans, request.chosen)}
     older = {older for name in unread for older in ledger.replaced_by(name)}
     touched = {

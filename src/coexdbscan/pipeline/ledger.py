@@ -69,6 +69,7 @@ class Ledger:
         self._doubtful, self._outdated = {*self._names, *committed}, set[int]()
         self._aliases = {record.alias for record in self.records.values() if record.alias}
         self._older: dict[str, list[str]] = defaultdict(list)  # what an unread one will replace
+        self._hidden: dict[str, Granule] = {}  # by the newer version, which has left the input
         if job.input.versions:
             self._settle_versions(job.input.versions)
         self.unread = {name: each for name, each in self.present.items() if self._is_news(each)}
@@ -78,7 +79,8 @@ class Ledger:
     def _settle_versions(self, pattern: str) -> None:
         known = {name for name, record in self.records.items() if not record.is_pruned}
         for name, newest in superseded(pattern, known | self.present.keys()).items():
-            self.present.pop(name, None)
+            if name in self.present:
+                self._hidden[newest] = self.present.pop(name)
             if name in known and newest in known:
                 self.forget(name)
             elif name in known:
@@ -113,9 +115,12 @@ class Ledger:
 
     def vanished(self) -> list[str]:
         """The granules that have left the input and are still in the result."""
-        awaiting = {name for names in self._older.values() for name in names}
-        gone = self.records.keys() - self.present.keys() - self.arriving - awaiting
+        gone = self.records.keys() - self.present.keys() - self.arriving - self.outgoing()
         return ranked(name for name in gone if not self.records[name].is_pruned)
+
+    def outgoing(self) -> set[str]:
+        """The older versions that unread granules will replace."""
+        return {name for names in self._older.values() for name in names}
 
     def replaced_by(self, name: str) -> list[str]:
         """The older versions that reading a granule will remove."""
@@ -138,6 +143,9 @@ class Ledger:
 
     def forget(self, name: str) -> None:
         self.put(self.records[name].pruned())
+        if name in self._hidden:
+            older = self._hidden.pop(name)
+            self.present[older.name] = self.unread[older.name] = older
 
     def let_go(self, name: str) -> None:
         self.forget(name)

@@ -107,7 +107,8 @@ def _refuse_what_was_never_stored(job: Job, books: Books, starts: Collection[int
     ledger = books.ledger
     if not starts or ledger.records.keys() <= ledger.present.keys():
         return
-    at_hand = {*ledger.present, *books.supplier.never_stored(ledger.outdated())}
+    going = {*ledger.outgoing(), *books.supplier.never_stored(ledger.outdated())}
+    at_hand = ledger.present.keys() | going
     for start in sorted(starts):
         lacking = books.supplier.supply(start, ledger.members(start), at_hand).lacking
         if lacking:

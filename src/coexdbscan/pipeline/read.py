@@ -85,7 +85,7 @@ class GranuleSource:
         ledger = self._ledger
         self._units = Units(job, ledger, spans.units)
         self._agenda.add(ledger.outdated())
-        for spill in self._spills.left_over(self._may_adopt):
+        for spill in self._spills.left_over(partial(self._may_adopt, ledger.outgoing())):
             self._take(spill)
         for name in self._supplier.never_stored(ledger.outdated()):
             if name not in self._spills:
@@ -93,6 +93,8 @@ class GranuleSource:
         if ledger.unread and not keeps_all and spans.are_wanted(request):
             spans.learn(session.workers)
         self._timetable = Timetable(job, ledger, spans, request.chosen)
+        if self._may_hold and self._units.are_open and not spans.units:
+            spans.poll(session.workers, list(self._timetable))
         self._total = len(self._timetable)
         self._workers.progress.foresee("read", self._total)
 
@@ -303,7 +305,7 @@ class GranuleSource:
             except NoRoomError as error:
                 is_least = len(batch) == 1 or not are_unread
                 if has_all_room and is_least and not self._spills.evict(but_for=start):
-                    what = self._title(start) if start != ALWAYS.first else names[0]
+                    what = self._title(start) if ALWAYS.first < start < ALWAYS.last else names[0]
                     raise self._room.refuse(what, error.args[0]) from None
                 self._room.learn(batch, 2 * error.args[0])
                 if are_unread:
@@ -320,15 +322,18 @@ class GranuleSource:
 
         return Work(names[0], stages(), (NoRoomError,))
 
-    def _may_adopt(self, spill: Spill) -> bool:
+    def _may_adopt(self, outgoing: set[str], spill: Spill) -> bool:
         """Whether an earlier attempt's spill holds its granules as they are, or last were."""
         ledger = self._ledger
 
         def is_right(record: GranuleRecord) -> bool:
-            known = ledger.records.get(record.name)
             if record.name in ledger.present:
-                return ledger.is_current(record)
-            return known is not None and known.digests == record.digests and not known.is_pruned
+                is_there = record.folder == ledger.present[record.name].folder
+                return is_there and ledger.is_current(record)
+            known = ledger.records.get(record.name)
+            if known is None or known.is_pruned or record.name in outgoing:
+                return False
+            return (known.digests, known.folder) == (record.digests, record.folder)
 
         return all(is_right(each) and each.name not in self._spills for each in spill.granules)
 

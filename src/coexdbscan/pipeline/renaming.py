@@ -30,13 +30,17 @@ def _place(granule: Granule | GranuleRecord) -> str:
 
 def rename(catalog: Catalog, job: Job, granules: list[Granule], old_globs: list[str]) -> Renaming:
     """Bring the names and folders in a catalogue that `old_globs` made up to date."""
-    records = dict(catalog.records)
-    pairs = _pair(records, granules)
+    records, globs = dict(catalog.records), job.document()["input"]["granules"]
+    if job.input.versions or job.input.min_age:  # those that are passed over have moved too
+        granules = list((_found(job, globs) | {each.name: each for each in granules}).values())
+    pairs = _pair(records, granules, {})
+    dropped = [glob for glob in old_globs if glob not in globs]
+    still_found = _found(job, dropped) if len(pairs) < len(records) else {}
+    if still_found:
+        pairs = _pair(records, granules, still_found)
     absent = [record for name, record in records.items() if name not in pairs]
     moves = _moves(records, pairs, one_folder=len(old_globs) == 1)
     folders = sorted({each.folder for each in granules} - {""}, key=len, reverse=True)
-    dropped = [glob for glob in old_globs if glob not in job.document()["input"]["granules"]]
-    still_found = _names_found(job, dropped) if absent else set()
 
     for name in records:
         catalog.drop(name)
@@ -58,9 +62,15 @@ def rename(catalog: Catalog, job: Job, granules: list[Granule], old_globs: list[
     return found
 
 
-def _pair(records: Mapping[str, GranuleRecord], granules: list[Granule]) -> dict[str, Granule]:
-    """The granule that each record is of: by its place, its name, or the end of its name."""
-    at_place = {_place(record): name for name, record in records.items() if record.folder}
+def _pair(
+    records: Mapping[str, GranuleRecord], granules: list[Granule], before: Mapping[str, Granule]
+) -> dict[str, Granule]:
+    """The granule that each record is of: by its place, its name, or the end of its name.
+
+    `before` is what the old globs find, which gives the places that format 1 did not record.
+    """
+    located = (each if each.folder else before.get(name, each) for name, each in records.items())
+    at_place = {_place(each): each.name for each in located if each.folder}
     pairs = {at_place[_place(each)]: each for each in granules if _place(each) in at_place}
     for granule in granules:
         if _place(granule) not in at_place and granule.name in records:
@@ -118,9 +128,9 @@ def _relocated(
     return folder, place.removeprefix(folder) if folder else record.name
 
 
-def _names_found(job: Job, globs: Iterable[str]) -> set[str]:
-    names: set[str] = set()
+def _found(job: Job, globs: Iterable[str]) -> dict[str, Granule]:
+    found: dict[str, Granule] = {}
     for glob in globs:
         with suppress(JobError):
-            names.update(each.name for each in find_granules(glob, job.input.storage_options))
-    return names
+            found |= {each.name: each for each in find_granules(glob, job.input.storage_options)}
+    return found

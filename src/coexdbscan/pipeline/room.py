@@ -68,8 +68,9 @@ class Room:
 
     def refuse(self, what: str, needed: float) -> TooLargeError:
         assert self.limit
+        least = self.limit - self.free + needed
         return TooLargeError(
-            f"{what} needs at least {(self.limit - self.free + needed) / 1e6:,.1f} MB of scratch, "
-            f"and --scratch-limit is {self.limit / 1e6:,.1f} MB. Raise it, or shorten `window`. "
+            f"{what} needs at least {least / 1e6:,.3f} MB of scratch, "
+            f"and --scratch-limit is {self.limit / 1e6:,.3f} MB. Raise it, or shorten `window`. "
             "`coexdbscan check` estimates the need. Finished work is kept."
         )

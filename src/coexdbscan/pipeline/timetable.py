@@ -15,6 +15,7 @@ from coexdbscan.store.catalog import SpanRecord
 FEW_GRANULES = 64  # and ...
 FEW_BYTES = 2**30  # ... so little that they may as well be read at once
 _PROBES_PER_TASK = 256
+_POLLED = 15
 _MOST_LISTED = 64  # of the windows in a span. A wider one is nearly always from a stray time.
 
 
@@ -68,7 +69,14 @@ class Spans:
 
     def learn(self, workers: Workers) -> None:
         """Probe the unknown ones. Any that fails is left for reading, which will say why."""
-        granules = self.unknown()
+        self._probe(workers, self.unknown())
+
+    def poll(self, workers: Workers, granules: Sequence[Granule]) -> None:
+        """Learn the units of a few, if their names would let the first ones set them for all."""
+        if len(granules) > 2 and all(granule.name in self._known for granule in granules):
+            self._probe(workers, granules[:: -(-len(granules) // _POLLED)])
+
+    def _probe(self, workers: Workers, granules: Sequence[Granule]) -> None:
         size = max(1, min(_PROBES_PER_TASK, len(granules) // (4 * workers.executor.slots)))
 
         def work(batch: Sequence[Granule]) -> Work[None]:
@@ -85,7 +93,7 @@ class Spans:
 
     def _note(self, granule: Granule, found: Probe) -> None:
         self.units.update(found.units.items())
-        if found.span:
+        if found.span and granule.name not in self._known:
             self._known[granule.name] = found.span
             self._learned.append(SpanRecord(granule.name, _version(granule), *found.span))
 

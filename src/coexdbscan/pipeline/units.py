@@ -27,18 +27,26 @@ class Units:
                 found = {name: (units, record.name) for name, units in record.units.items()}
                 self._usual = found | self._usual
 
+    @property
+    def are_open(self) -> bool:
+        """Whether granules yet to be read decide them."""
+        return not self._usual and len(self._ledger.unread) > len(self._ledger.records)
+
     def _is_trusted(self, record: GranuleRecord) -> bool:
         if record.name in self._ledger.read:
             return True
         return not record.is_from_format_1 and record.name not in self._ledger.unread
 
     def _most_usual(self, variable: str) -> tuple[str, str]:
-        votes = Counter({units: n for (name, units), n in self._probed.items() if name == variable})
+        probed = {units: n for (name, units), n in self._probed.items() if name == variable}
+        votes = Counter[str]()
         examples: dict[str, str] = {}
         for record in map(self._ledger.records.__getitem__, ranked(self._ledger.records)):
             if variable in record.units and self._is_trusted(record):
                 votes[record.units[variable]] += 1
                 examples.setdefault(record.units[variable], record.name)
+        for units in sorted(probed):  # those that were probed and read count once
+            votes[units] = max(votes[units], probed[units])
         [(units, _)] = votes.most_common(1)
         return units, examples.get(units, "most granules")
 
