@@ -96,7 +96,7 @@ def test_work_is_taken_only_when_there_is_room(workers):
     work = (Work("a number", once("echo", call)) for call in echo(range(100)))
     for count, outcome in enumerate(workers.run(work)):
         assert outcome == count
-        assert len(workers.executor.submitted) == min(100, count + 4)
+        assert len(workers.executor.submitted) == min(100, count + 3)  # outcomes come first
     assert count == 99
 
 
