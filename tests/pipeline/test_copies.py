@@ -50,6 +50,10 @@ def change_a_value(file):
     file["a"][7] = 40
 
 
+def change_every_value(file):
+    file["a"][:] += 1
+
+
 def restamp(path):
     before = path.stat().st_ctime_ns
     while path.stat().st_ctime_ns == before:
@@ -163,6 +167,8 @@ def test_a_replacement_of_the_same_size_and_time_is_noticed(archive):
     assert (days_written(compared), compared.summary.granules_read) == ([], 1)
     assert archive.run().summary.granules_read == 0
     in_secret(archive.path("d"), change_a_value)
+    assert days_written(archive.run()) == [0]  # its other window has the same observations
+    in_secret(archive.path("d"), change_every_value)
     result = archive.run()
     assert days_written(result) == [0, 1]
     archive.assert_fresh(result)
@@ -170,7 +176,7 @@ def test_a_replacement_of_the_same_size_and_time_is_noticed(archive):
 
 def test_a_replacement_is_not_forgotten_when_a_run_is_stopped(archive, monkeypatch):
     archive.run()
-    in_secret(archive.path("d"), change_a_value)
+    in_secret(archive.path("d"), change_every_value)
     monkeypatch.setattr(commit, "_SECONDS_BETWEEN_COMMITS", 0)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(GranuleSource, "release", lambda *_: 1 / 0)  # stop after the first commit
