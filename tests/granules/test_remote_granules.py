@@ -122,6 +122,7 @@ def s3(archive, monkeypatch):
     fs.mkdir("archive")
     fs.put(str(archive / "day"), "archive/day", recursive=True)
     yield fs, options
+    fs.rm("archive", recursive=True)  # all of a process's servers share their buckets
     server.stop()
 
 
