@@ -64,6 +64,7 @@ def test_only_granules_that_have_left_are_forgotten(archive):
     purge(archive, "b", "h")
     result = archive.run(forget=["[dh].nc"])
     assert (result.summary.forgotten, result.summary.windows_removed) == (["h.nc"], 1)
+    assert "--forget matched no granule" in str(archive.run(forget="d.nc").summary)
     (archive.folder / "tape/h.nc").unlink()
     assert_whole(archive, result)
 
@@ -144,6 +145,15 @@ def test_granules_may_be_replaced_on_the_night_that_the_globs_change(archive, fo
     result = archive.run()
     assert days_written(result) == [0, 1]
     archive.assert_fresh(result)
+
+
+def test_a_folder_that_is_wholly_purged_follows_a_change_of_globs(archive):
+    archive.put("01/a", 0)
+    archive.put("02/b", 1)
+    archive.run()
+    purge(archive, "01/a")
+    archive.job["input"]["granules"] = [f"{archive.folder}/in/{n}/*.nc" for n in ("01", "02")]
+    assert archive.run().summary.vanished == ["a.nc"]
 
 
 def damage(result, window):

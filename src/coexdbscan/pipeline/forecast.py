@@ -109,7 +109,11 @@ def _follow(job: Job, books: Books, spans: Spans, request: Request) -> Forecast:
         elif members or start in touched:
             found.recompute.append(start_text(start))
             read.update(granule.name for granule in supply.read)
-            restore.update(each.name for records in supply.restore.values() for each in records)
+            stored = [each for records in supply.restore.values() for each in records]
+            restore.update(each.name for each in stored)
+            if any(each.name in read or each.name in older for each in members):
+                losers = (each.name for each in stored if each.lost_in(start))
+                read.update(filter(ledger.is_readable, losers))  # their duplicates may now count
         else:
             found.remove.append(start_text(start))
     found.read, found.restore = ranked(read), ranked(restore)

@@ -4,6 +4,7 @@ A granule's name is its path below the fixed part of its glob, so another glob m
 name. Those that have left the input get the names that they would have if they came back.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -28,6 +29,12 @@ def _place(granule: Granule | GranuleRecord) -> str:
     return granule.folder + granule.name
 
 
+def _fixed_part(glob: str) -> str:
+    """The folder that names start from, which may have been purged of every granule."""
+    fixed, *wild = re.split(r"[*?[]", glob, maxsplit=1)
+    return (fixed.rpartition("/")[0] if wild else fixed.rstrip("/")) + "/"
+
+
 def rename(catalog: Catalog, job: Job, granules: list[Granule], old_globs: list[str]) -> Renaming:
     """Bring the names and folders in a catalogue that `old_globs` made up to date."""
     records, globs = dict(catalog.records), job.document()["input"]["granules"]
@@ -40,7 +47,8 @@ def rename(catalog: Catalog, job: Job, granules: list[Granule], old_globs: list[
         pairs = _pair(records, granules, still_found)
     absent = [record for name, record in records.items() if name not in pairs]
     moves = _moves(records, pairs, one_folder=len(old_globs) == 1)
-    folders = sorted({each.folder for each in granules} - {""}, key=len, reverse=True)
+    roots = {*(each.folder for each in granules), *map(_fixed_part, globs)}
+    folders = sorted(roots - {""}, key=len, reverse=True)
 
     for name in records:
         catalog.drop(name)
@@ -107,7 +115,7 @@ def _moves(
             common = [step for step, _ in takewhile(lambda pair: pair[0] == pair[1], steps)]
             tail = "/".join(common[::-1])
             moves[old.removesuffix(tail)] = new.removesuffix(tail)
-        elif one_folder and new.endswith(f"/{name}"):
+        if one_folder and new.endswith(f"/{name}"):
             moves[""] = new.removesuffix(name)
     return moves
 

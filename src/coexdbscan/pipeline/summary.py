@@ -27,6 +27,7 @@ class RunSummary:
     held: dict[str, str] = field(default_factory=dict)  # windows that could not be made, and why
     vanished: list[str] = field(default_factory=list)
     forgotten: list[str] = field(default_factory=list)
+    forgot_none: bool = False  # though --forget was given
     never_stored: list[str] = field(default_factory=list)  # read, but gone before a commit
     arriving: list[str] = field(default_factory=list)  # younger than input.min_age
     postponed: bool = False  # an overwrite waits, as it would have lost part of the old result
@@ -85,6 +86,8 @@ class RunSummary:
             ("Passed over {} younger than input.min_age, such as {}.", self.arriving),
         ]
         lines += [say.format(counted(len(who), "granule"), who[0]) for say, who in notes if who]
+        if self.forgot_none:
+            lines.append("--forget matched no granule of the result that has left the input.")
         lines += _some([f"Skipped {why}" for why in self.skipped.values()])
         lines += _some([f"Held {title}: {why.rstrip('.')}." for title, why in self.held.items()])
         if self.not_chosen:

@@ -136,6 +136,7 @@ def _conclude(books: Books, committer: Committer, request: Request, pending: set
 
     summary.skipped, summary.forgotten = ledger.skipped, books.forgotten
     summary.vanished, summary.arriving = ledger.vanished(), sorted(ledger.arriving)
+    summary.forgot_none = bool(request.forget) and not books.forgotten
     summary.never_stored = ledger.never_stored
     summary.not_chosen = sum(not request.chooses(start) for start in pending)
     summary.granules_read = len(ledger.read)
