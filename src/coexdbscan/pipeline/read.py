@@ -85,11 +85,11 @@ class GranuleSource:
         ledger = self._ledger
         self._units = Units(job, ledger, spans.units)
         self._agenda.add(ledger.outdated())
+        # Even if it is still on scratch, or the result would depend on what scratch has kept.
+        for name in self._supplier.never_stored(ledger.outdated()):
+            ledger.let_go(name)
         for spill in self._spills.left_over(partial(self._may_adopt, ledger.outgoing())):
             self._take(spill)
-        for name in self._supplier.never_stored(ledger.outdated()):
-            if name not in self._spills:
-                ledger.let_go(name)
         if ledger.unread and not keeps_all and spans.are_wanted(request):
             spans.learn(session.workers)
         self._timetable = Timetable(job, ledger, spans, request.chosen)
