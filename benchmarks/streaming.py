@@ -21,8 +21,7 @@ from coexdbscan.pipeline.contents import digest_of, inputs
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.spill import bytes_per_observation
 from coexdbscan.store.commits import Store
-from coexdbscan.store.disk.lock import locked
-from coexdbscan.store.disk.work import WorkFolder, existing_manifest
+from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.synthetic import write_archive
 
 
@@ -163,8 +162,8 @@ def _ten_years(folder, days, per_day, rng):
         for number in range(1, per_day):
             (folder / "in" / _name(day, number)).touch()
     granules = {granule.name: granule for granule in list_granules(job)}
-    old = existing_manifest(job.output)
-    with locked(job.output), closing(Store(job, WorkFolder(job.output), old)) as store:
+    work = WorkFolder(job.output)
+    with work.locked(), closing(Store(job, work, work.existing_manifest())) as store:
         for day in range(days):
             members = [real[_name(day, 0)]]
             for granule in (granules[_name(day, number)] for number in range(1, per_day)):

@@ -19,7 +19,7 @@ from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.status import status
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store import commits
-from coexdbscan.store.disk.lock import locked
+from coexdbscan.store.disk.work import WorkFolder
 from tests.archives import command, ranked, write_granule
 from tests.pipeline.growing import Archive, days_written
 
@@ -212,8 +212,8 @@ def test_skipped_granules_are_recorded_and_retried(archive):
 
 
 def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
-    hold = "import sys, pathlib, coexdbscan.store.disk.lock as l\n"
-    hold += "with l.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    hold = "import sys, pathlib, coexdbscan.store.disk.work as w\n"
+    hold += "with w.WorkFolder(pathlib.Path(sys.argv[1])).locked(): print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, archive.output], **pipes) as first:
         first.stdout.readline()
@@ -225,7 +225,7 @@ def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
 
 
 def test_the_lock_also_keeps_out_the_same_process(archive):
-    with locked(archive.output), pytest.raises(LockedError):
+    with WorkFolder(archive.output).locked(), pytest.raises(LockedError):
         archive.run()
 
 

@@ -24,7 +24,6 @@ from coexdbscan.pipeline.status import status, status_text
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store import catalog, commits
 from coexdbscan.store.catalog import GranuleRecord, read_catalog
-from coexdbscan.store.disk.lock import holder, locked
 from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import verify
@@ -296,7 +295,7 @@ def test_only_what_we_wrote_is_deleted(stored, monkeypatch):
     mine = contents(stored.output / "20200101T000000-r1-20170601")
     folders = [stored.output / "all-20170601", stored.output / "granules-20170603", group]
     folders += [stored.work / name for name in ("staging-20170601", "staging-notes", "draft")]
-    with locked(stored.output):
+    with WorkFolder(stored.output).locked():
         for folder in folders:
             folder.mkdir(exist_ok=True)
             (folder / "notes.txt").write_text("mine")
@@ -348,7 +347,7 @@ def test_a_stopped_overwrite_outlives_the_nightly_run(stored, monkeypatch, momen
 
 
 def test_a_store_that_is_not_our_draft_is_left_alone(stored):
-    with locked(stored.output):
+    with WorkFolder(stored.output).locked():
         write_group(OnDisk(stored.work / "draft"), {"title": "mine"})
     stored.run()
     with pytest.raises(JobError, match="holds something else"):
@@ -360,11 +359,13 @@ def test_a_store_that_is_not_our_draft_is_left_alone(stored):
 def test_one_writer_where_flock_is_local_to_each_node(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", lambda *arguments: None)
     output = tmp_path / "out"
-    with locked(output):
-        assert "process" in holder(output)  # closing this descriptor would release a POSIX lock
-        with pytest.raises(LockedError), locked(output):
+    with WorkFolder(output).locked():
+        assert (
+            "process" in WorkFolder(output).holder()
+        )  # closing this descriptor would release a POSIX lock
+        with pytest.raises(LockedError), WorkFolder(output).locked():
             pass
-    with locked(output):
+    with WorkFolder(output).locked():
         pass
 
 
@@ -372,7 +373,7 @@ def test_a_run_of_the_first_release_keeps_its_lock(tmp_path):
     (tmp_path / "out.work").mkdir()
     with (tmp_path / "out.work" / "coexdbscan.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        with pytest.raises(LockedError), locked(tmp_path / "out"):
+        with pytest.raises(LockedError), WorkFolder(tmp_path / "out").locked():
             pass
 
 

@@ -18,6 +18,7 @@ from coexdbscan.store import commits, runs
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import verify
 from coexdbscan.store.manifest import read_manifest
+from coexdbscan.store.places import work_place
 from coexdbscan.store.runs import read_runs, recording
 from tests.archives import write_granule
 
@@ -48,12 +49,12 @@ def output(job, client):
 
 
 def end(output, outcome):
-    with recording(output) as recorder:
+    with recording(work_place(output), is_result=True) as recorder:
         recorder.finished(outcome, {"windows": 2})
 
 
 def fail(output, error):
-    with pytest.raises(type(error)) as caught, recording(output):
+    with pytest.raises(type(error)) as caught, recording(work_place(output), is_result=True):
         raise error
     assert caught.value is error
 
@@ -69,14 +70,14 @@ def assert_alarm(output, reason, *options):
 
 
 def test_every_ending_is_recorded_and_readers_accept_it(output):
-    with recording(output):
+    with recording(work_place(output), is_result=True):
         killed = (output / "runs" / "zarr.json").get()
     (output / "runs" / "zarr.json").put(killed)
     assert_alarm(output, "running, or killed")
     end(output, "incomplete")
     assert_alarm(output, "last run incomplete")
     fail(output, KeyboardInterrupt())
-    with pytest.raises(SystemExit), recording(output), Interruptions():
+    with pytest.raises(SystemExit), recording(work_place(output), is_result=True), Interruptions():
         signal.raise_signal(signal.SIGTERM)
     assert_alarm(output, "SIGTERM")
     fail(output, JobError("two\nlines"))
@@ -143,10 +144,12 @@ def test_only_a_result_gets_a_record_and_trouble_with_it_stops_nothing(output, t
     new, foreign = OnDisk(tmp_path / "new"), OnDisk(tmp_path / "foreign")
     write_group(foreign, {})
     for folder in (new, foreign):
-        fail(folder, JobError("no"))
+        with pytest.raises(JobError), recording(work_place(folder), is_result=False):
+            raise JobError("no")
     assert not new.exists() and foreign.names() == ["zarr.json"]
-    with recording(new) as recorder:
+    with recording(work_place(new), is_result=False) as recorder:
         shutil.copytree(output.path, new.path)
+        recorder.created(new)
         recorder.finished("complete", {})
     assert [each.outcome for each in read_runs(new)] == ["complete"]
 

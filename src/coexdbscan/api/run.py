@@ -13,7 +13,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.update import update
-from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -53,8 +53,8 @@ def run(
         A Dask configuration file, such as one of `cluster_configs/`.
     scheduler : str, optional
         The address of a running Dask scheduler.
-    scratch : path, optional
-        A folder that every worker sees, and not a URL. The default is beside the output.
+    scratch : path or URL, optional
+        A folder that every worker sees, or a place in a bucket. The default is beside the output.
     overwrite : bool
         Build the result anew, even if a different job made it. If only the clustering or
         features changed, this uses the stored observations.
@@ -85,7 +85,7 @@ def run(
     summary = update(job, where, request)
     if progress:
         say(str(summary))
-    result = Result(OnDisk(summary.output), job=job)
+    result = Result(locate(summary.output), job=job)
     result.summary = summary
     return result
 

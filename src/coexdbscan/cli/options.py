@@ -56,7 +56,9 @@ where = _together(
     click.option("--dask", type=PATH, help="Start the cluster in this file, such as slurm.yaml."),
     click.option("--scheduler", metavar="ADDRESS", help="Use this running Dask scheduler."),
     click.option(
-        "--scratch", type=PATH, help="Keep working files in this folder, which all workers see."
+        "--scratch",
+        metavar="PATH_OR_URL",
+        help="Keep working files in this folder or bucket, which all workers see.",
     ),
 )
 period = _together(

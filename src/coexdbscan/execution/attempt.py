@@ -27,7 +27,7 @@ def marked(folders: Sequence[Location]) -> Iterator[bytes]:
                 (folder / name).put(b"")
             except OSError as error:
                 raise WorkerError(f"{folder}: cannot write: {error.strerror}") from None
-            stack.callback((folder / name).remove)
+            stack.callback((folder / name).unlink)
         yield pickle.dumps((folders, name))
 
 
@@ -47,10 +47,11 @@ def check(version: str, markers: bytes) -> None:
             if not (folder / name).exists():
                 raise WorkerError(
                     f"{worker} does not see {folder}; put the output and the scratch folder "
-                    "(--scratch) on a file system that every node mounts at the same path"
+                    "(--scratch) in a bucket, or on a file system that every node mounts at the "
+                    "same path"
                 )
             probe.put(b"")
-            probe.remove()
+            probe.unlink()
         except OSError as error:
             raise WorkerError(f"{worker} cannot write {folder}: {error.strerror}") from None
 

@@ -130,7 +130,7 @@ def _matching(job: Job) -> list[Granule]:
 
 
 def find_granules(
-    pattern: str, options: Mapping[str, object], key: str = _KEY, output: Path | None = None
+    pattern: str, options: Mapping[str, object], key: str = _KEY, output: Path | str | None = None
 ) -> list[Granule]:
     """What one glob, folder or file holds, apart from our own results.
 
@@ -167,7 +167,7 @@ def _is_glob(text: str) -> bool:
 
 
 class _Search:
-    def __init__(self, folders: Folders, key: str, output: Path | None) -> None:
+    def __init__(self, folders: Folders, key: str, output: Path | str | None) -> None:
         self.folders, self.key, self.output = folders, key, output
 
     def granules(self, path: str) -> list[Granule]:
@@ -292,7 +292,7 @@ class _Search:
         )
 
 
-def _windows_of(result: str, output: Path) -> list[Granule]:
+def _windows_of(result: str, output: Path | str) -> list[Granule]:
     return [
         Granule(
             window.name,

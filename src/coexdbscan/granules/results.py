@@ -23,14 +23,14 @@ class StoredWindow(NamedTuple):
     features: Mapping[str, object]  # of the result's job, from which their units follow
 
 
-def stored_windows(result: str, output: Path) -> list[StoredWindow]:
+def stored_windows(result: str, output: Path | str) -> list[StoredWindow]:
     """The windows of `result`, for a job that writes `output`."""
     if is_url(result):
         raise JobError(
             f"input.granules: {without_secrets(result)} is a result, which is read only by its "
             "path on a file system"
         )
-    if output.exists() and output.samefile(result):
+    if isinstance(output, Path) and output.exists() and output.samefile(result):
         raise JobError(f"input.granules: {result} is this job's own output. Choose another output")
     manifest = read_manifest(OnDisk(Path(result)))
     row_bytes = 8 * (5 + len(manifest.columns))

@@ -2,6 +2,7 @@
 
 import keyword
 import os
+import re
 import unicodedata
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -53,17 +54,23 @@ class Job(Section):
     """The clustering method and its parameters."""
     tiles: Tiles = Field(default_factory=lambda: Tiles.model_construct())
     """How each window is divided into tiles, which workers cluster separately."""
-    output: Path
-    """The folder in which the result is stored, on a file system that the workers share."""
+    output: Path | str
+    """Where the result is stored: a folder that the workers share, or a URL in a bucket."""
     _folder: Path = PrivateAttr()
     _dataset: "xr.Dataset | None" = PrivateAttr(None)
 
     @field_validator("output", mode="before")
     @classmethod
-    def _locate(cls, path: object, info: ValidationInfo) -> str:
-        if not isinstance(path, str | os.PathLike) or not path or is_url(os.fspath(path)):
-            raise ValueError("must be a path on a file system, such as clusters.zarr")
-        return absolute(path, (info.context or {})["folder"])
+    def _locate(cls, path: object, info: ValidationInfo) -> Path | str:
+        text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+        if text and not is_url(text):
+            return Path(absolute(text, (info.context or {})["folder"]))
+        if not re.fullmatch(r"(s3a?|gc?s|az|abfss?)://[^/:?]+(/[^?]*)?", text):
+            raise ValueError(
+                "must be a path such as clusters.zarr, or a URL such as s3://bucket/clusters.zarr "
+                "(or gs:// or az://) with no password or query"
+            )
+        return text.rstrip("/")
 
     @field_validator("clustering", mode="before")
     @classmethod

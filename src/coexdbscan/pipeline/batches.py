@@ -153,6 +153,6 @@ def read_batch(
                 check_count("spilling", sum(record.kept for record in records), spilled)
                 writer.note = records, segments, batch.size
         if not is_whole or not batch.records:  # an empty one would pass for finished work
-            file.remove()
+            file.unlink()
         if is_whole:
             return Spill(file, records, segments, batch.size), failures

@@ -1,6 +1,5 @@
 """Commit: written windows enter the result, and their scratch space is freed."""
 
-import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -37,6 +36,7 @@ class Written(NamedTuple):
     files: TileFiles
     destination: Destination
     outcome: Outcome
+    is_tiled: bool  # and so has files on scratch
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Committer:
         files = TileFiles(self.scratch / f"{start}-{content}-{recipe.max_points}")
 
         stem = start_text(start, "%Y%m%dT%H%M%S") if self.job.window else "all"
-        group = f"{stem}-r{self.store.next_revision(start)}-{secrets.token_hex(4)}"
+        group = self.store.new_name(f"{stem}-r{self.store.next_revision(start)}")
         attributes: dict[str, object] = {
             "window_start": start_text(start),
             "granules": [record.key for record in members],
@@ -148,5 +148,6 @@ class _Commits:
         self._progress.expect("commit", len(ready))
         self._progress.advance("commit", len(ready))
         for written in ready:
-            written.files.folder.remove()
+            if written.is_tiled:
+                written.files.folder.remove()
             self._source.release(written.assembled.window.start)

@@ -7,10 +7,11 @@ from coexdbscan.pipeline.opening import Books, Standing, open_books, take_input
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.pipeline.session import Where, temporary_session
 from coexdbscan.pipeline.timetable import Spans, Timetable, windows_in
+from coexdbscan.storage.locate import locate
 from coexdbscan.store.catalog import Catalog, ranked, read_spans
 from coexdbscan.store.commits import is_draft_for, note_losses
-from coexdbscan.store.disk.work import WorkFolder, existing_manifest
 from coexdbscan.store.manifest import Manifest
+from coexdbscan.store.places import work_place
 from coexdbscan.text import counted, start_text
 
 _MOST_LISTED = 10
@@ -63,8 +64,9 @@ class Forecast:
 
 def forecast(job: Job, where: Where, request: Request) -> Forecast:
     """It takes no lock, opens unread granules only for their times, and refuses as a run would."""
-    output = job.output.resolve()
-    work, old = WorkFolder(output), existing_manifest(output)
+    output = locate(job.output)
+    work = work_place(output)
+    old = work.existing_manifest()
     stock = take_input(job, work.output, old, request)
     root, manifest = work.output, old
     if old and request.overwrite:

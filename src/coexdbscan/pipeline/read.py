@@ -249,7 +249,7 @@ class GranuleSource:
     ) -> Stages[Assembled | None]:
         def new_file() -> Location:
             file = self._spills.new_file(restored=True)
-            self._in_use[start].callback(file.remove)
+            self._in_use[start].callback(file.unlink)
             return file
 
         restored = {}

@@ -35,7 +35,7 @@ class ResultSource:
 
     def release(self, window: Window) -> None:
         for spill in window.spills:
-            spill.file.remove()
+            spill.file.unlink()
 
     def _work(self, record: WindowRecord, scratch: Location) -> Work[Window]:
         title = window_title(record.start, bool(self.result.manifest.job["window"]))

@@ -36,7 +36,8 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
             files.folder.remove()
             source.release(due.start, error)
             return None
-        return Written(assembled, files, destination, outcome)
+        is_tiled = not recipe.is_one_tile(assembled.window.size)
+        return Written(assembled, files, destination, outcome, is_tiled)
 
     def work() -> Iterator[Work | None]:
         for step in source.stream(recipe):

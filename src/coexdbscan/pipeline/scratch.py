@@ -1,33 +1,26 @@
 """The scratch folder of a run. It outlives a failure, so that the next run can resume."""
 
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from coexdbscan import __version__
-from coexdbscan.errors import JobError, NothingKeptError
+from coexdbscan.errors import JobError, LockedError, NothingKeptError
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.limits import TooManyWindowsError
-from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import Place, locate
+from coexdbscan.storage.location import Location
 from coexdbscan.store.metadata import METADATA
+from coexdbscan.store.work import WorkPlace
 
 _PREFIX = "coexdbscan-scratch-"
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(/|:|$)")  # a Path turns s3://a into s3:/a
 
 
-def scratch_parent(scratch: str | os.PathLike[str] | None, output: Path) -> Path | None:
+def scratch_parent(scratch: Place | None, output: Location) -> Location | None:
     """The folder that a `scratch` option names, if any. Raises JobError if it cannot serve."""
     if not scratch:
         return None
-    url = _URL.match(os.fspath(scratch))
-    if url:
-        raise JobError(
-            f"scratch: must be a folder that every worker has mounted, not a URL ({url[1]}://...)"
-        )
-    parent = Path(scratch).expanduser().resolve()
-    if parent.is_relative_to(output.resolve()) and not (output / METADATA).exists():
+    parent = locate(scratch, "scratch", to_write=True)
+    if f"{parent}/".startswith(f"{output}/") and not (output / METADATA).exists():
         raise JobError(
             f"scratch: {parent} is inside the output, which must be empty until it has a window. "
             "Choose a folder outside it."
@@ -35,34 +28,36 @@ def scratch_parent(scratch: str | os.PathLike[str] | None, output: Path) -> Path
     return parent
 
 
-@contextmanager
 def scratch_folder(
-    work: Path, parent: Path | None, identity: Mapping[str, object]
-) -> Iterator[Path]:
-    """A folder in `parent`, or else in `work`, for this result, job and version alone.
+    work: WorkPlace, parent: Location | None, identity: Mapping[str, object]
+) -> Location:
+    """A folder in `parent`, or else in the work place, for this result, job and version alone."""
+    return (parent or work.folder) / (_PREFIX + digest([str(work.folder), identity, __version__]))
 
-    A link in `work` leads to it, so that a later run can clear it whatever its own options are.
-    """
-    name = _PREFIX + digest([os.fspath(work), identity, __version__])
-    folder, link = (parent or work) / name, work / "scratch"
-    if link.is_symlink() and link.readlink() != folder:
-        _clear(link)
-    if not link.is_symlink():
-        link.symlink_to(folder)
+
+@contextmanager
+def using_scratch(work: WorkPlace, folder: Location) -> Iterator[None]:
+    """The work place notes it, so that a later run can clear it whatever its own options are."""
+    if [folder] != work.noted_scratch()[:1]:
+        clear_scratch(work)
+        work.note_scratch(folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield folder
+        folder.make_folder(parents=True)
+        yield
     except BaseException as error:
-        with suppress(OSError):  # spills are of no use to a job that has to change
+        with suppress(OSError, LockedError):  # spills are of no use to a job that has to change
             must_change = isinstance(error, NothingKeptError | TooManyWindowsError)
-            if must_change or not any(folder.glob("spill-*")):
-                _clear(link)
+            if must_change or not any(name.startswith("spill-") for name in folder.names()):
+                clear_scratch(work)
         raise
-    _clear(link)
+    clear_scratch(work)
 
 
-def _clear(link: Path) -> None:
-    for folder in (link.readlink(), link.with_name(link.readlink().name)):  # it may have moved
-        if folder.name.startswith(_PREFIX) and folder.is_dir():
-            OnDisk(folder).remove()
-    link.unlink()
+def clear_scratch(work: WorkPlace) -> None:
+    """A run that has lost its lock leaves the folder to the one that has it now."""
+    noted = work.noted_scratch() if work.is_held() else []
+    for folder in noted:
+        if folder.name.startswith(_PREFIX):
+            folder.remove()
+    if noted:
+        work.note_scratch(None)

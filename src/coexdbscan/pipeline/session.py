@@ -1,5 +1,6 @@
 """The one way in which every command gets workers, scratch space and windows."""
 
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,9 @@ from coexdbscan.execution.progress import show_progress
 from coexdbscan.execution.stages import Workers
 from coexdbscan.pipeline.scratch import scratch_parent
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import Place, locate
 from coexdbscan.storage.location import Location
+from coexdbscan.store.places import work_place
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,16 +76,29 @@ def open_session(
 
 
 @contextmanager
-def temporary_session(where: Where, result: Path, threads: int | None = None) -> Iterator[Session]:
+def temporary_session(where: Where, result: Place, threads: int | None = None) -> Iterator[Session]:
     """A session whose scratch goes afterwards. Workers get it beside `result` by default."""
+    result = locate(result)
     parent = scratch_parent(where.get("scratch"), result)
-    if parent:
-        parent.mkdir(parents=True, exist_ok=True)
-    elif not threads or placement_of(where) != Placement():
-        parent = next(filter(Path.is_dir, result.parents))
-    # A task that was under way on a borrowed cluster may still be writing.
-    folder = tempfile.TemporaryDirectory(
-        prefix="coexdbscan-", dir=parent, ignore_cleanup_errors=True
-    )
-    with folder as name, open_session(where, OnDisk(Path(name)), threads=threads) as session:
-        yield session
+    if parent is None and (not threads or placement_of(where) != Placement()):
+        parent = _beside(result, placement_of(where))
+    folder = (parent or OnDisk(tempfile.gettempdir())) / f"coexdbscan-{secrets.token_hex(6)}"
+    with ExitStack() as stack:
+        stack.callback(folder.remove)
+        folder.make_folder(parents=True)
+        if isinstance(folder, OnDisk):
+            folder.path.chmod(0o700)
+        yield stack.enter_context(open_session(where, folder, threads=threads))
+
+
+def _beside(result: Location, placement: Placement) -> Location | None:
+    """None stands for this machine's temporary folder, which serves workers that start here."""
+    if isinstance(result, OnDisk):
+        return OnDisk(next(filter(Path.is_dir, result.path.parents)))
+    if placement.client is None and placement.scheduler is None and placement.queue is None:
+        return None
+    if result.is_read_only:
+        raise JobError(
+            f"scratch: {result} is read-only, so name a place that all workers can write"
+        )
+    return work_place(result).folder

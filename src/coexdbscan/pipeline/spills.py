@@ -50,7 +50,7 @@ class Spills:
             if spill and is_usable(spill):
                 yield spill
             elif _SPILL in name or _RESTORED in name:
-                file.remove()
+                file.unlink()
 
     def add(self, spill: Spill, is_wanted: Callable[[int], bool]) -> None:
         """Keep a spill for those of its windows that are wanted."""
@@ -97,7 +97,7 @@ class Spills:
         return self.size < before
 
     def _remove(self, kept: _Kept) -> None:
-        kept.spill.file.remove()
+        kept.spill.file.unlink()
         self.size -= kept.spill.size
         for record in kept.spill.granules:
             del self._of_granule[record.name]
@@ -112,4 +112,4 @@ def delete_damaged_spills(session: Session) -> None:
 
 def _delete_if_damaged(file: Location) -> None:
     if note_of(file, verify=True) is None:
-        file.remove()
+        file.unlink()

@@ -1,7 +1,6 @@
 """The state of a result, for operators."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TypedDict, cast
 
 from coexdbscan.errors import CoExDBSCANError
@@ -10,16 +9,16 @@ from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.quantities import SECOND, duration_text
 from coexdbscan.pipeline.opening import Standing, open_books
 from coexdbscan.pipeline.request import Request
-from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import Place, locate
 from coexdbscan.store.catalog import Catalog
 from coexdbscan.store.commits import differences
-from coexdbscan.store.disk.lock import holder
-from coexdbscan.store.disk.work import WorkFolder, is_vacant, work_folder
-from coexdbscan.store.integrity import lacks_files
+from coexdbscan.store.integrity import lost_windows
 from coexdbscan.store.manifest import Manifest, WindowRecord
 from coexdbscan.store.metadata import DamagedError
+from coexdbscan.store.places import work_place
 from coexdbscan.store.result import StoredResult
 from coexdbscan.store.runs import last_complete, read_runs
+from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import counted, start_text
 
 
@@ -81,16 +80,16 @@ class Status(TypedDict, total=False):
     last_complete: str | None  # when the latest complete run ended
 
 
-def status(path: Path) -> Status:
+def status(path: Place) -> Status:
     """JSON data on what is done, pending and skipped. It lists the input, and opens no granule."""
-    path = path.resolve()
-    report: Status = {"result": str(path), "writer": holder(path) or None}
-    if is_vacant(path) and work_folder(path).exists():
+    work = work_place(locate(path))
+    report: Status = {"result": str(work.output), "writer": work.holder() or None}
+    if work.has_been_used() and work.is_vacant():
         return report | {"state": "uncommitted", "done": [], "pending": [], "skipped": {}}
-    result = StoredResult(OnDisk(path))
+    result = StoredResult(work.output)
     manifest = result.manifest
     arrivals = _arrivals(result, manifest)
-    lost = [each.start for each in result.records if lacks_files(result.root, each)]
+    lost = lost_windows(result.root, result.records)
     manifest.pending = sorted({*manifest.pending, *lost})
     runs = read_runs(result.root)
     complete = last_complete(runs)
@@ -105,7 +104,7 @@ def status(path: Path) -> Status:
         "pending": [start_text(start) for start in manifest.pending],
         "skipped": manifest.skipped,
         "input": arrivals,
-        "draft": _draft(path, manifest),
+        "draft": _draft(work, manifest),
         "runs": [cast(Run, run._asdict()) for run in runs],
         "last_complete": complete.ended if complete else None,
     }
@@ -133,9 +132,8 @@ def _done(record: WindowRecord) -> DoneWindow:
     }
 
 
-def _draft(path: Path, manifest: Manifest) -> Draft | None:
+def _draft(work: WorkPlace, manifest: Manifest) -> Draft | None:
     """How far an unfinished overwrite has come."""
-    work = WorkFolder(path)
     draft = work.read_draft()
     if draft is None or draft.shares_groups(manifest):
         return None

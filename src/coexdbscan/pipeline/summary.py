@@ -15,7 +15,7 @@ _MOST_LISTED = 5
 class RunSummary:
     """Counts are for this run alone. A result's own attributes cover all runs."""
 
-    output: Path
+    output: Path | str  # the latter for a URL
     granules_read: int = 0
     restored: set[str] = field(default_factory=set)  # granules that the result stood in for
     dropped: Counter[str] = field(default_factory=Counter)

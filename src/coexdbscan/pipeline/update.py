@@ -13,18 +13,19 @@ from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.run import run
-from coexdbscan.pipeline.scratch import scratch_folder, scratch_parent
+from coexdbscan.pipeline.scratch import clear_scratch, scratch_folder, scratch_parent, using_scratch
 from coexdbscan.pipeline.session import Session, Where, open_session, placement_of
 from coexdbscan.pipeline.spills import delete_damaged_spills
 from coexdbscan.pipeline.summary import HeldError, RunSummary
 from coexdbscan.pipeline.timetable import Spans, Timetable
 from coexdbscan.storage.arrays import DamagedScratchError
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
 from coexdbscan.store.catalog import read_spans
 from coexdbscan.store.commits import Store
-from coexdbscan.store.disk.lock import locked
-from coexdbscan.store.disk.work import WorkFolder, existing_manifest
+from coexdbscan.store.places import work_place
 from coexdbscan.store.runs import recording
+from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import window_title
 
 _MOST_REPAIRS = 3  # of scratch, with no window finished in between
@@ -34,27 +35,28 @@ def update(job: Job, where: Where, request: Request) -> RunSummary:
     """Bring a job's result up to date. No worker starts unless there may be work for one."""
     started = time.monotonic()
     placement_of(where)  # to refuse bad options at once
-    recipe, output = Recipe.of(job), job.output.resolve()
+    recipe, output = Recipe.of(job), locate(job.output)
     parent = scratch_parent(where.get("scratch"), output)
     recipe.method.prepare()
-    summary = RunSummary(output)
+    summary = RunSummary(output.path if isinstance(output, OnDisk) else str(output))
     try:
         with ExitStack() as stack:
-            folder = stack.enter_context(locked(output))
-            recorder = stack.enter_context(recording(OnDisk(output)))
+            work = work_place(output)
             stack.enter_context(Interruptions())
-            work, old = WorkFolder(output), existing_manifest(output)
+            stack.enter_context(work.locked())
+            old = work.existing_manifest()
+            recorder = stack.enter_context(recording(work, is_result=old is not None))
             stock = take_input(job, work.output, old, request)
-            store = Store(job, work, old, request.overwrite, on_creation=recorder.save)
+            store = Store(job, work, old, request.overwrite, on_creation=recorder.created)
             stack.enter_context(closing(store))
             own = Standing(store.root, store.manifest, store.catalog)
             overwritten = (work.output, old) if old and request.overwrite else None
             books = open_books(job, stock, own, request, overwritten)
-            scratch = stack.enter_context(scratch_folder(folder, parent, store.manifest.identity))
+            scratch = scratch_folder(work, parent, store.manifest.identity)
             remembered = read_spans(store.root, store.manifest) if books.ledger.unread else {}
             spans = Spans(job, books.ledger, remembered)
-            committer = Committer(job, store, books.ledger, spans, OnDisk(scratch), summary)
-            errors = _bring_up_to_date(books, committer, recipe, request, where)
+            committer = Committer(job, store, books.ledger, spans, scratch, summary)
+            errors = _bring_up_to_date(work, books, committer, recipe, request, where)
 
             summary.advice = recipe.method.advice(summary.windows)
             summary.seconds = time.monotonic() - started
@@ -68,7 +70,12 @@ def update(job: Job, where: Where, request: Request) -> RunSummary:
 
 
 def _bring_up_to_date(
-    books: Books, committer: Committer, recipe: Recipe, request: Request, where: Where
+    work: WorkPlace,
+    books: Books,
+    committer: Committer,
+    recipe: Recipe,
+    request: Request,
+    where: Where,
 ) -> list[str]:
     """Return what is wrong with the input, where that held some windows."""
     job, ledger, store, summary = committer.job, books.ledger, committer.store, committer.summary
@@ -76,10 +83,12 @@ def _bring_up_to_date(
     pending, errors = {*ledger.outdated(), *timetable.expected()}, []
     if timetable or any(ledger.members(start) for start in pending if request.chooses(start)):
         store.staging.make_folder()
-        with open_session(where, committer.scratch, store.staging) as session:
+        scratch = committer.scratch
+        with using_scratch(work, scratch), open_session(where, scratch, store.staging) as session:
             source = _run_and_repair(session, books, committer, recipe, request)
         pending, errors = set(source.pending()), source.errors
         summary.held = {window_title(k, bool(job.window)): why for k, why in source.held.items()}
+    clear_scratch(work)
     if errors and not store.manifest.windows:
         return errors
     _conclude(books, committer, request, pending)

@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     joins: int
     duplicates: list[Loss]  # a pair of granules may have several
     set_aside: int
+    files: int
 
 
 def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Stages[Outcome]:
@@ -58,16 +59,16 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
     writer = WindowWriter(
         recipe, group, len(observations), int(labels.max(initial=NOISE)) + 1, window.units
     )
-    with group.syncing() as sync:
-        writer.declare({**attributes, "tiles": [GLOBE]}, sync)
+    with group.writing() as put:
+        writer.declare({**attributes, "tiles": [GLOBE]}, put)
         parts = []
         for chunk, (a, b) in enumerate(writer.chunks()):
             rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])
-            parts.append(writer.write_observations(chunk, rows, sync))
+            parts.append(writer.write_observations(chunk, rows, put))
         table = range(len(writer.table_chunks()))
-        in_clusters = sum(writer.write_table(chunk, parts, sync) for chunk in table)
+        in_clusters = sum(writer.write_table(chunk, parts, put) for chunk in table)
     noise = len(labels) - len(aside) - in_clusters
-    return Outcome(len(labels), writer.clusters, noise, 1, 0, duplicates, len(aside))
+    return Outcome(len(labels), writer.clusters, noise, 1, 0, duplicates, len(aside), writer.files)
 
 
 def write(
@@ -89,7 +90,7 @@ def write(
     check_count(f"clustering {window.title}", window.size, count + lost)
     check_count(f"writing {window.title}", count, sum(noise) + sum(clustered) + aside)
     counts = count, merged.clusters, sum(noise), len(notes), merged.joins
-    return Outcome(*counts, duplicates, aside)
+    return Outcome(*counts, duplicates, aside, writer.files)
 
 
 class _Rows(NamedTuple):
@@ -124,8 +125,8 @@ def _spans(tiled: Tiled, chunks: list[tuple[int, int]]) -> Iterator[list[_Rows]]
 def _declare(
     files: TileFiles, writer: WindowWriter, tiles: list[int], attributes: dict[str, object]
 ) -> None:
-    with writer.folder.syncing() as sync:
-        writer.declare({**attributes, "tiles": files.planned[1].boxes[tiles].tolist()}, sync)
+    with writer.folder.writing() as put:
+        writer.declare({**attributes, "tiles": files.planned[1].boxes[tiles].tolist()}, put)
 
 
 def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_Rows]) -> int:
@@ -144,9 +145,9 @@ def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_
             file.read_into("core", start, core[rows])
         with files.open("labels", "clusters") as numbers, files.open("clusters", tile) as file:
             labels[rows] = numbers[str(tile)][file.read("cluster", start, stop)]
-    with writer.folder.syncing() as sync:
+    with writer.folder.writing() as put:
         labelled = Labelled(Observations(names, columns), labels, core)
-        present, moments = writer.write_observations(chunk, labelled, sync)
+        present, moments = writer.write_observations(chunk, labelled, put)
     save_arrays(files.file("moments", chunk), labels=present, **moments._asdict())
     return int((labels == NOISE).sum())
 
@@ -162,5 +163,5 @@ def _tabulate(files: TileFiles, writer: WindowWriter, chunk: int) -> int:
                 moments = Moments(*(file.read(name, *rows) for name in Moments._fields))
             yield labels[slice(*rows)], moments
 
-    with writer.folder.syncing() as sync:
-        return writer.write_table(chunk, parts(), sync)
+    with writer.folder.writing() as put:
+        return writer.write_table(chunk, parts(), put)

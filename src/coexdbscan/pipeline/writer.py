@@ -1,6 +1,6 @@
 """Writing a clustered window as a Zarr group, whole or a chunk at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,11 +11,9 @@ from coexdbscan.core.moments import Moments
 from coexdbscan.pipeline.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.table import Table
-from coexdbscan.storage.location import Location
+from coexdbscan.storage.location import Location, Put
 from coexdbscan.store import groups
 from coexdbscan.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, TABLE_GROUP, Column
-
-Sync = Callable[[Location], None]
 
 
 class Labelled(NamedTuple):
@@ -38,21 +36,27 @@ class WindowWriter:
     def _table(self) -> Table:
         return Table(self.recipe, self.units)
 
-    def declare(self, attributes: dict[str, object], sync: Sync) -> None:
+    def declare(self, attributes: dict[str, object], put: Put) -> None:
         """Write all metadata. It comes first, as it makes the folders for the chunks."""
         statistics, table = self._table.names(), self.folder / TABLE
         for folder in (self.folder, self.folder / TABLE_GROUP):
             folder.make_folder()
         shape = {"observation": self.observations}
         for name, column in groups.columns_of(list(self.recipe.columns), self.units).items():
-            sync(groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS))
+            groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS, put)
         shape = {"label": self.clusters, "statistic": len(statistics)}
         column = Column("float64", "NaN", {"statistics": statistics})
-        sync(groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS))
-        sync(groups.write_group(self.folder / TABLE_GROUP, {}))
+        groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS, put)
+        groups.write_group(self.folder / TABLE_GROUP, {}, put)
         conventions = {"Conventions": "CF-1.11", "featureType": "point"}
         columns = {"columns": list(self.recipe.columns)}
-        sync(groups.write_group(self.folder, conventions | attributes | columns))
+        groups.write_group(self.folder, conventions | attributes | columns, put)
+
+    @property
+    def files(self) -> int:
+        """How many the group has: the metadata of two groups and each array, and the chunks."""
+        arrays = len(groups.FIXED) + len(self.recipe.columns)
+        return 3 + arrays * (1 + len(self.chunks())) + len(self.table_chunks())
 
     def chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.observations, CHUNK_ROWS)
@@ -60,7 +64,7 @@ class WindowWriter:
     def table_chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.clusters, TABLE_CHUNK_ROWS)
 
-    def write_observations(self, chunk: int, rows: Labelled, sync: Sync) -> tuple[NDArray, Moments]:
+    def write_observations(self, chunk: int, rows: Labelled, put: Put) -> tuple[NDArray, Moments]:
         """Write one chunk of every array, and return its part of the cluster table."""
         observations = rows.observations
         arrays = {
@@ -71,10 +75,10 @@ class WindowWriter:
         } | {name: observations[name] for name in observations.names[1:]}
         length = groups.chunk_rows(self.observations, CHUNK_ROWS)
         for name, values in arrays.items():
-            sync(groups.write_chunk(self.folder / name, chunk, length, values))
+            groups.write_chunk(self.folder / name, chunk, length, values, put)
         return self._table.part(observations, rows.labels)
 
-    def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]], sync: Sync) -> int:
+    def write_table(self, chunk: int, parts: Iterable[tuple[NDArray, Moments]], put: Put) -> int:
         """Write one chunk of the table from all parts, and count its clusters' observations."""
         start, stop = self.table_chunks()[chunk]
 
@@ -85,5 +89,5 @@ class WindowWriter:
         table = self._table.rows((within(*part) for part in parts), stop - start)
         length = groups.chunk_rows(self.clusters, TABLE_CHUNK_ROWS)
         rows = np.column_stack([*table.values()])
-        sync(groups.write_chunk(self.folder / TABLE, chunk, length, rows))
+        groups.write_chunk(self.folder / TABLE, chunk, length, rows, put)
         return int(table["size"].sum())

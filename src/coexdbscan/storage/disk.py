@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.storage.location import Location
+from coexdbscan.storage.location import Location, Put, put_now
 
 _SYNC_THREADS = 4
 
@@ -31,6 +31,9 @@ class _Reader:
     def __init__(self, path: Path) -> None:
         self._file = path.open("rb", buffering=0)
         self.size = os.fstat(self._file.fileno()).st_size
+
+    def prefetch(self, ranges: Sequence[tuple[int, int]]) -> None:
+        pass
 
     def read_into(self, start: int, *buffers: NDArray[np.uint8]) -> None:
         self._file.seek(start)
@@ -87,18 +90,28 @@ class OnDisk(Location):
             _sync(path.parent)
 
     @contextmanager
-    def syncing(self) -> Iterator[Callable[["OnDisk"], None]]:
+    def writing(self) -> Iterator[Put]:
         """Syncs that run together share the disk's delay, and work goes on meanwhile."""
         started: dict[Path, Future[None]] = {}
+
+        def put(file: Location, /, *parts: bytes) -> None:
+            put_now(file, *parts)
+            path = Path(str(file))
+            started[path] = pool.submit(_sync, path)
+
         with ThreadPoolExecutor(_SYNC_THREADS) as pool:
-            yield lambda file: started.update({file.path: pool.submit(_sync, file.path)})
+            yield put
             folders = {path.parent for path in started}
             started |= {folder: pool.submit(_sync, folder) for folder in folders}
         for each in started.values():
             each.result()
 
     def replace_if_unchanged(self, old: bytes | None, new: bytes) -> bool:
-        """The comparison and the write are two steps here, so the caller holds a lock as well."""
+        """Durably replace a file that still holds `old`, or is missing if that is None.
+
+        Whatever was moved into its folder becomes durable first, so the file can commit that.
+        The comparison and the write are two steps, so the caller holds a lock as well.
+        """
         if (self.get() if self.exists() else None) != old:
             return False
         _sync(self.path.parent)
@@ -121,11 +134,11 @@ class OnDisk(Location):
         except FileNotFoundError:
             return []
 
-    def file_names(self) -> Iterator[str]:
+    def file_paths(self) -> Iterator[str]:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._text) as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    yield from OnDisk(entry.path).file_names()
+                    yield from (f"{entry.name}/{path}" for path in OnDisk(entry.path).file_paths())
                 else:
                     yield entry.name
 
@@ -134,12 +147,15 @@ class OnDisk(Location):
         if durable:
             _sync(target.path.parent)
 
-    def make_folder(self) -> None:
-        self.path.mkdir(exist_ok=True)
+    def make_folder(self, parents: bool = False) -> None:
+        self.path.mkdir(parents=parents, exist_ok=True)
+
+    def unlink(self) -> None:
+        self.path.unlink(missing_ok=True)
 
     def remove(self) -> None:
         if self.path.is_dir():
             # A worker of a killed run may still be writing.
             shutil.rmtree(self.path, ignore_errors=True)
         else:
-            self.path.unlink(missing_ok=True)
+            self.unlink()

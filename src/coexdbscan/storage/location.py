@@ -1,12 +1,15 @@
 """The storage interface. A file appears whole or not at all, and is read in ranges."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import BinaryIO, Protocol, Self
+from typing import BinaryIO, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
+V = TypeVar("V")
 
 
 class Reader(Protocol):
@@ -14,10 +17,19 @@ class Reader(Protocol):
 
     size: int
 
+    def prefetch(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """Say which bytes will be read next, so that slow storage can fetch them together."""
+
     def read_into(self, start: int, *buffers: NDArray[np.uint8]) -> None:
         """Fill the buffers, one after another, from byte `start`. Raises EOFError past the end."""
 
     def close(self) -> None: ...
+
+
+class Put(Protocol):
+    """Writes a file that is made of these parts."""
+
+    def __call__(self, file: "Location", /, *parts: bytes) -> None: ...
 
 
 class Location(ABC):
@@ -25,6 +37,13 @@ class Location(ABC):
 
     What is missing raises FileNotFoundError, and any other failure an OSError that names the file.
     """
+
+    is_remote = False  # if so, each request takes a while, and many can be made at once
+
+    @property
+    def is_read_only(self) -> bool:
+        """If so, folders cannot be listed either."""
+        return False
 
     @property
     @abstractmethod
@@ -42,15 +61,8 @@ class Location(ABC):
         """
 
     @abstractmethod
-    def syncing(self) -> AbstractContextManager[Callable[[Self], None]]:
-        """Yield a function that starts to make a new file durable. The block waits for all."""
-
-    @abstractmethod
-    def replace_if_unchanged(self, old: bytes | None, new: bytes) -> bool:
-        """Durably replace a file that still holds `old`, or is missing if that is None.
-
-        Whatever was moved into its folder becomes durable first, so the file can commit that.
-        """
+    def writing(self) -> AbstractContextManager[Put]:
+        """Yield a function that starts to write a file. After the block, all are durable."""
 
     @abstractmethod
     def get(self) -> bytes: ...
@@ -66,16 +78,20 @@ class Location(ABC):
         """What a folder holds, in no order. A missing folder holds nothing."""
 
     @abstractmethod
-    def file_names(self) -> Iterator[str]:
-        """The name of each file in a folder, at any depth. This opens none of them."""
+    def file_paths(self) -> Iterator[str]:
+        """The path from a folder to each file in it, at any depth. This opens none of them."""
 
     @abstractmethod
     def move_to(self, target: Self, durable: bool = False) -> None:
-        """Move a folder to a place in the same storage where there is nothing yet."""
+        """Move a folder to a place in the same storage where there is nothing yet, if it can."""
 
     @abstractmethod
-    def make_folder(self) -> None:
-        """Make a folder, unless it exists. Its parent must."""
+    def make_folder(self, parents: bool = False) -> None:
+        """Make a folder, unless it exists. Its parent must, unless `parents` are made too."""
+
+    @abstractmethod
+    def unlink(self) -> None:
+        """Remove a file, if it exists."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -84,3 +100,14 @@ class Location(ABC):
     def put(self, data: bytes, durable: bool = False) -> None:
         with self.create(durable) as file:
             file.write(data)
+
+    def map(self, function: Callable[[V], T], items: Iterable[V]) -> list[T]:
+        """Apply a function that uses this storage, to as many items at once as is worthwhile."""
+        return [function(item) for item in items]
+
+
+def put_now(file: Location, /, *parts: bytes) -> None:
+    """A `Put` that neither hurries nor makes the file durable."""
+    with file.create() as stream:
+        for part in parts:
+            stream.write(part)

@@ -25,6 +25,7 @@ from coexdbscan.store.metadata import (
 
 Bytes = NDArray[np.uint8]
 _BLOSC = Blosc()
+_WRITTEN_CODECS = ["blosc", "crc32c"]
 
 
 def _undo_crc32c(encoded: Bytes) -> Bytes:
@@ -150,3 +151,9 @@ def open_column(group: Location, name: str) -> StoredArray | None:
         if name in FIXED or name in stored_columns(group):
             raise
         return None
+
+
+def read_bytes(folder: Location) -> bytes:
+    """An array of bytes that we wrote as one chunk. Its metadata would cost another request."""
+    array = StoredArray(folder, (-1,), (-1,), np.dtype("uint8"), "little", _WRITTEN_CODECS, ".", {})
+    return array.read_chunk((0,)).tobytes()

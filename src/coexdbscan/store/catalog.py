@@ -7,7 +7,6 @@ changed, and merges small parts as a binary counter carries.
 import gc
 import json
 import os
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from coexdbscan.storage.location import Location
-from coexdbscan.store.arrays import open_array
+from coexdbscan.store.arrays import read_bytes
 from coexdbscan.store.groups import Column, declare_array, write_chunk, write_group
 from coexdbscan.store.manifest import Manifest
 from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
@@ -133,15 +132,14 @@ def without_collecting() -> Iterator[None]:
 def _write_part(root: Location, group: str, content: object) -> None:
     text = np.frombuffer(json.dumps(content, separators=(",", ":")).encode(), np.uint8)
     folder, column = root / group, Column("uint8", 0, {})
-    with folder.syncing() as sync:
-        sync(write_group(folder, {}))
-        sync(declare_array(folder / _TEXT, column, {"byte": len(text)}, len(text)))
-        sync(write_chunk(folder / _TEXT, 0, len(text), text))
+    with folder.writing() as put:
+        write_group(folder, {}, put)
+        declare_array(folder / _TEXT, column, {"byte": len(text)}, len(text), put)
+        write_chunk(folder / _TEXT, 0, len(text), text, put)
 
 
 def _read_part(root: Location, group: str) -> Any:
-    array = open_array(root / group / _TEXT)
-    return json.loads(array.read(0, array.shape[0]).tobytes())
+    return json.loads(read_bytes(root / group / _TEXT))
 
 
 def _as_columns(records: Sequence[GranuleRecord]) -> dict[str, object]:
@@ -226,8 +224,8 @@ class Catalog:
         del self.records[name]
         self._edited.add(name)
 
-    def save(self, root: Location, announce: Callable[[str], None]) -> list[str]:
-        """Write the changes, and return the groups of the whole. `announce` hears of new ones."""
+    def save(self, root: Location, new_group: Callable[[str], str]) -> list[str]:
+        """Write the changes, and return the groups of the whole. `new_group` names one."""
         parts, names = dict(self._parts), set(self._edited)
         if sum(map(len, parts.values())) > 2 * len(self.records) + _PART_ROWS:
             parts, names = {}, set(self.records)  # most of the stored rows are overridden
@@ -238,10 +236,9 @@ class Catalog:
             names.update(parts.popitem()[1])
         ordered = ranked(names)
         for start in range(0, len(ordered), _PART_ROWS):
-            some, group = ordered[start : start + _PART_ROWS], f"granules-{secrets.token_hex(4)}"
+            some, group = ordered[start : start + _PART_ROWS], new_group("granules")
             records = [self.records[name] for name in some if name in self.records]
             removed = [name for name in some if name not in self.records]
-            announce(group)
             _write_part(root, group, {"granules": _as_columns(records), "removed": removed})
             parts[group] = some
         self._parts, self._edited = parts, set()

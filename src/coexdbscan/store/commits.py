@@ -1,12 +1,12 @@
 """Changing a result, so that a reader or a crash only ever sees whole windows.
 
-Tasks write groups in the work folder. A commit moves them into the store, then replaces the
+Tasks write groups in the work place. A commit moves them into the store, then replaces the
 manifest. A new store moves into place with its first commit. One that overwrites a result is put
-together as a draft in the work folder, and moves into place when it is complete.
+together as a draft, and moves into place when it is complete. In a bucket, all these places share
+their groups' keys, and nothing needs to move.
 """
 
 import json
-import secrets
 import time
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
@@ -17,10 +17,10 @@ from coexdbscan import __version__
 from coexdbscan.errors import JobError, LockedError
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import Catalog, SpanRecord, write_spans
-from coexdbscan.store.disk.work import WorkFolder
-from coexdbscan.store.integrity import count_files, lacks_files
+from coexdbscan.store.integrity import count_files, lost_windows
 from coexdbscan.store.manifest import FORMAT, Manifest, WindowRecord
 from coexdbscan.store.metadata import METADATA
+from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import now
 
 if TYPE_CHECKING:
@@ -58,8 +58,9 @@ def is_draft_for(job: "Job", draft: Manifest) -> bool:
 
 def note_losses(root: Location, manifest: Manifest) -> None:
     """Mark as out of date the windows that have lost a file."""
+    lost = set(lost_windows(root, manifest.windows.values(), is_thorough=False))
     for start, record in manifest.windows.items():
-        if lacks_files(root, record):
+        if start in lost:
             manifest.windows[start] = record._replace(inputs="")
         elif not record.files:
             manifest.windows[start] = record._replace(files=count_files(root / record.group))
@@ -82,7 +83,7 @@ class Store:
     def __init__(
         self,
         job: "Job",
-        work: WorkFolder,
+        work: WorkPlace,
         old: Manifest | None = None,
         overwrite: bool = False,
         on_creation: Callable[[Location], None] | None = None,
@@ -95,9 +96,7 @@ class Store:
         self._sweep(old)
         fresh = Manifest({}, _identity(job), [], {})
         if old is None:
-            # A folder that exists is kept, as it may be a mount point or have its own permissions.
-            self.root = self.output if self.output.exists() else self.staging / "new"
-            self.manifest = fresh
+            self.root, self.manifest = work.first_root(), fresh
         elif self._overwritten:
             self.root, self.manifest = self._draft, resumed or fresh
         else:
@@ -112,32 +111,26 @@ class Store:
         self.catalog = Catalog(self.root, self.manifest)
         self._staged: list[str] = []
         self._unfinished_commits = 0
-        self._work.record([self.staging.name])
+        self.new_name = work.new_name
 
     def _sweep(self, old: Manifest | None) -> None:
         """Delete what killed runs left, and the groups that no reader can still be using."""
-        wanted = set()
-        if old:
-            expiry = time.time() - READER_GRACE_SECONDS
-            wanted = {*old.groups(), *(group for group, at in old.retired.items() if at > expiry)}
-            for group in self.output.names():
-                if group in old.retired and group not in wanted:
-                    self._work.remove_retired(group)
-            old.retired = {group: at for group, at in old.retired.items() if at > expiry}
-        self._work.undo(wanted)
+        if old is None:
+            return self._work.sweep((), ())
+        expiry, retired = time.time() - READER_GRACE_SECONDS, old.retired
+        old.retired = {group: at for group, at in retired.items() if at > expiry}
+        self._work.sweep({*old.groups(), *old.retired}, retired)
 
     def _recover_draft(self, old: Manifest | None) -> Manifest | None:
         """The draft to resume, if any. One that is in this run's way, or is spent, is removed."""
         draft = self._work.read_draft()
         if draft and old and not draft.shares_groups(old):
-            for group in draft.groups():  # it may have been stopped while moving into place
-                if (self.output / group).exists():
-                    (self.output / group).move_to(self._draft / group)
+            self._work.reclaim_draft(draft.groups())
             if not self._overwritten:
                 return None
             if is_draft_for(self._job, draft):
                 return draft
-        if draft or not (self._draft / METADATA).exists():
+        if draft or not self._work.has_draft():
             self._work.remove_draft()
         elif self._overwritten:
             raise JobError(
@@ -154,8 +147,7 @@ class Store:
         """Take a group from staging. Readers see it after the next commit."""
         self.drop_window(record.start)
         self._work.remove_unfinished(record.group)
-        staged = self.staging / record.group
-        self.manifest.windows[record.start] = record._replace(files=count_files(staged))
+        self.manifest.windows[record.start] = record
         self._staged.append(record.group)
 
     def drop_window(self, start: int) -> None:
@@ -186,13 +178,12 @@ class Store:
         self._work.record(self._staged)
         self.staging.make_folder()  # a new result starts in it
         self.root.make_folder()
-        groups = self.catalog.save(self.root, lambda group: self._work.record([group]))
+        groups = self.catalog.save(self.root, self._new_group)
         for replaced in set(manifest.catalog).difference(groups):
             self._retire(replaced)
         manifest.catalog = groups
         if spans:
-            group = f"spans-{secrets.token_hex(4)}"
-            self._work.record([group])
+            group = self._new_group("spans")
             write_spans(self.root, group, spans)
             manifest.spans.append(group)
         self._describe()
@@ -209,6 +200,11 @@ class Store:
         self._unfinished_commits -= 1
         self._is_current = True
 
+    def _new_group(self, stem: str) -> str:
+        group = self.new_name(stem)
+        self._work.record([group])
+        return group
+
     def _describe(self) -> None:
         self.manifest.format, self.manifest.versions = FORMAT, _versions()
         self.manifest.job, self.manifest.columns = self._job.document(), list(self._job.columns)
@@ -218,7 +214,7 @@ class Store:
         file, new = root / METADATA, self.manifest.encode()
         expected = self._expected.copy()
         self._expected.append(new)  # a write that is interrupted may have taken place
-        if not any(file.replace_if_unchanged(old, new) for old in expected):
+        if not any(self._work.replace_manifest(root, old, new) for old in expected):
             raise LockedError(f"{file} was changed by another writer during this run. Run again.")
         self._expected = [new]
 
@@ -241,9 +237,7 @@ class Store:
         return True
 
     def close(self) -> None:
-        self.staging.remove()
-        if not self._unfinished_commits:  # otherwise the next run needs it, to clear up
-            self._work.discard_journal()
+        self._work.close(is_tidy=not self._unfinished_commits)
 
 
 @cache

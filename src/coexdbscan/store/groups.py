@@ -13,7 +13,7 @@ import numpy as np
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from coexdbscan.storage.location import Location
+from coexdbscan.storage.location import Location, Put, put_now
 from coexdbscan.store.metadata import encode_group, encode_metadata, write_metadata
 
 SET_ASIDE = -3  # the label of an observation that was not to be clustered
@@ -61,17 +61,15 @@ def chunk_ranges(count: int, most: int) -> list[tuple[int, int]]:
     return [(start, min(start + rows, count)) for start in range(0, count, rows)]
 
 
-def write_group(
-    folder: Location, attributes: Mapping[str, object], durable: bool = False
-) -> Location:
-    """Write or replace a group's metadata, and return the file to sync."""
-    return write_metadata(folder, encode_group(attributes), durable)
+def write_group(folder: Location, attributes: Mapping[str, object], put: Put = put_now) -> None:
+    """Write or replace a group's metadata."""
+    write_metadata(folder, encode_group(attributes), put)
 
 
 def declare_array(
-    folder: Location, column: Column, shape: Mapping[str, int], most_rows: int
-) -> Location:
-    """Write the metadata of an array that is chunked by rows, and return the file to sync."""
+    folder: Location, column: Column, shape: Mapping[str, int], most_rows: int, put: Put = put_now
+) -> None:
+    """Write the metadata of an array that is chunked by rows."""
     rows, *others = shape.values()
     blosc = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "blocksize": 0}
     chunks = {"chunk_shape": [chunk_rows(rows, most_rows), *others]}
@@ -92,16 +90,15 @@ def declare_array(
         ],
         "dimension_names": list(shape),
     }
-    return write_metadata(folder, encode_metadata(content, column.attributes))
+    write_metadata(folder, encode_metadata(content, column.attributes), put)
 
 
-def write_chunk(array: Location, chunk: int, rows: int, values: NDArray) -> Location:
-    """Write a chunk of `rows` rows, padding the last one, and return the file to sync."""
+def write_chunk(
+    array: Location, chunk: int, rows: int, values: NDArray, put: Put = put_now
+) -> None:
+    """Write a chunk of `rows` rows, padding the last one."""
     if len(values) < rows:
         values = np.concatenate([values, np.zeros_like(values, shape=(rows, *values.shape[1:]))])
     encoded = _CODEC.encode(np.ascontiguousarray(values[:rows]))
     path = array / f"c.{chunk}{'.0' * (values.ndim - 1)}"
-    with path.create() as file:
-        file.write(encoded)
-        file.write(google_crc32c.value(encoded).to_bytes(4, "little"))
-    return path
+    put(path, encoded, google_crc32c.value(encoded).to_bytes(4, "little"))

@@ -1,6 +1,7 @@
 """Whether a result still holds what was written: a quick look, and a reading of every byte."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from coexdbscan.storage.location import Location
@@ -11,18 +12,38 @@ from coexdbscan.store.manifest import WindowRecord, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
 from coexdbscan.text import counted
 
+_MOST_LISTED = 3000  # in a bucket, where a request lists 1,000
+
 
 def count_files(group: Location) -> int:
     """How many files of metadata and chunks a group has. This opens none of them."""
-    return sum(1 for name in group.file_names() if GROUP_FILE.fullmatch(name))
+    return sum(map(_is_group_file, group.file_paths()))
 
 
-def lacks_files(root: Location, record: WindowRecord) -> bool:
-    """Whether a window has lost a file. Its metadata is read only if the count is not the same."""
-    group = root / record.group
-    if record.files and count_files(group) == record.files:
-        return False
-    return any(_damage(group, read_chunks=False))
+def _is_group_file(path: str) -> bool:
+    return bool(GROUP_FILE.fullmatch(path.rpartition("/")[2]))
+
+
+def lost_windows(
+    root: Location, records: Collection[WindowRecord], is_thorough: bool = True
+) -> list[int]:
+    """Those that have lost a file. Metadata is read only where the count is not the same.
+
+    Unless it `is_thorough`, this finds only whole windows that a large result in a bucket lacks.
+    """
+    if root.is_read_only or not records:
+        return []
+    if not root.is_remote:
+        counts = Counter({record.group: count_files(root / record.group) for record in records})
+    elif is_thorough or sum(record.files for record in records) <= _MOST_LISTED:
+        counts = Counter(
+            path.partition("/")[0] for path in filter(_is_group_file, root.file_paths())
+        )
+    else:
+        names = set(root.names())
+        return [record.start for record in records if record.group not in names]
+    doubtful = (each for each in records if not each.files or counts[each.group] != each.files)
+    return [each.start for each in doubtful if any(_damage(root / each.group, read_chunks=False))]
 
 
 def _damage(group: Location, read_chunks: bool) -> Iterator[DamagedError]:
@@ -86,8 +107,9 @@ def verify(path: Location) -> Verification:
         report.damage += damage
         report.windows += 1
         report.unchecked += not damage and CHECKSUM not in read_attributes(group)
+    what = "the folders of the damaged windows" if path.is_remote else "the damaged files"
     report.remedy = (
-        "Delete the damaged files, and run the job again. It redoes each window that lacks a "
+        f"Delete {what}, and run the job again. It redoes each window that lacks a "
         "file, for which it needs that window's granules."
     )
     for name in manifest.catalog:

@@ -20,6 +20,10 @@ from coexdbscan.store.metadata import (
 FORMAT = 2
 
 
+class NoResultError(ResultError):
+    """There is no manifest."""
+
+
 class WindowRecord(NamedTuple):
     """One committed revision of a window."""
 
@@ -96,11 +100,15 @@ def _from_format_1(known: dict[str, Any]) -> None:
 
 
 def read_manifest(result: Location) -> Manifest:
-    if not result.exists():
-        raise ResultError(f"{result} does not exist")
     file = result / METADATA
-    stored = file.get() if file.exists() else None
-    attributes = {} if stored is None else decode_metadata(stored, file)["attributes"]
+    try:
+        stored = file.get()
+    except (FileNotFoundError, NotADirectoryError):
+        stored = b" "
+    if stored.isspace():  # as a bucket may have before its first commit
+        cause = "is not a coexdbscan result" if result.exists() else "does not exist"
+        raise NoResultError(f"{result} {cause}")
+    attributes = decode_metadata(stored, file)["attributes"]
     content = attributes.get("coexdbscan")
     if not isinstance(content, dict):
         raise ResultError(f"{result} is not a coexdbscan result")

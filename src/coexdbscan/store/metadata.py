@@ -7,7 +7,7 @@ from typing import Any
 import google_crc32c
 
 from coexdbscan.errors import ResultError
-from coexdbscan.storage.location import Location
+from coexdbscan.storage.location import Location, Put, put_now
 
 METADATA = "zarr.json"
 CHECKSUM = "checksum"
@@ -61,12 +61,10 @@ def decode_metadata(data: bytes, file: Location) -> dict[str, Any]:
     return content
 
 
-def write_metadata(folder: Location, data: bytes, durable: bool = False) -> Location:
-    """Write or replace the encoded metadata in `folder`, and return its file."""
-    file = folder / METADATA
+def write_metadata(folder: Location, data: bytes, put: Put = put_now) -> None:
+    """Write or replace the encoded metadata in `folder`."""
     folder.make_folder()
-    file.put(data, durable)
-    return file
+    put(folder / METADATA, data)
 
 
 def read_metadata(folder: Location) -> dict[str, Any]:

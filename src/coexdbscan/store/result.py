@@ -14,6 +14,7 @@ import numpy as np
 
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import StoredArray, open_array
 from coexdbscan.store.catalog import GranuleRecord, read_catalog
@@ -65,7 +66,7 @@ class StoredResult:
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
         """Open a result for a user, and warn the caller's caller if it is incomplete."""
-        result = cls(OnDisk(Path(path).resolve()))
+        result = cls(locate(path))
         pending = result.manifest.pending
         if pending:
             warnings.warn(

@@ -16,8 +16,8 @@ from coexdbscan.errors import CoExDBSCANError, ResultError
 from coexdbscan.redaction import redact
 from coexdbscan.storage.location import Location
 from coexdbscan.store.groups import write_group
-from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import CHECKSUM, read_attributes
+from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import now
 
 RUNS = "runs"
@@ -51,13 +51,29 @@ class RunRecord(NamedTuple):
 class Recorder:
     """The record of the run at work."""
 
-    def __init__(self, earlier: list[RunRecord]) -> None:
-        self._earlier = earlier
+    def __init__(self, output: Location, is_result: bool) -> None:
         self.record = RunRecord(now(), socket.gethostname(), __version__)
+        self._earlier, self._is_ours = _read(output)
+        self._has_place = is_result
+
+    def created(self, result: Location) -> None:
+        """A first run has nowhere to write until it has committed."""
+        self._has_place = True
+        self.save(result)
 
     def save(self, result: Location) -> None:
-        """Write the record as it stands. A first run has nowhere to, until it has committed."""
-        _save(result, [*self._earlier, self.record])
+        """Keep the latest runs, and the last complete one however many have failed since."""
+        runs = [
+            run._replace(outcome="killed") if run.outcome == "running" else run
+            for run in self._earlier
+        ]
+        runs.append(self.record)
+        kept, complete = runs[-_MOST_RUNS:], last_complete(runs)
+        if complete and complete not in kept:
+            kept[0] = complete
+        if self._has_place and self._is_ours:
+            with suppress(OSError), result.writing() as put:
+                write_group(result / RUNS, {RUNS: [run._asdict() for run in kept]}, put)
 
     def finished(self, outcome: str, summary: Mapping[str, object]) -> None:
         """Say how the run ended: `complete`, `incomplete`, or `partial` for chosen windows.
@@ -71,13 +87,10 @@ class Recorder:
 
 
 @contextmanager
-def recording(output: Location) -> Iterator[Recorder]:
-    """Record the run in the block, whenever `output` is a result. The caller holds its lock."""
-    earlier = [
-        run._replace(outcome="killed") if run.outcome == "running" else run
-        for run in read_runs(output)
-    ]
-    recorder = Recorder(earlier)
+def recording(work: WorkPlace, is_result: bool) -> Iterator[Recorder]:
+    """Record the run in the block, once the output is a result. The caller holds its lock."""
+    output = work.output
+    recorder = Recorder(output, is_result)
     try:
         recorder.save(output)
         yield recorder
@@ -86,18 +99,23 @@ def recording(output: Location) -> Iterator[Recorder]:
         raise
     finally:
         recorder.record = recorder.record._replace(ended=now())
-        recorder.save(output)
+        if work.is_held():
+            recorder.save(output)
 
 
 def read_runs(output: Location) -> list[RunRecord]:
     """The recorded runs, oldest first. A damaged record has none."""
-    try:
-        return [
-            RunRecord(**{name: run[name] for name in RunRecord._fields})
-            for run in read_attributes(output / RUNS)[RUNS]
-        ]
-    except (OSError, ResultError, KeyError, TypeError):
-        return []
+    return _read(output)[0]
+
+
+def _read(output: Location) -> tuple[list[RunRecord], bool]:
+    """Also whether the group may be written, as it is not somebody else's."""
+    attributes: dict = {CHECKSUM: ""}
+    with suppress(OSError, ResultError, KeyError, TypeError):
+        attributes = read_attributes(output / RUNS)
+        runs: list[dict] = attributes[RUNS]
+        return [RunRecord(**{name: run[name] for name in RunRecord._fields}) for run in runs], True
+    return [], not attributes.keys().isdisjoint({RUNS, CHECKSUM})
 
 
 def last_complete(runs: list[RunRecord]) -> RunRecord | None:
@@ -117,20 +135,3 @@ def _stopped(record: RunRecord, error: BaseException) -> RunRecord:
         code, message = 1, f"{type(error).__name__}: {error}"
     message = redact(message)[:_MOST_ERROR_CHARACTERS]
     return record._replace(outcome="failed", exit_code=code, error=message)
-
-
-def _save(output: Location, runs: list[RunRecord]) -> None:
-    """Keep the latest runs, and the last complete one however many have failed since."""
-    kept, complete = runs[-_MOST_RUNS:], last_complete(runs)
-    if complete and complete not in kept:
-        kept[0] = complete
-    with suppress(OSError, ResultError):
-        read_manifest(output)  # to leave alone what is not a result, or not yet
-        if not _is_somebody_elses(output / RUNS):
-            write_group(output / RUNS, {RUNS: [run._asdict() for run in kept]}, durable=True)
-
-
-def _is_somebody_elses(group: Location) -> bool:
-    with suppress(ResultError):
-        return read_attributes(group).keys().isdisjoint({RUNS, CHECKSUM})
-    return False

@@ -33,8 +33,9 @@ from coexdbscan.pipeline.methods.joining import GrowingIslands
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
+from coexdbscan.storage.locate import locate
 from coexdbscan.store.commits import differences
-from coexdbscan.store.disk.work import existing_manifest
+from coexdbscan.store.places import work_place
 from coexdbscan.text import counted
 
 _MOST_GRANULES = 32
@@ -287,7 +288,7 @@ def _fills(job: Job, sample: _Sample) -> dict[str, Mapping[str, object]]:
 
 
 def _changes(job: Job) -> list[str]:
-    old = existing_manifest(job.output)
+    old = work_place(locate(job.output)).existing_manifest()
     return list(differences(old.identity, json.loads(json.dumps(job.identity())))) if old else []
 
 

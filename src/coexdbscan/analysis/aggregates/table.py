@@ -97,7 +97,7 @@ def _window(
         found = yield from quantiles(spills, counts, [quantile.share for quantile in wanted])
         columns |= {quantile: [row] for quantile, row in zip(wanted, found, strict=True)}
         for spilled in spills:
-            spilled.file.remove()
+            spilled.file.unlink()
     return start, columns
 
 

@@ -1,9 +1,7 @@
 """One writer for each result. The kernel holds the lock, so it ends with its process."""
 
 import fcntl
-import getpass
 import os
-import socket
 import struct
 import sys
 from collections.abc import Iterator
@@ -11,9 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from coexdbscan.errors import JobError, LockedError
-from coexdbscan.store.disk.work import work_folder
 from coexdbscan.store.markers import LOCK
-from coexdbscan.text import now
+from coexdbscan.store.work import this_writer
 
 _F_OFD_SETLK = 37  # Linux's number, which a Python built with old headers does not name
 
@@ -50,24 +47,20 @@ def _claim(output: Path, work: Path) -> int | None:
                 return descriptor
     except (BlockingIOError, PermissionError):  # POSIX allows either for a lock that is held
         os.close(descriptor)
-        raise LockedError(
-            f"{output} is being written by {holder(output) or 'another run'}"
-        ) from None
+        raise LockedError(f"{output} is being written by {holder(work) or 'another run'}") from None
     os.close(descriptor)
     return None
 
 
 @contextmanager
-def locked(output: Path) -> Iterator[Path]:
-    """Hold the lock and yield the work folder, which is removed afterwards if it is empty."""
-    work = work_folder(output)
+def locked(output: Path, work: Path) -> Iterator[None]:
+    """Hold the lock in the work folder, which is removed afterwards if it is empty."""
     descriptor = None
     while descriptor is None:
         descriptor = _claim(output, work)
     try:
-        who = f"process {os.getpid()} of {_user()} on {socket.gethostname()}, since {now()}"
-        os.pwrite(descriptor, who.encode().ljust(512), 0)
-        yield work
+        os.pwrite(descriptor, this_writer().encode().ljust(512), 0)
+        yield
     finally:
         with suppress(OSError):
             if [each.name for each in work.iterdir()] == [LOCK]:
@@ -78,17 +71,11 @@ def locked(output: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def _user() -> str:
-    with suppress(KeyError, OSError):  # a container's user may have no name
-        return getpass.getuser()
-    return f"user {os.getuid()}"
-
-
-def holder(output: Path) -> str:
+def holder(work: Path) -> str:
     """Who last took the lock and has not given it back, because it is still running or was killed.
 
     This does not try the lock, as that could turn away a run that is starting.
     """
     with suppress(FileNotFoundError):
-        return (work_folder(output) / LOCK).read_text(encoding="utf-8", errors="replace").strip()
+        return (work / LOCK).read_text(encoding="utf-8", errors="replace").strip()
     return ""

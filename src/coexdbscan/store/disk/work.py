@@ -5,15 +5,17 @@ import os
 import re
 import secrets
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from coexdbscan.errors import JobError, ResultError
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
+from coexdbscan.storage.location import Location
+from coexdbscan.store.disk.lock import holder, locked
 from coexdbscan.store.groups import GROUP_FILE
-from coexdbscan.store.manifest import Manifest, read_manifest
 from coexdbscan.store.metadata import METADATA
 from coexdbscan.store.runs import RUNS
+from coexdbscan.store.work import WorkPlace
 
 _UNFINISHED = re.compile(rf"\.({GROUP_FILE.pattern})\.[0-9a-f]{{8}}\.part")
 _INNER_WORK = "coexdbscan.work"
@@ -41,30 +43,6 @@ def _is_mount_point(folder: Path) -> bool:
     return folder.is_mount()
 
 
-def is_vacant(output: Path) -> bool:
-    """Whether `output` is absent, or holds no more than a first run leaves before it commits."""
-    if not output.is_dir():
-        return not output.exists()
-    if (output / METADATA).exists():
-        return False
-    harmless = {_INNER_WORK, "lost+found", *WorkFolder(output).recorded()}
-    return all(
-        path.name in harmless or _UNFINISHED.fullmatch(path.name) for path in output.iterdir()
-    )
-
-
-def existing_manifest(output: Path) -> Manifest | None:
-    """The manifest of the result at `output`, or None if there is room for a new one."""
-    if is_vacant(output):
-        return None
-    try:
-        return read_manifest(OnDisk(output))
-    except ResultError as error:
-        raise JobError(
-            f"output: {str(error).rstrip('.')}. It will not be overwritten: choose another."
-        ) from None
-
-
 def _remove_group(folder: Path) -> None:
     """Delete a group of ours, but for any folder in which somebody has put something else."""
     if folder.is_symlink() or not folder.is_dir():
@@ -85,47 +63,58 @@ def _holds_only_ours(path: Path) -> bool:
     return bool(GROUP_FILE.fullmatch(path.name) or _UNFINISHED.fullmatch(path.name))
 
 
-class WorkFolder:
-    """Where a run puts together what it will commit. Only the lock's holder may change it.
-
-    A journal names the folders that a run is about to make, so that the next can clear up after
-    a kill.
-
-    Attributes
-    ----------
-    output : Location
-        The result.
-    draft : Location
-        An unfinished overwrite of it.
-    staging : Location
-        Where this run's tasks write groups.
-    """
+class WorkFolder(WorkPlace):
+    """A journal names the folders that a run is about to make, for the next to clear up."""
 
     def __init__(self, output: Path) -> None:
-        self._path = work_folder(output)
-        self._journal = self._path / "coexdbscan.journal"
-        self.output = OnDisk(output)
-        self.draft = OnDisk(self._path / "draft")
-        self.staging = OnDisk(self._path / f"staging-{secrets.token_hex(4)}")
+        self._path, self._output = work_folder(output), output
+        self._journal, self._link = self._path / "coexdbscan.journal", self._path / "scratch"
+        self.output, self.folder = OnDisk(output), OnDisk(self._path)
+        self.draft = self.folder / "draft"
+        self.staging = self.folder / self.new_name("staging")
 
-    def read_draft(self) -> Manifest | None:
-        """The manifest of the draft, if there is a sound one."""
-        with suppress(ResultError):
-            return read_manifest(self.draft)
-        return None
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self._output, self._path)
+
+    def holder(self) -> str:
+        return holder(self._path)
+
+    def is_vacant(self) -> bool:
+        if not self._output.is_dir():
+            return not self._output.exists()
+        harmless = {_INNER_WORK, "lost+found", *self.recorded()}
+        return all(name in harmless or _UNFINISHED.fullmatch(name) for name in self.output.names())
+
+    def has_been_used(self) -> bool:
+        return self._path.exists()
+
+    def first_root(self) -> Location:
+        """A folder that exists is kept, as it may be a mount point or have its own permissions."""
+        return self.output if self.output.exists() else self.staging / "new"
+
+    def new_name(self, stem: str) -> str:
+        return f"{stem}-{secrets.token_hex(4)}"
+
+    def replace_manifest(self, root: Location, old: bytes | None, new: bytes) -> bool:
+        return OnDisk(str(root / METADATA)).replace_if_unchanged(old, new)
+
+    def has_draft(self) -> bool:
+        return (self.draft / METADATA).exists()
+
+    def reclaim_draft(self, groups: Iterable[str]) -> None:
+        for group in groups:
+            if (self.output / group).exists():
+                (self.output / group).move_to(self.draft / group)
 
     def remove_draft(self) -> None:
-        if self.draft.path.is_dir():
+        if (self._path / "draft").is_dir():
             (self.draft / METADATA).remove()  # first, so that half a draft is never resumed
-            _remove_group(self.draft.path)
-
-    def remove_retired(self, group: str) -> None:
-        _remove_group(self.output.path / group)
+            _remove_group(self._path / "draft")
 
     def remove_unfinished(self, group: str) -> None:
-        """Delete from a staged group what a worker that was killed had half written."""
-        for unfinished in list((self.staging.path / group).rglob("*.part")):
-            unfinished.unlink(missing_ok=True)
+        for path in list((self.staging / group).file_paths()):
+            if path.endswith(".part"):
+                (self.staging / group / path).unlink()
 
     def recorded(self) -> set[str]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -138,8 +127,7 @@ class WorkFolder:
             file.flush()
             os.fsync(file.fileno())
 
-    def undo(self, wanted: Collection[str]) -> None:
-        """Delete what an earlier run staged, or moved into the output and did not commit."""
+    def sweep(self, wanted: Collection[str], retired: Collection[str]) -> None:
         names = self.recorded().difference(wanted)
         for path in list(self._path.iterdir()):
             if path.name in names:
@@ -147,14 +135,28 @@ class WorkFolder:
             elif re.fullmatch(r"staging-[0-9a-f]{8}", path.name) and _holds_only_ours(path):
                 OnDisk(path).remove()  # the first release kept no journal
         for name in self.output.names():
-            if name in names:
-                _remove_group(self.output.path / name)
+            if name in names or (name in retired and name not in wanted):
+                _remove_group(self._output / name)
             elif _UNFINISHED.fullmatch(name):
-                (self.output.path / name).unlink()
-        for path in (self.output.path / RUNS).glob("*.part"):
+                (self.output / name).unlink()
+        for path in (self._output / RUNS).glob("*.part"):
             if _UNFINISHED.fullmatch(path.name):
                 path.unlink()
-        self.discard_journal()
-
-    def discard_journal(self) -> None:
         self._journal.unlink(missing_ok=True)
+        self.record([self.staging.name])
+
+    def close(self, is_tidy: bool) -> None:
+        self.staging.remove()
+        if is_tidy:  # or else the next run needs it, to clear up
+            self._journal.unlink(missing_ok=True)
+
+    def noted_scratch(self) -> list[Location]:
+        if not self._link.is_symlink():
+            return []
+        noted = locate(os.readlink(self._link))  # noqa: PTH115 (it may be a URL)
+        return [noted, self.folder / noted.name]  # the result may have moved
+
+    def note_scratch(self, folder: Location | None) -> None:
+        self._link.unlink(missing_ok=True)
+        if folder:
+            self._link.symlink_to(str(folder))

@@ -1,0 +1,1 @@
+"""Writing a result in an object store, which has neither locks nor renaming."""

@@ -1,0 +1,15 @@
+"""The work place that goes with each kind of storage."""
+
+from coexdbscan.storage.bucket import InBucket
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.location import Location
+from coexdbscan.store.bucket.work import BucketWork
+from coexdbscan.store.disk.work import WorkFolder
+from coexdbscan.store.work import WorkPlace
+
+
+def work_place(output: Location) -> WorkPlace:
+    if isinstance(output, InBucket):
+        return BucketWork(output)
+    assert isinstance(output, OnDisk)
+    return WorkFolder(output.path)
