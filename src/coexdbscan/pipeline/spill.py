@@ -4,8 +4,9 @@ A spill is a series of segments. Each holds one window's observations from up to
 `SEGMENT_ROWS` read together, as records sorted by cell, and their cell keys.
 """
 
+import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -115,13 +116,22 @@ def _positions(file: ArrayFile, segment: int, keys: NDArray) -> NDArray[np.int64
     return np.where(keys < 2**32, file.search(name, keys.astype(np.uint32)), file.shape(name)[0])
 
 
+def _each_spill(function: Callable[[Segments], None], spills: Sequence[Segments]) -> None:
+    if spills:
+        spills[0].file.map(function, spills)
+
+
 def count_below(spills: Sequence[Segments], keys: NDArray[np.int64]) -> NDArray[np.int64]:
     distinct, position = np.unique(keys, return_inverse=True)
-    counts = np.zeros(len(distinct), np.int64)
-    for spill in spills:
+    counts, adding = np.zeros(len(distinct), np.int64), threading.Lock()
+
+    def count(spill: Segments) -> None:
         with ArrayFile(spill.file) as file:
-            for segment in spill.segments:
-                counts += _positions(file, segment, distinct)
+            found = sum(_positions(file, segment, distinct) for segment in spill.segments)
+        with adding:
+            counts[:] += found
+
+    _each_spill(count, spills)
     return counts[position]
 
 
@@ -133,16 +143,31 @@ def _renumber_granules(records: NDArray, numbers: NDArray) -> None:
 
 
 def load_records(spills: Sequence[Segments], cover: NDArray, count: int, width: int) -> NDArray:
-    """The `count` records, each of `width` columns, whose cells lie in the ranges of `cover`."""
-    records, filled = np.empty((count, width), np.int64), 0
-    for spill in spills:
-        first = filled
+    """The `count` records, each of `width` columns, whose cells lie in the ranges of `cover`.
+
+    They are in no particular order.
+    """
+    records, filled, claiming = np.empty((count, width), np.int64), 0, threading.Lock()
+
+    def load(spill: Segments) -> None:
+        nonlocal filled
         with ArrayFile(spill.file) as file:
-            for segment in spill.segments:
-                for start, stop in _joined(_positions(file, segment, cover)):
-                    file.read_into(f"records{segment}", start, records[filled:][: stop - start])
-                    filled += stop - start
-        _renumber_granules(records[first:filled], np.array(spill.numbers))
+            spans = [
+                (f"records{segment}", start, stop)
+                for segment in spill.segments
+                for start, stop in _joined(_positions(file, segment, cover))
+            ]
+            rows = sum(stop - start for _, start, stop in spans)
+            with claiming:
+                own, filled = records[filled : filled + rows], filled + rows
+            file.prefetch(spans)
+            rest = own
+            for name, start, stop in spans:
+                file.read_into(name, start, rest[: stop - start])
+                rest = rest[stop - start :]
+        _renumber_granules(own, np.array(spill.numbers))
+
+    _each_spill(load, spills)
     check_count("loading a tile", count, filled)
     return records
 

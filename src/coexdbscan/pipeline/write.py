@@ -138,6 +138,7 @@ def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_
     for kind, tile, start, stop in spans:
         rows = slice(rows.stop, rows.stop + stop - start)
         with files.open(kind, tile) as file:
+            file.prefetch((column(position), start, stop) for position in range(len(columns)))
             for position, values in enumerate(columns):
                 file.read_into(column(position), start, values[rows])
             if kind == "aside":
@@ -155,13 +156,14 @@ def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_
 def _tabulate(files: TileFiles, writer: WindowWriter, chunk: int) -> int:
     """Write one chunk of the cluster table, and count the observations in its clusters."""
 
-    def parts() -> Iterator[tuple[NDArray, Moments]]:
-        for part in range(len(writer.chunks())):
-            with files.open("moments", part) as file:
-                labels = file["labels"]
-                rows = np.searchsorted(labels, writer.table_chunks()[chunk]).tolist()
-                moments = Moments(*(file.read(name, *rows) for name in Moments._fields))
-            yield labels[slice(*rows)], moments
+    def part(number: int) -> tuple[NDArray, Moments]:
+        with files.open("moments", number) as file:
+            labels = file["labels"]
+            first, last = np.searchsorted(labels, writer.table_chunks()[chunk]).tolist()
+            file.prefetch((name, first, last) for name in Moments._fields)
+            moments = Moments(*(file.read(name, first, last) for name in Moments._fields))
+        return labels[first:last], moments
 
+    parts = files.folder.map_lazily(part, range(len(writer.chunks())))
     with writer.folder.writing() as put:
-        return writer.write_table(chunk, parts(), put)
+        return writer.write_table(chunk, parts, put)

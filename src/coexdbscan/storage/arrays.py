@@ -25,7 +25,7 @@ from coexdbscan.storage.location import Location
 _TRAILER = struct.Struct("<QI8s")  # the arrays' bytes, the checksum of both tables, and _END
 _END = b"coexdb\x00\x04"  # it changes with the layout or meaning of any file on scratch
 _BLOCK_BYTES = 2**14  # a read checks whole blocks, so they are small
-_VERIFY_BYTES = 2**20
+_VERIFY_BYTES = 2**23
 _GATHER_ROWS = 2**15
 _FENCE_ITEMS = 4096
 
@@ -53,6 +53,7 @@ class ArrayWriter:
         self._contents: dict[str, tuple[int, str, tuple[int, ...]]] = {}
         self._size = 0
         self.note: object = None
+        self._fences: dict[str, NDArray] = {}
         self._checksums = [0]  # the last one grows until its block is full
 
     def add(self, **arrays: NDArray) -> None:
@@ -63,7 +64,7 @@ class ArrayWriter:
         """Add an array for `search`, with the first item of each stretch as its fences."""
         self.add(**{name: array})
         if len(array) > _FENCE_ITEMS:
-            self.add(**{f"{name}.fences": array[::_FENCE_ITEMS]})
+            self._fences[f"{name}.fences"] = array[::_FENCE_ITEMS].copy()
 
     def add_rows(self, name: str, array: NDArray, rows: NDArray) -> None:
         """Add `array[rows]` without holding all of it, which also keeps the copy in cache."""
@@ -88,6 +89,7 @@ class ArrayWriter:
         self._size += len(data)
 
     def finish(self) -> None:
+        self.add(**self._fences)  # last, where a bucket serves them with the table of contents
         tables = np.array(self._checksums, "<u4").tobytes()
         tables += json.dumps([self._contents, self.note]).encode()
         self._file.write(tables + _TRAILER.pack(self._size, google_crc32c.value(tables), _END))
@@ -119,7 +121,9 @@ def save_object(location: Location, value: object) -> None:
 
 def load_object(location: Location) -> Any:
     with ArrayFile(location) as file:
-        pickled, *buffers = (file[str(k)] for k in range(file.note))
+        names = [str(k) for k in range(file.note)]
+        file.prefetch((name, 0, file.shape(name)[0]) for name in names)
+        pickled, *buffers = (file[name] for name in names)
     return pickle.loads(pickled.data, buffers=buffers)
 
 
@@ -184,7 +188,21 @@ class ArrayFile:
 
     def load(self, kind: type[_Arrays]) -> _Arrays:
         """The arrays that are named as a record's fields."""
+        self.prefetch((name, 0, self.shape(name)[0]) for name in kind._fields)
         return kind._make(self[name] for name in kind._fields)
+
+    def prefetch(self, spans: Iterable[tuple[str, int, int]]) -> None:
+        """Say which rows of which arrays will be read next, so that a bucket sends all at once."""
+        if self.location.is_remote:
+            ranges = [(self._byte_of(name, a), self._byte_of(name, b)) for name, a, b in spans]
+            self._file.prefetch([self._whole_blocks(*each) for each in ranges])
+
+    def _byte_of(self, name: str, row: int) -> int:
+        offset, dtype, shape = self._contents[name]
+        return offset + int(row) * np.dtype(dtype).itemsize * math.prod(shape[1:])
+
+    def _whole_blocks(self, start: int, stop: int) -> tuple[int, int]:
+        return start - start % _BLOCK_BYTES, min(_blocks_in(stop) * _BLOCK_BYTES, self._size)
 
     def read(self, name: str, start: int, stop: int) -> NDArray:
         out = np.empty((stop - start, *self.shape(name)[1:]), self._contents[name][1])
@@ -192,22 +210,20 @@ class ArrayFile:
         return out
 
     def read_into(self, name: str, start: int, out: NDArray) -> None:
-        offset, _, shape = self._contents[name]
-        self._read_bytes(offset + start * out.itemsize * math.prod(shape[1:]), _bytes_of(out))
+        self._read_bytes(self._byte_of(name, start), _bytes_of(out))
 
     def _read_bytes(self, start: int, out: NDArray[np.uint8]) -> None:
         stop = start + len(out)
-        first, last = start // _BLOCK_BYTES, _blocks_in(stop)
-        before = np.empty(start - first * _BLOCK_BYTES, np.uint8)
-        after = np.empty(min(last * _BLOCK_BYTES, self._size) - stop, np.uint8)
+        first, last = self._whole_blocks(start, stop)
+        before, after = np.empty(start - first, np.uint8), np.empty(last - stop, np.uint8)
         try:
-            self._file.read_into(first * _BLOCK_BYTES, before, out, after)
+            self._file.read_into(first, before, out, after)
         except EOFError:
             raise self._damaged("it ends early") from None
-        checksum = int(self._checksums[first])
+        checksum = int(self._checksums[first // _BLOCK_BYTES])
         for part in (before, out, after):
             checksum = google_crc32c.extend(checksum, part)
-        if checksum != self._checksums[last]:
+        if checksum != self._checksums[_blocks_in(last)]:
             raise self._damaged("it fails its checksum")
 
     def search(self, name: str, values: NDArray) -> NDArray[np.intp]:
@@ -218,7 +234,9 @@ class ArrayFile:
         stretch = np.maximum(np.searchsorted(self[f"{name}.fences"], values) - 1, 0)
         wanted = np.unique(stretch)
         runs = np.split(wanted * _FENCE_ITEMS, np.flatnonzero(np.diff(wanted) > 1) + 1)
-        items = [self.read(name, run[0], min(run[-1] + _FENCE_ITEMS, length)) for run in runs]
+        spans = [(name, run[0], min(run[-1] + _FENCE_ITEMS, length)) for run in runs]
+        self.prefetch(spans)
+        items = [self.read(*span) for span in spans]
         skipped = stretch - np.searchsorted(wanted, stretch)
         return np.searchsorted(np.concatenate(items), values) + skipped * _FENCE_ITEMS
 

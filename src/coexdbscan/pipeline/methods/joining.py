@@ -173,12 +173,15 @@ def link_and_settle(tiled: Tiled, kind: str) -> Stages[tuple[int, list[tuple[NDA
 
 def _findings(files: TileFiles, tile: int, inbox: Sequence[Span]) -> tuple[Pieces, Contacts]:
     """A tile's pieces, and the other tiles' contacts with its points."""
-    parts = [Contacts(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.bool_))]
-    for sender, start, stop in inbox:
-        with files.open("tile", sender) as file:
-            parts.append(
-                Contacts(*(file.read(f"contact_{n}", start, stop) for n in Contacts._fields))
-            )
+
+    def contacts(span: Span) -> Contacts:
+        with files.open("tile", span.tile) as file:
+            spans = [(f"contact_{name}", span.start, span.stop) for name in Contacts._fields]
+            file.prefetch(spans)
+            return Contacts(*(file.read(*each) for each in spans))
+
+    none = Contacts(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.bool_))
+    parts = [none, *files.folder.map(contacts, inbox)]
     with files.open("tile", tile) as file:
         return file.load(Pieces), Contacts(*map(np.concatenate, zip(*parts, strict=True)))
 
