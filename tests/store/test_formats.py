@@ -188,7 +188,7 @@ def test_keys_of_later_versions_are_ignored_and_later_formats_refused(stored):
     before = open_result(stored.output)
     records = before.catalog
     edit(stored.output, add_keys)
-    part = catalog._read_part(before.root, before.manifest.catalog[0])
+    part = json.loads(catalog._read_part(before.root, before.manifest.catalog[0]))
     part["granules"]["span"], part["moved"] = [[1], [2]], []
     catalog._write_part(before.root, before.manifest.catalog[0], part)
     assert open_result(stored.output).catalog == records
@@ -281,7 +281,7 @@ def test_a_commit_writes_only_the_granules_that_changed(stored):
         store.close()
         manifest = read_manifest(root)
         assert list(read_catalog(root, manifest).items()) == sorted(expected.items())
-        newest = catalog._read_part(root, manifest.catalog[-1])
+        newest = json.loads(catalog._read_part(root, manifest.catalog[-1]))
         lengths.append((len(manifest.catalog), len(newest["granules"]["name"])))
     groups, written = np.array(lengths[1:]).T
     assert (groups.max(), np.median(written)) == (5, 2)

@@ -9,17 +9,24 @@ from joblib import cpu_count
 
 from coexdbscan.execution.stages import Stages, Work, Workers, once
 from coexdbscan.pipeline.session import Session, Where, temporary_session
+from coexdbscan.store.groups import CHUNK_ROWS
 from coexdbscan.store.result import StoredResult
 
 T = TypeVar("T")
 _MOST_THREADS = 8  # each holds a chunk or a tile
+_MOST_REMOTE_THREADS = 32
 _BATCH_OBSERVATIONS = 8_000_000
 _CALLS_PER_SLOT = 32  # bounds the answers that wait for a slow call before them
 
 
 def session_for(result: StoredResult, where: Where) -> AbstractContextManager[Session]:
     """Threads in this process, unless an option asks for workers."""
-    return temporary_session(where, result.path, min(cpu_count(), _MOST_THREADS))
+    threads = min(cpu_count(), _MOST_THREADS)
+    if result.root.is_remote:  # threads mostly wait, and those with small windows hold little
+        largest = max((record.observations for record in result.records), default=0)
+        fitting = _MOST_THREADS * CHUNK_ROWS // max(largest, 1)
+        threads = max(threads, min(fitting, _MOST_REMOTE_THREADS))
+    return temporary_session(where, result.root, threads)
 
 
 def in_order(workers: Workers, stage: str, calls: Iterable[Callable[[], T]]) -> Iterator[T]:

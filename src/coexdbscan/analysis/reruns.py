@@ -211,7 +211,7 @@ def _of_result(
             "Choose a part of the window with --region, or run on larger workers."
         )
 
-    with temporary_session(where, result.path, max(threads, 1)) as session:
+    with temporary_session(where, result.root, max(threads, 1)) as session:
         [window] = stored_observations(result, recipe.columns, keep).read(session)
         recipe = recipe.on_workers(session.workers.executor.task_memory)
         recipe.require_room(window.size, window.title, "choose a part of it with --region")

@@ -55,7 +55,7 @@ def original_job(result: StoredResult) -> Job:
     job = stored_job(result)
     if any(differences(result.manifest.identity, json.loads(json.dumps(job.identity())))):
         raise JobError(
-            f"the code of a constraint has changed since {result.path} was made, so reruns could "
+            f"the code of a constraint has changed since {result.root} was made, so reruns could "
             "not be compared with it. Restore the code, or run the job again with --overwrite"
         )
     return job

@@ -1,6 +1,7 @@
 """Putting a result's labels back on a granule's own grid."""
 
 import os
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,8 @@ import xarray as xr
 from coexdbscan.errors import ResultError
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.scatter import to_grid
+from coexdbscan.store.ahead import ahead
+from coexdbscan.store.chunk import together
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
@@ -52,17 +55,15 @@ def labels_on_grid(
         fills["track"] = np.int32(DROPPED)
     parts = {column: [np.empty(0, fill.dtype)] for column, fill in fills.items()}
     parts["index"] = [np.empty(0, np.int64)]
-    for start in sorted(result.manifest.windows.keys() & record.windows):
-        chunks = list(result.window(start).chunks())
-        number = chunks[0].granules().index(record.key)
-        for chunk in chunks:
-            rows = np.flatnonzero(chunk.read("granule") == number)
-            if len(rows):
-                for column, found in parts.items():
-                    values = (
-                        numbers.read(chunk) if numbers and column == "track" else chunk.read(column)
-                    )
-                    found.append(values[rows])
+    own = [each for each in result.records if each.start in record.windows]
+    stored = chain.from_iterable(ahead(result.root, result.window_chunks, own))
+    for chunk in together(stored):
+        rows = np.flatnonzero(chunk.read("granule") == chunk.granules().index(record.key))
+        if len(rows):
+            for column, found in parts.items():
+                is_track = column == "track"
+                values = numbers.read(chunk) if numbers and is_track else chunk.read(column)
+                found.append(values[rows])
     index = np.concatenate(parts.pop("index"))
     columns = {column: (np.concatenate(parts[column]), fill) for column, fill in fills.items()}
     return to_grid(job, file, index, columns)

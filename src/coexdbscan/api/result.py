@@ -25,8 +25,8 @@ def open_result(path: str | PathLike[str]) -> "Result":
 
     Parameters
     ----------
-    path : path
-        The `output` of the job that made it.
+    path : path or URL
+        The `output` of the job that made it, or the web address of a copy.
     """
     return Result.open(path)
 
@@ -36,8 +36,8 @@ class Result(StoredResult):
 
     Attributes
     ----------
-    path : pathlib.Path
-        The store.
+    path : pathlib.Path or str
+        The store's folder, or its URL as text.
     manifest : Manifest
         Its provenance, and a record of each window.
     summary : RunSummary or None

@@ -29,7 +29,7 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.argument("statistics", nargs=-1, required=True, metavar="NAME=STATISTIC...")
 @click.option("--output", "-o", "file", type=PATH, help="Write the table, as .csv or .parquet.")
 @options.period
@@ -37,7 +37,7 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
 @options.overwrite
 @options.where
 def aggregate(
-    result: Path,
+    result: str,
     statistics: tuple[str, ...],
     file: Path | None,
     since: datetime | None,

@@ -30,7 +30,7 @@ def demo(folder: Path, **where: "Unpack[Where]") -> None:
     result = run(job, overwrite=again, **where)
     click.echo(f"\n{_against_truth(result)}")
     store, image, job_file = (
-        shlex.quote(str(folder / name)) for name in (result.path.name, "map.png", job.name)
+        shlex.quote(str(folder / name)) for name in (result.root.name, "map.png", job.name)
     )
     try:
         from coexdbscan.analysis.plots.figures import plot_map, save

@@ -12,7 +12,7 @@ from coexdbscan.cli.track import open_period, write_tracks
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.argument(
     "what",
     type=click.Choice(["clusters", "outlines", "tracks", "paths", "events", "observations"]),
@@ -26,7 +26,7 @@ from coexdbscan.cli.track import open_period, write_tracks
 @options.tracking
 @options.where
 def export(
-    result: Path,
+    result: str,
     what: str,
     file: Path,
     since: datetime | None,

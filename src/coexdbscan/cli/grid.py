@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.argument("output", type=PATH)
 @click.option("--degrees", default=1.0, show_default=True, help="Make cells this wide and high.")
 @click.option(
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 @options.overwrite
 @options.where
 def grid(
-    result: Path,
+    result: str,
     output: Path,
     *,
     degrees: float,

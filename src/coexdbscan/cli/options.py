@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 from collections.abc import Callable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +11,23 @@ from coexdbscan.analysis.options import parsed
 from coexdbscan.job.quantities import distance_km, instant
 
 F = TypeVar("F", bound=Callable[..., None])
-PATH = click.Path(path_type=Path)
+
+
+class _LocalPath(click.Path):
+    """A Path would turn s3://bucket into the folder s3:/bucket."""
+
+    def convert(
+        self,
+        value: str | PathLike[str],
+        param: click.Parameter | None,
+        ctx: click.Context | None,
+    ) -> str | bytes | PathLike[str]:
+        if "://" in str(value):
+            self.fail("give a path on this machine, and not a URL", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH = _LocalPath(path_type=Path)
 
 
 def parsing(parse: Callable[[str], object]) -> Callable[..., object]:

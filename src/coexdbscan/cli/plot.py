@@ -19,7 +19,7 @@ _KINDS = {
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.option(
     "--output", "-o", type=PATH, help="Write this .png, .pdf or .svg file.  [default: KIND.png]"
 )
@@ -56,7 +56,7 @@ _KINDS = {
     help="Use this many dots per inch.",
 )
 def plot(
-    result: Path,
+    result: str,
     output: Path | None,
     kind: str | None,
     dpi: int,

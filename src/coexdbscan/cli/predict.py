@@ -33,7 +33,7 @@ def _read(path: Path) -> "pd.DataFrame":
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.argument("points", type=PATH)
 @click.option(
     "--output",
@@ -47,7 +47,7 @@ def _read(path: Path) -> "pd.DataFrame":
 @options.overwrite
 @options.where
 def predict(
-    result: Path,
+    result: str,
     points: Path,
     labels: Path,
     *,

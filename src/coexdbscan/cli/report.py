@@ -10,14 +10,14 @@ from coexdbscan.cli.track import open_selected
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.option(
     "--output", "-o", type=PATH, default="report.html", show_default=True, help="Write this file."
 )
 @options.select
 @options.drawing
 def report(
-    result: Path,
+    result: str,
     output: Path,
     select: str | None,
     window: str | None,

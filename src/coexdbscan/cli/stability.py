@@ -12,7 +12,7 @@ from coexdbscan.job.quantities import instant
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.option(
     "--window",
     metavar="START",
@@ -43,7 +43,7 @@ from coexdbscan.job.quantities import instant
 @options.overwrite
 @options.where
 def stability(
-    result: Path,
+    result: str,
     clusters: Path | None,
     observations: Path | None,
     overwrite: bool,

@@ -2,18 +2,16 @@
 
 import json
 import sys
-from pathlib import Path
 
 import click
 
-from coexdbscan.cli.options import PATH
 from coexdbscan.errors import JobError
 
 NOT_UP_TO_DATE = 3
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @click.option(
     "--json", "as_json", is_flag=True, help="Print the status as JSON, with every window and run."
 )
@@ -27,7 +25,7 @@ NOT_UP_TO_DATE = 3
     metavar="DURATION",
     help="As --check, and also fail if no run has ended complete within this time, such as 26h.",
 )
-def status(result: Path, as_json: bool, check: bool, max_age: str | None) -> None:
+def status(result: str, as_json: bool, check: bool, max_age: str | None) -> None:
     """Show what is done, pending and skipped in a result, and how its last run ended.
 
     \b

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from coexdbscan.api.result import Result
 
 
-def open_selected(path: Path, select: str | None) -> "Result":
+def open_selected(path: str, select: str | None) -> "Result":
     """A result with the clusters that `--select` chooses."""
     from coexdbscan.api.result import open_result
 
@@ -24,7 +24,7 @@ def open_selected(path: Path, select: str | None) -> "Result":
 
 
 def open_period(
-    path: Path, since: datetime | None, until: datetime | None, select: str | None = None
+    path: str, since: datetime | None, until: datetime | None, select: str | None = None
 ) -> "Result":
     """The windows of a result that `--from` and `--until` choose. There is at least one."""
     from coexdbscan.api.result import open_result
@@ -51,7 +51,7 @@ def write_tracks(
 
 
 @click.command()
-@click.argument("result", type=PATH)
+@click.argument("result")
 @options.tracking
 @options.period
 @options.select
@@ -65,7 +65,7 @@ def write_tracks(
 @options.overwrite
 @options.where
 def track(
-    result: Path,
+    result: str,
     since: datetime | None,
     until: datetime | None,
     select: str | None,

@@ -16,7 +16,7 @@ import dask.config
 from distributed import Client, Scheduler, Security
 
 from coexdbscan import __version__
-from coexdbscan.errors import JobError, WorkerError
+from coexdbscan.errors import WorkerError
 from coexdbscan.execution.batch import BatchSystem, JobId
 from coexdbscan.execution.keys import new_keys
 from coexdbscan.execution.placement import Placement, seconds
@@ -45,10 +45,9 @@ class JobCrew:
         self._log = progress.event
         self._template = template = JobTemplate(placement)
         self.scheduler_options = template.scheduler_options()
-        key_home = template.setting("shared-temp-directory")
-        if not key_home and not isinstance(scratch, OnDisk):
-            raise JobError(f"{scratch} cannot hold TLS keys; set shared-temp-directory")
-        self.key_home = Path(str(key_home or scratch)).expanduser()
+        # Keys never go to a bucket, where others may read. A queue's nodes mount the user's home.
+        default = scratch if isinstance(scratch, OnDisk) else "~"
+        self.key_home = Path(str(template.setting("shared-temp-directory") or default)).expanduser()
         has_own_keys = dask.config.get("distributed.comm.tls.ca-file")
         self.security = Security(require_encryption=True) if has_own_keys else new_keys()
         self._count = -(-(placement.worker_count() or 1) // template.processes)

@@ -14,6 +14,7 @@ from coexdbscan.pipeline.session import Session
 from coexdbscan.pipeline.spill import Segments, load_records, spill_columns
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.location import Location
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE
 from coexdbscan.store.manifest import WindowRecord
@@ -30,30 +31,36 @@ class ResultSource:
     extract: Callable[[Chunk], list[NDArray]]
 
     def read(self, session: Session) -> list[Window]:
-        work = (self._work(record, session.scratch) for record in self.result.records)
+        opened = ahead(self.result.root, self._open, self.result.records)
+        work = (self._work(chunks, granules, session.scratch) for chunks, granules in opened)
         return sorted(session.workers.run(work), key=lambda window: window.start)
 
     def release(self, window: Window) -> None:
         for spill in window.spills:
             spill.file.unlink()
 
-    def _work(self, record: WindowRecord, scratch: Location) -> Work[Window]:
-        title = window_title(record.start, bool(self.result.manifest.job["window"]))
-        return Work(title, self._spill_window(record, title, scratch))
+    def _open(self, record: WindowRecord) -> tuple[list[Chunk], list[str]]:
+        chunks = self.result.window_chunks(record)
+        return chunks, chunks[0].granules()
 
-    def _spill_window(self, record: WindowRecord, title: str, scratch: Location) -> Stages[Window]:
-        chunks = list(self.result.window(record.start).chunks())
-        files = [scratch / f"stored-{record.start}-{chunk.number}" for chunk in chunks]
+    def _work(self, chunks: list[Chunk], granules: list[str], scratch: Location) -> Work[Window]:
+        title = window_title(chunks[0].window, bool(self.result.manifest.job["window"]))
+        return Work(title, self._spill_window(chunks, granules, title, scratch))
+
+    def _spill_window(
+        self, chunks: list[Chunk], granules: list[str], title: str, scratch: Location
+    ) -> Stages[Window]:
+        start = chunks[0].window
+        files = [scratch / f"stored-{start}-{chunk.number}" for chunk in chunks]
         calls = [
             partial(_spill_chunk, chunk, self.extract, file)
             for chunk, file in zip(chunks, files, strict=True)
         ]
         counts = yield from each("load", calls)
 
-        granules = chunks[0].granules()
         numbers = list(range(len(granules)))
         spills = [Segments(f, [0], numbers) for f, n in zip(files, counts, strict=True) if n]
-        return Window(record.start, title, sum(counts), self.columns, {}, granules, spills, None)
+        return Window(start, title, sum(counts), self.columns, {}, granules, spills, None)
 
 
 def _spill_chunk(chunk: Chunk, extract: Callable[[Chunk], list[NDArray]], file: Location) -> int:

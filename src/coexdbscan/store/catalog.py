@@ -9,19 +9,22 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from coexdbscan.storage.location import Location
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import read_bytes
 from coexdbscan.store.groups import Column, declare_array, write_chunk, write_group
 from coexdbscan.store.manifest import Manifest
 from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
 
 _PART_ROWS = 2**14
+_PARTS_AHEAD = 32
 _TEXT = "json"
 _SHARED = ("units", "folder")  # columns in which most rows are the same
 _UNDIGESTED = "file "
@@ -138,8 +141,18 @@ def _write_part(root: Location, group: str, content: object) -> None:
         write_chunk(folder / _TEXT, 0, len(text), text, put)
 
 
-def _read_part(root: Location, group: str) -> Any:
-    return json.loads(read_bytes(root / group / _TEXT))
+def _read_part(root: Location, group: str) -> bytes:
+    return read_bytes(root / group / _TEXT)
+
+
+def _read_if_sound(root: Location, group: str) -> bytes:
+    with suppress(DamagedError):
+        return _read_part(root, group)
+    return b""
+
+
+def _part_share(group: str) -> float:
+    return 1 / _PARTS_AHEAD
 
 
 def _as_columns(records: Sequence[GranuleRecord]) -> dict[str, object]:
@@ -192,19 +205,20 @@ class Catalog:
         self._parts: dict[str, list[str]] = {}  # the names that each stored one adds or removes
         self._edited: set[str] = set()
         if root and manifest:
+            texts = ahead(root, partial(_read_part, root), manifest.catalog, _part_share)
             with without_collecting():
                 for group in manifest.catalog:
                     try:
-                        self._load(root, manifest, group)
+                        if manifest.format == 1:
+                            for record in _read_format_1(root, manifest):
+                                self.put(record)
+                        else:
+                            self._load(group, next(texts))
                     except (KeyError, TypeError, ValueError) as error:
                         raise DamagedError(root / group / METADATA, str(error)) from None
 
-    def _load(self, root: Location, manifest: Manifest, group: str) -> None:
-        if manifest.format == 1:
-            for record in _read_format_1(root, manifest):
-                self.put(record)
-            return
-        part = _read_part(root, group)
+    def _load(self, group: str, text: bytes) -> None:
+        part = json.loads(text)
         names = part["granules"].get("name", [])
         self.records.update(zip(names, _from_columns(part["granules"]), strict=True))
         for name in part["removed"]:
@@ -258,11 +272,8 @@ def write_spans(root: Location, group: str, spans: Iterable[SpanRecord]) -> None
 def read_spans(root: Location, manifest: Manifest) -> dict[str, SpanRecord]:
     """They can be learned again, so a damaged part is passed over."""
     spans: dict[str, SpanRecord] = {}
-    for group in manifest.spans:
-        try:
-            part = _read_part(root, group)
-        except DamagedError:
-            continue
+    texts = ahead(root, partial(_read_if_sound, root), manifest.spans, _part_share)
+    for part in map(json.loads, filter(None, texts)):
         rows = map(SpanRecord, *(part[field] for field in SpanRecord._fields))
         spans.update(zip(part["name"], rows, strict=True))
     return spans

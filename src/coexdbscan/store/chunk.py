@@ -1,18 +1,23 @@
 """The piece of a stored window that is read at a time."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.storage.location import Location
-from coexdbscan.store.arrays import open_array, open_column
+from coexdbscan.store.ahead import ahead, batches
+from coexdbscan.store.arrays import StoredArray, open_array, open_column
+from coexdbscan.store.groups import CHUNK_ROWS
 from coexdbscan.store.kept import Kept
 from coexdbscan.store.metadata import read_attributes
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True)
+class Chunk:
     """Up to about a million observations of one window. Any process can read it."""
 
     group: Location
@@ -20,6 +25,8 @@ class Chunk(NamedTuple):
     number: int  # among the chunks of `label`
     rows: int
     kept: Kept | None = None  # under a selection, whose other clusters read as noise
+    # The window's arrays that have been opened, by name. A window is never modified.
+    opened: dict[str, StoredArray] = field(default_factory=dict, compare=False, repr=False)
 
     def read(self, name: str) -> NDArray:
         """One column, which is NaN if the window is older than it.
@@ -48,12 +55,19 @@ class Chunk(NamedTuple):
     def _stored(self, name: str) -> NDArray:
         if name == "window":
             return np.full(self.rows, self.window, "datetime64[ns]")
-        array = open_column(self.group, name)
+        array = self._array(name)
         if array is None:
             return np.full(self.rows, np.nan)
-        start = self.number * open_array(self.group / "label").chunk_shape[0] if self.number else 0
+        labels = self._array("label") if self.number else None
+        start = self.number * labels.chunk_shape[0] if labels else 0
         values = array.read(start, start + self.rows)
         return values.view("datetime64[ns]") if name == "time" else values
+
+    def _array(self, name: str) -> StoredArray | None:
+        array = self.opened.get(name) or open_column(self.group, name)
+        if array and self.group.is_remote:
+            self.opened[name] = array
+        return array
 
     def granules(self) -> list[str]:
         """The keys of the window's granules, which are their names when they were first read."""
@@ -65,5 +79,57 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(group: Location, window: int, kept: Kept | None = None) -> list[Chunk]:
-    ranges = enumerate(open_array(group / "label").ranges())
-    return [Chunk(group, window, number, stop - start, kept) for number, (start, stop) in ranges]
+    labels = open_array(group / "label")
+    opened = {"label": labels} if group.is_remote else {}
+    return [
+        Chunk(group, window, number, stop - start, kept, dict(opened))
+        for number, (start, stop) in enumerate(labels.ranges())
+    ]
+
+
+class _Batch:
+    """Chunks that fetch a column for all of them when one is asked for it."""
+
+    def __init__(self, chunks: list[Chunk]) -> None:
+        self._chunks, self._storage = chunks, chunks[0].group
+        self._columns: dict[str, list[NDArray]] = {}
+
+    def column(self, name: str) -> list[NDArray]:
+        if name not in self._columns:
+            values = ahead(self._storage, lambda chunk: chunk._stored(name), self._chunks)
+            self._columns[name] = list(values)
+        return self._columns[name]
+
+    @cached_property
+    def granules(self) -> list[list[str]]:
+        return list(ahead(self._storage, Chunk.granules, self._chunks))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _InBatch(Chunk):
+    batch: _Batch
+    position: int
+
+    def _stored(self, name: str) -> NDArray:
+        return self.batch.column(name)[self.position].copy()
+
+    def granules(self) -> list[str]:
+        return self.batch.granules[self.position]
+
+
+def together(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The same chunks, for a loop in this process that reads the same columns of each.
+
+    Small remote chunks then share their round trips, and hold as much as one full chunk would.
+    """
+    for is_remote, some in groupby(chunks, lambda chunk: chunk.group.is_remote):
+        if is_remote:
+            runs = batches(some, lambda chunk: chunk.rows / CHUNK_ROWS)
+            yield from chain.from_iterable(map(_sharing, runs))
+        else:
+            yield from some
+
+
+def _sharing(chunks: list[Chunk]) -> list[Chunk]:
+    batch = _Batch(chunks)
+    return [_InBatch(**vars(chunk), batch=batch, position=k) for k, chunk in enumerate(chunks)]

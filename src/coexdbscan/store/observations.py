@@ -10,6 +10,7 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike, NDArray
 
 from coexdbscan.store import groups
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import open_column
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import Chunk
@@ -18,9 +19,12 @@ from coexdbscan.store.manifest import Manifest
 
 def _common_dtype(chunks: Sequence[Chunk], name: str) -> DTypeLike:
     """A type that holds a variable's values in every window, and NaN if any window lacks it."""
-    arrays = (open_column(chunk.group, name) for chunk in chunks if chunk.number == 0)
+    if not chunks:
+        return "float64"
+    windows = (chunk.group for chunk in chunks if chunk.number == 0)
+    arrays = ahead(chunks[0].group, partial(open_column, name=name), windows)
     dtypes = {array.dtype if array else np.dtype("float64") for array in arrays}
-    return np.result_type(*dtypes) if dtypes else "float64"
+    return np.result_type(*dtypes)
 
 
 def _read_as(chunk: Chunk, name: str, dtype: DTypeLike) -> NDArray:

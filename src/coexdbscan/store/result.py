@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,6 +17,7 @@ from coexdbscan.errors import JobError, ResultError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import StoredArray, open_array
 from coexdbscan.store.catalog import GranuleRecord, read_catalog
 from coexdbscan.store.chunk import Chunk, chunks_of
@@ -77,11 +79,9 @@ class StoredResult:
         return result
 
     @property
-    def path(self) -> Path:
-        """The result's folder."""
-        if not isinstance(self.root, OnDisk):
-            raise ResultError(f"{self.root} is not on a file system")
-        return self.root.path
+    def path(self) -> Path | str:
+        """The result's folder, or its URL as text."""
+        return self.root.path if isinstance(self.root, OnDisk) else str(self.root)
 
     def reading_job(self, source: object = None) -> "Job":
         """The job, if only for finding and reading granules. This imports no user's code."""
@@ -161,15 +161,16 @@ class StoredResult:
             boolean Series, indexed by (window, label) or like the rows of `clusters()`.
         """
         from coexdbscan.store.selection import chooser, chosen
-        from coexdbscan.store.tables import empty_table
+        from coexdbscan.store.tables import cluster_frames, empty_table
 
         records = self.records
-        columns = empty_table(self._tables(records or self.all_records[:1]).values()).columns
+        tables = self._tables(records)
+        columns = empty_table((tables or self._tables(self.all_records[:1])).values()).columns
         rows = sum(record.clusters for record in records)
         stored = {record.start: record.clusters for record in self.all_records}
         choose = chooser(condition, list(columns), rows, stored)
         own = {record.start: stored[record.start] for record in records}
-        masks, hidden = chosen(self.cluster_chunks(), choose, own)
+        masks, hidden = chosen(cluster_frames(tables, self.selection), choose, own)
         recounted = [
             each._replace(
                 clusters=int(masks[each.start].sum()), noise=each.noise + hidden[each.start]
@@ -204,10 +205,10 @@ class StoredResult:
 
     def chunks(self) -> Iterator[Chunk]:
         """The observations in pieces that fit in memory, window by window."""
-        for record in self.records:
-            yield from chunks_of(
-                self.root / record.group, record.start, self.selection.get(record.start)
-            )
+        return chain.from_iterable(ahead(self.root, self.window_chunks, self.records))
+
+    def window_chunks(self, record: WindowRecord) -> list[Chunk]:
+        return chunks_of(self.root / record.group, record.start, self.selection.get(record.start))
 
     @cached_property
     def observations(self) -> "xr.Dataset":
@@ -252,10 +253,11 @@ class StoredResult:
         """One row per tile: its window, its rectangle and its halo, in degrees."""
         import pandas as pd
 
-        rows = []
-        for record in self.records:
+        def rows_of(record: WindowRecord) -> list[tuple[float, ...]]:
             group = read_attributes(self.root / record.group)
-            rows += [(record.start, *box, group["halo_degrees"]) for box in group["tiles"]]
+            return [(record.start, *box, group["halo_degrees"]) for box in group["tiles"]]
+
+        rows = list(chain.from_iterable(ahead(self.root, rows_of, self.records)))
         table = pd.DataFrame(rows, columns=["window", "west", "east", "south", "north", "halo"])
         return table.astype({"window": "datetime64[ns]"})
 
@@ -282,9 +284,10 @@ class StoredResult:
 
     def _tables(self, records: Sequence[WindowRecord]) -> dict[int, StoredArray]:
         clustering = self.manifest.job["clustering"]
+        tables = ahead(self.root, open_array, (self.root / each.group / TABLE for each in records))
         return {
-            record.start: with_fits(open_array(self.root / record.group / TABLE), clustering)
-            for record in records
+            record.start: with_fits(table, clustering)
+            for record, table in zip(records, tables, strict=True)
         }
 
     def __repr__(self) -> str:

@@ -1,15 +1,29 @@
 """The cluster tables of a result's windows, as pandas objects."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import StoredArray
 from coexdbscan.store.kept import Kept
 from coexdbscan.store.older_fits import column_names, derived_columns
+
+_VALUES_AHEAD = 2**23
+
+
+class _Piece(NamedTuple):
+    """A chunk of one window's cluster table, and which of its rows are selected."""
+
+    window: int
+    table: StoredArray
+    start: int
+    stop: int
+    rows: slice | NDArray[np.intp]
 
 
 class _Rows(NamedTuple):
@@ -31,23 +45,37 @@ def _table_chunks(
     names: list[str], tables: Mapping[int, StoredArray], selection: Mapping[int, Kept]
 ) -> Iterator[_Rows]:
     """The selected rows of the tables, with these columns. Those that a window lacks are NaN."""
+
+    def share(piece: _Piece) -> float:
+        return (piece.stop - piece.start) * len(names) / _VALUES_AHEAD
+
+    if tables:
+        storage = next(iter(tables.values())).folder
+        yield from ahead(storage, partial(_read, names), _pieces(tables, selection), share)
+
+
+def _pieces(tables: Mapping[int, StoredArray], selection: Mapping[int, Kept]) -> Iterator[_Piece]:
     for window, table in tables.items():
-        own = table.attributes["statistics"]
         mask = selection[window].mask() if window in selection else None
         for start, stop in table.ranges():
-            rows = slice(None) if mask is None else np.flatnonzero(mask[start:stop])
-            labels = np.arange(start, stop)[rows]
-            if not len(labels):
-                continue
-            values = stored = table.read(start, stop)
-            if own != names:
-                values = np.full((stop - start, len(names)), np.nan)
-                values[:, [names.index(name) for name in own]] = stored
-                fits = table.attributes.get("older_fits", ())
-                by_name = dict(zip(own, stored.T, strict=True))
-                for name, column in derived_columns(fits, by_name).items():
-                    values[:, names.index(name)] = column
-            yield _Rows(window, labels, values[rows])
+            if mask is None:
+                yield _Piece(window, table, start, stop, slice(None))
+            elif mask[start:stop].any():
+                yield _Piece(window, table, start, stop, np.flatnonzero(mask[start:stop]))
+
+
+def _read(names: list[str], piece: _Piece) -> _Rows:
+    window, table, start, stop, rows = piece
+    own = table.attributes["statistics"]
+    values = stored = table.read(start, stop)
+    if own != names:
+        values = np.full((stop - start, len(names)), np.nan)
+        values[:, [names.index(name) for name in own]] = stored
+        fits = table.attributes.get("older_fits", ())
+        by_name = dict(zip(own, stored.T, strict=True))
+        for name, column in derived_columns(fits, by_name).items():
+            values[:, names.index(name)] = column
+    return _Rows(window, np.arange(start, stop)[rows], values[rows])
 
 
 def as_times(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.tracks.numbers import TRACK, TrackNumbers
 from coexdbscan.job.hints import as_yaml
-from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.chunk import Chunk, together
 from coexdbscan.store.groups import Column, columns_of
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import now
@@ -25,7 +25,7 @@ _CHUNK_ROWS = 2**17
 
 def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | None) -> None:
     chunks, columns = list(result.chunks()), _columns(result)
-    if all(np.isnat(chunk.read("time")).all() for chunk in chunks):
+    if all(np.isnat(chunk.read("time")).all() for chunk in together(chunks)):
         del columns["time"]
     if tracks:
         columns["track"] = TRACK
@@ -44,7 +44,7 @@ def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | N
             if name not in located:
                 variable.coordinates = " ".join(located)
             start = 0
-            for chunk in chunks:
+            for chunk in together(chunks):
                 if tracks and name == "track":
                     values = tracks.read(chunk)
                 else:

@@ -19,6 +19,7 @@ from coexdbscan.analysis.export import geojson
 from coexdbscan.errors import JobError
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.chunk import together
 from coexdbscan.store.groups import FIXED
 from coexdbscan.store.result import StoredResult
 
@@ -106,7 +107,7 @@ def _observation_frames(
 ) -> Iterator[pd.DataFrame]:
     if not result.records:
         yield (tracks.observations() if tracks else result.observations).to_dataframe()
-    for chunk in result.chunks():
+    for chunk in together(result.chunks()):
         columns = {name: chunk.read(name) for name in ["window", *FIXED, *result.manifest.columns]}
         if tracks:
             columns["track"] = tracks.read(chunk)

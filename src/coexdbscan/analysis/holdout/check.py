@@ -109,7 +109,7 @@ def held_out_error(
     fits = require_fits(stored_fits(recipe, fit))
     if isinstance(source, StoredResult):
         recipe.method.prepare()
-        with temporary_session(options, source.path, _THREADS) as session:
+        with temporary_session(options, source.root, _THREADS) as session:
             recipe = recipe.on_workers(session.workers.executor.task_memory)
             areas = _stored_areas(session, recipe, source)
             [totals] = score_areas(session.workers, recipe, areas, [settings], fits, seeds)
@@ -178,7 +178,7 @@ def _stored_areas(session: Session, recipe: Recipe, result: StoredResult) -> lis
     """Only the chosen areas go to scratch, however large their windows are."""
     records, areas = result.records, []
     if not records:
-        raise ResultError(f"{result.path} has no window")
+        raise ResultError(f"{result.root} has no window")
     sizes = [record.observations for record in records]
     for choice in choose_windows(sizes, recipe, settings_of(recipe)):
         stored, size = result.window(records[choice.window].start), sizes[choice.window]

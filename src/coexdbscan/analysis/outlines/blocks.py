@@ -5,6 +5,7 @@ Every cut follows from the positions alone, and lies on the lattice of `rings.UN
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ def positions(chunk: Chunk) -> list[NDArray]:
 
     A selection is ignored here, or it would change the estimate of the remaining clusters' pixels.
     """
-    label = np.maximum(chunk._replace(kept=None).read("label"), -1).astype(np.int64)
+    label = np.maximum(replace(chunk, kept=None).read("label"), -1).astype(np.int64)
     # The spill renumbers the granule in the upper bits of the first column, and leaves these.
     return [chunk.read("granule").astype(np.int64), label, chunk.read("lon"), chunk.read("lat")]
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from os import PathLike
 from typing import Literal, Unpack
 
@@ -58,8 +58,11 @@ def outline_chunks(
 ) -> Iterator[tuple[pd.DataFrame, GeoDataFrame]]:
     """Some rows of the cluster table at a time, and their outlines. There is at least one pair."""
     is_empty = True
+    tables = groupby(result.cluster_chunks(), lambda rows: rows["window"].iloc[0].value)
     for start, corners in _window_corners(result, where):
-        for clusters in result.window(start).cluster_chunks():
+        if not result.manifest.windows[start].clusters:
+            continue
+        for clusters in next(tables)[1]:
             ends = np.searchsorted(corners.label, clusters["label"])
             cuts = np.flatnonzero(np.diff(ends // _BATCH_CORNERS, prepend=-1))
             for first, stop in pairwise([*cuts, len(clusters)]):

@@ -176,6 +176,7 @@ def plot_windows(
     records = result.records
     spread = np.linspace(0, len(records) - 1, min(most, len(records))).round().astype(int)
     shown = [ResultPoints(result, records[number].start) for number in spread]
+    result.root.map(ResultPoints.fetch, shown)
     chosen = choose_view(view, (part for points in shown for part in points.positions()))
     columns = min(math.ceil(math.sqrt(len(shown) * 1.3 / _aspect(chosen))), len(shown))
     rows, width = math.ceil(len(shown) / columns), min(12 / columns, 6 * _aspect(chosen))

@@ -1,6 +1,7 @@
 """Labelled points in batches, whether they come from a result or from arrays in memory."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +16,8 @@ from coexdbscan.core.sphere import check_positions, unit_vectors
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.job.expressions import parse
 from coexdbscan.job.hints import nearest_names
+from coexdbscan.store.ahead import ahead
+from coexdbscan.store.chunk import Chunk, together
 from coexdbscan.store.groups import CHUNK_ROWS, SET_ASIDE
 from coexdbscan.store.result import Moment, StoredResult
 from coexdbscan.store.units import units_of
@@ -25,6 +28,7 @@ Axis = str | int
 Pairs = tuple[Axis, Axis] | Sequence[tuple[Axis, Axis]]
 
 _MOST_PAIRS = 4  # of those shown by default
+_MOST_HELD = 2**19  # remote observations that are fetched once for all passes over them
 
 
 class Fitted(Protocol):
@@ -111,7 +115,7 @@ class ResultPoints(Points):
 
     def __init__(self, result: StoredResult, window: Moment | None = None) -> None:
         if not result.records:
-            raise ResultError(f"{result.path} has no window to plot")
+            raise ResultError(f"{result.root} has no window to plot")
         windows = len(result.records)
         if window is None:
             result = result.window(max(result.records, key=lambda r: r.observations).start)
@@ -123,6 +127,9 @@ class ResultPoints(Points):
         self.result, self.names = result, ["lon", "lat", *result.manifest.columns]
         self._job, records = result.manifest.job, result.records
         self._colours = cache(partial(_window_colours, result))
+        self._chunks: list[Chunk] = []
+        self._held: list[Chunk] = []
+        self._is_small = sum(record.observations for record in records) <= _MOST_HELD
         counts = [(r.clustered, r.clusters, r.noise, r.set_aside) for r in records]
         totals = np.sum(counts, axis=0).tolist()
         self.title = _tally("observation", *totals)
@@ -132,8 +139,25 @@ class ResultPoints(Points):
             which = f" (fullest of {windows:,} windows)" if window is None and windows > 1 else ""
             self.title = f"{window_name(result, records[0].start)}{which}: {self.title}"
 
+    def fetch(self) -> None:
+        """Read now what a map of a small remote result needs. Threads may do so for several."""
+        if self.result.root.is_remote and self._is_small:
+            deque(self.positions(), maxlen=0)
+
     def batches(self) -> Iterator[Batch]:
-        for chunk in self.result.chunks():
+        result = self.result
+        if result.root.is_remote:
+            colours = ahead(
+                result.root,
+                self._colours,
+                result.manifest.windows,
+                lambda start: result.label_bound(start) / _MOST_HELD,
+            )
+            deque(colours, maxlen=0)
+        self._chunks = self._chunks or list(result.chunks())
+        if self._is_small and not self._held:
+            self._held = list(together(self._chunks))
+        for chunk in self._held or together(self._chunks):
             labels = chunk.read("label")
             yield Batch(chunk.read, chunk.window, labels, self._colours(chunk.window)[labels])
 

@@ -109,7 +109,7 @@ def track(
         raise JobError(f"max_gap must be a number of windows, 0 or more, not {max_gap!r}")
     window = result.reading_job().window
     if not window:
-        raise JobError(f"{result.path} is one window: tracks need a job with `window`, such as 12h")
+        raise JobError(f"{result.root} is one window: tracks need a job with `window`, such as 12h")
 
     records = result.records
     clusters = _clusters(result)
@@ -127,7 +127,7 @@ def _distance(result: StoredResult, given: float | None) -> float:
     if given is None:
         eps = result.manifest.job["clustering"].get("eps")
         if not eps:
-            raise JobError(f"the job of {result.path} has no eps, so tracks need a distance")
+            raise JobError(f"the job of {result.root} has no eps, so tracks need a distance")
         return parse_distance(eps)
     if not isinstance(given, Real) or not 0 < float(given) < math.inf:
         raise JobError(f"distance_km must be a finite number above 0, not {given!r}")
