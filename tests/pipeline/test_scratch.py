@@ -107,8 +107,9 @@ def test_scratch_that_is_always_damaged_ends_the_run(archive, monkeypatch):
 @pytest.mark.parametrize(
     "scratch",
     [
-        "s3://bucket/x",
-        Path("s3://bucket/x"),
+        "http://127.0.0.1/x",
+        Path("ftp://127.0.0.1/x"),
+        "gs://",
         Path("gs://"),
         "zip::s3://a",
         "out.zarr",

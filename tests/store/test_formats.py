@@ -437,6 +437,7 @@ class InMemory:
 
     files: dict
     key: str
+    is_remote = False
 
     def __truediv__(self, name):
         return InMemory(self.files, f"{self.key}/{name}")

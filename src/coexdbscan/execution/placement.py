@@ -106,7 +106,8 @@ class Placement:
             raise JobError(f"{self.dask}: jobqueue.{next(iter(systems))} has no settings")
         if "jobqueue" in self.config and (self.client, self.scheduler) != (None, None):
             raise JobError(f"{self.dask}: jobqueue starts a cluster, but a running one was given")
-        refuse_unknown(f"{self.dask}: coexdbscan", self.config.get("coexdbscan", {}), _RUN_DEFAULTS)
+        keys = [*_RUN_DEFAULTS, "lease"]
+        refuse_unknown(f"{self.dask}: coexdbscan", self.config.get("coexdbscan", {}), keys)
         self.worker_count()
 
 

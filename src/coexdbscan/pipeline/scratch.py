@@ -10,9 +10,7 @@ from coexdbscan.pipeline.limits import TooManyWindowsError
 from coexdbscan.storage.locate import Place, locate
 from coexdbscan.storage.location import Location
 from coexdbscan.store.metadata import METADATA
-from coexdbscan.store.work import WorkPlace
-
-_PREFIX = "coexdbscan-scratch-"
+from coexdbscan.store.work import SCRATCH_PREFIX, WorkPlace
 
 
 def scratch_parent(scratch: Place | None, output: Location) -> Location | None:
@@ -32,7 +30,8 @@ def scratch_folder(
     work: WorkPlace, parent: Location | None, identity: Mapping[str, object]
 ) -> Location:
     """A folder in `parent`, or else in the work place, for this result, job and version alone."""
-    return (parent or work.folder) / (_PREFIX + digest([str(work.folder), identity, __version__]))
+    name = SCRATCH_PREFIX + digest([str(work.folder), identity, __version__])
+    return (parent or work.folder) / name
 
 
 @contextmanager
@@ -57,7 +56,7 @@ def clear_scratch(work: WorkPlace) -> None:
     """A run that has lost its lock leaves the folder to the one that has it now."""
     noted = work.noted_scratch() if work.is_held() else []
     for folder in noted:
-        if folder.name.startswith(_PREFIX):
+        if folder.name.startswith(SCRATCH_PREFIX):
             folder.remove()
     if noted:
         work.note_scratch(None)

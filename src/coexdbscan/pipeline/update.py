@@ -34,14 +34,14 @@ _MOST_REPAIRS = 3  # of scratch, with no window finished in between
 def update(job: Job, where: Where, request: Request) -> RunSummary:
     """Bring a job's result up to date. No worker starts unless there may be work for one."""
     started = time.monotonic()
-    placement_of(where)  # to refuse bad options at once
+    placement = placement_of(where)  # which refuses bad options at once
     recipe, output = Recipe.of(job), locate(job.output)
     parent = scratch_parent(where.get("scratch"), output)
     recipe.method.prepare()
     summary = RunSummary(output.path if isinstance(output, OnDisk) else str(output))
     try:
         with ExitStack() as stack:
-            work = work_place(output)
+            work = work_place(output, placement.config.get("coexdbscan", {}).get("lease"))
             stack.enter_context(Interruptions())
             stack.enter_context(work.locked())
             old = work.existing_manifest()

@@ -12,7 +12,8 @@ from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 
 Place = str | os.PathLike[str] | Location
-_URL = re.compile(r"(?s)([A-Za-z][A-Za-z0-9+.-]+):/+([^/]*)/?(.*)")  # a Path turns s3://a to s3:/a
+# A Path turns s3://a into s3:/a, and gs:// into gs:. fsspec chains schemes with ::.
+_URL = re.compile(r"(?s)((?:\w+::)*[A-Za-z][A-Za-z0-9+.-]+):(?:/+|$)([^/]*)/?(.*)")
 _SCHEMES = {
     **{"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs"},
     **{name: name for name in ("az", "abfs", "abfss", "http", "https")},

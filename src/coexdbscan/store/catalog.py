@@ -25,7 +25,7 @@ from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
 
 _PART_ROWS = 2**14
 _PARTS_AHEAD = 32
-_TEXT = "json"
+TEXT = "json"
 _SHARED = ("units", "folder")  # columns in which most rows are the same
 _UNDIGESTED = "file "
 
@@ -137,12 +137,12 @@ def _write_part(root: Location, group: str, content: object) -> None:
     folder, column = root / group, Column("uint8", 0, {})
     with folder.writing() as put:
         write_group(folder, {}, put)
-        declare_array(folder / _TEXT, column, {"byte": len(text)}, len(text), put)
-        write_chunk(folder / _TEXT, 0, len(text), text, put)
+        declare_array(folder / TEXT, column, {"byte": len(text)}, len(text), put)
+        write_chunk(folder / TEXT, 0, len(text), text, put)
 
 
 def _read_part(root: Location, group: str) -> bytes:
-    return read_bytes(root / group / _TEXT)
+    return read_bytes(root / group / TEXT)
 
 
 def _read_if_sound(root: Location, group: str) -> bytes:

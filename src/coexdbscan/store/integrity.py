@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import open_array, stored_columns
-from coexdbscan.store.catalog import Catalog
+from coexdbscan.store.catalog import TEXT, Catalog
 from coexdbscan.store.groups import FIXED, GROUP_FILE, TABLE, TABLE_GROUP
 from coexdbscan.store.manifest import WindowRecord, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
 from coexdbscan.text import counted
 
-_MOST_LISTED = 3000  # in a bucket, where a request lists 1,000
+_MOST_LISTED = 1900  # in a bucket, where a request lists 1,000
 
 
 def count_files(group: Location) -> int:
@@ -114,7 +114,8 @@ def verify(path: Location) -> Verification:
     )
     for name in manifest.catalog:
         try:
-            read_attributes(path / name)
+            for file in [name] if manifest.format == 1 else [name, f"{name}/{TEXT}"]:
+                read_attributes(path / file)
             Catalog(path, replace(manifest, catalog=[name]))
         except DamagedError as error:
             report.damage.append(error)

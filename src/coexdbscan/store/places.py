@@ -8,8 +8,9 @@ from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.store.work import WorkPlace
 
 
-def work_place(output: Location) -> WorkPlace:
+def work_place(output: Location, lease: str | None = None) -> WorkPlace:
+    """`lease` is how long a lock in a bucket lasts, if not as Dask's configuration says."""
     if isinstance(output, InBucket):
-        return BucketWork(output)
+        return BucketWork(output, lease)
     assert isinstance(output, OnDisk)
     return WorkFolder(output.path)

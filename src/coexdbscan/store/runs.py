@@ -51,9 +51,10 @@ class RunRecord(NamedTuple):
 class Recorder:
     """The record of the run at work."""
 
-    def __init__(self, output: Location, is_result: bool) -> None:
+    def __init__(self, work: WorkPlace, is_result: bool) -> None:
+        self._work = work
         self.record = RunRecord(now(), socket.gethostname(), __version__)
-        self._earlier, self._is_ours = _read(output)
+        self._earlier, self._is_ours = _read(work.output)
         self._has_place = is_result
 
     def created(self, result: Location) -> None:
@@ -71,7 +72,7 @@ class Recorder:
         kept, complete = runs[-_MOST_RUNS:], last_complete(runs)
         if complete and complete not in kept:
             kept[0] = complete
-        if self._has_place and self._is_ours:
+        if self._has_place and self._is_ours and self._work.is_held():
             with suppress(OSError), result.writing() as put:
                 write_group(result / RUNS, {RUNS: [run._asdict() for run in kept]}, put)
 
@@ -90,7 +91,7 @@ class Recorder:
 def recording(work: WorkPlace, is_result: bool) -> Iterator[Recorder]:
     """Record the run in the block, once the output is a result. The caller holds its lock."""
     output = work.output
-    recorder = Recorder(output, is_result)
+    recorder = Recorder(work, is_result)
     try:
         recorder.save(output)
         yield recorder
@@ -99,8 +100,7 @@ def recording(work: WorkPlace, is_result: bool) -> Iterator[Recorder]:
         raise
     finally:
         recorder.record = recorder.record._replace(ended=now())
-        if work.is_held():
-            recorder.save(output)
+        recorder.save(output)
 
 
 def read_runs(output: Location) -> list[RunRecord]:

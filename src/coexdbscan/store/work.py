@@ -12,6 +12,8 @@ from coexdbscan.storage.location import Location
 from coexdbscan.store.manifest import Manifest, NoResultError, read_manifest
 from coexdbscan.text import now
 
+SCRATCH_PREFIX = "coexdbscan-scratch-"
+
 
 class WorkPlace(ABC):
     """Only the lock's holder may change anything here.
@@ -38,7 +40,7 @@ class WorkPlace(ABC):
         """Be the only writer, or raise LockedError."""
 
     def is_held(self) -> bool:
-        """False once the lock is known to be lost."""
+        """False once the lock is lost, or may be."""
         return True
 
     @abstractmethod

@@ -17,6 +17,7 @@ from coexdbscan.store.metadata import decode_metadata, encode_group
 from coexdbscan.store.work import this_writer
 
 _RENEWALS = 6  # in the time that a lease lasts
+_MOST_SECONDS = 86400
 
 
 class Terms(NamedTuple):
@@ -28,26 +29,35 @@ class Terms(NamedTuple):
     is_fenced: bool = True  # against the commits of holders whose leases ran out
 
 
-def _seconds() -> float:
+def _seconds(value: str | None) -> float:
     import dask.config
     from dask.utils import parse_timedelta
 
-    value = dask.config.get("coexdbscan.lease", "30s")
+    if value is None:
+        value = dask.config.get("coexdbscan.lease", "30s")
     with suppress(IndexError, KeyError, TypeError, ValueError):
-        if parse_timedelta(value) > 0:
+        if 0 < parse_timedelta(value) <= _MOST_SECONDS:
             return parse_timedelta(value)
-    raise JobError(f"coexdbscan.lease: expected a duration such as 30s, not {value!r}")
+    raise JobError(f"coexdbscan.lease: expected a duration such as 30s, up to 1d, not {value!r}")
 
 
 class Lease:
-    def __init__(self, file: InBucket, result: str) -> None:
-        self._file, self._result = file, result
+    def __init__(self, file: InBucket, result: str, duration: str | None) -> None:
+        self._file, self._result, self._duration = file, result, duration
+        self._written = 0.0  # by the wall clock, which goes on while a machine sleeps
+        self._is_store_tested = False
         self._renewing = threading.Lock()
         self._held: Versioned | None = None
         self.terms = Terms()
 
     @property
     def is_held(self) -> bool:
+        """After a standstill, this asks the store."""
+        if self._held and abs(time.time() - self._written) > self.terms.seconds / 2:
+            try:
+                self._write()
+            except (LockedError, OSError):
+                return False
         return self._held is not None
 
     def look(self) -> tuple[Versioned | None, Terms]:
@@ -62,25 +72,26 @@ class Lease:
 
     @contextmanager
     def holding(self, check: Callable[[], object], fence: Callable[[], None]) -> Iterator[None]:
-        """`check` may refuse a place with no lease yet. `fence` must foil a former holder."""
+        """`check` may refuse a place before it is changed. `fence` must foil a former holder."""
         self._acquire(check)
         ended = threading.Event()
         threading.Thread(target=self._keep, args=[ended], daemon=True).start()
         try:
             if not self.terms.is_fenced:
+                self.renew()
                 fence()
                 self.renew(is_fenced=True)
             yield
         finally:
             ended.set()
             with suppress(LockedError, OSError):  # or else it runs out
-                self.renew(holder="")
+                self._write(holder="")
             self._held = None
 
     def _acquire(self, check: Callable[[], object]) -> None:
-        seconds = _seconds()
+        seconds = _seconds(self._duration)
         found, terms = self.look()
-        if found is None:
+        if found is None or terms.holder or not terms.is_fenced:
             check()
         ends = time.monotonic() + terms.seconds
         while terms.holder and time.monotonic() < ends:
@@ -90,6 +101,7 @@ class Lease:
                 raise self._taken(terms)
         is_fenced = terms.is_fenced and not terms.holder
         self.terms = Terms(this_writer(), seconds, terms.scratch, is_fenced)
+        self._written = time.time()
         self._held = self._file.put_over(found, self._encoded(self.terms))
         if self._held is None:
             raise self._taken(self.look()[1])
@@ -103,12 +115,31 @@ class Lease:
     def _keep(self, ended: threading.Event) -> None:
         while not ended.wait(self.terms.seconds / _RENEWALS):
             with suppress(LockedError, OSError):  # the next commit finds out
-                self.renew()
+                self._write()
 
-    def renew(self, **changes: Any) -> None:
+    def renew(self, **changes: str | bool) -> None:
         """Make sure that nobody has taken the lease so far, or raise LockedError."""
+        earlier = self._held
+        self._write(**changes)
+        if not self._is_store_tested:
+            self._test_store(earlier)
+
+    def _test_store(self, outdated: Versioned | None) -> None:
+        """Some stores take a write whatever its condition, which would let two writers in."""
         with self._renewing:
-            terms = self.terms._replace(**changes)
+            for impossible in (outdated, None):
+                written = self._file.put_over(impossible, self._encoded(self.terms))
+                if written:
+                    self._held = written
+                    raise JobError(
+                        f"output: the store of {self._result} ignores conditional writes, so it "
+                        "cannot keep a second writer out. Upgrade it, or choose another output."
+                    )
+        self._is_store_tested = True
+
+    def _write(self, **changes: Any) -> None:
+        with self._renewing:
+            terms, began = self.terms._replace(**changes), time.time()
             if self._held:
                 self._held = self._file.put_over(self._held, self._encoded(terms))
             if self._held is None:
@@ -116,4 +147,4 @@ class Lease:
                     f"{self._result} was taken over by another run, as this one stood still for "
                     f"over {terms.seconds:g} s. It has committed nothing since."
                 )
-            self.terms = terms
+            self.terms, self._written = terms, began

@@ -13,18 +13,19 @@ from dataclasses import dataclass
 
 import google_crc32c
 
-from coexdbscan.errors import LockedError
-from coexdbscan.storage.bucket import InBucket
+from coexdbscan.errors import LockedError, ResultError
+from coexdbscan.storage.bucket import InBucket, Versioned
 from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
 from coexdbscan.store.bucket.lease import Lease
 from coexdbscan.store.groups import GROUP_FILE
-from coexdbscan.store.manifest import NoResultError, read_manifest
+from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import METADATA
-from coexdbscan.store.work import WorkPlace
+from coexdbscan.store.work import SCRATCH_PREFIX, WorkPlace
 
 _LEASE, _DRAFT, _SCRATCH = "coexdbscan-lease", "coexdbscan-draft", "coexdbscan-work"
 _MARKER = re.compile(r"\.marker-[0-9a-f-]+")
+_NO_DRAFT = b'{"zarr_format": 3, "node_type": "group"}'  # Zarr's tools open each group they list
 
 
 def _check_digits(text: str) -> str:
@@ -34,6 +35,12 @@ def _check_digits(text: str) -> str:
 def _blank() -> bytes:
     """White space that differs each time, as an object's version may be a digest of its bytes."""
     return bytes(secrets.choice(b" \t") for _ in range(64))
+
+
+def _content(found: Versioned | None) -> bytes:
+    """Of a manifest. Empty if there is none, or only what stands for none."""
+    content = found.data.strip() if found else b""
+    return b"" if content == _NO_DRAFT else content
 
 
 def _is_ours(name: str) -> bool:
@@ -55,13 +62,14 @@ class _Draft(InBucket):
 
 
 class BucketWork(WorkPlace):
-    def __init__(self, output: InBucket) -> None:
+    def __init__(self, output: InBucket, lease: str | None = None) -> None:
         self.output = self.staging = self._output = output
         self.draft = self._draft = _Draft(output.bucket, output.key, output.endpoint)
         self.folder = output / _SCRATCH
-        self._lease = Lease(output / _LEASE / METADATA, str(output))
+        self._lease = Lease(output / _LEASE / METADATA, str(output), lease)
         self._names: list[str] | None = None
         self._made: list[str] = []
+        self._lacks_draft = False  # as far as is known, under the lock
 
     def locked(self) -> AbstractContextManager[object]:
         return self._lease.holding(self.existing_manifest, self._fence)
@@ -71,10 +79,11 @@ class BucketWork(WorkPlace):
 
         A blank one stands for none.
         """
-        for file in (self._output / METADATA, self._draft / METADATA):
+        for root, empty in ((self._output, b""), (self._draft, _NO_DRAFT)):
+            file = root / METADATA
             while True:
                 old = file.get_versioned()
-                if file.put_over(old, (old.data if old else _blank()) + b"\n"):
+                if file.put_over(old, (old.data if old else empty + _blank()) + b"\n"):
                     break
 
     def is_held(self) -> bool:
@@ -111,8 +120,9 @@ class BucketWork(WorkPlace):
     def replace_manifest(self, root: Location, old: bytes | None, new: bytes) -> bool:
         """Whoever takes the lease after its renewal here changes the version that was read."""
         file = (self._draft if root == self.draft else self._output) / METADATA
+        self._lacks_draft &= root != self.draft
         found = file.get_versioned()
-        if (found.data.strip() if found else b"") != (old or b"").strip():
+        if _content(found) != (old or b"").strip():
             return False
         self._lease.renew()
         if file.put_over(found, new):
@@ -121,18 +131,20 @@ class BucketWork(WorkPlace):
         return False
 
     def has_draft(self) -> bool:
-        if _DRAFT not in self._listed():
+        if self._lacks_draft or _DRAFT not in self._listed():
+            self._lacks_draft = self.is_held()
             return False
-        found = (self._draft / METADATA).get_versioned()
-        return bool(found and found.data.strip())
+        is_there = bool(_content((self._draft / METADATA).get_versioned()))
+        self._lacks_draft = not is_there and self.is_held()
+        return is_there
 
     def remove_draft(self) -> None:
         """Its groups go with the next sweep. A deletion can have no condition, and blanking can."""
         file = self._draft / METADATA
-        found = file.get_versioned() if _DRAFT in self._listed() or self._made else None
-        if found and found.data.strip():
+        found = None if self._lacks_draft else file.get_versioned()
+        if _content(found):
             self._lease.renew()
-            file.put_over(found, _blank())
+            file.put_over(found, _NO_DRAFT + _blank())
 
     def sweep(self, wanted: Collection[str], retired: Collection[str]) -> None:
         draft = self.read_draft()
@@ -152,18 +164,27 @@ class BucketWork(WorkPlace):
 
     def close(self, is_tidy: bool) -> None:
         if self._made and is_tidy:
-            with suppress(LockedError, OSError):  # the next run clears up
+            with suppress(LockedError, OSError, ResultError):  # the next run clears up
                 kept = self._groups_of(self.draft) | self._groups_of(self.output)
                 self._remove([name for name in self._made if name not in kept])
 
     def _groups_of(self, root: Location) -> set[str]:
-        with suppress(NoResultError):
-            manifest = read_manifest(root)
-            return {*manifest.groups(), *manifest.retired}
-        return set()
+        file = (self._draft if root == self.draft else self._output) / METADATA
+        if not _content(file.get_versioned()):
+            return set()
+        manifest = read_manifest(root)
+        return {*manifest.groups(), *manifest.retired}
 
     def noted_scratch(self) -> list[Location]:
-        return [locate(self._lease.terms.scratch)] if self._lease.terms.scratch else []
+        """Also what a former writer's tasks wrote after their folder was cleared.
+
+        A run that needs no scratch spares itself the request.
+        """
+        if not self._lease.terms.scratch:
+            return []
+        noted = [locate(self._lease.terms.scratch)]
+        strays = self.folder.names() if _SCRATCH in self._listed() else []
+        return noted + [self.folder / name for name in strays if name.startswith(SCRATCH_PREFIX)]
 
     def note_scratch(self, folder: Location | None) -> None:
         self._lease.renew(scratch=str(folder or ""))
