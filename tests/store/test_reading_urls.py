@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+import dask.config
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +20,9 @@ from click.testing import CliRunner
 from coexdbscan import analysis, open_result, run
 from coexdbscan.cli import main
 from coexdbscan.errors import JobError
+from coexdbscan.execution.jobs import JobCrew
+from coexdbscan.execution.progress import show_progress
+from coexdbscan.pipeline.session import placement_of
 from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
 from coexdbscan.store.ahead import batches
@@ -130,6 +134,14 @@ def test_commands_take_a_url(url, local, tmp_path, monkeypatch):
     assert "not a URL" in command("export", url, "clusters", f"{url}.csv", code=2)
 
 
+@pytest.mark.slow
+def test_a_report_of_a_published_result(web, local, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command("report", web)
+    assert f"<h1>{local.path.name}</h1>" in Path("report.html").read_text()
+    pd.testing.assert_frame_equal(open_result(web).held_out_error(), local.held_out_error())
+
+
 def test_a_plot_fetches_nothing_twice(web, server, local):
     def pixels(result):
         figure = analysis.plot_map(result, window="all")
@@ -176,3 +188,10 @@ def test_a_dry_run_sees_the_result_in_a_bucket(bucket, local):
     file = local.path.with_name("bucket.yaml")
     file.write_text(yaml.safe_dump(job))
     assert "nothing to do" in command("run", file, "--dry-run")
+
+
+def test_a_queue_keeps_its_keys_out_of_the_bucket(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    queue = placement_of({"dask": Path(__file__).parents[2] / "cluster_configs/slurm.yaml"})
+    with dask.config.set(queue.config), show_progress(False) as progress:
+        assert JobCrew(queue, locate(bucket), progress).key_home == tmp_path

@@ -21,12 +21,16 @@ _CALLS_PER_SLOT = 32  # bounds the answers that wait for a slow call before them
 
 def session_for(result: StoredResult, where: Where) -> AbstractContextManager[Session]:
     """Threads in this process, unless an option asks for workers."""
-    threads = min(cpu_count(), _MOST_THREADS)
-    if result.root.is_remote:  # threads mostly wait, and those with small windows hold little
-        largest = max((record.observations for record in result.records), default=0)
-        fitting = _MOST_THREADS * CHUNK_ROWS // max(largest, 1)
-        threads = max(threads, min(fitting, _MOST_REMOTE_THREADS))
+    threads = threads_for(result, min(cpu_count(), _MOST_THREADS))
     return temporary_session(where, result.root, threads)
+
+
+def threads_for(result: StoredResult, on_disk: int) -> int:
+    """More for a remote result of small windows, whose threads mostly wait and hold little."""
+    if not result.root.is_remote:
+        return on_disk
+    largest = max((record.observations for record in result.records), default=0)
+    return max(on_disk, min(on_disk * CHUNK_ROWS // max(largest, 1), _MOST_REMOTE_THREADS))
 
 
 def in_order(workers: Workers, stage: str, calls: Iterable[Callable[[], T]]) -> Iterator[T]:

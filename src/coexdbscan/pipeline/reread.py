@@ -1,6 +1,6 @@
 """An earlier result as the source of windows, so that no granule is opened."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -31,20 +31,17 @@ class ResultSource:
     extract: Callable[[Chunk], list[NDArray]]
 
     def read(self, session: Session) -> list[Window]:
-        opened = ahead(self.result.root, self._open, self.result.records)
-        work = (self._work(chunks, granules, session.scratch) for chunks, granules in opened)
-        return sorted(session.workers.run(work), key=lambda window: window.start)
+        return read_together([self], session)
 
     def release(self, window: Window) -> None:
         for spill in window.spills:
             spill.file.unlink()
 
-    def _open(self, record: WindowRecord) -> tuple[list[Chunk], list[str]]:
+    def work(self, record: WindowRecord, scratch: Location) -> Work[Window]:
+        """This opens the window, so that its stages make no request from the driver."""
         chunks = self.result.window_chunks(record)
-        return chunks, chunks[0].granules()
-
-    def _work(self, chunks: list[Chunk], granules: list[str], scratch: Location) -> Work[Window]:
-        title = window_title(chunks[0].window, bool(self.result.manifest.job["window"]))
+        granules = chunks[0].granules()
+        title = window_title(record.start, bool(self.result.manifest.job["window"]))
         return Work(title, self._spill_window(chunks, granules, title, scratch))
 
     def _spill_window(
@@ -61,6 +58,17 @@ class ResultSource:
         numbers = list(range(len(granules)))
         spills = [Segments(f, [0], numbers) for f, n in zip(files, counts, strict=True) if n]
         return Window(start, title, sum(counts), self.columns, {}, granules, spills, None)
+
+
+def read_together(sources: Sequence[ResultSource], session: Session) -> list[Window]:
+    """The windows of sources that have different parts of one result, in order of time."""
+    calls = [
+        partial(source.work, record, session.scratch)
+        for source in sources
+        for record in source.result.records
+    ]
+    work = ahead(sources[0].result.root, lambda call: call(), calls)
+    return sorted(session.workers.run(work), key=lambda window: window.start)
 
 
 def _spill_chunk(chunk: Chunk, extract: Callable[[Chunk], list[NDArray]], file: Location) -> int:

@@ -11,6 +11,7 @@ import pandas as pd
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 
+from coexdbscan.analysis.chunkwise import threads_for
 from coexdbscan.analysis.holdout import split
 from coexdbscan.analysis.holdout.areas import (
     Area,
@@ -36,7 +37,7 @@ from coexdbscan.job.hints import nearest_names
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.reread import stored_observations
+from coexdbscan.pipeline.reread import read_together, stored_observations
 from coexdbscan.pipeline.session import Session, temporary_session
 from coexdbscan.pipeline.temporary import read_once
 from coexdbscan.pipeline.window import Window
@@ -109,7 +110,7 @@ def held_out_error(
     fits = require_fits(stored_fits(recipe, fit))
     if isinstance(source, StoredResult):
         recipe.method.prepare()
-        with temporary_session(options, source.root, _THREADS) as session:
+        with temporary_session(options, source.root, threads_for(source, _THREADS)) as session:
             recipe = recipe.on_workers(session.workers.executor.task_memory)
             areas = _stored_areas(session, recipe, source)
             [totals] = score_areas(session.workers, recipe, areas, [settings], fits, seeds)
@@ -176,7 +177,7 @@ def choose_areas(
 
 def _stored_areas(session: Session, recipe: Recipe, result: StoredResult) -> list[Area]:
     """Only the chosen areas go to scratch, however large their windows are."""
-    records, areas = result.records, []
+    records, sources, chosen = result.records, [], {}
     if not records:
         raise ResultError(f"{result.root} has no window")
     sizes = [record.observations for record in records]
@@ -187,10 +188,16 @@ def _stored_areas(session: Session, recipe: Recipe, result: StoredResult) -> lis
             density = stored_density(list(stored.chunks()))
             boxes = choose_boxes(size, density, choice.points, choice.most)
         keep = partial(lies_in, [box for box, _, _ in boxes])
-        [window] = stored_observations(stored, recipe.columns, keep).read(session)
-        if window.size:
-            areas += [Area(window, box, choice.weight * stands_for) for box, _, stands_for in boxes]
-    return areas
+        sources.append(stored_observations(stored, recipe.columns, keep))
+        weighted = [(box, choice.weight * stands_for) for box, _, stands_for in boxes]
+        chosen[records[choice.window].start] = weighted
+    windows = {window.start: window for window in read_together(sources, session)}
+    return [
+        Area(windows[start], box, weight)
+        for start, weighted in chosen.items()
+        if windows[start].size
+        for box, weight in weighted
+    ]
 
 
 def score_areas(
