@@ -435,6 +435,8 @@ def test_a_commit_follows_one_that_was_interrupted_after_its_write(stored, monke
 class InMemory:
     """The reading half of a Location, over flat keys as in a bucket."""
 
+    is_remote = False
+
     files: dict
     key: str
     is_remote = False

@@ -193,5 +193,8 @@ def test_a_dry_run_sees_the_result_in_a_bucket(bucket, local):
 def test_a_queue_keeps_its_keys_out_of_the_bucket(bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     queue = placement_of({"dask": Path(__file__).parents[2] / "cluster_configs/slurm.yaml"})
-    with dask.config.set(queue.config), show_progress(False) as progress:
+    with (
+        dask.config.set(dask.config.merge(dask.config.config, queue.config)),
+        show_progress(False) as progress,
+    ):
         assert JobCrew(queue, locate(bucket), progress).key_home == tmp_path
