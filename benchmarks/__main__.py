@@ -19,6 +19,7 @@ HOMES = {
     **dict.fromkeys(["regions", "hot_spots"], "estimator"),
     **dict.fromkeys(["analysis", "measures"], "analysis"),
     **dict.fromkeys(["streaming", "reclustering", "night"], "streaming"),
+    **dict.fromkeys(["bucket_run", "bucket_reading"], "bucket"),
     "sweep": "parameters",
     "farm": "bacteria_farm",
 }

@@ -129,7 +129,7 @@ def reclustering(options):
     )
 
 
-def _write_granule(path, day, rng):
+def write_small_granule(path, day, rng):
     path.parent.mkdir(parents=True, exist_ok=True)
     with netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC") as file:
         file.createDimension("n", 100)
@@ -148,7 +148,7 @@ def _ten_years(folder, days, per_day, rng):
     """One real granule a day is clustered. The others are empty files, with made-up records."""
     shutil.rmtree(folder, ignore_errors=True)
     for day in range(days):
-        _write_granule(folder / "in" / _name(day, 0), day, rng)
+        write_small_granule(folder / "in" / _name(day, 0), day, rng)
     job = load_job(
         {
             "input": {"granules": str(folder / "in/**/*.nc"), "variables": ["value"]},
@@ -191,7 +191,7 @@ def night(options):
         job, nights = _ten_years(folder, days, per_day, rng), []
         for day in range(days, days + 3):
             for number in range(14):
-                _write_granule(folder / "in" / _name(day, number), day, rng)
+                write_small_granule(folder / "in" / _name(day, number), day, rng)
             before, manifests = _sizes(job.output), []
             with _counting_manifests(manifests):
                 listing, whole = best_seconds(

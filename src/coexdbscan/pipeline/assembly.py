@@ -37,7 +37,11 @@ class _Restored(NamedTuple):
 
 
 def restore(
-    memory: Memory, start: int, keys: Sequence[str], new_file: Callable[[], Location | None]
+    memory: Memory,
+    start: int,
+    keys: Sequence[str],
+    new_file: Callable[[], Location | None],
+    by_cell: bool = False,
 ) -> Stages[_Restored]:
     """Spill these granules' stored rows. Raises ResultError if they cannot serve."""
     stored = list(memory.holdings(start))
@@ -45,7 +49,7 @@ def restore(
     chunks = chunks_of(memory.group(start), start)
     files = [new_file() for _ in chunks]
     calls = [
-        partial(restore_chunk, chunk, wanted, memory.rewrite, file)
+        partial(restore_chunk, chunk, wanted, memory.rewrite, file, by_cell)
         for chunk, file in zip(chunks, files, strict=True)
     ]
     parts = yield from each("restore", calls)

@@ -18,7 +18,7 @@ from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.restore import early_columns
 from coexdbscan.pipeline.sampling import samplings
 from coexdbscan.pipeline.spill import Spiller, check_count, spill_bytes
-from coexdbscan.storage.arrays import ArrayWriter, writing_arrays
+from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord
 
@@ -52,7 +52,7 @@ class _Batch:
     def __init__(
         self,
         job: Job,
-        writer: ArrayWriter,
+        spiller: Spiller,
         committed: int,
         series: Mapping[str, Series],
         room: float,
@@ -61,7 +61,7 @@ class _Batch:
         self._samplers, self._early = samplers_of(series), early_columns(job)
         self._windows: set[int] = set()
         self._pieces = self.size = 0
-        self.spiller = Spiller(writer)
+        self.spiller = spiller
         self.records: list[GranuleRecord] = []
 
     def _refuse_many(self, windows: int) -> None:
@@ -125,6 +125,7 @@ def read_batch(
     committed: int = 0,
     series: Mapping[str, Series] | None = None,
     room: float = float("inf"),
+    by_cell: bool = True,
 ) -> tuple[Spill, dict[str, Failure]]:
     """Spill granules to a file of at most `room` bytes. Also return the bad ones, by name."""
     failures: dict[str, Failure] = {}
@@ -144,7 +145,9 @@ def read_batch(
 
     while True:
         with writing_arrays(file) as writer:
-            batch = _Batch(job, writer, committed, series or index_series(job), room)
+            batch = _Batch(
+                job, Spiller(writer, by_cell), committed, series or index_series(job), room
+            )
             is_whole = fill(batch)
             if is_whole:
                 batch.spiller.flush()

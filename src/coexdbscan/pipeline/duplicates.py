@@ -37,6 +37,15 @@ def _suspects(observations: Observations) -> NDArray[np.int64]:
     return np.flatnonzero(suspect & (observations["time"] != NO_TIME))
 
 
+def _times_overlap(observations: Observations, granules: int) -> bool:
+    """Whether any two granules have observations in a common span of time."""
+    starts = np.unique(np.searchsorted(observations["rank"], np.arange(granules) << INDEX_BITS))
+    starts, time = starts[starts < len(observations)], observations["time"]
+    first, last = np.minimum.reduceat(time, starts), np.maximum.reduceat(time, starts)
+    first, last = first[last != NO_TIME], last[last != NO_TIME]
+    return bool((np.sort(first)[1:] <= np.sort(last)[:-1]).any())
+
+
 def _first_and_last_alike(keys: NDArray) -> tuple[NDArray, NDArray]:
     """For each column of `keys`, the first and the last that equal it."""
     order = np.lexsort(keys)
@@ -101,8 +110,8 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
 
     Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
     """
-    several = len(observations) and len(set(observations["rank"][[0, -1]] >> INDEX_BITS)) > 1
-    rows = _suspects(observations) if several else np.empty(0, np.int64)
+    overlap = len(observations) and _times_overlap(observations, len(names))
+    rows = _suspects(observations) if overlap else np.empty(0, np.int64)
     if not len(rows):
         return NO_DUPLICATES
     columns = observations.take(rows).columns

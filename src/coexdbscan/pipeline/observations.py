@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.intrinsics import prefetch
@@ -17,6 +18,15 @@ RANK, TIME, LON, LAT = range(4)
 INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
 INDEX_MASK = (1 << INDEX_BITS) - 1
 _BLOCK = 64
+
+
+@kernel
+def _as_seconds(time: NDArray, out: NDArray) -> None:
+    for row in range(len(time)):
+        seconds = time[row] // SECOND  # so that it is rounded only once
+        out[row] = seconds + (time[row] - seconds * SECOND) / SECOND
+        if time[row] == NO_TIME:
+            out[row] = np.nan
 
 
 @dataclass(frozen=True)
@@ -38,8 +48,9 @@ class Observations:
         """A column as constraints see it: time is in seconds, and NaN where unknown."""
         if name != "time":
             return self[name]
-        seconds, nanoseconds = np.divmod(self[name], SECOND)  # so that it is rounded only once
-        return np.where(self[name] == NO_TIME, np.nan, seconds + nanoseconds / SECOND)
+        seconds = np.empty(len(self))
+        _as_seconds(np.ascontiguousarray(self[name]), seconds)
+        return seconds
 
     def take(self, rows: NDArray) -> "Observations":
         return Observations(self.names, self.columns.take(rows, axis=1))
@@ -52,16 +63,19 @@ class Observations:
 
 
 @kernel
-def _transpose(records: NDArray, order: NDArray, columns: NDArray) -> None:
-    """Work in blocks whose records stay in cache while each column is copied."""
+def _transpose(records: NDArray, order: NDArray, columns: NDArray, step: int) -> None:
+    """Work in blocks whose records stay in cache while each column is copied.
+
+    The columns start `step` items apart in a flat array.
+    """
     for start in range(0, len(order), _BLOCK):
         for row in order[start + _BLOCK : start + 2 * _BLOCK]:
             record = np.int64(records.ctypes.data) + row * records.strides[0]
             prefetch(record)
             prefetch(record + records.strides[0] - 1)
         rows = order[start : start + _BLOCK]
-        for column in range(len(columns)):
-            out = columns[column, start:]
+        for column in range(records.shape[1]):
+            out = columns[column * step + start :]
             for k in range(len(rows)):
                 out[k] = records[np.uint64(rows[k]), column]
 
@@ -74,30 +88,36 @@ def fill_records(records: NDArray, columns: Sequence[Any]) -> None:
             field[:] = column[rows].view(np.int64)
 
 
+def transpose(records: NDArray, order: NDArray, out: NDArray) -> None:
+    """Fill `out`, whose rows may lie apart, with the rows `order` of `records`, as its columns."""
+    step = out.strides[0] // out.itemsize
+    span = as_strided(out, (step * (len(out) - 1) + len(order),), (out.itemsize,))
+    _transpose(records, order, span, step)
+
+
 def from_records(names: Sequence[str], records: NDArray, order: NDArray) -> Observations:
     """The rows `order` of an (n, len(names)) array."""
     columns = np.empty((len(names), len(order)), np.int64)
-    _transpose(records, order, columns)
+    _transpose(records, order, columns.reshape(-1), len(order))
     return Observations(tuple(names), columns)
 
 
 @kernel
-def _close_gaps(records: NDArray, rows: NDArray, keys: NDArray) -> int:
-    """Fill `keys` with the ranks of `rows`, less the bits that no index uses. Return a bound."""
+def _close_gaps(keys: NDArray) -> int:
+    """Take from some ranks the bits that no index uses, and return a bound."""
     used = 0
-    for k in range(len(rows)):
-        keys[k] = records[np.uint64(rows[k]), RANK]
+    for k in range(len(keys)):
         used |= keys[k]
     index_bits = 0
     while (used & INDEX_MASK) >> index_bits:
         index_bits += 1
-    for k in range(len(rows)):
+    for k in range(len(keys)):
         keys[k] = keys[k] >> INDEX_BITS << index_bits | keys[k] & INDEX_MASK
     return used >> INDEX_BITS << index_bits | used & INDEX_MASK
 
 
-def by_rank(records: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Some rows of an (n, columns) array, in order of rank."""
-    keys = np.empty(len(rows), np.int64)
-    bits = _close_gaps(records, rows, keys).bit_length()
+def by_rank(ranks: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Some rows, in order of their ranks."""
+    keys = ranks[rows]
+    bits = _close_gaps(keys).bit_length()
     return rows.take(ascending(keys, bits), out=keys, mode="clip")

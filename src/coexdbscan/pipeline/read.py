@@ -80,6 +80,7 @@ class GranuleSource:
         self._ahead: deque[int] = deque()  # the first windows of the latest batches
         self._in_use: dict[int, ExitStack] = {}  # what each window that is being made holds
         self._new_windows: set[int] = set()
+        self._expects_tiles: bool | None = None  # unknown until the first window, and true for good
         self.errors = list(books.ledger.faults.values())
 
         ledger = self._ledger
@@ -125,6 +126,8 @@ class GranuleSource:
 
     def stream(self, recipe: Recipe) -> Iterator[Step]:
         while True:
+            if not recipe.is_one_tile(self._spills.most_observations):
+                self._expects_tiles = True
             start = self._agenda.take_before(self._timetable.frontier)
             if start is None:
                 yield self._read_ahead()
@@ -231,13 +234,15 @@ class GranuleSource:
         stored = sum(memory.windows[start].observations for memory in supply.restore)
         size = stored + self._spills.observations(start)
         needed = spill_bytes(stored, columns, 1) if stored else 0
-        needed += 0 if recipe.is_one_tile(size) else tile_bytes(size, columns)
+        by_cell = not recipe.is_one_tile(size)
+        needed += tile_bytes(size, columns) if by_cell else 0
+        self._expects_tiles = self._expects_tiles or by_cell
         self._room.headroom = max(self._room.headroom, needed)
         if needed and (yield from self._wait_for_room(needed, start)) < needed:
             raise self._room.refuse(self._title(start), needed)
         self._in_use[start] = ExitStack()
         self._in_use[start].enter_context(self._room.reserving(needed))
-        stages = self._assemble(start, members, spills, supply.restore)
+        stages = self._assemble(start, members, spills, supply.restore, by_cell)
         yield Due(start, self._title(start), size, stages)
 
     def _assemble(
@@ -246,6 +251,7 @@ class GranuleSource:
         members: list[GranuleRecord],
         spills: Sequence[tuple[Spill, list[int]]],
         wanted: Mapping[Memory, list[GranuleRecord]],
+        by_cell: bool,
     ) -> Stages[Assembled | None]:
         def new_file() -> Location:
             file = self._spills.new_file(restored=True)
@@ -256,7 +262,7 @@ class GranuleSource:
         for memory, records in wanted.items():
             try:
                 keys = [record.key for record in records]
-                restored[memory] = yield from restore(memory, start, keys, new_file)
+                restored[memory] = yield from restore(memory, start, keys, new_file, by_cell)
             except ResultError as error:
                 memory.unusable[start] = getattr(error, "finding", str(error))
                 return None
@@ -294,7 +300,14 @@ class GranuleSource:
         has_all_room = room >= self._room.free and not self._is_busy
         file = self._spills.new_file()
         call = partial(
-            read_batch, self._job, batch, file, len(ledger.committed), ledger.series, room
+            read_batch,
+            self._job,
+            batch,
+            file,
+            len(ledger.committed),
+            ledger.series,
+            room,
+            self._expects_tiles is not False,
         )
 
         def stages() -> Stages[None]:

@@ -69,7 +69,7 @@ def tally_up(parts: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
 
 
 def restore_chunk(
-    chunk: Chunk, wanted: NDArray[np.bool_], rewrite: Rewrite, file: Location | None
+    chunk: Chunk, wanted: NDArray[np.bool_], rewrite: Rewrite, file: Location | None, by_cell: bool
 ) -> dict[int, Tally]:
     """Spill the rows of the granules whose numbers are `wanted`. With no `file`, only hash them."""
     granule = chunk.read("granule")
@@ -101,7 +101,7 @@ def restore_chunk(
         rank = granule.astype(np.int64) << INDEX_BITS | values["index"]
         late = np.broadcast_to(np.nan, len(rank))
         others = [values.get(name, late) for name in (*_PLACE[1:], *rewrite.columns)]
-        spill_columns(file, [rank, *others])
+        spill_columns(file, [rank, *others], by_cell)
     counts = np.bincount(granule, minlength=len(wanted))
     numbers = np.flatnonzero(wanted).tolist()
     return {k: Tally(int(counts[k]), int(totals[k]), dropped[k]) for k in numbers}

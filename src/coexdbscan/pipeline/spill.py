@@ -1,12 +1,15 @@
 """Observations on scratch: writing them as a spill, and reading regions of a window back.
 
 A spill is a series of segments. Each holds one window's observations from up to about
-`SEGMENT_ROWS` read together, as records sorted by cell, and their cell keys.
+`SEGMENT_ROWS` read together. For a window that may be cut into tiles, they are records sorted by
+cell, with their cell keys. For one that is expected to be loaded whole, they are columns as they
+were read, which spares two sorts. Either kind can be read in either way.
 """
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +26,14 @@ from coexdbscan.pipeline.observations import (
     LAT,
     LON,
     RANK,
+    by_rank,
     fill_records,
+    transpose,
 )
-from coexdbscan.storage.arrays import ArrayFile, ArrayWriter, writing_arrays
+from coexdbscan.storage.arrays import ArrayFile, ArrayWriter, joined, writing_arrays
 from coexdbscan.storage.location import Location
 
-SEGMENT_ROWS = 400_000
-EVERY_CELL = np.array([[0, 2**32]])
+SEGMENT_ROWS = 1_000_000
 
 
 class Segments(NamedTuple):
@@ -58,48 +62,56 @@ def tile_bytes(rows: int, columns: int) -> int:
 class Spiller:
     """Gathers observations, and writes them out as segments whenever there are enough."""
 
-    def __init__(self, writer: ArrayWriter) -> None:
-        self._writer = writer
-        self._parts: list[Sequence[NDArray]] = []
-        self._members: dict[int, list[NDArray]] = defaultdict(list)  # rows, by window
+    def __init__(self, writer: ArrayWriter, by_cell: bool = True) -> None:
+        self._writer, self._by_cell = writer, by_cell
+        self._parts: dict[int, list[Sequence[NDArray]]] = defaultdict(list)  # by window
         self._held = self.taken = 0
         self.segments: list[tuple[int, int]] = []  # window and number of observations
 
     def add(self, columns: Sequence[NDArray], windows: dict[int, NDArray] | None = None) -> None:
         """Take the columns of `Observations`, and the rows of each window if there are windows."""
         count = len(columns[RANK])
-        for window, rows in ({0: np.arange(count)} if windows is None else windows).items():
-            self._members[window].append(rows + self._held)
-        self._parts.append(columns)
+        for window, rows in ({0: columns[RANK]} if windows is None else windows).items():
+            own = columns if len(rows) == count else [column[rows] for column in columns]
+            self._parts[window].append(own)
         self._held += count
         self.taken += count
-        if self._held >= SEGMENT_ROWS:
+        if self._held >= (SEGMENT_ROWS if self._by_cell else SEGMENT_ROWS // 4):
             self.flush()
 
     def flush(self) -> None:
-        width = len(self._parts[0]) if self._parts else 0
-        records, keys = np.empty((self._held, width), np.int64), np.empty(self._held, np.uint32)
-        filled = 0
-        for columns in self._parts:
-            part = slice(filled, filled + len(columns[RANK]))
-            fill_records(records[part], columns)
-            keys[part] = cell_keys(columns[LON], columns[LAT])
-            filled = part.stop
-        self._parts, self._held = [], 0
-        for window in list(self._members):
-            rows = np.concatenate(self._members.pop(window))
-            order, segment = rows[ascending(keys[rows], 32)], len(self.segments)
-            self._writer.add_rows(f"records{segment}", records, order)
-            self._writer.add_sorted(f"keys{segment}", keys[order])
-            self.segments.append((window, len(order)))
+        self._held = 0
+        for window in list(self._parts):
+            parts, segment = self._parts.pop(window), len(self.segments)
+            self.segments.append((window, sum(len(columns[RANK]) for columns in parts)))
+            if self._by_cell:
+                records, keys = _as_records(parts)
+                order = ascending(keys, 32)
+                self._writer.add_rows(f"records{segment}", records, order)
+                self._writer.add_sorted(f"keys{segment}", keys[order])
+            else:
+                for position, pieces in enumerate(zip(*parts, strict=True)):
+                    self._writer.add_parts(f"column{segment}.{position}", pieces)
 
 
-def spill_columns(file: Location, columns: Sequence[NDArray]) -> int:
+def _as_records(parts: list[Sequence[NDArray]]) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+    """Records and their cell keys. The parts are used up, to bound memory."""
+    count = sum(len(columns[RANK]) for columns in parts)
+    records, keys = np.empty((count, len(parts[0])), np.int64), np.empty(count, np.uint32)
+    while parts:
+        columns = parts.pop()
+        rows = slice(count - len(columns[RANK]), count)
+        fill_records(records[rows], columns)
+        keys[rows], count = cell_keys(columns[LON], columns[LAT]), rows.start
+    return records, keys
+
+
+def spill_columns(file: Location, columns: Sequence[NDArray], by_cell: bool = True) -> int:
     """Write the columns of `Observations` as one segment, if they have rows, and count those."""
     count = len(columns[RANK])
     if count:
         with writing_arrays(file) as writer:
-            spiller = Spiller(writer)
+            spiller = Spiller(writer, by_cell)
             spiller.add(columns)
             spiller.flush()
     return count
@@ -110,10 +122,46 @@ def check_count(stage: str, expected: int, found: int) -> None:
         raise ScratchError(f"{stage} gave {found:,} observations where there were {expected:,}")
 
 
-def _positions(file: ArrayFile, segment: int, keys: NDArray) -> NDArray[np.int64]:
-    """How many of a segment's observations have a cell key below each of `keys`."""
-    name = f"keys{segment}"
-    return np.where(keys < 2**32, file.search(name, keys.astype(np.uint32)), file.shape(name)[0])
+class _Segment:
+    """A segment of an open spill, of either kind."""
+
+    def __init__(self, file: ArrayFile, number: int) -> None:
+        self._file, self._number = file, number
+        self._is_by_cell = f"keys{number}" in file
+        [self.rows] = file.shape(f"keys{number}" if self._is_by_cell else self._column(RANK))
+
+    def _column(self, position: int) -> str:
+        return f"column{self._number}.{position}"
+
+    @cached_property
+    def _keys(self) -> NDArray[np.uint32]:
+        return cell_keys(self._file[self._column(LON)], self._file[self._column(LAT)])
+
+    def count_below(self, keys: NDArray) -> NDArray[np.int64]:
+        """How many observations have a cell key below each of `keys`."""
+        if not self._is_by_cell:
+            return np.searchsorted(np.sort(self._keys), keys)
+        found = self._file.search(f"keys{self._number}", keys.astype(np.uint32))
+        return np.where(keys < 2**32, found, self.rows)
+
+    def read_records(self, ranges: list[list[int]], out: NDArray[np.int64]) -> None:
+        """Fill `out` with some ranges of the observations, in order of cell."""
+        if self._is_by_cell:
+            self._file.read_ranges(f"records{self._number}", ranges, out)
+        elif ranges:
+            order = ascending(self._keys, 32)
+            rows = np.concatenate([order[start:stop] for start, stop in ranges])
+            fill_records(out, [self._file[self._column(k)][rows] for k in range(out.shape[1])])
+
+    def read_columns(self, out: NDArray[np.int64]) -> None:
+        """Fill `out`, of shape (columns, rows), with all the observations."""
+        if self._is_by_cell:
+            records = self._file[f"records{self._number}"]
+            return transpose(records, by_rank(records[:, RANK], np.arange(self.rows)), out)
+        names = [self._column(position) for position in range(len(out))]
+        self._file.prefetch((name, 0, self.rows) for name in names)
+        for name, column in zip(names, out, strict=True):
+            self._file.read_into(name, 0, column)
 
 
 def _each_spill(function: Callable[[Segments], None], spills: Sequence[Segments]) -> None:
@@ -127,7 +175,7 @@ def count_below(spills: Sequence[Segments], keys: NDArray[np.int64]) -> NDArray[
 
     def count(spill: Segments) -> None:
         with ArrayFile(spill.file) as file:
-            found = sum(_positions(file, segment, distinct) for segment in spill.segments)
+            found = sum(_Segment(file, k).count_below(distinct) for k in spill.segments)
         with adding:
             counts[:] += found
 
@@ -136,10 +184,26 @@ def count_below(spills: Sequence[Segments], keys: NDArray[np.int64]) -> NDArray[
 
 
 @kernel
-def _renumber_granules(records: NDArray, numbers: NDArray) -> None:
-    for row in range(len(records)):
-        rank = records[row, RANK]
-        records[row, RANK] = numbers[rank >> INDEX_BITS] << INDEX_BITS | rank & INDEX_MASK
+def _renumber_granules(ranks: NDArray, step: int, numbers: NDArray) -> None:
+    for at in range(0, len(ranks), step):
+        ranks[at] = numbers[ranks[at] >> INDEX_BITS] << INDEX_BITS | ranks[at] & INDEX_MASK
+
+
+class _Claims:
+    """Shares out the rows of an array among threads that fill it."""
+
+    def __init__(self, stage: str, count: int) -> None:
+        self._stage, self._count, self._taken, self._lock = stage, count, 0, threading.Lock()
+
+    def take(self, rows: int) -> slice:
+        with self._lock:
+            self._taken += rows
+            if self._taken > self._count:
+                self.check()
+            return slice(self._taken - rows, self._taken)
+
+    def check(self) -> None:
+        check_count(self._stage, self._count, self._taken)
 
 
 def load_records(spills: Sequence[Segments], cover: NDArray, count: int, width: int) -> NDArray:
@@ -147,33 +211,37 @@ def load_records(spills: Sequence[Segments], cover: NDArray, count: int, width: 
 
     They are in no particular order.
     """
-    records, filled, claiming = np.empty((count, width), np.int64), 0, threading.Lock()
+    records, claims = np.empty((count, width), np.int64), _Claims("loading a tile", count)
 
     def load(spill: Segments) -> None:
-        nonlocal filled
         with ArrayFile(spill.file) as file:
-            spans = [
-                (f"records{segment}", start, stop)
-                for segment in spill.segments
-                for start, stop in _joined(_positions(file, segment, cover))
-            ]
-            rows = sum(stop - start for _, start, stop in spans)
-            with claiming:
-                own, filled = records[filled : filled + rows], filled + rows
-            file.prefetch(spans)
-            rest = own
-            for name, start, stop in spans:
-                file.read_into(name, start, rest[: stop - start])
-                rest = rest[stop - start :]
-        _renumber_granules(own, np.array(spill.numbers))
+            for segment in (_Segment(file, number) for number in spill.segments):
+                ranges = joined(segment.count_below(cover))
+                own = records[claims.take(sum(stop - start for start, stop in ranges))]
+                segment.read_records(ranges, own)
+                _renumber_granules(own.reshape(-1), width, np.array(spill.numbers))
 
     _each_spill(load, spills)
-    check_count("loading a tile", count, filled)
+    claims.check()
     return records
 
 
-def _joined(ranges: NDArray) -> list[list[int]]:
-    """Ranges, without the empty ones, and as one where they touch."""
-    ends = ranges[ranges[:, 0] < ranges[:, 1]].ravel()
-    touching = np.flatnonzero(ends[1:] == ends[:-1])
-    return np.delete(ends, np.append(touching, touching + 1)).reshape(-1, 2).tolist()
+def load_columns(spills: Sequence[Segments], count: int, width: int) -> NDArray[np.int64]:
+    """All `count` observations, with shape (width, count), in order of rank."""
+    columns, claims = np.empty((width, count), np.int64), _Claims("loading a window", count)
+
+    def load(spill: Segments) -> None:
+        with ArrayFile(spill.file) as file:
+            for segment in (_Segment(file, number) for number in spill.segments):
+                own = columns[:, claims.take(segment.rows)]
+                segment.read_columns(own)
+                _renumber_granules(own[RANK], 1, np.array(spill.numbers))
+
+    _each_spill(load, spills)
+    claims.check()
+    rank = columns[RANK]
+    if (rank[1:] < rank[:-1]).any():
+        order = by_rank(rank, np.arange(count))
+        for column in columns:
+            column[:] = column[order]
+    return columns

@@ -1,7 +1,7 @@
 """The spills on scratch, as the driver knows them. One goes when no window needs it."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -29,6 +29,8 @@ class Spills:
 
     def __init__(self, scratch: Location) -> None:
         self._scratch, self.size = scratch, 0
+        self.most_observations = 0  # that any window has had
+        self._observations = Counter[int]()  # by window
         self._of_granule: dict[str, _Kept] = {}
         self._of_window: dict[int, set[_Kept]] = defaultdict(set)
 
@@ -59,10 +61,14 @@ class Spills:
         self._of_granule.update({record.name: kept for record in spill.granules})
         for start in filter(is_wanted, kept.segments):
             self._keep(kept, start)
+            self.most_observations = max(self.most_observations, self.observations(start))
         if not kept.needed_by:
             self._remove(kept)
 
     def _keep(self, kept: _Kept, start: int) -> None:
+        if start not in kept.needed_by:
+            rows = (kept.spill.segments[segment][1] for segment in kept.segments[start])
+            self._observations[start] += sum(rows)
         kept.needed_by.add(start)
         self._of_window[start].add(kept)
 
@@ -72,11 +78,7 @@ class Spills:
             self._keep(self._of_granule[name], start)
 
     def observations(self, start: int) -> int:
-        return sum(
-            kept.spill.segments[segment][1]
-            for kept in self._of_window[start]
-            for segment in kept.segments[start]
-        )
+        return self._observations[start]
 
     def files(self, start: int) -> list[tuple[Spill, list[int]]]:
         """The spills that are kept for a window, each with its segments in that window."""
@@ -84,6 +86,7 @@ class Spills:
         return sorted(found, key=lambda pair: pair[0].granules[0].name)
 
     def release(self, start: int) -> None:
+        del self._observations[start]
         for kept in self._of_window.pop(start, ()):
             kept.needed_by.discard(start)
             if not kept.needed_by:

@@ -14,11 +14,12 @@ from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
     LAT,
     LON,
+    RANK,
     Observations,
     by_rank,
     from_records,
 )
-from coexdbscan.pipeline.spill import EVERY_CELL, Segments, count_below, load_records
+from coexdbscan.pipeline.spill import Segments, count_below, load_columns, load_records
 
 
 class Tile(NamedTuple):
@@ -63,9 +64,9 @@ class Window(NamedTuple):
         return count_below(self.spills, keys)
 
     def load(self) -> Whole:
-        records = load_records(self.spills, EVERY_CELL, self.size, len(self.names))
-        observations = from_records(self.names, records, by_rank(records, np.arange(self.size)))
-        del records
+        observations = Observations(
+            self.names, load_columns(self.spills, self.size, len(self.names))
+        )
         dropped = self._duplicates(observations)
         lost, observations = losses(observations, dropped), observations.without(dropped.rows)
         self.derivation.fill_whole(observations)
@@ -76,7 +77,7 @@ class Window(NamedTuple):
         """`load` is how many observations lie in the cells that cover the box and its halo."""
         records = load_records(self.spills, cover(box, halo.width), load, len(self.names))
         zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T)
-        rows = by_rank(records, np.flatnonzero(zone != OUTSIDE))
+        rows = by_rank(records[:, RANK], np.flatnonzero(zone != OUTSIDE))
         observations, zone = from_records(self.names, records, rows), zone[rows]
         del records
         dropped = self._duplicates(observations)

@@ -10,7 +10,7 @@ import json
 import math
 import pickle
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple, Self, TypeVar
@@ -23,7 +23,7 @@ from coexdbscan.errors import ScratchError
 from coexdbscan.storage.location import Location
 
 _TRAILER = struct.Struct("<QI8s")  # the arrays' bytes, the checksum of both tables, and _END
-_END = b"coexdb\x00\x04"  # it changes with the layout or meaning of any file on scratch
+_END = b"coexdb\x00\x05"  # it changes with the layout or meaning of any file on scratch
 _BLOCK_BYTES = 2**14  # a read checks whole blocks, so they are small
 _VERIFY_BYTES = 2**23
 _GATHER_ROWS = 2**15
@@ -71,6 +71,10 @@ class ArrayWriter:
         starts = range(0, len(rows), _GATHER_ROWS)
         parts = (array.take(rows[start : start + _GATHER_ROWS], axis=0) for start in starts)
         self._add(name, array, len(rows), parts)
+
+    def add_parts(self, name: str, parts: Sequence[NDArray]) -> None:
+        """Add the concatenation of some arrays without making it."""
+        self._add(name, parts[0], sum(map(len, parts)), map(np.ascontiguousarray, parts))
 
     def _add(self, name: str, like: NDArray, rows: int, parts: Iterable[NDArray]) -> None:
         self._write(np.zeros(-self._size % 8, np.uint8))
@@ -127,6 +131,13 @@ def load_object(location: Location) -> Any:
     return pickle.loads(pickled.data, buffers=buffers)
 
 
+def joined(ranges: NDArray) -> list[list[int]]:
+    """Ranges, without the empty ones, and as one where they touch."""
+    ends = ranges[ranges[:, 0] < ranges[:, 1]].ravel()
+    touching = np.flatnonzero(ends[1:] == ends[:-1])
+    return np.delete(ends, np.append(touching, touching + 1)).reshape(-1, 2).tolist()
+
+
 def _blocks_in(size: int) -> int:
     return -(-size // _BLOCK_BYTES)
 
@@ -152,6 +163,7 @@ class ArrayFile:
             self._file.close()
             raise
         self._checksums = np.frombuffer(tables, "<u4", _blocks_in(self._size) + 1)
+        self._before, self._after = np.empty((2, _BLOCK_BYTES), np.uint8)  # the rest of a block
         self._contents, self.note = _parsed(tables[self._checksums.nbytes :])
 
     def _read_tables(self) -> tuple[int, bytes]:
@@ -179,6 +191,9 @@ class ArrayFile:
 
     def __exit__(self, *exception: object) -> None:
         self._file.close()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._contents
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self._contents[name][2])
@@ -212,10 +227,20 @@ class ArrayFile:
     def read_into(self, name: str, start: int, out: NDArray) -> None:
         self._read_bytes(self._byte_of(name, start), _bytes_of(out))
 
+    def read_ranges(self, name: str, ranges: Sequence[Sequence[int]], out: NDArray) -> None:
+        """Fill `out` with the rows of each range in turn."""
+        self.prefetch((name, start, stop) for start, stop in ranges)
+        offset, rest = self._byte_of(name, 0), _bytes_of(out)
+        row_bytes = self._byte_of(name, 1) - offset
+        for start, stop in ranges:
+            size = (stop - start) * row_bytes
+            self._read_bytes(offset + start * row_bytes, rest[:size])
+            rest = rest[size:]
+
     def _read_bytes(self, start: int, out: NDArray[np.uint8]) -> None:
         stop = start + len(out)
         first, last = self._whole_blocks(start, stop)
-        before, after = np.empty(start - first, np.uint8), np.empty(last - stop, np.uint8)
+        before, after = self._before[: start - first], self._after[: last - stop]
         try:
             self._file.read_into(first, before, out, after)
         except EOFError:
@@ -233,12 +258,11 @@ class ArrayFile:
             return np.searchsorted(self[name], values)
         stretch = np.maximum(np.searchsorted(self[f"{name}.fences"], values) - 1, 0)
         wanted = np.unique(stretch)
-        runs = np.split(wanted * _FENCE_ITEMS, np.flatnonzero(np.diff(wanted) > 1) + 1)
-        spans = [(name, run[0], min(run[-1] + _FENCE_ITEMS, length)) for run in runs]
-        self.prefetch(spans)
-        items = [self.read(*span) for span in spans]
+        ranges = joined(np.minimum(np.column_stack([wanted, wanted + 1]) * _FENCE_ITEMS, length))
+        items = np.empty(sum(stop - start for start, stop in ranges), self._contents[name][1])
+        self.read_ranges(name, ranges, items)
         skipped = stretch - np.searchsorted(wanted, stretch)
-        return np.searchsorted(np.concatenate(items), values) + skipped * _FENCE_ITEMS
+        return np.searchsorted(items, values) + skipped * _FENCE_ITEMS
 
     def verify(self) -> None:
         """Check every byte."""

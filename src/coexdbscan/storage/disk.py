@@ -36,14 +36,14 @@ class _Reader:
         pass
 
     def read_into(self, start: int, *buffers: NDArray[np.uint8]) -> None:
-        self._file.seek(start)
-        for buffer in buffers:
-            rest = buffer.data
-            while rest:
-                count = self._file.readinto(rest)
+        done = os.preadv(self._file.fileno(), [each.data for each in buffers], start)
+        for buffer in buffers:  # one call may stop short, as it does at 2 GB
+            while done < len(buffer):
+                count = os.preadv(self._file.fileno(), [buffer[done:].data], start + done)
                 if not count:
                     raise EOFError
-                rest = rest[count:]
+                done += count
+            start, done = start + len(buffer), done - len(buffer)
 
     def close(self) -> None:
         self._file.close()
