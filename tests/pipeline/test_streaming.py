@@ -114,7 +114,7 @@ def test_scratch_stays_under_its_limit(archive, monkeypatch, max_points):
         except FileNotFoundError:  # a task has renamed it
             return 0
 
-    spy(monkeypatch, OnDisk, "remove", measure)
+    spy(monkeypatch, OnDisk, "unlink", measure)
     archive.run({"output": str(archive.folder / "unlimited")}, scratch=scratch)
     assert max(sizes) > 150_000
     sizes.clear()
@@ -220,3 +220,15 @@ def test_the_command_line(archive):
     assert list(command(3, "--skip-unreadable")["skipped"]) == ["bad.nc"]
     assert "--scratch-limit" in command(2, "--scratch-limit", "much")["error"]
     assert list(open_result(archive.output).granules["name"]) == ["d.nc", "f.nc", "h.nc"]
+
+
+@pytest.mark.parametrize("tiles", [{"max_points": 300}, {"max_points": 300, "exact": True}])
+def test_a_window_that_outgrows_one_tile_is_cut_from_unsorted_spills(tmp_path, client, tiles):
+    archive = Archive(tmp_path, client)
+    for day in range(12):
+        archive.put(f"a{day:02}", day)
+    for number in range(4):
+        archive.put(f"b{number}", 11, 12)
+    streamed = archive.run({"tiles": tiles}, scratch_limit="1GB")
+    assert streamed.windows.tiles.max() > 1
+    archive.assert_fresh(streamed, changes={"tiles": tiles})
