@@ -68,6 +68,10 @@ class NoIndex(Whole):
 class Busy(Whole):
     """Lists and describes its files, but sends each download on to a signed URL that fails."""
 
+    def end_headers(self):
+        self.send_header("Retry-After", "0")
+        super().end_headers()
+
     def do_GET(self):
         if "/signed" in self.path:
             return self.send_error(503)

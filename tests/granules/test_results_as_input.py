@@ -131,8 +131,7 @@ def test_what_is_refused_or_passed_over(first, tmp_path):
     (tmp_path / "link.zarr").symlink_to(first.path)
     with pytest.raises(JobError, match="is this job's own output"):
         run_on(tmp_path / "link.zarr", first.path)
-    with pytest.raises(JobError, match="only by its path"):
-        list_granules(make_job(f"file://{first.path}"))
+    assert list_granules(make_job(f"file://{first.path}")) == list_granules(make_job(first.path))
     with pytest.raises(JobError, match=r"would both be named 2020-01-01T00:00:00. .*results"):
         list_granules(make_job([first.path, tmp_path / "link.zarr"]))
     with pytest.raises(JobError, match="no granule matches"):

@@ -7,8 +7,9 @@ from functools import partial
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders import folders_of
+from coexdbscan.granules.folders import Folders, folders_of
 from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.retries import retried
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import without_secrets
 from coexdbscan.redaction import redact
@@ -43,11 +44,13 @@ def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
         # Where a web server lists no folder, the metadata and the observations must do.
         files = list(folders.files_below(root)) or folders.find_in(root, _ZARR_METADATA)
         paths = [file.path for file in files]
-    checksums = {}
-    for path in paths:
-        state = hashlib.sha256()
-        with folders.stream(path) as file:
-            for part in iter(partial(file.read, _READ_BYTES), b""):
-                state.update(part)
-        checksums[path.removeprefix(root)] = state.hexdigest()
+    checksums = {p.removeprefix(root): retried(partial(_hashed, folders, p)) for p in paths}
     return hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _hashed(folders: Folders, path: str) -> str:
+    state = hashlib.sha256()
+    with folders.stream(path) as file:
+        for part in iter(partial(file.read, _READ_BYTES), b""):
+            state.update(part)
+    return state.hexdigest()

@@ -4,9 +4,14 @@ from pathlib import PurePath
 from traceback import walk_tb
 from types import FrameType
 
-_READERS = {"h5py", "netCDF4", "zarr", "xarray", "fsspec"}
+from coexdbscan.redaction import redact
+
+_READERS = {"h5py", "netCDF4", "zarr", "xarray", "fsspec", "aiohttp", "yarl"}
 _OURS = "coexdbscan."
-_OUR_FILE_ACCESS = tuple(f"{__package__}.{name}" for name in ("formats", "folders"))
+_OUR_FILE_ACCESS = (
+    *(f"{__package__}.{name}" for name in ("formats", "folders", "web")),
+    "coexdbscan.storage",
+)
 
 
 def is_from_storage(error: Exception) -> bool:
@@ -33,6 +38,7 @@ def cause_of(error: Exception) -> str:
         cause = error.__cause__
         return cause_of(cause) if isinstance(cause, Exception) else "No such file or directory"
     if hasattr(error, "status") and hasattr(error, "message"):
-        return f"HTTP {error.status} {error.message}".strip()
+        advice = ". Check the token or the .netrc entry" if error.status in (401, 403) else ""
+        return f"HTTP {error.status} {error.message}".strip() + advice
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return " ".join(text.split())
+    return redact(" ".join(text.split()))

@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
@@ -13,12 +15,13 @@ from urllib.parse import unquote
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.datasets import prepare
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders import Entry, Folders, folders_of
+from coexdbscan.granules.folders import Entry, Folders, Wanted, folders_of
+from coexdbscan.granules.lists import GranuleList, Listed, is_list
 from coexdbscan.granules.results import StoredWindow, stored_windows
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
-from coexdbscan.job.paths import escaped_name, without_secrets
+from coexdbscan.job.paths import escaped_name, is_url, without_secrets
 from coexdbscan.store.markers import LOCK, METADATA, is_manifest
 from coexdbscan.text import counted
 
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
 _KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
+_REQUESTS_AT_ONCE = 32
 
 
 class NoGranulesError(JobError):
@@ -46,6 +50,7 @@ class Granule(NamedTuple):
     stamp: str = ""  # the change time, where there is one: if it moves, the content may have
     touched: float | None = None  # when it was last written or changed, in seconds since 1970
     window: StoredWindow | None = None
+    times: tuple[int, int] | None = None  # its first and last nanosecond, if a catalogue tells
 
     @property
     def folder(self) -> str:
@@ -108,8 +113,9 @@ def _without(granules: list[Granule], names: Container[str]) -> list[Granule]:
 
 def _matching(job: Job) -> list[Granule]:
     by_location: dict[str, Granule] = {}
+    options = job.input.storage_options
     for pattern in job.input.granules:
-        for granule in find_granules(pattern, job.input.storage_options, output=job.output):
+        for granule in find_granules(pattern, options, output=job.output, asset=job.input.asset):
             by_location.setdefault(granule.location, granule)
     if not by_location:
         raise NoGranulesError(_nothing_matches(job.input.granules))
@@ -130,16 +136,36 @@ def _matching(job: Job) -> list[Granule]:
 
 
 def find_granules(
-    pattern: str, options: Mapping[str, object], key: str = _KEY, output: Path | str | None = None
+    pattern: str,
+    options: Mapping[str, object],
+    key: str = _KEY,
+    output: Path | str | None = None,
+    asset: str | None = None,
 ) -> list[Granule]:
-    """What one glob, folder or file holds, apart from our own results.
+    """What one glob, folder, file or list holds, apart from our own results.
 
     A glob or folder may hold nothing, as before a day's first delivery. A plain path must exist.
     Given the `output` of the job that asks, a plain path may be a result, and gives its windows.
     """
-    try:
+
+    def search() -> list[Granule]:
         folders, path = folders_of(pattern, options)
-        return _Search(folders, key, output).granules(path)
+        finder = _Search(folders, key, output)
+        fixed, parts = finder.fixed_part(path)
+        if parts or not is_list(pattern):
+            return finder.granules(fixed, parts)
+        source = GranuleList(
+            pattern if is_url(pattern) else fixed, partial(_read, options), (*SUFFIXES, ".zarr")
+        )
+        return _described(source.granules(asset), options, key)
+
+    return _explained(search, pattern, key)
+
+
+def _explained(search: Callable[[], list[Granule]], pattern: str, key: str) -> list[Granule]:
+    """Search, and make any failure of the storage one line that names `pattern`."""
+    try:
+        return search()
     except CoExDBSCANError:
         raise
     except Exception as error:
@@ -149,6 +175,56 @@ def find_granules(
         cause = str(error) if getattr(error, "filename", None) else cause_of(error)
     # Raised here, it does not carry the library's exception, which may hold a secret.
     raise JobError(f"{key}: cannot list {without_secrets(pattern)}: {cause}")
+
+
+def _read(options: Mapping[str, object], location: str) -> bytes:
+    folders, path = folders_of(location, options)
+    return folders.read(path)
+
+
+def _described(listed: list[Listed], options: Mapping[str, object], key: str) -> list[Granule]:
+    """A list's granules. The storage is asked only about those of which the list tells nothing."""
+
+    def describe(each: Listed) -> list[Granule]:
+        size, version = each.size, each.version
+        granule = Granule(each.name, "", size, each.location, touched=each.touched)
+        if without_secrets(each.location).rstrip("/").endswith(".zarr"):
+            folders, path = folders_of(each.location, options)
+            stores = _Search(folders, key, None).granules(path, [])
+            return [store._replace(name=each.name, times=each.times) for store in stores]
+        if version is None:
+            folders, path = folders_of(each.location, options)
+            # A file that cannot be found stays in: reading it will say so.
+            entry = folders.find(path) or Entry(each.name, path, False)
+            size, version = entry.size, entry.version
+            granule = granule._replace(size=size, stamp=entry.stamp, touched=entry.touched)
+        return [granule._replace(fingerprint=f"{size}-{version}", times=each.times)]
+
+    def explained(each: Listed) -> list[Granule]:
+        return _explained(partial(describe, each), each.location, key)
+
+    # A disk gains nothing from threads, and an FTP server allows few connections.
+    in_threads = any(is_url(e.location) and not e.location.startswith("ftp") for e in listed)
+    found = list(map(explained, listed[:1]))  # alone, so that the others share its login
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        found += pool.map(explained, listed[1:]) if in_threads else map(explained, listed[1:])
+    return [granule for granules in found for granule in granules]
+
+
+def _wanted(root: str, parts: list[str]) -> Wanted:
+    depth = None if "**" in parts else len(parts)
+
+    def is_useful(path: str) -> bool:
+        *above, name = path[len(root) :].lstrip("/").split("/") if path != root else [root]
+        if name in _ZARR_MARKERS:
+            return bool(above) and above[-1].endswith(".zarr")
+        if depth and (len(above) + 1 != depth or not all(map(fnmatchcase, above, parts))):
+            return False
+        if parts[-1] in ("*", "**"):
+            return name.lower().endswith(SUFFIXES)
+        return fnmatchcase(name, parts[-1])
+
+    return Wanted(root, re.split(r"[*?[]", parts[0])[0], depth, is_useful)
 
 
 def _nothing_matches(patterns: tuple[str, ...], key: str = _KEY) -> str:
@@ -170,17 +246,19 @@ class _Search:
     def __init__(self, folders: Folders, key: str, output: Path | str | None) -> None:
         self.folders, self.key, self.output = folders, key, output
 
-    def granules(self, path: str) -> list[Granule]:
-        fixed, parts = self._fixed_part(path)
+    def granules(self, fixed: str, parts: list[str]) -> list[Granule]:
+        self.folders.expect(_wanted(fixed, parts or ["**", "*"]))
         if parts:
             root, entries = fixed, list(self._match(fixed, parts, ()))
         else:
             root, entries = self._without_glob(fixed)
         granules = []
         for entry in self._with_versions(entries):
-            if entry.is_folder and self._is_ours(self.folders.entries(entry.path)):
+            if entry.is_folder and self._is_ours(self._insides(entry.path)):
                 if self.output and entry.path == fixed:
-                    return _windows_of(self.folders.location(fixed), self.output)
+                    return _windows_of(
+                        self.folders.location(fixed).removeprefix("file://"), self.output
+                    )
                 continue
             whole = self._whole_store(entry) if entry.is_folder else entry
             location = self.folders.location(entry.path)
@@ -216,6 +294,10 @@ class _Search:
             return path, [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
         return entry.path.rpartition("/")[0], [entry]
 
+    def _insides(self, folder: str) -> list[Entry]:
+        """A folder's entries, or its markers on a web server with no index pages."""
+        return self.folders.entries(folder) or self._markers(folder)
+
     def _is_ours(self, entries: list[Entry]) -> bool:
         """Whether a folder with these entries is a result, or the work folder of one."""
         files = {entry.name: entry.path for entry in entries if not entry.is_folder}
@@ -223,7 +305,7 @@ class _Search:
             return True
         return METADATA in files and is_manifest(self.folders.read(files[METADATA]))
 
-    def _fixed_part(self, path: str) -> tuple[str, list[str]]:
+    def fixed_part(self, path: str) -> tuple[str, list[str]]:
         """The leading folders with no wildcard, and the rest. `run [2]` may be a real name."""
         parts = path.split("/")
         for count in range(1, len(parts) + 1):

@@ -94,17 +94,38 @@ def read_granule(
     samplers = samplers or samplers_of(index_series(job))
     with open_granule(granule, job.input.storage_options) as file:
         layout = Layout(job, file, granule.name)
+        file.expect(_read_whole(job, layout))
         blocks = slab_blocks(layout)
         slabs = (BlockReader(layout, block, samplers).slab(start) for start, block in blocks)
         dates = job.input.dates
-        bound = dates and dates.bound(granule.name)
+        bound = dates.bound(granule.name) if dates else granule.times
         for slab in slabs:
             ends = _time_ends(slab) if bound else []
-            if dates and bound and not all(bound[0] <= time <= bound[1] for time in ends):
+            if bound and not all(bound[0] <= time <= bound[1] for time in ends):
+                if not dates:
+                    raise _outside_item(bound, ends)
                 # The advice must cover the rest of the granule too.
                 ends += [time for later in slabs for time in _time_ends(later)]
                 raise _outside_dates(dates, bound, min(ends), max(ends))
             yield slab
+
+
+def _read_whole(job: Job, layout: Layout) -> list[str]:
+    """The arrays that will be read whole. A region may make all but positions needless."""
+    views = [layout.lon.view, layout.lat.view]
+    whole = [view.array.path for view in views if not view.spec.subscripts]
+    if job.input.region:
+        return whole
+    whole += [time.view.array.path for time in layout.times if not job.input.time]
+    return whole + [spec.name for spec in job.input.arrays() if not spec.subscripts]
+
+
+def _outside_item(bound: tuple[int, int], ends: list[int]) -> MisfitError:
+    first, last, *found = np.datetime_as_string(np.array([*bound, *ends], "M8[ns]"), "s")
+    return MisfitError(
+        f"has observations from {found[0]} to {found[1]}, but its STAC item allows only {first} to "
+        f"{last}. Correct the item, or give input.dates, which replaces the items' times"
+    )
 
 
 def _time_ends(slab: Slab) -> list[int]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coexdbscan.errors import JobError
-from coexdbscan.job.paths import is_url, without_secrets
+from coexdbscan.job.paths import is_url
 from coexdbscan.job.quantities import SECOND
-from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
 from coexdbscan.store.manifest import read_manifest
 
 
@@ -25,14 +25,14 @@ class StoredWindow(NamedTuple):
 
 def stored_windows(result: str, output: Path | str) -> list[StoredWindow]:
     """The windows of `result`, for a job that writes `output`."""
+    place = locate(result, "input.granules")
     if is_url(result):
-        raise JobError(
-            f"input.granules: {without_secrets(result)} is a result, which is read only by its "
-            "path on a file system"
-        )
-    if isinstance(output, Path) and output.exists() and output.samefile(result):
+        is_own = place == locate(output)
+    else:
+        is_own = isinstance(output, Path) and output.exists() and output.samefile(result)
+    if is_own:
         raise JobError(f"input.granules: {result} is this job's own output. Choose another output")
-    manifest = read_manifest(OnDisk(Path(result)))
+    manifest = read_manifest(place)
     row_bytes = 8 * (5 + len(manifest.columns))
     return [
         StoredWindow(

@@ -52,7 +52,7 @@ class Probe(NamedTuple):
 
 
 def named_span(job: Job, granule: Granule) -> Span | None:
-    """A granule's span, without opening it. None if its name does not tell."""
+    """A granule's span, without opening it. None if neither name nor catalogue tells."""
     parts, dates = job.input.time, job.input.dates
     bound = None
     if len(parts) == 1 and parts[0].pattern:
@@ -60,6 +60,8 @@ def named_span(job: Job, granule: Granule) -> Span | None:
         bound = None if time is None else (time, time)
     elif dates:
         bound = dates.bound(granule.name)
+    else:
+        bound = granule.times
     if bound:
         return _span(job, *bound)
     return None if job.window else _ONLY_WINDOW

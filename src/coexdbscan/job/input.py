@@ -287,10 +287,16 @@ class Input(Section):
     granules: tuple[str, ...]
     """The data to read: a file, Zarr store, folder, glob or URL, or a list of them.
 
+    A `.txt` file is read as a list of granules, and a `.json` file as a STAC item collection.
     In a dict, it may also be an xarray Dataset.
     """
+    asset: str | None = None
+    """The key of the asset to read from each STAC item. It does not change the job."""
     storage_options: dict[str, object] = Field({}, repr=False)
-    """fsspec's options for opening URLs, such as `{anon: true}` or `{endpoint_url: ...}`."""
+    """fsspec's options for opening URLs, such as `{anon: true}` or `{endpoint_url: ...}`.
+
+    For the web, `{token_env: NAME}` sends the bearer token that is in that environment variable.
+    """
     dates: Dates | None = None
     """A date pattern for granules' names, such as `"%Y%m%dT%H%M%S"`, which bounds their times.
 

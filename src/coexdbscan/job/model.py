@@ -202,7 +202,7 @@ class Job(Section):
         """JSON data for all that affects the result, however the job spells it."""
         document = self._described()
         inputs = document["input"]
-        for key in ("dates", "versions", "min_age"):  # these only choose granules
+        for key in ("asset", "dates", "versions", "min_age"):  # these only choose granules
             inputs.pop(key, None)
         positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
         # `not_fill` only answers a question that stopped a run, and changes no value.

@@ -1,7 +1,7 @@
 """What every format offers: named arrays with attributes, read in parts and never decoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -67,6 +67,9 @@ class GranuleFile(ABC):
     def axis_keys(self, array: Array) -> tuple[Hashable, ...]:
         """A key for each axis, found cheaply. Axes with equal keys have the same name in `dims`."""
         return array.dims
+
+    def expect(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Hear that these arrays will be read whole, so that they can be fetched together."""
 
     def paths(self) -> list[str]:
         """Every array in the granule."""

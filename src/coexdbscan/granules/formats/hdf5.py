@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
@@ -16,6 +16,8 @@ from h5py import h5a, h5d, h5g, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
+from coexdbscan.granules.formats.hdf5_extents import Extents
+from coexdbscan.granules.formats.ranged_file import CACHE_BYTES, RangedFile
 from coexdbscan.granules.misfits import MisfitError
 
 Scale: TypeAlias = h5d.DatasetID | None  # the dataset that names an axis, if one does
@@ -52,7 +54,7 @@ def open_hdf5(content: str | BinaryIO) -> Iterator["HDF5File"]:
             raise
         opened = h5py.File(content, "r")  # this process has it open already, with a lock
     with opened:
-        yield HDF5File(opened)
+        yield HDF5File(opened, content if isinstance(content, RangedFile) else None)
 
 
 class _Attributes(Mapping[str, Any]):
@@ -142,7 +144,13 @@ class _Array:
             values = self._pad(values, tuple(map(len, ranges)))
         return values.reshape([len(span) for span in spans if isinstance(span, range)])
 
+    @cached_property
+    def extents(self) -> Extents:
+        return Extents(self.dataset)
+
     def _read_written(self, ranges: list[range]) -> NDArray:
+        if self.file.remote:
+            self.file.remote.prefetch(self.extents.of(ranges))
         counts = tuple(map(len, ranges))
         out = np.empty(counts, self.dtype)
         if out.size and counts == self.written:
@@ -194,8 +202,8 @@ def _extent(dataset: h5d.DatasetID) -> tuple[tuple[int, ...], list[int]]:
 
 
 class HDF5File(GranuleFile):
-    def __init__(self, root: h5py.File) -> None:
-        self.root = root
+    def __init__(self, root: h5py.File, remote: RangedFile | None = None) -> None:
+        self.root, self.remote = root, remote
         self.arrays: dict[str, _Array | None] = {}
         self.dimensions: dict[Scale, str | None] = {None: None}
         self.lengths: dict[Scale, int] = {None: 0}
@@ -207,6 +215,14 @@ class HDF5File(GranuleFile):
                 path, f"{group}/{_RENAMED}{name}"
             )
         return self.arrays[path]
+
+    def expect(self, paths: Iterable[str]) -> None:
+        if not self.remote:
+            return
+        arrays = filter(None, map(self.array, dict.fromkeys(paths)))
+        extents = [each for a in arrays for each in a.extents.of(list(map(range, a.written)))]
+        if sum(stop - start for start, stop in extents) <= CACHE_BYTES:
+            self.remote.prefetch(extents)
 
     def _open(self, path: str, link: str) -> _Array | None:
         try:

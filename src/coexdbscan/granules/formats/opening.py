@@ -3,20 +3,23 @@
 import io
 import mmap
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import locate
 from coexdbscan.granules.formats.granule_file import GranuleFile
+from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
+from coexdbscan.granules.retries import cut_short, retried
 from coexdbscan.job.paths import is_url, without_secrets
 
 _HEAD_BYTES = 512
-_REMOTE_BLOCK_BYTES = 256 * 1024
 _SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 
@@ -82,13 +85,30 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
 def _open_remote(granule: Granule, options: Mapping[str, object]) -> BinaryIO:
     remote = locate(granule.location, options)
     fs, path = remote.fs, remote.path + remote.query
-    if granule.size <= 2 * _REMOTE_BLOCK_BYTES or fs.protocol in _SLOW_TO_SEEK:
-        return io.BytesIO(fs.cat_file(path))
+
+    def measure() -> int:
+        return retried(partial(fs.info, path))["size"] or 0
+
+    def fetch(start: int, stop: int) -> bytes:
+        content = fs.cat_file(path, start=start, end=stop)
+        if len(content) != stop - start:
+            raise cut_short()
+        return content
+
+    if fs.protocol in _SLOW_TO_SEEK or (granule.size or measure()) <= 2 * HEAD_BYTES:
+        return io.BytesIO(retried(partial(fs.cat_file, path)))
+    # The size is asked for again, because a list may be out of date.
+    with ThreadPoolExecutor(2 if fs.async_impl else 1) as pool:
+        asked = pool.submit(retried, partial(fs.cat_file, path, start=0, end=HEAD_BYTES))
+        measured = pool.submit(measure)
+    head, size = asked.result(), measured.result()
     # A web server that does not serve ranges answers with the whole file.
-    head = fs.cat_file(path, 0, _HEAD_BYTES) if "http" in fs.protocol else b""
-    if len(head) > _HEAD_BYTES:
+    if len(head) > HEAD_BYTES or len(head) == size:
         return io.BytesIO(head)
-    return fs.open(path, "rb", block_size=_REMOTE_BLOCK_BYTES, cache_type="blockcache")
+    if not size or len(head) < HEAD_BYTES:
+        return io.BytesIO(retried(partial(fs.cat_file, path)))
+    file = RangedFile(lambda *ends: retried(partial(fetch, *ends)), size, head, fs.async_impl)
+    return cast(BinaryIO, file)
 
 
 def _refuse_other_formats(head: bytes) -> None:

@@ -6,7 +6,6 @@ They are stored by tile. Labels can depend on rank, so the order is that of the 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -16,7 +15,8 @@ from coexdbscan.granules.formats.granule_file import GranuleFile, Key
 from coexdbscan.granules.formats.sorted_rows import SortedRows, temporary_file
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.results import StoredWindow
-from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
+from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import StoredArray, open_array, stored_columns
 from coexdbscan.store.groups import FIXED
 from coexdbscan.store.metadata import DamagedError
@@ -46,7 +46,7 @@ class _Array:
 
 
 class WindowFile(GranuleFile):
-    def __init__(self, group: OnDisk, window: StoredWindow, temporary: IO[bytes]) -> None:
+    def __init__(self, group: Location, window: StoredWindow, temporary: IO[bytes]) -> None:
         self.window, self._temporary = window, temporary
         names = [*FIXED, *stored_columns(group)]
         self._stored = {name: open_array(group / name) for name in names}
@@ -80,7 +80,7 @@ class WindowFile(GranuleFile):
 def open_window(group: str, window: StoredWindow) -> Iterator[WindowFile]:
     try:
         with temporary_file() as temporary:
-            yield WindowFile(OnDisk(Path(group)), window, temporary)
+            yield WindowFile(locate(group), window, temporary)
     except DamagedError as error:
         raise MisfitError(
             f"cannot be read: {error.finding}. If its result was updated meanwhile, run again. "

@@ -3,20 +3,21 @@
 import base64
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import parse_qsl
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from zarr.abc.buffer import Buffer
-from zarr.abc.store import Store
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, Store
 from zarr.buffer import cpu
 from zarr.storage import FsspecStore, MemoryStore
 
 from coexdbscan.granules.folders import Remote, locate, remote_folders
 from coexdbscan.granules.formats.granule_file import DOUBTFUL_FILL, GranuleFile, Key
 from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.granules.retries import retried, retried_async
 from coexdbscan.job.paths import is_url
 
 Member = zarr.Array | zarr.Group | None
@@ -91,7 +92,14 @@ class _Files(dict[str, Buffer]):
             self.fs.info(path)
         except FileNotFoundError:
             raise KeyError(key) from None
-        return cpu.Buffer.from_bytes(self.fs.cat_file(path))
+        return cpu.Buffer.from_bytes(retried(partial(self.fs.cat_file, path)))
+
+
+class _PatientStore(FsspecStore):
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        return await retried_async(partial(super().get, key, prototype, byte_range))
 
 
 def _remote_store(remote: Remote) -> Store:
@@ -101,7 +109,7 @@ def _remote_store(remote: Remote) -> Store:
     options = dict(fs.storage_options)
     if remote.query:
         options["params"] = parse_qsl(remote.query[1:], keep_blank_values=True)
-    return FsspecStore.from_url(fs.unstrip_protocol(remote.path), options, read_only=True)
+    return _PatientStore.from_url(fs.unstrip_protocol(remote.path), options, read_only=True)
 
 
 class ZarrFile(GranuleFile):
