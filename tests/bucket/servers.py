@@ -37,7 +37,7 @@ def s3_client(endpoint):
     import botocore.session
     from botocore.config import Config
 
-    config = Config(retries={"max_attempts": 0}, request_checksum_calculation="when_required")
+    config = Config(retries={"max_attempts": 0})
     return botocore.session.Session().create_client(
         "s3",
         "us-east-1",
