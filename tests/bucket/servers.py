@@ -54,10 +54,6 @@ def _free_ports(count):
         return [server.getsockname()[1] for server in held]
 
 
-def _if_absent(request, **_):
-    request.headers["If-None-Match"] = "*"
-
-
 @contextmanager
 def _serving(command, folder, port):
     from botocore.exceptions import BotoCoreError, ClientError
@@ -70,13 +66,10 @@ def _serving(command, folder, port):
     ):
         try:
             client, deadline = s3_client(endpoint), time.monotonic() + 120
-            # A new SeaweedFS holds up its first conditional write for over ten seconds.
-            client.meta.events.register("before-sign.s3.PutObject", _if_absent)
             while True:
                 try:
                     if not client.list_buckets()["Buckets"]:
                         client.create_bucket(Bucket=BUCKET)
-                    client.delete_object(Bucket=BUCKET, Key="ready")
                     client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
                     client.delete_object(Bucket=BUCKET, Key="ready")
                     break
