@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from contextlib import contextmanager
@@ -66,8 +67,10 @@ def bucket_run(options):
 
 
 def _upload(folder, url):
+    """Without the chunks of a result's observations, which nothing here reads."""
     source, target = OnDisk(folder), locate(url)
-    target.map(lambda path: (target / path).put((source / path).get()), source.file_paths())
+    paths = (path for path in source.file_paths() if not re.match(r"\d+T[^/]*/\w+/c\.", path))
+    target.map(lambda path: (target / path).put((source / path).get()), paths)
 
 
 def bucket_reading(options):

@@ -1,11 +1,14 @@
 """Giving the clusters of a tiled window their labels."""
 
+from functools import partial
+
 import numpy as np
 
 from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.partitioning.merge import Roster, number_clusters
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.storage.arrays import writing_arrays
+from coexdbscan.store.ahead import ahead
 
 
 def number_tiles(files: TileFiles, tiles: list[int], min_size: int, kind: str = "clusters") -> int:
@@ -15,7 +18,8 @@ def number_tiles(files: TileFiles, tiles: list[int], min_size: int, kind: str = 
         with files.open(kind, tile) as file:
             return file.load(Roster)
 
-    count, labels = number_clusters(lambda: files.folder.map_lazily(roster, tiles), min_size)
+    rosters = partial(ahead, files.folder, roster, tiles, share=lambda _: 1 / 16)
+    count, labels = number_clusters(rosters, min_size)
     with writing_arrays(files.file("labels", kind)) as writer:
         for tile, numbers in zip(tiles, labels, strict=True):
             writer.add(**{str(tile): np.append(numbers, np.int32(NOISE))})

@@ -22,6 +22,7 @@ from coexdbscan.pipeline.window import Window
 from coexdbscan.pipeline.writer import Labelled, WindowWriter
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.location import Location
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.groups import SET_ASIDE
 
 
@@ -164,6 +165,6 @@ def _tabulate(files: TileFiles, writer: WindowWriter, chunk: int) -> int:
             moments = Moments(*(file.read(name, first, last) for name in Moments._fields))
         return labels[first:last], moments
 
-    parts = files.folder.map_lazily(part, range(len(writer.chunks())))
+    parts = ahead(files.folder, part, range(len(writer.chunks())), share=lambda _: 1 / 16)
     with writer.folder.writing() as put:
         return writer.write_table(chunk, parts, put)

@@ -44,7 +44,8 @@ def _connect(bucket: str, endpoint: str, settings: object, process: int) -> "Obj
     # Everything that we store has checksums of its own.
     config: S3Config = {"unsigned_payload": True, "endpoint": endpoint}
     provider = None
-    if "AWS_ACCESS_KEY_ID" not in os.environ or "AWS_PROFILE" in os.environ:
+    is_settled = os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}
+    if not is_settled or "AWS_PROFILE" in os.environ:
         found = _ask_botocore(bucket, config)
         provider = partial(_current, found) if found else None
     if not config["endpoint"]:
@@ -71,7 +72,8 @@ def _ask_botocore(bucket: str, config: "S3Config") -> "Credentials | None":
     config["endpoint"] = config["endpoint"] or profile.get("endpoint_url", "")
     if profile.get("region") and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
         config["region"] = profile["region"]
-    config["skip_signature"] = found is None  # a public bucket needs none
+    if found is None:  # a public bucket needs none
+        config["skip_signature"] = True
     return found
 
 

@@ -105,12 +105,6 @@ class Location(ABC):
         """Apply a function that uses this storage, to as many items at once as is worthwhile."""
         return [function(item) for item in items]
 
-    def map_lazily(self, function: Callable[[V], T], items: Sequence[V]) -> Iterator[T]:
-        """The same, for results of which only a few may be in memory."""
-        step = 16 if self.is_remote else 1
-        for start in range(0, len(items), step):
-            yield from self.map(function, items[start : start + step])
-
 
 def put_now(file: Location, /, *parts: bytes) -> None:
     """A `Put` that neither hurries nor makes the file durable."""

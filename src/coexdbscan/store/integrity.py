@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from coexdbscan.storage.location import Location
+from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import open_array, stored_columns
 from coexdbscan.store.catalog import TEXT, Catalog
 from coexdbscan.store.groups import FIXED, GROUP_FILE, TABLE, TABLE_GROUP
@@ -101,12 +102,15 @@ def verify(path: Location) -> Verification:
     except DamagedError as error:
         remedy = f"Restore {METADATA} from a backup, or move the result away and run the job again."
         return replace(report, damage=[error], remedy=remedy)
-    for record in manifest.windows.values():
-        group = path / record.group
-        damage = list(_damage(group, read_chunks=True))
+
+    def check(record: WindowRecord) -> tuple[list[DamagedError], bool]:
+        damage = list(_damage(path / record.group, read_chunks=True))
+        return damage, not damage and CHECKSUM not in read_attributes(path / record.group)
+
+    for damage, is_unchecked in ahead(path, check, manifest.windows.values(), lambda _: 1 / 16):
         report.damage += damage
         report.windows += 1
-        report.unchecked += not damage and CHECKSUM not in read_attributes(group)
+        report.unchecked += is_unchecked
     what = "the folders of the damaged windows" if path.is_remote else "the damaged files"
     report.remedy = (
         f"Delete {what}, and run the job again. It redoes each window that lacks a "

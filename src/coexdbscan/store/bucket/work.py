@@ -104,7 +104,9 @@ class BucketWork(WorkPlace):
         others = set(self._listed()) - {_LEASE, _DRAFT, _SCRATCH}
         if METADATA in others and not (self._output / METADATA).get().strip():
             others.remove(METADATA)
-        return all(map(_is_ours, others)) and not self._output.is_read_only
+        # Some servers go on listing a folder after its last object is deleted.
+        foreign = (name for name in others if not _is_ours(name) and (self.output / name).exists())
+        return not any(foreign) and not self._output.is_read_only
 
     def has_been_used(self) -> bool:
         return _LEASE in self._listed()
