@@ -1,5 +1,6 @@
 """What reading an archive over a network costs, survives and keeps secret."""
 
+import gc
 import itertools
 import json
 import os
@@ -17,6 +18,7 @@ from coexdbscan import run
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules import folders, retries
 from coexdbscan.granules.checksums import checksum_batch
+from coexdbscan.granules.formats.ranged_file import RangedFile
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.reader import read_granule
 from tests.granules.reading import make_job, read, soundings
@@ -329,3 +331,15 @@ def test_a_published_result_is_input(serve, small, tmp_path):
     run(make_job(tmp_path / "a.nc", variables=["x"], output=out), workers=1)
     files = {str(p.relative_to(tmp_path)): p.read_bytes() for p in out.rglob("*") if p.is_file()}
     assert values(make_job(f"{serve(files).url}/out.zarr", variables=["x"])) == [1, 2, 3]
+
+
+def test_garbage_is_not_collected_while_h5py_waits_for_bytes():
+    """The thread that freed an h5py object would wait for h5py's lock, and h5py for the thread."""
+    collecting = []
+
+    def fetch(start, stop):
+        collecting.append(gc.isenabled())
+        return bytes(stop - start)
+
+    assert RangedFile(fetch, 100, b"", is_threadsafe=True).read(10) == bytes(10)
+    assert (collecting, gc.isenabled()) == ([False], True)
