@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from coexdbscan import dry_run, open_result
 from coexdbscan.errors import GranuleError, TooLargeError
 from coexdbscan.granules import spans
 from coexdbscan.pipeline import batches, timetable
+from coexdbscan.pipeline.read import GranuleSource
+from coexdbscan.pipeline.timetable import Timetable
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.commits import Store
 from tests.archives import write_granule
@@ -232,3 +235,34 @@ def test_a_window_that_outgrows_one_tile_is_cut_from_unsorted_spills(tmp_path, c
     streamed = archive.run({"tiles": tiles}, scratch_limit="1GB")
     assert streamed.windows.tiles.max() > 1
     archive.assert_fresh(streamed, changes={"tiles": tiles})
+
+
+@pytest.mark.parametrize("trouble", [None, "large", "units", "unreadable", "clash"])
+def test_windows_that_read_their_own_granules(tmp_path, client, monkeypatch, trouble):
+    archive, taken = Archive(tmp_path, client), []
+    archive.job["tiles"] = {"max_points": 1000}
+    for day in range(40):
+        archive.put(f"b{day:02}", day)
+        archive.put(f"a{day:02}", *([day, day + 1] if day % 7 == 0 else [day]))
+    for number in range(6 if trouble == "large" else 0):
+        archive.put(f"c{number}", 30)
+    if trouble == "clash":
+        shutil.copy(archive.path("a30"), archive.path("c"))
+    if trouble in ("units", "unreadable", "clash"):
+        with netCDF4.Dataset(archive.path("a30"), "a") as file:
+            file["a"][:] += 1
+            file["a"].units = "ppb" if trouble == "units" else "K"
+            file.renameVariable("b", "c") if trouble == "unreadable" else None
+    spy(monkeypatch, GranuleSource, "note_taken", lambda *given: taken.append(given[-1]))
+
+    if trouble in (None, "large"):
+        result = archive.run()
+    else:
+        with pytest.raises(GranuleError, match=r"a30\.nc") as caught:
+            archive.run()
+        assert (len(caught.value.summary.windows), len(caught.value.summary.held)) == (39, 1)
+        archive.path("a30").unlink()
+        result = archive.run()
+    assert sum(map(bool, taken)) > 15
+    monkeypatch.setattr(Timetable, "set_apart_confined", lambda *_, **__: None)
+    archive.assert_fresh(result)

@@ -30,7 +30,7 @@ RESERVED = (
     *expressions.CONSTANTS,
 )
 # Storage options that are known to hold no secret, and may be recorded in a result.
-_PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays")
+_PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays", "token_env")
 
 
 class Job(Section):

@@ -33,10 +33,9 @@ _MOST_TIME_IN_COMMITS = 0.1
 
 class Written(NamedTuple):
     assembled: Assembled
-    files: TileFiles
-    destination: Destination
+    group: Location
     outcome: Outcome
-    is_tiled: bool  # and so has files on scratch
+    files: TileFiles | None = None  # on scratch, if it had tiles
 
 
 @dataclass(frozen=True)
@@ -59,17 +58,13 @@ class Committer:
         ]
         content = digest([inputs(members, start), sources])
         files = TileFiles(self.scratch / f"{start}-{content}-{recipe.max_points}")
+        return files, Destination.of(self.new_group(start), start, members, recipe)
 
+    def new_group(self, start: int) -> Location:
         stem = start_text(start, "%Y%m%dT%H%M%S") if self.job.window else "all"
-        group = self.store.new_name(f"{stem}-r{self.store.next_revision(start)}")
-        attributes: dict[str, object] = {
-            "window_start": start_text(start),
-            "granules": [record.key for record in members],
-            "fingerprints": [record.fingerprint for record in members],
-            "digests": [record.digest_in(start) for record in members],
-            "halo_degrees": recipe.tiling.halo.width if recipe.tiling else 0,
-        }
-        return files, Destination(self.store.staging / group, attributes)
+        return self.store.staging / self.store.new_name(
+            f"{stem}-r{self.store.next_revision(start)}"
+        )
 
     @contextmanager
     def committing(self, source: GranuleSource, progress: Progress) -> Iterator["_Commits"]:
@@ -92,7 +87,7 @@ class Committer:
         counts["duplicates"] = self._note_duplicates(assembled, written.outcome)
         record = WindowRecord(
             start=start,
-            group=written.destination.group.name,
+            group=written.group.name,
             revision=self.store.next_revision(start),
             inputs=inputs(assembled.members, start),
             written=now(),
@@ -148,6 +143,6 @@ class _Commits:
         self._progress.expect("commit", len(ready))
         self._progress.advance("commit", len(ready))
         for written in ready:
-            if written.is_tiled:
+            if written.files:
                 written.files.folder.remove()
             self._source.release(written.assembled.window.start)

@@ -27,6 +27,7 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.pipeline.room import Room
 from coexdbscan.pipeline.session import Session
+from coexdbscan.pipeline.shortcut import Shortcut, Taken
 from coexdbscan.pipeline.spill import spill_bytes, tile_bytes
 from coexdbscan.pipeline.spills import Spills
 from coexdbscan.pipeline.timetable import Spans, Timetable, hull, windows_in
@@ -36,6 +37,7 @@ from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.text import window_title
 
 _BATCHES_AHEAD_PER_SLOT = 4  # of the earliest window that still waits, so that scratch is bounded
+_MOST_DETOURS = 16
 _MOST_FIRST_FAULTS = 16  # with no granule read yet, when it is the job that is wrong
 
 
@@ -48,7 +50,8 @@ class Due(NamedTuple):
     assemble: Stages[Assembled | None]
 
 
-Step = Due | Work[None] | None  # None says that nothing can start until something has ended
+# None says that nothing can start until something has ended.
+Step = Due | Shortcut | Work[None] | None
 
 
 class GranuleSource:
@@ -81,6 +84,7 @@ class GranuleSource:
         self._in_use: dict[int, ExitStack] = {}  # what each window that is being made holds
         self._new_windows: set[int] = set()
         self._expects_tiles: bool | None = None  # unknown until the first window, and true for good
+        self._detours = 0
         self.errors = list(books.ledger.faults.values())
 
         ledger = self._ledger
@@ -169,6 +173,9 @@ class GranuleSource:
     def _provide(self, start: int, recipe: Recipe) -> Iterator[Step]:
         """Take the next step for a window that no unread granule can touch."""
         ledger = self._ledger
+        if start in self._timetable.set_apart:
+            yield self._shortcut(start)
+            return
         for span, why in ledger.blocked:
             if span.first <= start <= span.last:
                 return self._close(start, why)
@@ -236,6 +243,9 @@ class GranuleSource:
         needed = spill_bytes(stored, columns, 1) if stored else 0
         by_cell = not recipe.is_one_tile(size)
         needed += tile_bytes(size, columns) if by_cell else 0
+        if self._expects_tiles is None and not by_cell and self._may_hold:
+            self._timetable.set_apart_confined(least=2 * self._workers.executor.slots)
+            self._agenda.add(self._timetable.set_apart)
         self._expects_tiles = self._expects_tiles or by_cell
         self._room.headroom = max(self._room.headroom, needed)
         if needed and (yield from self._wait_for_room(needed, start)) < needed:
@@ -272,6 +282,45 @@ class GranuleSource:
         self._ledger.amend(assembled.amendments)
         return None
 
+    # Windows that read their own granules
+
+    def _shortcut(self, start: int) -> Shortcut | Work[None] | None:
+        ledger, members = self._ledger, self._ledger.members(start)
+        is_blocked = any(span.first <= start <= span.last for span, _ in ledger.blocked)
+        if self._expects_tiles or is_blocked or any(m.name not in self._spills for m in members):
+            self._go_the_usual_way(start)
+            return self._read_ahead()
+        self._spills.keep_for(start, (record.name for record in members))
+        self._in_use[start] = ExitStack()
+        unread = self._timetable.set_apart[start]
+        keys = [ledger.free_key(granule.name) for granule in unread]
+        return Shortcut(start, self._title(start), unread, keys, members, self._spills.files(start))
+
+    def note_taken(self, shortcut: Shortcut, taken: Taken | None) -> bool:
+        """Whether the window that a shortcut made stands. If not, it will come again."""
+        start, ledger = shortcut.start, self._ledger
+        if taken is None or not self._units.are_usual(taken.assembled.members):
+            del self._in_use[start]
+            self._go_the_usual_way(start)
+            return False
+        for record in taken.records:
+            ledger.note_read(record)
+        self._timetable.finish(self._timetable.set_apart.pop(start))
+        self._workers.progress.expect("read", len(taken.records))
+        self._workers.progress.advance("read", len(taken.records))
+        self._new_windows.add(start)
+        require_few_windows(self._job, len(self._new_windows))
+        return True
+
+    def _go_the_usual_way(self, start: int) -> None:
+        """Once windows have tiles, or a few shortcuts have failed, all the others go too."""
+        self._detours += 1
+        timetable, starts = self._timetable, {start}
+        if self._expects_tiles or self._detours >= _MOST_DETOURS:
+            starts |= timetable.set_apart.keys() - self._agenda.at_work
+        timetable.give_back(starts)
+        self._agenda.wait(start, set())
+
     # Reading
 
     def _read_ahead(self) -> Work[None] | None:
@@ -280,7 +329,10 @@ class GranuleSource:
         frontier = timetable.frontier
         while self._ahead and self._ahead[0] <= frontier:
             self._ahead.popleft()
-        if not timetable or len(self._ahead) >= _BATCHES_AHEAD_PER_SLOT * slots:
+        is_far_ahead = len(self._ahead) >= _BATCHES_AHEAD_PER_SLOT * slots
+        if not timetable or (
+            is_far_ahead and timetable.first_window(next(iter(timetable))) > frontier
+        ):
             return None
         count = room.batch_length(timetable, self._total, slots)
         wanted = room.needed_for(islice(timetable, count))

@@ -1,9 +1,10 @@
 """A run: as each window is read, plan, cluster, merge and write it, and commit it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from coexdbscan.errors import GranuleError, ResultError
-from coexdbscan.execution.stages import Stages, Work
+from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.pipeline.cluster import cluster
 from coexdbscan.pipeline.commit import Committer, Written
 from coexdbscan.pipeline.merge import merge
@@ -11,6 +12,7 @@ from coexdbscan.pipeline.plan import plan, refuse_if_too_large
 from coexdbscan.pipeline.read import Due, GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Session
+from coexdbscan.pipeline.shortcut import Shortcut, take
 from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.warmup import Warmer
@@ -37,13 +39,24 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
             source.release(due.start, error)
             return None
         is_tiled = not recipe.is_one_tile(assembled.window.size)
-        return Written(assembled, files, destination, outcome, is_tiled)
+        return Written(assembled, destination.group, outcome, files if is_tiled else None)
+
+    def cut_short(shortcut: Shortcut) -> Stages[Written | None]:
+        group, series = committer.new_group(shortcut.start), committer.ledger.series
+        taken = yield from once(
+            "cluster", partial(take, committer.job, recipe, series, shortcut, group)
+        )
+        if source.note_taken(shortcut, taken) and taken:
+            return Written(taken.assembled, group, taken.outcome)
+        return None
 
     def work() -> Iterator[Work | None]:
         for step in source.stream(recipe):
             if isinstance(step, Due):
                 yield from warmer.before(step.size)
                 yield Work(step.title, make(step), handles=(GranuleError, ResultError))
+            elif isinstance(step, Shortcut):
+                yield Work(step.title, cut_short(step))
             else:
                 yield step
 

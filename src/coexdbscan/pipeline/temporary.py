@@ -16,6 +16,7 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.run import process
 from coexdbscan.pipeline.session import Session, Where, temporary_session
+from coexdbscan.pipeline.shortcut import Shortcut
 from coexdbscan.pipeline.survey import survey
 from coexdbscan.pipeline.tiles import TileFiles
 from coexdbscan.pipeline.timetable import Spans
@@ -64,6 +65,7 @@ def _read_all(
     steps: Iterator[Work | None] = (
         Work(step.title, step.assemble) if isinstance(step, Due) else step
         for step in source.stream(recipe)
+        if not isinstance(step, Shortcut)  # it offers none
     )
     windows = [each.window for each in session.workers.run(steps) if each]
     for why in books.ledger.skipped.values():

@@ -1,7 +1,7 @@
 """The order in which unread granules are read, and the windows that must wait for them."""
 
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from coexdbscan.execution.stages import Stages, Work, Workers, once
@@ -126,6 +126,7 @@ class Timetable:
         self._reading = Counter[int]()  # by their first windows
         wanted = [name for name, span in self._spans.items() if _overlap(span, chosen)]
         self._queue = deque(ledger.unread[name] for name in sorted(wanted, key=self._first))
+        self.set_apart: dict[int, list[Granule]] = {}  # by the one window that they can touch
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -154,6 +155,27 @@ class Timetable:
     def put_back(self, batch: Sequence[Granule]) -> None:
         self._reading -= Counter(self._first(granule.name) for granule in batch)
         self._queue = deque(sorted([*batch, *self._queue], key=self.first_window))
+
+    def set_apart_confined(self, least: int) -> None:
+        """Take out the new granules that touch only one new window, if `least` windows have some.
+
+        They hold up no other window, so each window can read its own.
+        """
+        ledger, confined = self._ledger, defaultdict(list)
+        for granule in self._queue:
+            first, last = self._spans[granule.name]
+            is_new = granule.name not in ledger.records and not ledger.replaced_by(granule.name)
+            if first == last and is_new and first not in ledger.committed:
+                confined[first].append(granule)
+        if len(confined) >= least:
+            names = {granule.name for granules in confined.values() for granule in granules}
+            self._queue = deque(each for each in self._queue if each.name not in names)
+            self.set_apart = dict(confined)
+
+    def give_back(self, starts: Iterable[int]) -> None:
+        """Queue again what was set apart for these windows."""
+        granules = [each for start in list(starts) for each in self.set_apart.pop(start)]
+        self._queue = deque(sorted([*self._queue, *granules], key=self.first_window))
 
     def finish(self, batch: Sequence[Granule]) -> None:
         self._reading -= Counter(self._first(granule.name) for granule in batch)

@@ -50,6 +50,12 @@ class Units:
         [(units, _)] = votes.most_common(1)
         return units, examples.get(units, "most granules")
 
+    def are_usual(self, records: Iterable[GranuleRecord]) -> bool:
+        """Whether these have only units that are known to be the usual ones."""
+        found = {pair for record in records for pair in record.units.items()}
+        usual = self._usual
+        return all(name in usual and same_units(units, usual[name][0]) for name, units in found)
+
     def clashes(self, members: Iterable[GranuleRecord]) -> dict[str, str]:
         """What is wrong with each of these granules whose units are unusual."""
         found = {}

@@ -23,12 +23,27 @@ from coexdbscan.pipeline.writer import Labelled, WindowWriter
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
+from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.groups import SET_ASIDE
+from coexdbscan.text import start_text
 
 
 class Destination(NamedTuple):
     group: Location
     attributes: dict[str, object]
+
+    @classmethod
+    def of(
+        cls, group: Location, start: int, members: Sequence[GranuleRecord], recipe: Recipe
+    ) -> "Destination":
+        attributes: dict[str, object] = {
+            "window_start": start_text(start),
+            "granules": [record.key for record in members],
+            "fingerprints": [record.fingerprint for record in members],
+            "digests": [record.digest_in(start) for record in members],
+            "halo_degrees": recipe.tiling.halo.width if recipe.tiling else 0,
+        }
+        return cls(group, attributes)
 
 
 class Outcome(NamedTuple):
