@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder, numbers
+from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
 from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
@@ -60,7 +61,7 @@ class Layout:
     def __init__(self, job: Job, file: GranuleFile, granule_name: str | None = None) -> None:
         self.job, self.file = job, file
         self.variables = {
-            name: self._bind(f"input.variables.{name}", spec, name in job.bit_fields)
+            name: self._variable(name, spec)
             for name, spec in job.input.variables.items()
             if not spec.optional or file.array(spec.name) is not None
         }
@@ -99,6 +100,13 @@ class Layout:
     def _bind(self, key: str, spec: Variable, bit_field: bool = False) -> BoundVariable:
         view = _view(self.file, key, spec)
         return BoundVariable(view, Decoder(self.file, view.array, spec, bit_field))
+
+    def _variable(self, name: str, spec: Variable) -> BoundVariable:
+        array = self.file.array(spec.name)
+        if array is None or not holds_text(array):
+            return self._bind(f"input.variables.{name}", spec, name in self.job.bit_fields)
+        array = as_strings(self.file, array, spec)
+        return BoundVariable(View(array, spec), TextDecoder(array, spec))
 
     def _position(self, role: str, spec: Variable | None, near: list[Array]) -> BoundVariable:
         if spec:

@@ -1,7 +1,7 @@
 """Read a granule as slabs of observations: decoded, filtered, and with their features."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from coexdbscan.granules.cf.fills import (
     undeclared_fills,
     unwritten_positions,
 )
+from coexdbscan.granules.cf.texts import holds_text
 from coexdbscan.granules.cf.times import decode_parts
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.gridded.sampler import Sampler, samplers_of
@@ -41,7 +42,7 @@ class Slab(NamedTuple):
     """The observations kept from part of a granule. All arrays have one length.
 
     `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
-    unknown. `values` has the job's columns, which are finite but for `job.may_be_missing`.
+    unknown. `values` has the job's columns, which are finite but for `job.may_be_missing` and text.
     `dropped` counts each of the other observations once, under the first reason that applies.
     `sought` has, by window, the first and last time at which gridded files were sampled.
     """
@@ -67,6 +68,9 @@ class _Absent:
 
     def flag(self, meaning: str) -> NDArray[np.bool_]:
         return np.zeros((), np.bool_)
+
+    def is_one_of(self, name: str, texts: Sequence[str]) -> NDArray[np.bool_]:
+        return np.array("" in texts)
 
 
 def split_by_window(
@@ -200,6 +204,7 @@ class BlockReader:
         self.gaps = {name: gaps[rows] for name, gaps in self.gaps.items()}
         index = np.arange(start, start + self.kept) if isinstance(rows, slice) else rows + start
         self.keep = np.ones(self.kept, bool)
+        self._refuse_words(self.job.numbers, stored)
         values = self._evaluate(self.job.columns, known, stored, {})
         finite = self._rows()
         slab = Slab(
@@ -317,7 +322,10 @@ class BlockReader:
             self.gaps[name] = self.no_level if gaps is None else gaps | self.no_level
         elif gaps is not None:
             self.gaps[name] = gaps
-        return flatten(stored, self.block)
+        stored = flatten(stored, self.block)
+        if name in self.gaps and holds_text(bound.decoder.array):
+            return np.where(self.gaps[name], 0, stored)  # it is blank where no level is near
+        return stored
 
     def angles(self, bound: BoundVariable) -> NDArray[np.float64]:
         """A longitude or latitude in degrees, NaN where missing, that broadcasts to the block."""
@@ -376,8 +384,21 @@ class BlockReader:
         self, where: str, known: dict[str, NDArray], stored: dict[str, StoredValues]
     ) -> None:
         condition = expressions.parse(where)
+        self._refuse_words(condition.numbers, stored)
         values = self._evaluate(sorted(condition.names), known, stored, {})
         self._drop("where", ~expressions.holds(condition(values, self._or_absent(stored))))
+
+    def _refuse_words(self, numbers: frozenset[str], stored: dict[str, StoredValues]) -> None:
+        """Text may be used as a number only where it spells one."""
+        for name in sorted(numbers & stored.keys()):
+            decoder, column = stored[name]
+            words = decoder.words(column[self.keep]) if holds_text(decoder.array) else []
+            if words:
+                raise MisfitError(
+                    f"{decoder.array.path} holds text such as {words[0]!r}, but the job uses "
+                    f"{name} as a number. Compare it with text, as in `{name} == {words[0]!r}` "
+                    f"or `{name} in {words[:4]}`, in input.where or in a feature"
+                )
 
     def _or_absent(self, stored: dict[str, StoredValues]) -> dict[str, expressions.Stored]:
         return {name: stored.get(name, _Absent()) for name in self.job.input.variables}

@@ -51,11 +51,10 @@ class _Looker(BlockReader):
     def look(self, start: int) -> Look:
         look = Look(self.slab(start), {}, self.fills)
         for name, (decoder, stored) in self.stored.items():
-            values = stored[self.before_where]
-            values = values[~np.isnan(decoder.decode(values))]
+            values = decoder.decode(stored[self.before_where])
+            values = values[~np.isnan(values)]
             if len(values) and (name == HEIGHTS or name in self.job.filters):
-                low, high = sorted(decoder.unpack(np.array([values.min(), values.max()])))
-                look.extremes[name] = low, high
+                look.extremes[name] = values.min(), values.max()
         return look
 
 

@@ -5,7 +5,9 @@ is then evaluated node by node. Python never compiles or runs it.
 """
 
 import ast
+import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple, Protocol
@@ -75,9 +77,35 @@ class Stored(Protocol):
 
     def flag(self, meaning: str) -> NDArray[np.bool_]: ...
 
+    def is_one_of(self, name: str, texts: Sequence[str]) -> NDArray[np.bool_] | None:
+        """None if the variable holds numbers, and each text spells one."""
+
+
+class TextTest(NamedTuple):
+    """A comparison of a variable with text."""
+
+    variable: ast.Name
+    texts: list[str]
+    is_negated: bool
+
+
+def unpadded(text: str) -> str:
+    return " ".join(text.split())
+
+
+def spelled_number(text: str) -> int | float | None:
+    if re.fullmatch(r"[-+]?[0-9]{1,20}", text):
+        return int(text)
+    is_decimal = re.fullmatch(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?", text)
+    return float(text) if is_decimal and math.isfinite(float(text)) else None
+
 
 class Expression:
-    """A checked expression. `names` are those it uses, and `bit_fields` those it takes bits of."""
+    """A checked expression. `names` are those it uses, and `bit_fields` those it takes bits of.
+
+    `texts` has what it compares each name with as text, and `numbers` the names that it uses in
+    any other way.
+    """
 
     def __init__(self, source: str) -> None:
         self._tree = _syntax_tree(source)
@@ -89,6 +117,12 @@ class Expression:
         self.names = _names(nodes) - set(CONSTANTS)
         self.compares = any(isinstance(node, ast.Compare) for node in nodes)
         self.flagged = _names([c.args[0] for c in calls if _function(c) == "flag"])
+        tests = list(filter(None, map(_text_test, nodes)))
+        self.texts: dict[str, list[str]] = {}
+        for test in tests:
+            self.texts.setdefault(test.variable.id, []).extend(test.texts)
+        tested = {test.variable for test in tests}
+        self.numbers = self.names & _names([node for node in nodes if node not in tested])
         self.bit_fields = _names(
             [c.args[0] for c in calls if _function(c) == "bit"]
             + [side for n in nodes if _is_bitwise(n) for side in ast.iter_child_nodes(n)]
@@ -147,6 +181,28 @@ def _names(nodes: Sequence[ast.AST]) -> frozenset[str]:
     return frozenset(n.id for n in nodes if isinstance(n, ast.Name) and n not in functions)
 
 
+def _is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _text_test(node: ast.AST) -> TextTest | None:
+    match node:
+        case ast.Compare(ast.Name() as name, [ast.Eq() | ast.NotEq() as op], [other]):
+            items = [other]
+        case ast.Compare(other, [ast.Eq() | ast.NotEq() as op], [ast.Name() as name]):
+            items = [other]
+        case ast.Compare(
+            ast.Name() as name, [ast.In() | ast.NotIn() as op], [ast.List(items) | ast.Tuple(items)]
+        ):
+            pass
+        case _:
+            return None
+    if not items or not all(map(_is_text, items)) or name.id in CONSTANTS:
+        return None
+    texts = [unpadded(ast.literal_eval(item)) for item in items]
+    return TextTest(name, texts, isinstance(op, ast.NotEq | ast.NotIn))
+
+
 def _is_bitwise(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and type(node.op) in _BITWISE
 
@@ -168,6 +224,10 @@ def _check(node: ast.AST) -> None:
         raise ValueError(f"{what!r} is not allowed: use names, numbers, operators and functions")
     operands = list(ast.iter_child_nodes(node))
     match node:
+        case ast.Compare() if _text_test(node):
+            operands = []
+        case ast.List(items) | ast.Tuple(items) if all(map(_is_text, items)):
+            operands = []  # what holds the list has been checked
         case ast.Call():
             operands = _check_call(node)
         case ast.Compare():
@@ -187,7 +247,10 @@ def _check_operand(node: ast.AST) -> None:
         raise ValueError("a list may only follow `in`, and a decimal point is written as a dot")
     if isinstance(node, ast.Constant):
         if not isinstance(node.value, int | float):
-            raise ValueError(f"{node.value!r} is not a number. Names are written without quotes")
+            raise ValueError(
+                f"{node.value!r} is not a number. Names are written without quotes, and text is "
+                "compared with a variable, as in `qc == '1'` or `qc in ['1', '2']`"
+            )
         if abs(node.value) > 1e308:
             raise ValueError("a number is too large")
 
@@ -222,10 +285,12 @@ def _check_comparison(node: ast.Compare) -> list[ast.AST]:
         return [node.left, *node.comparators]
     match node.comparators:
         case [ast.List(items) | ast.Tuple(items)] if not any(
-            _names(list(ast.walk(item))) for item in items
+            _names(list(ast.walk(item))) or _is_text(item) for item in items
         ):
             return [node.left]
-    raise ValueError("`in` takes one list of numbers, as in `quality in [4, 5]`")
+    raise ValueError(
+        "`in` takes one list of numbers or of texts, as in `q in [4, 5]` or `qc in ['1', '2']`"
+    )
 
 
 def as_bits(values: NDArray) -> NDArray[np.uint64]:
@@ -305,12 +370,23 @@ class _Evaluator(NamedTuple):
         return as_bits(self.number(node))
 
     def compare(self, node: ast.Compare) -> NDArray[np.bool_]:
+        text_test = _text_test(node)
+        if text_test:
+            return self.compare_text(text_test)
         sides = [node.left, *node.comparators]
         values = [self.number(side) for side in sides]
         tests = []
         for i, op in enumerate(node.ops):
             tests.append(self.test(op, sides[i : i + 2], values[i : i + 2]))
         return reduce(operator.and_, tests)
+
+    def compare_text(self, test: TextTest) -> NDArray[np.bool_]:
+        name = test.variable.id
+        found = self.stored[name].is_one_of(name, test.texts)
+        if found is None:
+            numbers = ast.List([ast.Constant(spelled_number(text)) for text in test.texts])
+            found = self.compare(ast.Compare(test.variable, [ast.In()], [numbers]))
+        return ~found if test.is_negated else found
 
     def test(self, op: ast.cmpop, sides: list[ast.expr], pair: list[NDArray]) -> NDArray[np.bool_]:
         # A float32 that was written as 0.7 must pass `>= 0.7`.

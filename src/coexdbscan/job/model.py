@@ -14,7 +14,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_
 from coexdbscan.job import expressions
 from coexdbscan.job.clustering import Clustering, Tiles
 from coexdbscan.job.features import Feature, Local, Sampled, expression_of, written
-from coexdbscan.job.hints import nearest_names
+from coexdbscan.job.hints import as_lines, nearest_names
 from coexdbscan.job.input import Input, Windowing
 from coexdbscan.job.paths import absolute, is_url, without_secrets
 from coexdbscan.job.quantities import instant_ns
@@ -97,6 +97,18 @@ class Job(Section):
             derived = sorted(expression.flagged - set(variables))
             if derived:
                 raise ValueError(f"{field}: flag() needs a variable, and {derived[0]} is not one")
+            derived = sorted(expression.texts.keys() - set(variables))
+            if derived:
+                raise ValueError(
+                    f"{field}: only a variable can hold text, and {derived[0]} is not one"
+                )
+        for name, spec in variables.items():
+            if (name, "") in self.texts and not spec.optional:
+                keys = as_lines({name: spec.long_form("", optional=True)})
+                raise ValueError(
+                    f"input.variables.{name}: blank text is missing, and drops its observation. "
+                    f"To compare it with '', write {keys}"
+                )
         try:
             late = self.late_features
         except CycleError as error:
@@ -112,6 +124,11 @@ class Job(Section):
                 raise ValueError(
                     f"{field}: flag() needs the granule, and this is computed after reading. "
                     "Make the flag a feature of its own, and use that"
+                )
+            if is_late and expression.texts:
+                raise ValueError(
+                    f"{field}: text needs the granule, and this is computed after reading. "
+                    "Make the comparison a feature of its own, and use that"
                 )
         return self
 
@@ -180,6 +197,18 @@ class Job(Section):
         """The variables that `where` uses, and no feature or constraint does."""
         uses = self._uses()
         return frozenset(name for name in self.input.variables if uses.get(name) == "input.where")
+
+    @cached_property
+    def numbers(self) -> frozenset[str]:
+        """The names that are used as numbers, other than by `input.where`."""
+        uses = [e.numbers for field, e in self._expressions().items() if field != "input.where"]
+        return frozenset(self.clustering.uses()).union(*uses)
+
+    @cached_property
+    def texts(self) -> frozenset[tuple[str, str]]:
+        """Each variable that is compared with text, and that text."""
+        pairs = (pair for each in self._expressions().values() for pair in each.texts.items())
+        return frozenset((name, text) for name, texts in pairs for text in texts)
 
     @cached_property
     def needs_time(self) -> str | None:

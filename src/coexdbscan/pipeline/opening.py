@@ -241,7 +241,7 @@ def _obstacle_to_all(job: Job, stored: Job, old: Manifest, changed: list[str]) -
     filtered = expressions.parse(job.input.where).names if job.input.where else frozenset()
     for name in (name for name in changed if name not in job.late_features):
         expression = expression_of(job.features[name])
-        if name in job.sampled or expression.flagged or expression.bit_fields:
+        if name in job.sampled or expression.flagged or expression.texts or expression.bit_fields:
             return f"features.{name} is computed while a granule is read"
         if name in filtered:
             return f"input.where uses features.{name}, which has changed"

@@ -23,6 +23,8 @@ def column_expression(source: str, columns: Collection[str]) -> Expression:
         raise ValueError(f"there is no column {name}. {nearest_names(name, columns)}")
     if expression.flagged:
         raise ValueError("a result does not store the meanings of flags: use bit() or a number")
+    if expression.texts:
+        raise ValueError("a result does not store text: make the comparison a feature of the job")
     return expression
 
 

@@ -92,7 +92,7 @@ class Points(ABC):
             expression = parse(str(axis))
         except ValueError as error:
             raise JobError(f"cannot plot {axis!r}: {error}") from None
-        if not expression.names or expression.flagged or expression.bit_fields:
+        if not expression.names or expression.flagged or expression.texts or expression.bit_fields:
             choices = ", ".join(map(str, self.names))
             raise JobError(f"cannot plot {axis!r}: expected a column or arithmetic on {choices}")
         for name in expression.names - set(self.names):

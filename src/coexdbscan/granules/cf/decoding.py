@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from coexdbscan.granules.formats.granule_file import (
     units_of,
 )
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.job.expressions import as_bits
+from coexdbscan.job.expressions import as_bits, spelled_number
 from coexdbscan.job.hints import as_yaml, nearest_names
 from coexdbscan.job.input import Variable
 
@@ -237,6 +238,18 @@ class Decoder:
         values, missing = self.unpack(stored), self.missing(stored)
         return values if missing is None else np.where(missing, np.nan, values)
 
+    def whole(self, stored: NDArray) -> NDArray:
+        """The values that bits are taken of."""
+        return stored
+
+    def is_one_of(self, stored: NDArray, texts: Sequence[str]) -> NDArray[np.bool_] | None:
+        """Where the values are one of these texts. None if they are numbers."""
+        return None
+
+    def words(self, stored: NDArray) -> list[str]:
+        """The distinct texts among the values that spell no number."""
+        return []
+
     @property
     def meanings(self) -> list[str]:
         return self._text("flag_meanings").replace(",", " ").split()
@@ -274,7 +287,25 @@ class StoredValues(NamedTuple):
         return np.uint64(number % 256 ** (dtype.itemsize if dtype.kind in "iu" else 8))
 
     def bits(self) -> NDArray[np.uint64]:
-        return as_bits(self.stored) & self._pattern(-1)
+        return as_bits(self.decoder.whole(self.stored)) & self._pattern(-1)
+
+    def is_one_of(self, name: str, texts: Sequence[str]) -> NDArray[np.bool_] | None:
+        decoder = self.decoder
+        found = decoder.is_one_of(self.stored, texts)
+        words = [text for text in texts if spelled_number(text) is None]
+        if found is not None or not words:
+            return found
+        if np.isnan(decoder.decode(self.stored)).all():  # a table's empty column has no type
+            return np.full(self.stored.shape, "" in texts)
+        if words[0] in decoder.meanings:
+            advice = f"Write `flag({name}, {words[0]!r})`"
+        elif words[0]:
+            advice = (
+                f"Compare it with one, as in `{name} == {np.nanmax(decoder.decode(self.stored)):g}`"
+            )
+        else:
+            advice = f"Write `isnan({name})`"
+        raise MisfitError(f"{decoder.array.path} holds numbers, so is never {words[0]!r}. {advice}")
 
     def flag(self, meaning: str) -> NDArray[np.bool_]:
         mask, value = self.decoder.flag_test(meaning)
