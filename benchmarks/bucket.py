@@ -49,8 +49,8 @@ def bucket_run(options):
     expected = open_result(load_job(job).output).clusters()
     rows = [("On disk", on_disk.seconds, "")]
     cases = {
-        "Result and scratch in the bucket": [],
-        "… with scratch on disk": ["--scratch", options.folder / "scratch"],
+        "The result in the bucket": [],
+        "Scratch in the bucket too": ["--scratch", f"s3://{BUCKET}/scratch"],
     }
     with _server(options) as endpoint:
         for number, (name, flags) in enumerate(cases.items()):

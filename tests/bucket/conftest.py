@@ -5,7 +5,7 @@ import pytest
 
 from coexdbscan import run
 from tests.bucket import servers
-from tests.bucket.scenes import Prefix, small_job
+from tests.bucket.scenes import Prefix, as_if_remote, small_job
 from tests.pipeline.rolling import use_threads
 from tests.pipeline.runs import windows_of
 
@@ -32,7 +32,7 @@ def out(endpoint, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in servers.environment(endpoint).items():
         monkeypatch.setenv(name, value)
-    use_threads(monkeypatch, threads=2)
+    as_if_remote(monkeypatch, threads=2)
     return Prefix(endpoint, f"{secrets.token_hex(4)}/clusters.zarr")
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from coexdbscan import run
 from coexdbscan.errors import LockedError
+from coexdbscan.execution.placement import Placement
 from coexdbscan.storage.bucket import InBucket
 from tests.archives import write_granule
 from tests.bucket.servers import BUCKET, s3_client
@@ -91,6 +92,12 @@ def driver(job, output, sent, moment, **options):
             process.kill()
 
 
+def as_if_remote(patch, threads=1):
+    """Run tasks in threads, with scratch in the bucket as other machines would need it."""
+    use_threads(patch, threads)
+    patch.setattr(Placement, "is_local", False)
+
+
 def _drive(job, options, sent, name, pattern, earlier):
     method, calls = getattr(InBucket, name), iter(range(10**9))
 
@@ -100,7 +107,7 @@ def _drive(job, options, sent, name, pattern, earlier):
         return method(location, *arguments, **keywords)
 
     setattr(InBucket, name, signalling)
-    use_threads(pytest.MonkeyPatch())
+    as_if_remote(pytest.MonkeyPatch())
     try:
         run(job, progress=False, **options)
     except LockedError:

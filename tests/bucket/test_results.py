@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,9 @@ import xarray as xr
 
 from coexdbscan import open_result, run
 from coexdbscan.errors import CoExDBSCANError, JobError, LockedError
+from coexdbscan.execution.placement import Placement
+from coexdbscan.pipeline import read
+from coexdbscan.pipeline.commit import Committer
 from coexdbscan.pipeline.status import status
 from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
@@ -150,3 +154,18 @@ def test_errors_name_the_cause_and_no_secret(real_server, out, jobs, monkeypatch
             use(url)
         assert url in str(caught.value)
         assert not any(secret in str(caught.value) for secret in (KEY, SECRET, "wrong-cred"))
+
+
+def test_local_workers_keep_scratch_in_a_private_folder_and_resume_from_it(
+    out, jobs, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(Placement, "is_local", True)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Committer, "add", lambda *_: 1 / 0)
+        out.run(jobs[0][0])
+    [folder] = tmp_path.glob("coexdbscan-scratch-*")
+    assert folder.stat().st_mode & 0o777 == 0o700
+    monkeypatch.setattr(read, "read_batch", None)
+    assert windows_of(out.run(jobs[0][0]).path) == jobs[0][1]
+    assert not folder.exists()

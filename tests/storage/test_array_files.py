@@ -82,3 +82,18 @@ def test_a_file_without_checksums_is_not_adopted(tmp_path):
     trailer = len(text).to_bytes(8, "little") + b"coexdb\x00\x01"
     (tmp_path / "a").write_bytes(bytes(8) + text + trailer)
     assert note_of(OnDisk(tmp_path / "a")) is None
+
+
+def test_float32_values_take_half_the_space_and_every_bit_comes_back(tmp_path):
+    rng = np.random.default_rng(0)
+    single = rng.normal(size=20_000).astype(np.float32).astype(np.float64)
+    last = [np.append(single[1:], odd) for odd in (-0.0, np.inf, 0.1, np.nan, 1e-42, 1e39)]
+    whole = np.arange(len(single)).view(np.float64)
+    array, rows = np.column_stack([single, *last, whole]).view(np.int64), rng.permutation(20_000)
+    with writing_arrays(OnDisk(tmp_path / "a")) as writer:
+        writer.add_rows("table", array, rows)
+        writer.add_rows("column", single, rows)
+    assert (tmp_path / "a").stat().st_size // len(rows) == 3 * 4 + 5 * 8 + 4
+    with ArrayFile(OnDisk(tmp_path / "a")) as file:
+        assert np.array_equal(file["table"], array[rows])
+        assert np.array_equal(file.read("column", 7, 19_000), single[rows[7:19_000]])

@@ -69,6 +69,11 @@ class Placement:
         """The batch system that the file names, as one of `QUEUES`."""
         return next((name for name in self.config.get("jobqueue", {}) if name in QUEUES), None)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the run starts its own workers on this machine."""
+        return self.client is None and self.scheduler is None and self.queue is None
+
     def worker_count(self) -> int | None:
         """How many workers were asked for, by the option or else by the file."""
         import dask.config

@@ -95,8 +95,8 @@ class GranuleSource:
             ledger.let_go(name)
         for spill in self._spills.left_over(partial(self._may_adopt, ledger.outgoing())):
             self._take(spill)
-        if ledger.unread and not keeps_all and spans.are_wanted(request):
-            spans.learn(session.workers)
+        if ledger.unread and not keeps_all:
+            spans.learn_if_worthwhile(session.workers, request)
         self._timetable = Timetable(job, ledger, spans, request.chosen)
         if self._may_hold and self._units.are_open and not spans.units:
             spans.poll(session.workers, list(self._timetable))

@@ -1,16 +1,23 @@
 """The scratch folder of a run. It outlives a failure, so that the next run can resume."""
 
+import os
+import secrets
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, LockedError, NothingKeptError
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.limits import TooManyWindowsError
+from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import Place, locate
 from coexdbscan.storage.location import Location
 from coexdbscan.store.metadata import METADATA
 from coexdbscan.store.work import SCRATCH_PREFIX, WorkPlace
+
+_PRIVATE = "_private_"
 
 
 def scratch_parent(scratch: Place | None, output: Location) -> Location | None:
@@ -27,11 +34,20 @@ def scratch_parent(scratch: Place | None, output: Location) -> Location | None:
 
 
 def scratch_folder(
-    work: WorkPlace, parent: Location | None, identity: Mapping[str, object]
+    work: WorkPlace, parent: Location | None, identity: Mapping[str, object], is_local: bool
 ) -> Location:
-    """A folder in `parent`, or else in the work place, for this result, job and version alone."""
+    """A folder for this result, job and version alone: in `parent`, or else in the work place.
+
+    Workers that are local need not go to a bucket for it. They get a private temporary folder.
+    """
     name = SCRATCH_PREFIX + digest([str(work.folder), identity, __version__])
-    return (parent or work.folder) / name
+    if parent or not (is_local and work.folder.is_remote):
+        return (parent or work.folder) / name
+    for noted in work.noted_scratch():
+        is_here = isinstance(noted, OnDisk) and noted.name.startswith(name) and noted.exists()
+        if is_here and Path(str(noted)).lstat().st_uid == os.getuid():
+            return noted
+    return OnDisk(tempfile.gettempdir()) / f"{name}{_PRIVATE}{secrets.token_hex(8)}"
 
 
 @contextmanager
@@ -41,6 +57,8 @@ def using_scratch(work: WorkPlace, folder: Location) -> Iterator[None]:
         clear_scratch(work)
         work.note_scratch(folder)
     try:
+        if _PRIVATE in folder.name:
+            Path(str(folder)).mkdir(0o700, exist_ok=True)
         folder.make_folder(parents=True)
         yield
     except BaseException as error:

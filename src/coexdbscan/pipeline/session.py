@@ -95,7 +95,7 @@ def _beside(result: Location, placement: Placement) -> Location | None:
     """None stands for this machine's temporary folder, which serves workers that start here."""
     if isinstance(result, OnDisk):
         return OnDisk(next(filter(Path.is_dir, result.path.parents)))
-    if placement.client is None and placement.scheduler is None and placement.queue is None:
+    if placement.is_local:
         return None
     if result.is_read_only:
         raise JobError(

@@ -28,6 +28,10 @@ def _version(granule: Granule) -> str:
     return f"{granule.fingerprint} {granule.stamp}"
 
 
+def _spread(granules: Sequence[Granule]) -> Sequence[Granule]:
+    return granules[:: max(1, -(-len(granules) // _POLLED))]
+
+
 def _probe_all(job: Job, granules: Sequence[Granule]) -> list[Probe]:
     return [probe(job, granule) for granule in granules]
 
@@ -60,12 +64,18 @@ class Spans:
     def unknown(self) -> list[Granule]:
         return [each for name, each in self._ledger.unread.items() if name not in self._known]
 
-    def are_wanted(self, request: Request) -> bool:
-        """Whether it pays to open the unknown ones twice."""
-        if request.chosen != ALWAYS or request.scratch_limit:
-            return True
-        unread = self._ledger.unread.values()
-        return len(unread) > FEW_GRANULES or sum(each.size for each in unread) > FEW_BYTES
+    def learn_if_worthwhile(self, workers: Workers, request: Request) -> None:
+        """It does not pay to open few granules twice, nor those that nearly all share a window."""
+        if request.chosen == ALWAYS and not request.scratch_limit:
+            unread = self._ledger.unread.values()
+            if len(unread) <= FEW_GRANULES and sum(each.size for each in unread) <= FEW_BYTES:
+                return
+            sample = _spread(self.unknown())
+            self._probe(workers, sample)
+            spans = {self._known.get(granule.name, ALWAYS) for granule in sample}
+            if len(spans) == 1 and all(span.first == span.last for span in spans):
+                return
+        self.learn(workers)
 
     def learn(self, workers: Workers) -> None:
         """Probe the unknown ones. Any that fails is left for reading, which will say why."""
@@ -74,7 +84,7 @@ class Spans:
     def poll(self, workers: Workers, granules: Sequence[Granule]) -> None:
         """Learn the units of a few, if their names would let the first ones set them for all."""
         if len(granules) > 2 and all(granule.name in self._known for granule in granules):
-            self._probe(workers, granules[:: -(-len(granules) // _POLLED)])
+            self._probe(workers, _spread(granules))
 
     def _probe(self, workers: Workers, granules: Sequence[Granule]) -> None:
         size = max(1, min(_PROBES_PER_TASK, len(granules) // (4 * workers.executor.slots)))

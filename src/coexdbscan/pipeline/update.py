@@ -52,7 +52,7 @@ def update(job: Job, where: Where, request: Request) -> RunSummary:
             own = Standing(store.root, store.manifest, store.catalog)
             overwritten = (work.output, old) if old and request.overwrite else None
             books = open_books(job, stock, own, request, overwritten)
-            scratch = scratch_folder(work, parent, store.manifest.identity)
+            scratch = scratch_folder(work, parent, store.manifest.identity, placement.is_local)
             remembered = read_spans(store.root, store.manifest) if books.ledger.unread else {}
             spans = Spans(job, books.ledger, remembered)
             committer = Committer(job, store, books.ledger, spans, scratch, summary)

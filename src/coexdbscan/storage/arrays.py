@@ -21,12 +21,13 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import ScratchError
 from coexdbscan.storage.location import Location
+from coexdbscan.storage.narrowing import narrow_columns, pack, packed_row, unpack
 
 _TRAILER = struct.Struct("<QI8s")  # the arrays' bytes, the checksum of both tables, and _END
-_END = b"coexdb\x00\x05"  # it changes with the layout or meaning of any file on scratch
+_END = b"coexdb\x00\x06"  # it changes with the layout or meaning of any file on scratch
 _BLOCK_BYTES = 2**14  # a read checks whole blocks, so they are small
 _VERIFY_BYTES = 2**23
-_GATHER_ROWS = 2**15
+_GATHER_ROWS = 2**13
 _FENCE_ITEMS = 4096
 
 _Arrays = TypeVar("_Arrays", bound=NamedTuple)
@@ -50,7 +51,7 @@ class ArrayWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._contents: dict[str, tuple[int, str, tuple[int, ...]]] = {}
+        self._contents: dict[str, tuple[int, str, tuple[int, ...], list[bool]]] = {}
         self._size = 0
         self.note: object = None
         self._fences: dict[str, NDArray] = {}
@@ -67,18 +68,31 @@ class ArrayWriter:
             self._fences[f"{name}.fences"] = array[::_FENCE_ITEMS].copy()
 
     def add_rows(self, name: str, array: NDArray, rows: NDArray) -> None:
-        """Add `array[rows]` without holding all of it, which also keeps the copy in cache."""
+        """Add `array[rows]` without holding all of it, which also keeps the copy in cache.
+
+        Its columns take half the space if they hold float32 values.
+        """
         starts = range(0, len(rows), _GATHER_ROWS)
         parts = (array.take(rows[start : start + _GATHER_ROWS], axis=0) for start in starts)
-        self._add(name, array, len(rows), parts)
+        is_narrow = narrow_columns(array) if array.itemsize == 8 and len(rows) else []
+        if any(is_narrow):
+            parts = (pack(part, packed_row(is_narrow)) for part in parts)
+        self._add(name, array, len(rows), parts, is_narrow * any(is_narrow))
 
     def add_parts(self, name: str, parts: Sequence[NDArray]) -> None:
         """Add the concatenation of some arrays without making it."""
         self._add(name, parts[0], sum(map(len, parts)), map(np.ascontiguousarray, parts))
 
-    def _add(self, name: str, like: NDArray, rows: int, parts: Iterable[NDArray]) -> None:
+    def _add(
+        self,
+        name: str,
+        like: NDArray,
+        rows: int,
+        parts: Iterable[NDArray],
+        is_narrow: Sequence[bool] = (),
+    ) -> None:
         self._write(np.zeros(-self._size % 8, np.uint8))
-        self._contents[name] = self._size, like.dtype.str, (rows, *like.shape[1:])
+        self._contents[name] = self._size, like.dtype.str, (rows, *like.shape[1:]), list(is_narrow)
         for part in parts:
             self._write(_bytes_of(part))
 
@@ -213,8 +227,9 @@ class ArrayFile:
             self._file.prefetch([self._whole_blocks(*each) for each in ranges])
 
     def _byte_of(self, name: str, row: int) -> int:
-        offset, dtype, shape = self._contents[name]
-        return offset + int(row) * np.dtype(dtype).itemsize * math.prod(shape[1:])
+        offset, dtype, shape, is_narrow = self._contents[name]
+        row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:]) - 4 * sum(is_narrow)
+        return offset + int(row) * row_bytes
 
     def _whole_blocks(self, start: int, stop: int) -> tuple[int, int]:
         return start - start % _BLOCK_BYTES, min(_blocks_in(stop) * _BLOCK_BYTES, self._size)
@@ -225,17 +240,21 @@ class ArrayFile:
         return out
 
     def read_into(self, name: str, start: int, out: NDArray) -> None:
-        self._read_bytes(self._byte_of(name, start), _bytes_of(out))
+        self.read_ranges(name, [(start, start + len(out))], out)
 
     def read_ranges(self, name: str, ranges: Sequence[Sequence[int]], out: NDArray) -> None:
         """Fill `out` with the rows of each range in turn."""
         self.prefetch((name, start, stop) for start, stop in ranges)
-        offset, rest = self._byte_of(name, 0), _bytes_of(out)
+        is_narrow = self._contents[name][3]
+        stored = np.empty(len(out), packed_row(is_narrow)) if is_narrow else out
+        offset, rest = self._byte_of(name, 0), _bytes_of(stored)
         row_bytes = self._byte_of(name, 1) - offset
         for start, stop in ranges:
             size = (stop - start) * row_bytes
             self._read_bytes(offset + start * row_bytes, rest[:size])
             rest = rest[size:]
+        if is_narrow:
+            unpack(stored, out)
 
     def _read_bytes(self, start: int, out: NDArray[np.uint8]) -> None:
         stop = start + len(out)

@@ -28,7 +28,7 @@ _REQUESTS_AT_ONCE = 64
 _PUTS_AT_ONCE = 16
 _PART_BYTES = 2**24
 _TAIL_BYTES = 2**16  # fetched on opening a file, whose table of contents is at its end
-_GAP_BYTES = 2**17  # less than this costs less than another request
+_GAP_BYTES = 2**18  # less than this costs less than another request
 _ATTEMPTS = 4  # of a whole exchange. The client retries each request within it.
 _REASON = re.compile(r"<Code>(\w+)</Code>")
 
@@ -197,7 +197,7 @@ class _Upload:
 
     def write(self, data: bytes) -> int:
         count = self._buffer.write(data)
-        if self._buffer.tell() >= (_PART_BYTES if self._parts else 4 * _PART_BYTES):
+        if self._buffer.tell() >= (_PART_BYTES if self._parts else 2 * _PART_BYTES):
             self._send()
         return count
 
