@@ -74,7 +74,7 @@ class ArrayWriter:
         """
         starts = range(0, len(rows), _GATHER_ROWS)
         parts = (array.take(rows[start : start + _GATHER_ROWS], axis=0) for start in starts)
-        is_narrow = narrow_columns(array) if array.itemsize == 8 and len(rows) else []
+        is_narrow = narrow_columns(array) if array.itemsize == 8 and array.size else []
         if any(is_narrow):
             parts = (pack(part, packed_row(is_narrow)) for part in parts)
         self._add(name, array, len(rows), parts, is_narrow * any(is_narrow))
