@@ -14,7 +14,7 @@ HOMES = {
     "paper": "paper",
     "quality": "quality",
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
-    **dict.fromkeys(["window", "year", "musica", "startup"], "pipeline"),
+    **dict.fromkeys(["window", "year", "musica", "positions", "workers", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
     **dict.fromkeys(["regions", "hot_spots"], "estimator"),
     **dict.fromkeys(["analysis", "measures"], "analysis"),

@@ -50,6 +50,7 @@ class Usage:
 
     seconds: float = 0.0
     driver: float = 0.0
+    driver_seconds: float = 0.0  # of CPU time
     worker: float = 0.0  # the largest of the driver's descendants
     total: float = 0.0
     processes: int = 0  # how many descendants there ever were; a restart adds one
@@ -71,6 +72,7 @@ def watch(*command, cwd=None, env=None):
             try:
                 children = children if sample % 5 else process.children(recursive=True)
                 sizes = [each.memory_info().rss / 1e6 for each in (process, *children)]
+                usage.driver_seconds = sum(process.cpu_times()[:2])
             except psutil.Error:
                 continue
             seen.update(child.pid for child in children)

@@ -10,6 +10,7 @@ from coexdbscan.execution.executor import Task
 
 VARIABLES = {
     "flat": ["lon", "lat", "time", "h2o", "delta_d"],
+    "positions": ["lon", "lat", "time"],
     "musica": [
         "lon",
         "lat",

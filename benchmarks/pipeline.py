@@ -71,7 +71,7 @@ def compare_labels(result, script):
 
 
 def window(options):
-    """30M observations in one window. Target: 3 times a script's speed, in 1/4 its memory."""
+    """30M observations in one window. Target: 6 times a script's speed, in 1/10 its memory."""
     source = archive(options, *options.size((300, 100_000), (4, 2000)))
     tiles = {"max_points": options.size(2_000_000, 3000)}
     job = variant(source, "plain", gate=False, features={}, tiles=tiles)
@@ -105,6 +105,7 @@ def _against_reading(job, layout, libraries):
         ["", *USAGE, "Run ÷ this"],
         ((name, *figures(usage), f"{ours.seconds / usage.seconds:.2f}") for name, usage in rows),
     )
+    print(f"The driver, with its scheduler, took {ours.driver_seconds:.1f} s of CPU time.\n")
 
 
 def musica(options):
@@ -135,6 +136,37 @@ def year(options):
     times = best_seconds(*calls.values(), repeats=2)
     print_table(
         ["On that result, imports aside", "Seconds"], zip(calls, times.round(3), strict=True)
+    )
+
+
+def _positions_job(options):
+    source = archive(options, *options.size((2000, 24_500), (24, 500)), per_window=12)
+    job = variant(source, "positions", gate=False, features={})
+    document = json.loads(job.read_text())
+    del document["input"]["variables"]
+    job.write_text(json.dumps(document))
+    return job
+
+
+def positions(options):
+    """Positions alone in 167 windows, with no constraint. Target: 4.5 times the time of reading."""
+    _against_reading(_positions_job(options), "positions", ["netCDF4"])
+
+
+def workers(options):
+    """Two workers against one, with all its processes on one core. Target: 1.8 times as fast."""
+    shape = options.size((2000, 24_500), (24, 500))
+    job = variant(archive(options, *shape, per_window=12), "workers")
+    two, cores = fresh_run(job), os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, [min(cores)])
+        one = fresh_run(job, workers=1)
+    finally:
+        os.sched_setaffinity(0, cores)
+    rows = [("One worker, on one core", one), ("Two workers", two)]
+    print_table(
+        ["", "Seconds", "Times as fast"],
+        ((name, f"{u.seconds:.1f}", f"{one.seconds / u.seconds:.2f}") for name, u in rows),
     )
 
 
