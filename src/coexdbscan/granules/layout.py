@@ -13,7 +13,9 @@ from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
 from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
+from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MendableError, MisfitError
+from coexdbscan.granules.ragged import spread_instances
 from coexdbscan.granules.view import View, mark_level_axis
 from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.hints import as_lines, nearest_names
@@ -55,11 +57,28 @@ class Layout:
 
     `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
     `variables` leaves out the optional ones that the granule lacks. Without `granule_name`, a time
-    that comes from the name is missing.
+    that comes from the name is missing. `file` has like groups joined and ragged arrays spread.
     """
 
     def __init__(self, job: Job, file: GranuleFile, granule_name: str | None = None) -> None:
-        self.job, self.file = job, file
+        self.job = job
+        file = join_groups(file, job.input)
+        # Looking for ragged arrays opens every array, so it waits until something does not fit.
+        paths = [spec.name for spec in job.input.arrays()]
+        try:
+            self._resolve(file, granule_name)
+        except MisfitError:
+            ragged = spread_instances(file, paths)
+            if not ragged:
+                raise
+        else:
+            may_hide_time = self.no_time and "featureType" in file.attributes("")
+            ragged = spread_instances(file, paths) if may_hide_time else None
+        if ragged:
+            self._resolve(ragged, granule_name)
+
+    def _resolve(self, file: GranuleFile, granule_name: str | None) -> None:
+        job, self.file = self.job, file
         self.variables = {
             name: self._variable(name, spec)
             for name, spec in job.input.variables.items()

@@ -98,7 +98,7 @@ def read_granule(
     samplers = samplers or samplers_of(index_series(job))
     with open_granule(granule, job.input.storage_options) as file:
         layout = Layout(job, file, granule.name)
-        file.expect(_read_whole(job, layout))
+        layout.file.expect(_read_whole(job, layout))
         blocks = slab_blocks(layout)
         slabs = (BlockReader(layout, block, samplers).slab(start) for start, block in blocks)
         dates = job.input.dates

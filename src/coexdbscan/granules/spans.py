@@ -15,6 +15,7 @@ from coexdbscan.granules.formats.granule_file import Array, GranuleFile, units_o
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.layout import BoundTime, Layout, detected_time, given_times
+from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block
@@ -70,7 +71,8 @@ def named_span(job: Job, granule: Granule) -> Span | None:
 def probe(job: Job, granule: Granule) -> Probe:
     """Open a granule, and read none of its values but the times."""
     try:
-        with open_granule(granule, job.input.storage_options) as file:
+        with open_granule(granule, job.input.storage_options) as opened:
+            file = join_groups(opened, job.input)
             if not job.window and not job.input.period:
                 layout = _layout(job, file, granule.name)
                 return Probe(_ONLY_WINDOW, layout.units() if layout else {}, "")
@@ -126,8 +128,10 @@ def _find_times(job: Job, file: GranuleFile, name: str) -> _Times:
     try:
         parts = given_times(job, file, name) or [detected_time(job, file, near)]
     except MisfitError:
-        Layout(job, file, name)  # raises what reading would, which says more
-        raise
+        layout = Layout(job, file, name)  # raises what reading would, which says more
+        if not layout.times:
+            raise
+        return _Times(layout.times, layout.grid, layout.units())
     time = parts[0].view.array
     is_plain = (
         len(parts) == 1
