@@ -215,7 +215,7 @@ def test_the_nearest_group_has_the_positions(tmp_path):
 
 def test_init_says_which_positions_it_guessed(tmp_path):
     arrays = {f"{group}/{name}": [1.0, 2] for group in "AB" for name in ("lon", "lat")}
-    [doubt] = write_job(plain_hdf5(tmp_path / "a.h5", v=[1, 2], **arrays), tmp_path / "job.yaml")
+    doubt, *_ = write_job(plain_hdf5(tmp_path / "a.h5", v=[1, 2], **arrays), tmp_path / "job.yaml")
     assert "A/lon, B/lon" in doubt
     assert load_job(tmp_path / "job.yaml").input.lat.path == "A/lat"
 

@@ -1,5 +1,7 @@
 """`coexdbscan init`."""
 
+import math
+import shlex
 from pathlib import Path
 
 import click
@@ -17,11 +19,34 @@ from coexdbscan.cli.options import PATH
     show_default=True,
     help="Write the job to this file.",
 )
-def init(granule: str, job: Path) -> None:
+@click.option(
+    "--variable",
+    "-v",
+    "variables",
+    multiple=True,
+    help="Read this variable, given by its path or the end of it. Repeat the option for several. "
+    "The default is the product's main variable.",
+)
+@click.option(
+    "--level",
+    type=float,
+    help="Read a profile at the level nearest to this height, in the file's units. "
+    "The default is the median height.",
+)
+def init(granule: str, job: Path, variables: tuple[str, ...], level: float | None) -> None:
     """List what a granule holds, and write a job that runs on it."""
     from coexdbscan.analysis.advice.starter import describe, write_job
+    from coexdbscan.job.hints import FILL_IN, unfilled
+    from coexdbscan.job.yaml_file import read_yaml
 
+    if level is not None and not math.isfinite(level):
+        raise click.BadParameter("must be a finite number", param_hint="--level")
     click.echo(describe(granule))
-    for doubt in write_job(granule, job):
-        click.echo(f"\n{doubt}")
-    click.echo(f"\nWrote {job}. Edit it, then try `coexdbscan check` and `coexdbscan run` on it.")
+    for remark in write_job(granule, job, variables, level):
+        click.echo(f"\n{remark}")
+    marked = unfilled(read_yaml(job))
+    task = f"Replace {FILL_IN} in {', '.join(marked)}" if marked else "Edit it"
+    # A name that starts with a dash would be taken for an option.
+    path = shlex.quote(f"./{job}" if str(job).startswith("-") else str(job))
+    click.echo(f"\nWrote {job}. {task}, then try:")
+    click.echo(f"  coexdbscan check {path}\n  coexdbscan run {path}")

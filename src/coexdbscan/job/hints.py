@@ -4,21 +4,39 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 
+# What `init` writes for a value that it could not find. A job that has it is refused.
+FILL_IN = "<fill in>"
+
 
 def as_yaml(value: object) -> str:
     """One line that YAML reads back as the same text, number, list or mapping."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {as_yaml(item)}" for key, item in value.items()) + "}"
+        pairs = (f"{as_yaml(key)}: {as_yaml(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
     if isinstance(value, list | tuple):
         return as_yaml(value[0]) if len(value) == 1 else f"[{', '.join(map(as_yaml, value))}]"
     if not isinstance(value, str):
-        return str(value).removesuffix(".0")
+        return "null" if value is None else str(value).removesuffix(".0")
     if re.fullmatch(r"[A-Za-z/][\w./-]*", value) and value.lower() not in ("true", "false", "null"):
         return value
-    escaped = (
-        f"\\{c}" if c in '"\\' else c if c.isprintable() else f"\\U{ord(c):08x}" for c in value
-    )
-    return f'"{"".join(escaped)}"'
+    return f'"{"".join(map(_escaped, value))}"'
+
+
+def _escaped(character: str) -> str:
+    if character in '"\\':
+        return f"\\{character}"
+    # A backtick would end the quotation in a message.
+    is_plain = character.isprintable() and character != "`"
+    return character if is_plain else f"\\U{ord(character):08x}"
+
+
+def unfilled(content: object, key: str = "", depth: int = 4) -> list[str]:
+    """The keys of a job whose value is still FILL_IN."""
+    if isinstance(content, str):
+        return [key.removeprefix(".")] if content == FILL_IN else []
+    if not isinstance(content, Mapping) or not depth:
+        return []
+    return [k for name, item in content.items() for k in unfilled(item, f"{key}.{name}", depth - 1)]
 
 
 def as_lines(keys: Mapping[str, object]) -> str:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from coexdbscan.errors import ConstraintError, JobError
 from coexdbscan.job.clustering import Clustering
+from coexdbscan.job.hints import FILL_IN, unfilled
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import absolute
@@ -41,6 +42,9 @@ def load_reading_job(document: Mapping[str, Any], granules: object = None) -> Jo
 
 
 def _validate(content: object, folder: Path, prefix: str, methods: Methods) -> Job:
+    marked = unfilled(content)
+    if marked:
+        raise JobError(f"{prefix}replace {FILL_IN} in {', '.join(marked)}")
     dataset = None
     match content:
         case {"input": {"granules": granules, **inputs}, **rest} if hasattr(granules, "data_vars"):

@@ -90,7 +90,8 @@ class Report:
         lines.append(f"Kept {self.kept:,} of {counted(total, 'observation')}.")
         lines += [f"  {n:,} dropped ({n / total:.1%}): {why}" for why, n in self.dropped.items()]
         lines += [
-            f"{name} seems to have a fill that is read as data. Write {as_lines({name: keys})}"
+            f"{name} seems to have a fill that is read as data. "
+            f"Write {as_lines({name: keys})} under variables"
             for name, keys in self.fills.items()
         ]
         if self.chosen < 1:

@@ -3,45 +3,39 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.analysis.advice.search import (
-    Trial,
-    all_arrays,
-    find_candidates,
-    first_that_works,
-    trial_job,
-    whole_path,
-)
+from coexdbscan.analysis.advice.ranking import long_name
+from coexdbscan.analysis.advice.search import WINDOW, Draft, Search, all_arrays, trial_job
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.granules.formats.granule_file import Array, text, units_of
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.listing import Granule, list_granules
 from coexdbscan.granules.view import shape_text
-from coexdbscan.job.hints import as_yaml
+from coexdbscan.job.hints import FILL_IN, as_yaml
 from coexdbscan.job.paths import is_url, without_secrets
 
 _MIN_SAMPLES = 10
 _MOST_OFFERED = 20
+_MOST_QUALITY = 5
+_UNMEASURED_KM = 50
 _TEMPLATE = """\
 # Paths are relative to this file. `coexdbscan check` shows what a run would do.
-{doubts}input:
+{remarks}input:
   # A file, a folder, a list, or a glob such as archive/**/*.nc.
   granules: {granules}
-  lon: {lon}
-  lat: {lat}
-{time}
+{keys}
   # Short name: path in the granule. An observation that lacks any of these is dropped.
   variables:
 {variables}
-  {where}
-  # region: {{west: -45, east: 60, south: -25, north: 50}}
-  # period: {{from: 2017-06-01, until: 2017-07-01}}
+{filters}
 
 # features:
 #   squared: {name} ** 2
@@ -50,7 +44,7 @@ _TEMPLATE = """\
 {window}
 
 clustering:
-  # In this granule, most observations have about twice min_samples within eps.
+  # {about_eps}
   eps: {eps}
   min_samples: {min_samples}
   # Position alone joins all that touches. To divide that into regions of even {name}, add
@@ -73,10 +67,8 @@ def _printable(words: str) -> str:
 
 
 def _about(array: Array) -> str:
-    attrs = array.attrs
-    title = text(attrs.get("long_name") or attrs.get("standard_name") or attrs.get("description"))
     units = units_of(array)
-    return _printable(f"{title[:70]} {f'[{units}]' if units else ''}".strip())
+    return _printable(f"{long_name(array)[:70]} {f'[{units}]' if units else ''}".strip())
 
 
 def describe(granule: str | os.PathLike) -> str:
@@ -94,23 +86,39 @@ def describe(granule: str | os.PathLike) -> str:
     return "\n".join(map(_printable, lines))
 
 
-def write_job(granule: str | os.PathLike, path: str | os.PathLike) -> list[str]:
-    """Write a commented job that runs on `granule`. An existing file is never replaced.
+def write_job(
+    granule: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    variables: Sequence[str] = (),
+    level: float | None = None,
+) -> list[str]:
+    """Write a commented job for `granule`, with FILL_IN for what cannot be found.
 
-    Returns a sentence for each guess that the user should check. The job has them as comments.
+    It reads `variables`, or else the main one, and profiles at `level`. An existing file is never
+    replaced. Returns what to check, then what was chosen. The job has both as comments.
     """
     path = Path(path)
-    with open_granule(_first_granule(granule), {}) as source:
-        candidates = find_candidates(source)
-        trial = first_that_works(granule, source, candidates)
-        doubts = [f"Check the job, since {_printable(doubt)}" for doubt in trial.doubts]
-        content = _TEMPLATE.format(
-            doubts="".join(f"# {doubt}\n" for doubt in doubts),
-            granules=as_yaml(_as_seen_from(granule, path)),
-            output=as_yaml("clusters.zarr" if path.stem == "job" else f"{path.stem}.clusters.zarr"),
-            **_input_fields(trial, candidates),
-            **_clustering_fields(trial.columns),
-        )
+    first = _first_granule(granule)
+    with open_granule(first, {}) as source:
+        search = Search(first, source, level)
+        draft = search.draft(variables)
+        variable_lines = list(_variable_lines(search, draft))
+    remarks = [f"Check the job, since {doubt}" for doubt in draft.doubts] + list(draft.notes)
+    remarks = [_printable(remark) for remark in remarks if remark]
+    name = next(iter(draft.variables), "lat")
+    content = _TEMPLATE.format(
+        remarks="".join(f"# {line}\n" for remark in remarks for line in _wrapped(remark)),
+        granules=as_yaml(_as_seen_from(granule, path)),
+        keys="\n".join(_key_lines(draft)),
+        variables="\n".join(variable_lines),
+        filters="\n".join(_filter_lines(draft, name)),
+        name=name,
+        window=f"window: {WINDOW}"
+        if draft.window
+        else "# A `window`, such as 1d, needs input.time.",
+        output=as_yaml("clusters.zarr" if path.stem == "job" else f"{path.stem}.clusters.zarr"),
+        **_clustering_fields(draft.columns),
+    )
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(content)
@@ -118,7 +126,14 @@ def write_job(granule: str | os.PathLike, path: str | os.PathLike) -> list[str]:
         raise JobError(f"{path} exists, and was left as it is. Name another with --job") from None
     except OSError as error:
         raise JobError(f"cannot write {path}: {error.strerror}") from None
-    return doubts
+    return remarks
+
+
+def _wrapped(remark: str) -> list[str]:
+    """A line that is offered for pasting must stay whole."""
+    if "`" in remark:
+        return [remark]
+    return textwrap.wrap(remark, 98, break_long_words=False, break_on_hyphens=False)
 
 
 def _as_seen_from(granule: str | os.PathLike, job_path: Path) -> str:
@@ -128,52 +143,61 @@ def _as_seen_from(granule: str | os.PathLike, job_path: Path) -> str:
     return os.path.relpath(location, job_path.parent)
 
 
-def _input_fields(trial: Trial, candidates: dict[str, Array]) -> dict[str, str]:
-    layout = trial.layout
-    found = {
-        "lon": whole_path(layout.lon.view.array),
-        "lat": whole_path(layout.lat.view.array),
-        "time": [whole_path(part.view.array) for part in layout.times],
+def _key_lines(draft: Draft) -> Iterator[str]:
+    first = [key for key in ("lon", "lat", "time") if key in draft.keys]
+    for key in dict.fromkeys([*first, *draft.keys]):
+        yield f"  {key}: {as_yaml(draft.keys[key])}"
+    if not draft.window:
+        yield "  # The time may be a variable, an attribute or a date in the granule's name."
+        yield f"  # time: {as_yaml(FILL_IN)}"
+
+
+def _variable_lines(search: Search, draft: Draft) -> Iterator[str]:
+    """The chosen variables, then as comments others that can join them, flags among them."""
+    about = {candidate.name: _about(candidate.array) for candidate in search.candidates}
+    for name, spec in draft.variables.items():
+        yield f"    {name}: {as_yaml(spec)}  # {about.get(name, '')}".removesuffix("  # ")
+    quality = [c for c in search.candidates if re.search(r"qual|q[acf](_|$)", c.name)]
+    others = [c for c in search.candidates[: 4 * _MOST_OFFERED] if c not in quality]
+    for candidates, most in ((others, _MOST_OFFERED), (quality, _MOST_QUALITY)):
+        for each, path in islice(search.offers(draft, candidates), most):
+            yield f"    # {each.name}: {as_yaml(path)}  # {about[each.name]}".removesuffix("  # ")
+
+
+def _filter_lines(draft: Draft, name: str) -> Iterator[str]:
+    """Examples that keep some of this granule's observations."""
+    columns = draft.columns
+    if not columns:
+        return
+    if "where" not in draft.keys and name in columns and columns[name].dtype.kind in "iuf":
+        yield f"  # where: {name} >= {_rounded(float(columns[name].min()), math.floor):g}"
+    lon, lat = columns["lon"], columns["lat"]
+    box = {
+        "west": max(-180, math.ceil(lon.min()) - 1),
+        "east": min(180, math.floor(lon.max()) + 1),
+        "south": max(-90, math.ceil(lat.min()) - 1),
+        "north": min(90, math.floor(lat.max()) + 1),
     }
-    keys = {key: as_yaml(value) for key, value in (found | trial.inputs).items()}
-    if layout.job.window:
-        time = f"  time: {keys['time']}"
-    else:
-        time = (
-            f"  # A window needs a time, but {_printable(layout.no_time) or 'none was found'}.\n"
-            "  # time: {attribute: time_coverage_start}"
-        )
-    name = next(iter(layout.variables), "lat")
-    return {
-        "lon": keys["lon"],
-        "lat": keys["lat"],
-        "time": time,
-        "window": "window: 1d" if layout.job.window else "# window: 1d",
-        "variables": "\n".join(_variable_lines(trial, candidates)),
-        "where": f"where: {keys['where']}" if "where" in keys else f"# where: {name} > 0",
-        "name": name,
-    }
+    yield f"  # region: {as_yaml(box)}"
+    if draft.window:
+        day = np.datetime64(math.floor(columns["time"].min()), "s").astype("M8[D]")
+        yield f"  # period: {{from: {day}, until: {day + 30}}}"
 
 
-def _variable_lines(trial: Trial, candidates: dict[str, Array]) -> Iterator[str]:
-    """The chosen variable, then as comments others that lie on its grid, flags among them."""
-    shape, chosen, offered = trial.layout.grid.shape, trial.inputs.get("variables", {}), []
-    assert isinstance(chosen, dict)
-    for name, array in candidates.items():
-        extra = len(array.shape) - len(shape)
-        path = f"{array.path}[{', '.join([':'] * len(shape) + ['0'] * extra)}]"
-        spec = chosen.get(name, path if extra > 0 else whole_path(array))
-        line = f"{name}: {as_yaml(spec)}  # {_about(array)}"
-        if name in chosen:
-            yield f"    {line}".removesuffix("  # ")
-        elif array.shape[: len(shape)] == shape:
-            offered.append(f"    # {line}".removesuffix("  # "))
-    quality = [line for line in offered[_MOST_OFFERED:] if re.search(r"qual|qa_", line)]
-    yield from offered[:_MOST_OFFERED] + quality[:5]
+def _rounded(value: float, direction: Callable[[float], int]) -> float:
+    """To two significant digits."""
+    step = 10.0 ** (math.floor(math.log10(abs(value) or 1)) - 1)
+    return direction(value / step) * step
 
 
-def _clustering_fields(columns: dict[str, NDArray]) -> dict[str, object]:
+def _clustering_fields(columns: Mapping[str, NDArray]) -> dict[str, object]:
     """An eps that holds twice `min_samples` around three quarters of the distinct positions."""
+    if not columns:
+        return {
+            "about_eps": "No observation was read, so these are only a start.",
+            "eps": f"{_UNMEASURED_KM} km",
+            "min_samples": _MIN_SAMPLES,
+        }
     from scipy.spatial import KDTree
 
     points = unit_vectors(columns["lon"], columns["lat"])
@@ -182,9 +206,9 @@ def _clustering_fields(columns: dict[str, NDArray]) -> dict[str, object]:
     reach = min(2 * _MIN_SAMPLES, len(points))
     tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
     chords, _ = tree.query(points[:: len(points) // 2000 + 1], [reach])
-    km = float(np.quantile(arc_km(chords), 0.75)) or 50
-    step = 10.0 ** (math.floor(math.log10(km)) - 1)
+    km = float(np.quantile(arc_km(chords), 0.75)) or _UNMEASURED_KM
     return {
-        "eps": f"{math.ceil(km / step) * step:g} km",
+        "about_eps": "In this granule, most observations have about twice min_samples within eps.",
+        "eps": f"{_rounded(km, math.ceil):g} km",
         "min_samples": max(1, reach // 2),
     }
