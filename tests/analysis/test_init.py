@@ -75,7 +75,7 @@ def test_variables_can_be_named(tmp_path):
         "rain": [1, 2, 3],
         "b": [6] * 3,
     }
-    with pytest.raises(JobError, match="no variable rian. Did you mean g/Rain"):
+    with pytest.raises(JobError, match=r"no variable rian\. Did you mean g/Rain"):
         write_job(path, tmp_path / "other.yaml", ["rian"])
 
 
@@ -112,7 +112,7 @@ def test_a_result_gives_a_stored_column(tmp_path, client):
 
 def test_what_is_unknown_is_marked_and_named(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write("a.nc", {"rain": ROW, "east": ROW, "north": ROW})
+    write("a.nc", {"rain": ROW, "east": ROW, "north": ROW}, title="Rain")
     job = tmp_path / "my $job.yaml"
     said = CliRunner().invoke(main, ["init", "a.nc", "-o", job.name]).output
     commands = [shlex.split(line)[1:] for line in said.splitlines()[-2:]]
@@ -162,5 +162,7 @@ def test_the_lines_for_a_fill_can_be_pasted(tmp_path, name):
     job = make_job(path, variables={"v": name})
     with pytest.raises(CoExDBSCANError) as refusal:
         read(job)
-    offers = pasted(check(job)) + pasted(str(refusal.value).partition("If that")[2])
+    offers = pasted(str(check(job)).partition("seems to")[2]) + pasted(
+        str(refusal.value).partition("If that")[2]
+    )
     assert [len(read(make_job(path, variables=line)).index) for line in offers] == [2, 2, 3]

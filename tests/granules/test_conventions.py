@@ -121,8 +121,7 @@ def test_a_projected_grid_is_refused(tmp_path):
     } | {name: ("", 0.0, {"standard_name": name}) for name in ("longitude", "latitude")}
     path = write(tmp_path / "a.nc", variables | {"v": ("y x", np.eye(2))})
     advice(path, "projected grid", variables=["v"], lon="x", lat="y")
-    with pytest.raises(GranuleError, match=r"no job was written.*projected grid"):
-        from_init(path)
+    assert "projected grid" in write_job(path, tmp_path / "job.yaml")[0]
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,8 @@ class Layout:
             )
         is_swath = set(self.lon.view.axes) & set(self.lat.view.axes)
         if is_swath and math.prod(time.shape) == 1:
-            raise MisfitError(f"{problem}. Set `time: {time.path}` if it is right for all")
+            line = as_lines({"time": time.path})
+            raise MisfitError(f"{problem}. Set {line} if it is right for all")
 
     def _grid(self) -> Grid:
         times = [part.view for part in self.times]
@@ -235,7 +236,7 @@ def detected_time(job: Job, file: GranuleFile, near: list[Array]) -> BoundTime:
             fix = {"time": fields}
             raise MendableError(f"it is in separate variables: set {as_lines(fix)}", fix)
         raise MisfitError(
-            "no variable is marked as time. Set input.time to a variable, a list of parts, "
-            "`{attribute: NAME}` or `{name: DATE_PATTERN}`"
+            "no variable is marked as time. Set input.time to a variable, an attribute, a date in "
+            "the granule's name or a list of parts. The init command looks for them all"
         )
     return BoundTime(View(array, _DETECTED), Clock(file, array, _DETECTED))
