@@ -45,6 +45,8 @@ class Slab(NamedTuple):
     unknown. `values` has the job's columns, which are finite but for `job.may_be_missing` and text.
     `dropped` counts each of the other observations once, under the first reason that applies.
     `sought` has, by window, the first and last time at which gridded files were sampled.
+    `integers` has the stored values of the variables that are unpacked integers, and `words`
+    names those with text that spells no number.
     """
 
     index: NDArray[np.int64]  # type: ignore[assignment]
@@ -56,6 +58,8 @@ class Slab(NamedTuple):
     dropped: dict[str, int]
     units: dict[str, str]
     sought: Mapping[int, tuple[int, int]] = {}
+    integers: Mapping[str, NDArray] = {}
+    words: Sequence[str] = ()
 
 
 class _Absent:
@@ -217,6 +221,8 @@ class BlockReader:
             self.dropped,
             self._units(),
             self.sought,
+            {name: each.stored[finite] for name, each in stored.items() if each.is_integer},
+            [name for name, each in stored.items() if each.decoder.words(each.stored)],
         )
         # Only what is kept can do harm, so a `where` that leaves fills out is enough.
         kept = finite if isinstance(rows, slice) else rows[finite]
@@ -386,7 +392,9 @@ class BlockReader:
         condition = expressions.parse(where)
         self._refuse_words(condition.numbers, stored)
         values = self._evaluate(sorted(condition.names), known, stored, {})
-        self._drop("where", ~expressions.holds(condition(values, self._or_absent(stored))))
+        self._drop(
+            "where", ~expressions.holds(condition(values, self._or_absent(stored), _wide(stored)))
+        )
 
     def _refuse_words(self, numbers: frozenset[str], stored: dict[str, StoredValues]) -> None:
         """Text may be used as a number only where it spells one."""
@@ -439,13 +447,23 @@ class BlockReader:
             else:
                 feature = expression_of(self.job.features[name])
                 self._evaluate(sorted(feature.names), known, stored, values)
-                result = feature(values, self._or_absent(stored)).astype(np.float64, copy=False)
+                result = feature(values, self._or_absent(stored), _wide(stored))
+                result = result.astype(np.float64, copy=False)
                 values[name] = result if result.ndim else np.full(len(self.keep), result)
                 if name in self.job.may_be_missing:
                     values[name] = np.where(np.isfinite(values[name]), values[name], np.nan)
                 else:
                     self._drop(f"missing {name}", ~np.isfinite(values[name]))
         return values
+
+
+def _wide(stored: Mapping[str, StoredValues]) -> dict[str, NDArray]:
+    """The variables that float64 may round."""
+    return {
+        name: each.stored
+        for name, each in stored.items()
+        if each.is_integer and each.stored.dtype in (np.int64, np.uint64)
+    }
 
 
 def _spans(time: NDArray[np.int64], window: NDArray[np.int64] | None) -> dict[int, tuple[int, int]]:

@@ -18,6 +18,8 @@ from numpy.typing import ArrayLike, NDArray
 from coexdbscan.job import pitfalls
 from coexdbscan.job.hints import nearest_names
 
+Columns = Mapping[str, NDArray]
+
 MAX_LENGTH = 2000
 MAX_DEPTH = 100
 CONSTANTS = {"pi": np.pi}
@@ -128,15 +130,20 @@ class Expression:
             + [side for n in nodes if _is_bitwise(n) for side in ast.iter_child_nodes(n)]
         )
 
-    def __call__(self, values: Mapping[str, NDArray], stored: Mapping[str, Stored]) -> NDArray:
-        """Evaluate on arrays that broadcast together. An undefined result is NaN or infinite."""
-        with np.errstate(all="ignore"):
-            return np.asarray(_Evaluator(values, stored).value(self._tree))
+    def __call__(
+        self, values: Columns, stored: Mapping[str, Stored], integers: Columns | None = None
+    ) -> NDArray:
+        """Evaluate on arrays that broadcast together. An undefined result is NaN or infinite.
 
-    def on_columns(self, values: Mapping[str, NDArray]) -> NDArray:
+        `integers` has some of the `values` as they were before float64 rounded them.
+        """
+        with np.errstate(all="ignore"):
+            return np.asarray(_Evaluator(values, stored, integers or {}).value(self._tree))
+
+    def on_columns(self, values: Columns, integers: Columns | None = None) -> NDArray:
         """Evaluate on float64 columns, whose granules are no longer at hand to ask."""
         with np.errstate(all="ignore"):
-            return np.asarray(_ColumnEvaluator(values, {}).value(self._tree))
+            return np.asarray(_ColumnEvaluator(values, {}, integers or {}).value(self._tree))
 
 
 def holds(result: NDArray) -> NDArray[np.bool_]:
@@ -293,6 +300,16 @@ def _check_comparison(node: ast.Compare) -> list[ast.AST]:
     )
 
 
+def _whole_literal(node: ast.expr) -> int | None:
+    match node:
+        case ast.Constant(int(number) | float(number)) if number == int(number):
+            return int(number)
+        case ast.UnaryOp(ast.USub(), operand):
+            size = _whole_literal(operand)
+            return None if size is None else -size
+    return None
+
+
 def as_bits(values: NDArray) -> NDArray[np.uint64]:
     """Whole numbers as bit patterns. What a NaN gives means nothing."""
     with np.errstate(invalid="ignore"):
@@ -304,6 +321,7 @@ class _Evaluator(NamedTuple):
 
     values: Mapping[str, NDArray]
     stored: Mapping[str, Stored]
+    integers: Columns
 
     def value(self, node: ast.expr) -> ArrayLike:
         match node:
@@ -363,6 +381,8 @@ class _Evaluator(NamedTuple):
         match node:
             case ast.Name(name) if name in self.stored:
                 return self.stored[name].bits()
+            case ast.Name(name) if name in self.integers:
+                return as_bits(self.integers[name])
             case ast.Constant(int(number)):
                 return np.array(number % 2**64, np.uint64)
             case ast.BinOp(left, op, right) if _is_bitwise(node):
@@ -377,8 +397,34 @@ class _Evaluator(NamedTuple):
         values = [self.number(side) for side in sides]
         tests = []
         for i, op in enumerate(node.ops):
-            tests.append(self.test(op, sides[i : i + 2], values[i : i + 2]))
+            found = self.test(op, sides[i : i + 2], values[i : i + 2])
+            exact = self.test_integers(op, *sides[i : i + 2])
+            if exact is not None:
+                is_missing = self.lacks_bits(sides[i]) | self.lacks_bits(sides[i + 1])
+                found = np.where(is_missing, found, exact)
+            tests.append(found)
         return reduce(operator.and_, tests)
+
+    def integer(self, node: ast.expr) -> NDArray | int | None:
+        return self.integers.get(node.id) if isinstance(node, ast.Name) else _whole_literal(node)
+
+    def test_integers(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> NDArray | None:
+        """Compare without rounding, if one side is a large integer and the other is whole."""
+        if _names([left, right]).isdisjoint(self.integers):
+            return None
+        first = self.integer(left)
+        if isinstance(right, ast.List | ast.Tuple) and isinstance(first, np.ndarray):
+            wholes = [_whole_literal(item) for item in right.elts]
+            limits = np.iinfo(first.dtype)
+            choices = [n for n in wholes if n is not None and limits.min <= n <= limits.max]
+            found = np.isin(first, np.array(choices, first.dtype))
+            others = [item for item, n in zip(right.elts, wholes, strict=True) if n is None]
+            found |= np.isin(self.number(left), self.number(ast.List(others)))
+            return found if isinstance(op, ast.In) else ~found
+        second = self.integer(right)
+        if first is None or second is None:
+            return None
+        return _COMPARISONS[type(op)](np.asarray(first), np.asarray(second)).astype(bool)
 
     def compare_text(self, test: TextTest) -> NDArray[np.bool_]:
         name = test.variable.id

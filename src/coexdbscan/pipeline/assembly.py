@@ -11,13 +11,15 @@ from coexdbscan.job.model import Job
 from coexdbscan.pipeline.batches import Spill
 from coexdbscan.pipeline.contents import Amendment, Tally, copies
 from coexdbscan.pipeline.derivation import Derivation
+from coexdbscan.pipeline.integers import Integers
 from coexdbscan.pipeline.memory import Memory
-from coexdbscan.pipeline.restore import restore_chunk, tally_up
+from coexdbscan.pipeline.restore import large_columns, restore_chunk, tally_up
 from coexdbscan.pipeline.spill import Segments, check_count
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import chunks_of
+from coexdbscan.store.integers import Traits
 from coexdbscan.text import window_title
 
 
@@ -34,6 +36,7 @@ class _Restored(NamedTuple):
     files: list[Location]
     keys: list[str]  # of the stored window's granules, by number
     tallies: dict[str, Tally]  # by key
+    large: dict[str, Traits]  # the variables that the files hold as integers
 
 
 def restore(
@@ -58,7 +61,9 @@ def restore(
         for file, part in zip(files, parts, strict=True)
         if file and any(tally.rows for tally in part.values())
     ]
-    return _Restored(filled, stored, {stored[k]: tally for k, tally in tally_up(parts).items()})
+    tallies = {stored[k]: tally for k, tally in tally_up(parts).items()}
+    large = large_columns(chunks[0], memory.rewrite) if chunks else {}
+    return _Restored(filled, stored, tallies, large)
 
 
 def assemble(
@@ -98,6 +103,7 @@ def assemble(
     for found in restored.values():
         renumbered = [numbers.get(key, 0) for key in found.keys]
         parts += [Segments(file, [0], renumbered) for file in found.files]
+    as_stored = {key: found.large for found in restored.values() for key in found.tallies}
     window = Window(
         start=start,
         title=window_title(start, job.window is not None),
@@ -109,5 +115,6 @@ def assemble(
         duplicates=job.input.duplicates,
         derivation=Derivation.of(job),
         copies=copies(members),
+        integers=Integers.of(members, as_stored),
     )
     return Assembled(window, members, names, amendments)

@@ -1,6 +1,6 @@
 """The task that reads a batch of granules into one spill."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from coexdbscan.granules.spans import Span, named_span, probe
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.contents import digest_of, row_hashes
+from coexdbscan.pipeline.integers import RetypedError, working_values
 from coexdbscan.pipeline.limits import require_few_windows
 from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.restore import early_columns
@@ -21,6 +22,7 @@ from coexdbscan.pipeline.spill import Spiller, check_count, spill_bytes
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.store.integers import Traits
 
 
 class Spill(NamedTuple):
@@ -73,7 +75,9 @@ class _Batch:
         if self.size > self._room:
             raise NoRoomError(self.size)
 
-    def add(self, granule: Granule) -> None:
+    def add(self, granule: Granule, traits: dict[str, Traits]) -> None:
+        """`traits` gathers those of its variables, and holds any that an earlier try found."""
+        words: set[str] = set()
         kept, dropped, units = 0, Counter[str](), {}
         totals = Counter[int]()  # of the rows' hashes, by window
         sought: dict[int, tuple[int, int]] = {}
@@ -83,13 +87,15 @@ class _Batch:
             self._refuse_many(len(self._windows))
             self._take_room(len(slab.index), len(rows))
 
+            values = slab.values | working_values(slab, self._job.input.variables, traits, kept > 0)
+            words.update(slab.words)
             place = [slab.time, slab.lon, slab.lat]
-            hashes = row_hashes([slab.index, *place, *(slab.values[name] for name in self._early)])
+            hashes = row_hashes([slab.index, *place, *(values[name] for name in self._early)])
             for start, own in rows.items():
                 totals[start] += int((hashes if len(rows) == 1 else hashes[own]).sum())
             _widen(sought, slab.sought)
             rank = slab.index | len(self.records) << INDEX_BITS
-            self.spiller.add([rank, *place, *(slab.values[n] for n in self._job.columns)], rows)
+            self.spiller.add([rank, *place, *(values[n] for n in self._job.columns)], rows)
             kept += len(slab.index)
             dropped.update({reason: int(count) for reason, count in slab.dropped.items() if count})
             units = slab.units
@@ -108,6 +114,8 @@ class _Batch:
                 stamp=granule.stamp,
                 folder=granule.folder,
                 sampled=samplings(sought, self._series) or (),
+                integers={n: int(t) for n, t in traits.items() if Traits.FLOATS not in t},
+                words=sorted(words) or (),
             )
         )
 
@@ -129,13 +137,16 @@ def read_batch(
 ) -> tuple[Spill, dict[str, Failure]]:
     """Spill granules to a file of at most `room` bytes. Also return the bad ones, by name."""
     failures: dict[str, Failure] = {}
+    traits: dict[str, dict[str, Traits]] = defaultdict(dict)
 
     def fill(batch: _Batch) -> bool:
-        """False if a granule failed after part of it was spilled."""
+        """False if a granule failed, or needed other types, after part of it was spilled."""
         for granule in (each for each in granules if each.name not in failures):
             before = batch.spiller.taken
             try:
-                batch.add(granule)
+                batch.add(granule, traits[granule.name])
+            except RetypedError:
+                return False
             except GranuleError as error:
                 span = probe(job, granule).span or named_span(job, granule)
                 failures[granule.name] = Failure(str(error), span)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.store.integers import EXACT_BELOW, converted
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -26,10 +27,19 @@ def _mix_in(column: NDArray, hashes: NDArray) -> None:
         hashes[row] = mixed ^ mixed >> np.uint64(29)
 
 
+def _as_hashed(integers: NDArray) -> NDArray[np.uint64]:
+    """Small ones count as their floats, so that a digest does not depend on a window's types."""
+    numbers = converted(integers, np.float64)
+    is_large = np.abs(numbers) >= EXACT_BELOW
+    return np.where(is_large, integers.view(np.uint64), numbers.view(np.uint64))
+
+
 def row_hashes(columns: Sequence[NDArray]) -> NDArray[np.uint64]:
     """`columns` are index, time, lon, lat, and the variables and features that are not late."""
     hashes = np.full(len(columns[0]), _MIX)
-    for column in columns:
+    for position, column in enumerate(columns):
+        if position > 1 and column.dtype.kind != "f":
+            column = _as_hashed(column)
         _mix_in(np.require(column, requirements=["C", "W"]).view(np.uint64), hashes)
     return hashes
 

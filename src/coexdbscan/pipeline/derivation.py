@@ -42,7 +42,8 @@ def statistic_of(local: Local) -> Statistic:
 
 def values_of(expression: expressions.Expression, observations: Observations) -> NDArray:
     values = {name: observations.numbers(name) for name in expression.names}
-    return np.broadcast_to(expression.on_columns(values), len(observations))
+    integers = {name: observations[name] for name in observations.large}
+    return np.broadcast_to(expression.on_columns(values, integers), len(observations))
 
 
 def cells_of(local: Local, observations: Observations) -> tuple[Cells, NDArray[np.int64]]:
@@ -120,5 +121,5 @@ class Derivation:
         if self.where:
             chosen &= expressions.holds(values_of(expressions.parse(self.where), observations))
         for name in self.needed:
-            chosen &= ~np.isnan(observations[name])
+            chosen &= ~np.isnan(observations.numbers(name))
         return np.flatnonzero(~chosen)

@@ -115,7 +115,9 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
     if not len(rows):
         return NO_DUPLICATES
     columns = observations.take(rows).columns
-    columns[LON:] = (columns[LON:].view(np.float64) + 0.0).view(np.int64)  # -0.0 equals 0.0
+    for name, column in zip(observations.names[LON:], columns[LON:], strict=True):
+        if name not in observations.large:
+            column.view(np.float64)[:] += 0.0  # -0.0 equals 0.0
     granule = columns[RANK] >> INDEX_BITS
     first_here, last_here = _first_and_last_alike(columns[TIME : LAT + 1])
     if policy == "last":

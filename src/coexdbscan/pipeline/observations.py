@@ -1,7 +1,7 @@
 """Observations in memory. Every column is eight bytes wide, so that one array holds them all."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from coexdbscan.core.compile.intrinsics import prefetch
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.ordering import ascending
 from coexdbscan.job.quantities import NO_TIME, SECOND
+from coexdbscan.store.integers import converted
 
 FIXED_COLUMNS = ("rank", "time", "lon", "lat")
 RANK, TIME, LON, LAT = range(4)
@@ -31,10 +32,14 @@ def _as_seconds(time: NDArray, out: NDArray) -> None:
 
 @dataclass(frozen=True)
 class Observations:
-    """`rank` and `time` (ns since 1970) are int64. The other columns are the bits of float64."""
+    """`rank` and `time` (ns since 1970) are int64. The other columns are the bits of float64.
+
+    Only the `large` ones, whose whole numbers float64 would round, are those of another type.
+    """
 
     names: tuple[str, ...]
     columns: NDArray[np.int64]  # (len(names), n)
+    large: Mapping[str, np.dtype] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.columns.shape[1]
@@ -42,10 +47,12 @@ class Observations:
     def __getitem__(self, name: str) -> NDArray:
         position = self.names.index(name)
         column = self.columns[position]
-        return column if position < LON else column.view(np.float64)
+        return column if position < LON else column.view(self.large.get(name, np.float64))
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column as constraints see it: time is in seconds, and NaN where unknown."""
+        if name in self.large:
+            return converted(self[name], np.float64)
         if name != "time":
             return self[name]
         seconds = np.empty(len(self))
@@ -53,13 +60,13 @@ class Observations:
         return seconds
 
     def take(self, rows: NDArray) -> "Observations":
-        return Observations(self.names, self.columns.take(rows, axis=1))
+        return replace(self, columns=self.columns.take(rows, axis=1))
 
     def without(self, rows: NDArray) -> "Observations":
         return self.take(np.delete(np.arange(len(self)), rows)) if len(rows) else self
 
     def between(self, start: int, stop: int) -> "Observations":
-        return Observations(self.names, self.columns[:, start:stop])
+        return replace(self, columns=self.columns[:, start:stop])
 
 
 @kernel
@@ -84,8 +91,8 @@ def fill_records(records: NDArray, columns: Sequence[Any]) -> None:
     """Copy eight-byte columns into an (n, len(columns)) array, in blocks that stay in cache."""
     for start in range(0, len(records), 8192):
         rows = slice(start, start + 8192)
-        for field, column in zip(records[rows].T, columns, strict=True):
-            field[:] = column[rows].view(np.int64)
+        for target, column in zip(records[rows].T, columns, strict=True):
+            target[:] = column[rows].view(np.int64)
 
 
 def transpose(records: NDArray, order: NDArray, out: NDArray) -> None:

@@ -217,6 +217,7 @@ class _Obstacles:
         stored = load_reading_job(old.job)
         changed = changed_features(job, stored)
         self._to_all = _obstacle_to_all(job, stored, old, changed)
+        self._numbers = job.numbers
         self._reasons = {f"missing {name}" for name in changed_features(stored, job)}
         if not job.needs_time:
             self._reasons.add("missing time")
@@ -228,6 +229,8 @@ class _Obstacles:
             return self._to_all
         for reason in sorted(self._reasons & record.dropped.keys()):
             return f"the old job dropped some of its observations for {reason}"
+        for name in sorted(self._numbers.intersection(record.words)):
+            return f"{name} is used as a number, and holds text"
         if self._may_unseat and record.lost:
             return "some of its observations were dropped as duplicates"
         return ""

@@ -18,6 +18,7 @@ from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.spill import spill_columns
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.integers import Traits, converted
 
 _PLACE = ("index", "time", "lon", "lat")
 
@@ -27,6 +28,7 @@ class Rewrite(NamedTuple):
 
     columns: Sequence[str]
     early: Sequence[str]
+    variables: Sequence[str]
     formulas: Mapping[str, str]  # of the early features that are not stored, each after its parts
     may_be_missing: frozenset[str]
     needs_time: bool
@@ -40,7 +42,15 @@ class Rewrite(NamedTuple):
         formulas = {name: expression_of(job.features[name]).text for name in changed}
         changes_rows = bool(formulas) or early != early_columns(stored)
         needs_time = bool(job.needs_time)
-        return cls(job.columns, early, formulas, job.may_be_missing, needs_time, changes_rows)
+        return cls(
+            job.columns,
+            early,
+            list(job.input.variables),
+            formulas,
+            job.may_be_missing,
+            needs_time,
+            changes_rows,
+        )
 
 
 def early_columns(job: Job) -> list[str]:
@@ -74,7 +84,13 @@ def restore_chunk(
     """Spill the rows of the granules whose numbers are `wanted`. With no `file`, only hash them."""
     granule = chunk.read("granule")
     stored = [name for name in (*_PLACE, *rewrite.early) if name not in rewrite.formulas]
-    values = {name: _as_eight_bytes(chunk.read(name)) for name in stored}
+    large = large_columns(chunk, rewrite)
+    values = {
+        name: chunk.read_integers(name, large[name])
+        if name in large
+        else _as_eight_bytes(chunk.read(name))
+        for name in stored
+    }
     keep = wanted[granule]
     dropped = [Counter[str]() for _ in wanted]
 
@@ -107,6 +123,12 @@ def restore_chunk(
     return {k: Tally(int(counts[k]), int(totals[k]), dropped[k]) for k in numbers}
 
 
+def large_columns(chunk: Chunk, rewrite: Rewrite) -> dict[str, Traits]:
+    """The variables that are restored as integers."""
+    found = {name: chunk.traits(name) for name in rewrite.variables}
+    return {name: traits for name, traits in found.items() if Traits.LARGE in traits}
+
+
 def _as_eight_bytes(values: NDArray) -> NDArray:
     if values.dtype.kind == "M":
         return values.view(np.int64)
@@ -117,10 +139,14 @@ def _evaluate(name: str, formula: str, values: Mapping[str, NDArray]) -> NDArray
     """A granule's float32 values are compared as such, and a result does not say which were."""
     expression = expressions.parse(formula)
     known = {part: values[part] for part in expression.names}
+    integers = {p: v for p, v in known.items() if v.dtype.kind != "f" and p != "time"}
+    known |= {part: converted(each, np.float64) for part, each in integers.items()}
     if "time" in known:
         known["time"] = known["time"] / SECOND
-    found = expression(known, {}).astype(np.float64, copy=False)
-    if expression.compares and not np.array_equal(found, expression.on_columns(known), True):
+    found = expression(known, {}, integers).astype(np.float64, copy=False)
+    if expression.compares and not np.array_equal(
+        found, expression.on_columns(known, integers), True
+    ):
         raise ResultError(
             f"features.{name} compares values whose precision in the granules was not stored"
         )

@@ -69,7 +69,8 @@ class TileFiles:
         """Some of a tile's owned observations."""
         names = self.planned[0].names
         with self.open("tile", tile) as file:
-            return Observations(names, np.array([file[column(k)][rows] for k in range(len(names))]))
+            columns = np.array([file[column(k)][rows] for k in range(len(names))])
+        return Observations(names, columns, self.planned[0].integers.large)
 
 
 def column(position: int) -> str:

@@ -10,6 +10,7 @@ from coexdbscan.partitioning.cells import Rectangle, cover
 from coexdbscan.partitioning.halos import OUTSIDE, OWNED, Halo, zones
 from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.duplicates import NO_DUPLICATES, Duplicates, Loss, find_duplicates, losses
+from coexdbscan.pipeline.integers import NO_INTEGERS, Integers
 from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
     LAT,
@@ -53,6 +54,7 @@ class Window(NamedTuple):
     duplicates: str | None  # the job's policy, or None if there can be none
     derivation: Derivation = Derivation({})
     copies: Mapping[int, int] = {}  # by number, the granules with the bytes of an earlier one
+    integers: Integers = NO_INTEGERS
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -67,6 +69,7 @@ class Window(NamedTuple):
         observations = Observations(
             self.names, load_columns(self.spills, self.size, len(self.names))
         )
+        observations = self.integers.unified(observations)
         dropped = self._duplicates(observations)
         lost, observations = losses(observations, dropped), observations.without(dropped.rows)
         self.derivation.fill_whole(observations)
@@ -80,6 +83,7 @@ class Window(NamedTuple):
         rows = by_rank(records[:, RANK], np.flatnonzero(zone != OUTSIDE))
         observations, zone = from_records(self.names, records, rows), zone[rows]
         del records
+        observations = self.integers.unified(observations)
         dropped = self._duplicates(observations)
         own = dropped.take(zone[dropped.rows] == OWNED)
         duplicates, lost = observations.take(own.rows), losses(observations, own)

@@ -68,12 +68,19 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
     observations, duplicates, aside = window.load()
     labels, core = recipe.method.label(observations)
     if len(aside):
-        observations = Observations(aside.names, np.hstack([observations.columns, aside.columns]))
+        observations = Observations(
+            aside.names, np.hstack([observations.columns, aside.columns]), aside.large
+        )
         labels = np.append(labels, np.full(len(aside), SET_ASIDE))
         core = np.append(core, np.zeros(len(aside), np.bool_))
     group, attributes = destination
     writer = WindowWriter(
-        recipe, group, len(observations), int(labels.max(initial=NOISE)) + 1, window.units
+        recipe,
+        group,
+        len(observations),
+        int(labels.max(initial=NOISE)) + 1,
+        window.units,
+        window.integers.alone(),
     )
     with group.writing() as put:
         writer.declare({**attributes, "tiles": [GLOBE]}, put)
@@ -91,7 +98,9 @@ def write(
     recipe: Recipe, tiled: Tiled, merged: Merged, destination: Destination
 ) -> Stages[Outcome]:
     window, files, count = tiled.window, tiled.files, tiled.size
-    writer = WindowWriter(recipe, destination.group, count, merged.clusters, window.units)
+    writer = WindowWriter(
+        recipe, destination.group, count, merged.clusters, window.units, window.integers.alone()
+    )
     declare = partial(_declare, files, writer, list(tiled.all_notes), destination.attributes)
     yield from once("write", declare)
 
@@ -163,7 +172,7 @@ def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_
         with files.open("labels", "clusters") as numbers, files.open("clusters", tile) as file:
             labels[rows] = numbers[str(tile)][file.read("cluster", start, stop)]
     with writer.folder.writing() as put:
-        labelled = Labelled(Observations(names, columns), labels, core)
+        labelled = Labelled(Observations(names, columns, writer.integers.large), labels, core)
         present, moments = writer.write_observations(chunk, labelled, put)
     save_arrays(files.file("moments", chunk), labels=present, **moments._asdict())
     return int((labels == NOISE).sum())

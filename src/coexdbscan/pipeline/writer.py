@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.moments import Moments
+from coexdbscan.pipeline.integers import NO_INTEGERS, Integers
 from coexdbscan.pipeline.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.table import Table
 from coexdbscan.storage.location import Location, Put
 from coexdbscan.store import groups
 from coexdbscan.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, TABLE_GROUP, Column
+from coexdbscan.store.integers import ATTRIBUTE, converted
 
 
 class Labelled(NamedTuple):
@@ -31,6 +33,7 @@ class WindowWriter:
     observations: int
     clusters: int
     units: dict[str, str]
+    integers: Integers = NO_INTEGERS
 
     @property
     def _table(self) -> Table:
@@ -42,7 +45,11 @@ class WindowWriter:
         for folder in (self.folder, self.folder / TABLE_GROUP):
             folder.make_folder()
         shape = {"observation": self.observations}
-        for name, column in groups.columns_of(list(self.recipe.columns), self.units).items():
+        integers = self.integers.traits
+        arrays = groups.columns_of(list(self.recipe.columns), self.units, integers)
+        for name, column in arrays.items():
+            if name in integers:
+                column.attributes[ATTRIBUTE] = int(integers[name])
             groups.declare_array(self.folder / name, column, shape, CHUNK_ROWS, put)
         shape = {"label": self.clusters, "statistic": len(statistics)}
         column = Column("float64", "NaN", {"statistics": statistics})
@@ -73,6 +80,8 @@ class WindowWriter:
             "granule": (observations["rank"] >> INDEX_BITS).astype(np.int32),
             "index": observations["rank"] & INDEX_MASK,
         } | {name: observations[name] for name in observations.names[1:]}
+        for name, traits in self.integers.traits.items():
+            arrays[name] = converted(arrays[name], traits.dtype)
         length = groups.chunk_rows(self.observations, CHUNK_ROWS)
         for name, values in arrays.items():
             groups.write_chunk(self.folder / name, chunk, length, values, put)

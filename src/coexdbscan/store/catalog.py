@@ -26,7 +26,7 @@ from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
 _PART_ROWS = 2**14
 _PARTS_AHEAD = 32
 TEXT = "json"
-_SHARED = ("units", "folder")  # columns in which most rows are the same
+_SHARED = ("units", "folder", "integers")  # columns in which most rows are the same
 _UNDIGESTED = "file "
 
 
@@ -63,6 +63,8 @@ class GranuleRecord(NamedTuple):
     checksum: str = ""  # of its bytes, where only those can tell a copy
     sampled: Sequence[Sampling] = ()
     lost: Sequence[Lost] = ()
+    integers: Mapping[str, int] = {}  # the `Traits` of the variables that hold whole numbers
+    words: Sequence[str] = ()  # the variables with text that spells no number
 
     @property
     def key(self) -> str:

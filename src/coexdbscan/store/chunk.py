@@ -1,8 +1,8 @@
 """The piece of a stored window that is read at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, groupby
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead, batches
 from coexdbscan.store.arrays import StoredArray, open_array, open_column
-from coexdbscan.store.groups import CHUNK_ROWS
+from coexdbscan.store.groups import CHUNK_ROWS, FIXED
+from coexdbscan.store.integers import ATTRIBUTE, Traits, converted, joined, traits_of
 from coexdbscan.store.kept import Kept
 from coexdbscan.store.metadata import read_attributes
 
@@ -31,14 +32,25 @@ class Chunk:
     def read(self, name: str) -> NDArray:
         """One column, which is NaN if the window is older than it.
 
-        `granule` counts within the window, in the order of `granules()`.
+        `granule` counts within the window, in the order of `granules()`. Variables are floats.
         """
         values = self._stored(name)
+        if values.dtype.kind in "iu" and name not in FIXED:
+            return converted(values, np.float64)
         if self.kept and name == "label":
             return np.where(self.kept.hides(values), np.int32(-1), values)
         if self.kept and name == "is_core":
             return values & ~self.kept.hides(self._stored("label"))
         return values
+
+    def read_integers(self, name: str, traits: Traits) -> NDArray:
+        """A variable without rounding, in the type that `traits` give."""
+        return converted(self._stored(name), traits.dtype)
+
+    def traits(self, name: str) -> Traits:
+        """Those of a variable in the whole window."""
+        array = self._array(name)
+        return Traits(array.attributes.get(ATTRIBUTE, Traits.FLOATS) if array else Traits.FLOATS)
 
     def cluster_rows(self) -> NDArray[np.int32]:
         """Each observation's row among its window's clusters, or a negative number for none.
@@ -85,6 +97,23 @@ def chunks_of(group: Location, window: int, kept: Kept | None = None) -> list[Ch
         Chunk(group, window, number, stop - start, kept, dict(opened))
         for number, (start, stop) in enumerate(labels.ranges())
     ]
+
+
+def integer_columns(chunks: Sequence[Chunk], names: Iterable[str]) -> dict[str, Traits]:
+    """The variables that one integer type holds in all these chunks."""
+    found = {}
+    firsts = [chunk for chunk in chunks if chunk.number == 0]
+    for name in names if chunks else ():
+        own = list(ahead(chunks[0].group, partial(Chunk.traits, name=name), firsts))
+        traits = joined(own)
+        if Traits.LARGE | Traits.FLOATS in traits:
+            # Floats would round the large ones, so see whether the other windows' are whole.
+            floats = {c.group for c, each in zip(firsts, own, strict=True) if Traits.FLOATS in each}
+            seen = [traits_of(c.read(name), True) for c in together(chunks) if c.group in floats]
+            traits = joined([traits & ~Traits.FLOATS, *seen])
+        if traits.dtype.kind != "f":
+            found[name] = traits
+    return found
 
 
 class _Batch:

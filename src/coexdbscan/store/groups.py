@@ -14,6 +14,7 @@ from numcodecs import Blosc
 from numpy.typing import NDArray
 
 from coexdbscan.storage.location import Location, Put, put_now
+from coexdbscan.store.integers import FILLS, Traits
 from coexdbscan.store.metadata import encode_group, encode_metadata, write_metadata
 
 SET_ASIDE = -3  # the label of an observation that was not to be clustered
@@ -43,12 +44,20 @@ FIXED = {
 }
 
 
-def columns_of(names: list[str], units: Mapping[str, str]) -> dict[str, Column]:
-    """The arrays of a window with these variables and features."""
+def columns_of(
+    names: list[str], units: Mapping[str, str], integers: Mapping[str, Traits]
+) -> dict[str, Column]:
+    """The arrays of a window with these variables and features, of which some are `integers`."""
     described: dict[str, dict[str, object]] = {
         name: {"units": units[name]} if units.get(name) else {} for name in names
     }
-    return FIXED | {name: Column("float64", "NaN", described[name]) for name in names}
+    columns = FIXED | {name: Column("float64", "NaN", described[name]) for name in names}
+    for name, traits in integers.items():
+        marked = {} if traits.fill is None else {"_FillValue": traits.fill}
+        columns[name] = Column(
+            traits.dtype.name, FILLS[traits.dtype.kind], described[name] | marked
+        )
+    return columns
 
 
 def chunk_rows(count: int, most: int) -> int:

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.tracks.numbers import TRACK, TrackNumbers
 from coexdbscan.job.hints import as_yaml
-from coexdbscan.store.chunk import Chunk, together
+from coexdbscan.store.chunk import Chunk, integer_columns, together
 from coexdbscan.store.groups import Column, columns_of
+from coexdbscan.store.integers import Traits
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import now
 
@@ -24,7 +25,9 @@ _CHUNK_ROWS = 2**17
 
 
 def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | None) -> None:
-    chunks, columns = list(result.chunks()), _columns(result)
+    chunks = list(result.chunks())
+    integers = integer_columns(chunks, result.manifest.columns)
+    columns = _columns(result, integers)
     if all(np.isnat(chunk.read("time")).all() for chunk in together(chunks)):
         del columns["time"]
     if tracks:
@@ -47,6 +50,8 @@ def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | N
             for chunk in together(chunks):
                 if tracks and name == "track":
                     values = tracks.read(chunk)
+                elif name in integers:
+                    values = chunk.read_integers(name, integers[name])
                 else:
                     values = _values(chunk, name, result.granule_numbers)
                 variable[start : start + chunk.rows] = values
@@ -61,8 +66,8 @@ def _attributes(result: StoredResult) -> dict[str, str]:
     }
 
 
-def _columns(result: StoredResult) -> dict[str, Column]:
-    job, columns = result.manifest.job, columns_of(result.manifest.columns, result.units)
+def _columns(result: StoredResult, integers: dict[str, Traits]) -> dict[str, Column]:
+    job, columns = result.manifest.job, columns_of(result.manifest.columns, result.units, integers)
     for name in result.manifest.columns:
         feature = job["features"].get(name, name)
         columns[name].attributes["long_name"] = (
@@ -88,12 +93,14 @@ def _write_granule_names(file: netCDF4.Dataset, result: StoredResult) -> None:
 
 
 def _declare(file: netCDF4.Dataset, name: str, column: Column, count: int) -> "netCDF4.Variable":
-    options: dict[str, Any] = {"fill_value": _NO_TIME if name == "time" else False}
+    attributes = dict(column.attributes)
+    fill = attributes.pop("_FillValue", _NO_TIME if name == "time" else False)
+    options: dict[str, Any] = {"fill_value": fill}
     if name in _COMPRESSED and count:
         options |= {"compression": "zlib", "complevel": 1, "chunksizes": [min(count, _CHUNK_ROWS)]}
     variable = file.createVariable(name, column.dtype, ("observation",), **options)
     variable.set_var_chunk_cache(size=2**22)
-    variable.setncatts(column.attributes)
+    variable.setncatts(attributes)
     variable.set_auto_maskandscale(False)
     return variable
 

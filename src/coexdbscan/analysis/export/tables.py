@@ -19,7 +19,7 @@ from coexdbscan.analysis.export import geojson
 from coexdbscan.errors import JobError
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.chunk import together
+from coexdbscan.store.chunk import integer_columns, together
 from coexdbscan.store.groups import FIXED
 from coexdbscan.store.result import StoredResult
 
@@ -107,8 +107,14 @@ def _observation_frames(
 ) -> Iterator[pd.DataFrame]:
     if not result.records:
         yield (tracks.observations() if tracks else result.observations).to_dataframe()
-    for chunk in together(result.chunks()):
+    chunks = list(result.chunks())
+    integers = integer_columns(chunks, result.manifest.columns)
+    for chunk in together(chunks):
         columns = {name: chunk.read(name) for name in ["window", *FIXED, *result.manifest.columns]}
+        for name, traits in integers.items():
+            values = columns[name] = chunk.read_integers(name, traits)
+            if traits.fill is not None:
+                columns[name] = pd.arrays.IntegerArray(values, values == traits.fill)
         if tracks:
             columns["track"] = tracks.read(chunk)
         frame = pd.DataFrame(columns | {"granule": chunk.read_granules(result.granule_numbers)})

@@ -281,6 +281,11 @@ class StoredValues(NamedTuple):
     def single_precision(self) -> bool:
         return self.stored.dtype == np.float32 and not self.decoder.is_packed
 
+    @property
+    def is_integer(self) -> bool:
+        """Whether the variable is of whole numbers. They may still have been read as floats."""
+        return self.decoder.array.dtype.kind in "iub" and not self.decoder.is_packed
+
     def _pattern(self, number: int) -> np.uint64:
         """Cut to the stored width, so that a negative number does not set the higher bits."""
         dtype = self.decoder.array.dtype

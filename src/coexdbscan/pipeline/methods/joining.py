@@ -134,7 +134,9 @@ class GrowingIslands(Linking):
             members.append(rows)
             parts.append(files.owned(tile, rows))
         order = np.argsort(np.concatenate([part["rank"] for part in parts]), kind="stable")
-        observations = Observations(parts[0].names, np.hstack([p.columns for p in parts]))
+        observations = Observations(
+            parts[0].names, np.hstack([p.columns for p in parts]), parts[0].large
+        )
         del parts
         observations = observations.take(order)
 
