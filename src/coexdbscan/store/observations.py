@@ -10,10 +10,22 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike, NDArray
 
 from coexdbscan.store import groups
+from coexdbscan.store.ahead import ahead
+from coexdbscan.store.arrays import open_column
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import Chunk, integer_columns
 from coexdbscan.store.integers import Traits
 from coexdbscan.store.manifest import Manifest
+
+
+def _common_dtype(chunks: Sequence[Chunk], name: str) -> DTypeLike:
+    """A type that holds a variable's values in every window, and NaN if any window lacks it."""
+    if not chunks:
+        return "float64"
+    windows = (chunk.group for chunk in chunks if chunk.number == 0)
+    arrays = ahead(chunks[0].group, partial(open_column, name=name), windows)
+    dtypes = {array.dtype if array else np.dtype("float64") for array in arrays}
+    return np.result_type(*dtypes)
 
 
 def _read_as(chunk: Chunk, name: str, dtype: DTypeLike, traits: Traits | None) -> NDArray:
@@ -52,8 +64,9 @@ def lazy_observations(
         sizes = tuple(chunk.rows for chunk in chunks)
         return dask.array.Array(tasks, f"{name}-{token}", (sizes,), meta=np.empty(0, dtype))
 
+    dtypes = {n: _common_dtype(chunks, n) for n in manifest.columns if n not in integers}
     variables = {
-        name: ("observation", array(name, column.dtype), column.attributes)
+        name: ("observation", array(name, dtypes.get(name, column.dtype)), column.attributes)
         for name, column in groups.columns_of(manifest.columns, units, integers).items()
     }
     variables["time"] = "observation", array("time", "datetime64[ns]"), {"standard_name": "time"}
