@@ -53,6 +53,8 @@ def pasted(message):
         ({"band1": {}, "band2": {}, "z": {}}, {}),
         ({"support_data/a": {}, "product/z": {}}, {}),
         ({"a": {"valid_max": 0.0, "standard_name": "rain"}, "z": {}}, {}),
+        ({"O3/Albedo": {}, "O3/O3": {}}, {}),
+        ({"NO2Error": {}, "z": {}}, {}),
         ({"angle": {}, "rain_1_hour": {}}, {}),
     ],
 )

@@ -13,12 +13,12 @@ from coexdbscan.job.model import RESERVED
 # Words by which a variable says that it describes another.
 _QUALIFIER = re.compile(
     r"flags?|flg|qual(ity)?|q[acf]|status|conf(idence)?|err(ors?)?|precision|unc(ert\w*)?|noise"
-    r"|bias|std|stde?v|sdev|deviation|rmse?|(a?priori?)|kernel|covariance|residuals?|chi\d?"
+    r"|bias|sigma|std|stde?v|sdev|deviation|rmse?|(a?priori?)|kernel|covariance|residuals?|chi\d?"
 )
 # Words for geometry, bookkeeping and inputs. A product can be about one, if its title says so.
 _SUPPORT = re.compile(
     r"\w*(angle|zenith|azimuth|altitude|latitude|longitude)|[sv][za]a|alt|elevation|geoid|dem|scan"
-    r"|track|orbit|row|col|pixel|index|id|number|num|count(er)?|version|mask|type|mode|spare"
+    r"|track|orbit|row|pixel|index|id|number|num|count(er)?|version|mask|type|mode|spare"
     r"|model(l?ed)?|climato\w*|reference|corr?|corrections?|offset|weights?|iter(ations)?"
     r"|satellite|spacecraft|sensor|instrument|topograph\w*|distance|range|orientation|hours"
 )
@@ -28,6 +28,7 @@ _SUPPORT_GROUP = re.compile(
     r"support|ancillary|auxiliary|aux|meta(data)?|geolocations?|navigation|inputs?|diagnostics?|qa"
 )
 _VERTICAL = re.compile(r"pres(sure)?|plev|depth|altitude|height|lev(els?)?")
+_NEW_WORD = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z]{2})")
 _SMALL_WORDS = {"of", "the", "and", "in", "at", "for", "from", "to", "on", "a", "data", "product"}
 # Where a file says what it is about, and how much that counts.
 _SUBJECTS = (
@@ -63,7 +64,7 @@ class Candidate(NamedTuple):
 
 def words(phrase: str) -> list[str]:
     """The words in lower case, also where only a capital parts them."""
-    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", phrase).lower())
+    return re.findall(r"[a-z0-9]+", _NEW_WORD.sub(" ", phrase).lower())
 
 
 def leaf_words(array: Array) -> list[str]:
@@ -182,7 +183,9 @@ class _Context:
         companions = self.qualified[tuple(name)]
         has_companions = companions or "ancillary_variables" in attrs or "quality_flag" in attrs
         content = text(attrs.get("coverage_content_type"))
+        groups = [words(group) for group in array.path.split("/")[:-1]]
         return {
+            "its group is named after it": 3.0 * (name in groups),
             f"it matches the file's {place}": matches[place] + sum(matches.values()) / 4,
             "other variables give its error or quality": 2.5 * bool(has_companions),
             "several do": 0.25 * min(companions, 3),
@@ -209,7 +212,10 @@ class _Context:
             "it is marked as support": (content.endswith(("Information", "coordinate")), -4),
             "it is described as a qualifier": (_has(_QUALIFIER, described), -4),
             "it is described as support": (_has(_SUPPORT, described), -1),
-            "it is in a support group": (_has(_SUPPORT_GROUP, groups), -4),
+            "it is in a support group": (
+                _has(_SUPPORT_GROUP, groups) or _has(_QUALIFIER, groups),
+                -4,
+            ),
             "it is an angle": (re.fullmatch(r"deg(rees?)?|rad(ians?)?", units_of(array)), -1),
             "it is a variant": (self.names & {tuple(name[1:]), tuple(name[:-1])}, -1),
             "it is one of several bands": (self.series[_without_digits(name)] > 1, -1),

@@ -155,7 +155,10 @@ class Search:
         return constant or self._without_values(failures)
 
     def _explained(self, draft: Draft, chosen: Candidate, failures: Sequence[Exception]) -> Draft:
-        others = [c for c in self.candidates[:12] if not c.is_ancillary]
+        empty = [
+            n for e in failures if isinstance(e, _NoObservationError) for n in e.draft.variables
+        ]
+        others = [c for c in self.candidates[:12] if not c.is_ancillary and c.name not in empty]
         runners_up = [path for _, path in self.offers(draft, others)][:4]
         note = f"The variable is {self.readings.starred(chosen.array.path)}"
         if chosen.is_ancillary:
@@ -164,9 +167,8 @@ class Search:
             note += f": {'; '.join(chosen.reasons) or 'little sets it above the others'}"
         if runners_up:
             note += f". Next came {', '.join(runners_up)}"
-        empty = next((e for e in failures if isinstance(e, _NoObservationError)), None)
         if empty:
-            note += f". There is no value in {', '.join(empty.draft.variables)} here"
+            note += f". There is no value in {empty[0]} here"
         return draft._replace(notes=(f"{note}. To choose, use --variable.",))
 
     def _without_values(self, failures: Sequence[Exception]) -> Draft:
