@@ -1,5 +1,7 @@
 """Like groups and CF ragged arrays, read as one grid of observations."""
 
+import json
+
 import h5py
 import netCDF4
 import numpy as np
@@ -165,3 +167,19 @@ def test_profiles_of_trajectories(tmp_path, any_slabs, window):
     assert found["day"] == [1, 1, 2, 3, 3]
     assert probe(job, list_granules(job)[0]).span == ((DAY, 3 * DAY) if window else (0, 0))
     assert columns(job_for(path, variables=["ship"]))["ship"] == [8, 7, 8]
+
+
+@pytest.mark.parametrize(
+    ("folder", "inputs"),
+    [
+        ("ascat_ragged", {"variables": {"v": "sm"}}),
+        ("atl08", {"variables": {"v": "gt*/land_segments/canopy/h_canopy"}}),
+    ],
+)
+def test_real_products(data, folder, inputs):
+    listed = json.loads((data / "products/index.json").read_text())["granules"]
+    (product,) = (each for each in listed if each["path"].startswith(folder))
+    found, stats = columns(job_for(data / "products" / product["path"], **inputs)), product["stats"]
+    assert len(found["v"]) == stats["n_valid"]
+    assert np.mean(found["v"]) == pytest.approx(stats["science_mean"])
+    assert [min(found["lon"]), max(found["lon"])] == pytest.approx(stats["lon"])

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
@@ -17,6 +18,7 @@ from coexdbscan.granules.datasets import prepare
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Entry, Folders, Wanted, folders_of
 from coexdbscan.granules.lists import GranuleList, Listed, is_list
+from coexdbscan.granules.pairing import shared_part, where_to_look, why_unpaired
 from coexdbscan.granules.results import StoredWindow, stored_windows
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
@@ -51,6 +53,7 @@ class Granule(NamedTuple):
     touched: float | None = None  # when it was last written or changed, in seconds since 1970
     window: StoredWindow | None = None
     times: tuple[int, int] | None = None  # its first and last nanosecond, if a catalogue tells
+    companions: tuple["Paired", ...] = ()
 
     @property
     def folder(self) -> str:
@@ -59,6 +62,14 @@ class Granule(NamedTuple):
         if not shown.endswith(self.name):
             shown = unquote(shown)  # as names on the web are
         return shown.removesuffix(self.name) if shown.endswith(f"/{self.name}") else ""
+
+
+class Paired(NamedTuple):
+    """A granule's companion `name`. Where there is no `file`, `problem` says why."""
+
+    name: str
+    file: Granule | None
+    problem: str = ""
 
 
 class Stock(NamedTuple):
@@ -75,6 +86,8 @@ def take_stock(job: Job) -> Stock:
     # Read first, or a file that grew during a long listing would pass with its old size.
     now = time.time()
     granules, arriving = _matching(job), []
+    for name in sorted(job.input.companions):
+        granules = _with_companion(job, name, granules)
     if job.input.min_age_seconds:
         cutoff = now - job.input.min_age_seconds
         arriving = [granule.name for granule in granules if _is_younger(granule, cutoff)]
@@ -133,6 +146,69 @@ def _matching(job: Job) -> list[Granule]:
                 f"{without_secrets(granule.location)} would both be named {granule.name}. " + advice
             )
     return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
+
+
+def _with_companion(job: Job, name: str, granules: list[Granule]) -> list[Granule]:
+    """Give each granule its companion `name`, and leave out those that are such companions."""
+    companion, key = job.input.companions[name], f"input.companions.{name}"
+    patterns = [where_to_look(companion, granule.location) for granule in granules]
+    found = _companion_files(job, key, list(dict.fromkeys(patterns)), companion.is_beside)
+    taken = {file.location for files in found.values() for file in files}
+    by_part: dict[tuple[str, str | None], list[Granule]] = defaultdict(list)
+    for pattern, files in found.items():
+        older = (
+            superseded(job.input.versions, (f.name for f in files)) if job.input.versions else {}
+        )
+        for file in _without(files, older):
+            by_part[pattern, shared_part(companion, file.name, file.location)].append(file)
+    paired = []
+    for granule, pattern in zip(granules, patterns, strict=True):
+        if granule.location in taken:
+            continue
+        part = shared_part(companion, granule.name, granule.location)
+        files = by_part[pattern, part] if part is not None else []
+        is_for_all = len(found[pattern]) == 1 and not companion.match and not _is_glob(pattern)
+        if is_for_all and without_secrets(pattern).endswith(found[pattern][0].name):
+            files = found[pattern]
+        if len(files) == 1:
+            paired.append(_joined(granule, Paired(name, files[0])))
+        else:
+            problem = why_unpaired(companion, pattern, part, [file.location for file in files])
+            paired.append(_joined(granule, Paired(name, None, problem)))
+    if not paired:
+        raise JobError(f"{key}: it matches every granule, so none is left to read. Narrow it")
+    return paired
+
+
+def _companion_files(
+    job: Job, key: str, patterns: list[str], is_beside: bool
+) -> dict[str, list[Granule]]:
+    def find(pattern: str) -> list[Granule]:
+        try:
+            # In a granule's own folder, a file that is absent may yet arrive.
+            return find_granules(pattern, job.input.storage_options, _KEY if is_beside else key)
+        except NoGranulesError:
+            return []
+
+    in_threads = any(is_url(pattern) and not pattern.startswith("ftp") for pattern in patterns)
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        found = pool.map(find, patterns) if in_threads else map(find, patterns)
+        return dict(zip(patterns, found, strict=True))
+
+
+def _joined(granule: Granule, companion: Paired) -> Granule:
+    """The granule, which now changes whenever its companion does."""
+    file = companion.file
+    version = file and (file.name.rpartition("/")[2], file.fingerprint)
+    granule = granule._replace(
+        fingerprint=f"{granule.fingerprint}+{_digest((companion.name, version))}",
+        companions=(*granule.companions, companion),
+    )
+    if file and file.stamp:
+        granule = granule._replace(stamp=f"{granule.stamp}+{file.stamp}")
+    if file and file.touched and granule.touched is not None:
+        granule = granule._replace(touched=max(granule.touched, file.touched))
+    return granule
 
 
 def find_granules(
@@ -396,6 +472,8 @@ def _digest(values: object) -> str:
 def _dataset_granule(job: Job) -> Granule:
     from dask.base import tokenize
 
+    if job.input.companions:
+        raise JobError("input.companions: a Dataset has none. Merge their variables into it")
     if job.dataset is None:
         raise JobError("input.granules: this job read an xarray Dataset. Pass the Dataset again")
     # Only what the job may read is hashed, and travels to a worker.

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from coexdbscan.job.companions import Companion, CompanionName
 from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.paths import absolute, as_pattern, is_url
@@ -309,6 +310,11 @@ class Input(Section):
     """
     min_age: Margin | None = None
     """A file that changed more recently than this, such as `10 min`, is left for a later run."""
+    companions: dict[CompanionName, Companion] = Field({})
+    """Other files that go with each granule, by name. With `geo: FILES`, a path is `geo/Latitude`.
+
+    They are input, as granules are, so changing this does not change the job.
+    """
     lon: Variable | None = None
     """The variable that holds each observation's longitude. It is detected if left out."""
     lat: Variable | None = None

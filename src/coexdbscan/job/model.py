@@ -231,7 +231,13 @@ class Job(Section):
         """JSON data for all that affects the result, however the job spells it."""
         document = self._described()
         inputs = document["input"]
-        for key in ("asset", "dates", "versions", "min_age"):  # these only choose granules
+        for key in (
+            "asset",
+            "dates",
+            "versions",
+            "min_age",
+            "companions",
+        ):  # these only choose granules
             inputs.pop(key, None)
         positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
         # `not_fill` only answers a question that stopped a run, and changes no value.
@@ -259,6 +265,8 @@ class Job(Section):
         """JSON data that `load_job` accepts from any folder. It holds no credentials."""
         document = self._described()
         document["input"]["granules"] = [without_secrets(g) for g in self.input.granules]
+        for companion in document["input"].get("companions", {}).values():
+            companion["files"] = without_secrets(companion["files"])
         public = {
             key: without_secrets(value) if isinstance(value, str) else value
             for key, value in self.input.storage_options.items()

@@ -14,6 +14,7 @@ from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import locate
 from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile
+from coexdbscan.granules.formats.with_companions import OpenCompanion, WithCompanions, blaming
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.granules.retries import cut_short, retried
@@ -34,7 +35,7 @@ def open_granule(granule: Granule, options: Mapping[str, object]) -> Iterator[Gr
     failure: CoExDBSCANError
     try:
         with ExitStack() as stack:
-            yield _open(granule, options, stack)
+            yield _with_companions(granule, options, stack)
         return
     except UndeclaredFillError as error:
         failure = JobError(f"{shown}: {error}")
@@ -49,6 +50,19 @@ def open_granule(granule: Granule, options: Mapping[str, object]) -> Iterator[Gr
     finally:
         # Dask would pickle the library's exception too. It may refuse, or hold a secret.
         failure.__context__ = None
+
+
+def _with_companions(
+    granule: Granule, options: Mapping[str, object], stack: ExitStack
+) -> GranuleFile:
+    file, companions = _open(granule, options, stack), {}
+    for name, companion, problem in granule.companions:
+        if companion is None:
+            raise MisfitError(f"its companion {name} {problem}")
+        shown = without_secrets(companion.location)
+        with blaming(shown):
+            companions[name] = OpenCompanion(_open(companion, options, stack), shown)
+    return WithCompanions(file, companions) if companions else file
 
 
 def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> GranuleFile:
