@@ -183,3 +183,13 @@ def test_real_products(data, folder, inputs):
     assert len(found["v"]) == stats["n_valid"]
     assert np.mean(found["v"]) == pytest.approx(stats["science_mean"])
     assert [min(found["lon"]), max(found["lon"])] == pytest.approx(stats["lon"])
+
+
+def test_a_time_for_each_profile_beside_a_position_for_each_sample(tmp_path):
+    path = write_ragged(
+        tmp_path / "a.nc",
+        size=("profile", [2, 1], {"sample_dimension": "obs"}),
+        time=("profile", [1, 2], {"units": "days since 1970-01-01"}),
+        **{name: ("obs", [1, 2, 3], {}) for name in ("lon", "lat", "v")},
+    )
+    assert columns(job_for(path, variables=["v"]))["day"] == [1, 1, 2]

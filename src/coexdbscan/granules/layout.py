@@ -61,7 +61,7 @@ class Layout:
     """
 
     def __init__(self, job: Job, file: GranuleFile, granule_name: str | None = None) -> None:
-        self.job = job
+        self.job, self._has_unfit_time = job, False
         file = join_groups(file, job.input)
         # Looking for ragged arrays opens every array, so it waits until something does not fit.
         paths = [spec.name for spec in job.input.arrays()]
@@ -72,8 +72,8 @@ class Layout:
             if not ragged:
                 raise
         else:
-            may_hide_time = self.no_time and "featureType" in file.attributes("")
-            ragged = spread_instances(file, paths) if may_hide_time else None
+            may_be_ragged = self._has_unfit_time and "featureType" in file.attributes("")
+            ragged = spread_instances(file, paths) if may_be_ragged else None
         if ragged:
             self._resolve(ragged, granule_name)
 
@@ -104,6 +104,7 @@ class Layout:
         try:
             self._detect_time()
         except MisfitError as error:
+            self._has_unfit_time = bool(self.times)
             self.times = []
             self.grid = self._grid()
             if job.needs_time:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.granules.cf.decoding import Decoder
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text, units_of
+from coexdbscan.granules.formats.overlay import Overlay, as_slices, with_gaps, without_picked_axes
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.overlay import Overlay, as_slices, with_gaps, without_picked_axes
 from coexdbscan.job.input import Input, Variable
 
 # Attributes, in any case or punctuation, that say what is missing and how values are packed.

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.granules.cf.decoding import Decoder
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text
+from coexdbscan.granules.formats.overlay import Overlay, as_slices, with_gaps, without_picked_axes
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.overlay import Overlay, as_slices, with_gaps, without_picked_axes
 from coexdbscan.job.input import Variable
 
 _NO_INSTANCE = -1

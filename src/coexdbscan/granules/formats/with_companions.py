@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key
+from coexdbscan.granules.formats.overlay import Overlay
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.overlay import Overlay
 
 
 class OpenCompanion(NamedTuple):
