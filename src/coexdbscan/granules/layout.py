@@ -11,10 +11,11 @@ from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder, numbers
 from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
 from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
-from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text
+from coexdbscan.granules.formats.granule_file import AT_POSITIONS, Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MendableError, MisfitError
+from coexdbscan.granules.projected import ProjectedArray, geographic
 from coexdbscan.granules.ragged import spread_instances
 from coexdbscan.granules.view import View, mark_level_axis
 from coexdbscan.job.date_patterns import date_pattern
@@ -86,8 +87,7 @@ class Layout:
         }
         self.lon = self._position("lon", job.input.lon, self._arrays())
         self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
-        if self.lon.view.spec.units is None and self.lat.view.spec.units is None:
-            detection.refuse_rotated(file, self.lon.view.array, self.lat.view.array, self._arrays())
+        self._unproject()
         level, specs = job.input.level, job.input.variables
         needed = [job.input.lon, job.input.lat, *job.input.time]
         needed += [spec for spec in specs.values() if not spec.optional]
@@ -131,8 +131,6 @@ class Layout:
     def _position(self, role: str, spec: Variable | None, near: list[Array]) -> BoundVariable:
         if spec:
             bound = self._bind(f"input.{role}", spec)
-            if spec.units is None:
-                detection.refuse_projected(bound.view.array)
             other = "lat" if role == "lon" else "lon"
             if detection.is_units_of(other, bound.decoder.units):
                 raise MisfitError(
@@ -148,8 +146,25 @@ class Layout:
             name = detection.STANDARD_NAMES[role]
             hint = nearest_names(name, self.file.paths())
             raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
-        detection.refuse_projected(array)
         return BoundVariable(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
+
+    def _unproject(self) -> None:
+        """Replace the axes of a projected grid by positions, unless the job gives them units."""
+        views = [bound.view for bound in (self.lon, self.lat) if bound.view.spec.units is None]
+        if len(views) == 2:
+            x, y = (view.array for view in views)
+            is_whole = not any(view.spec.subscripts for view in views)
+            arrays = geographic(self.file, x, y, self._arrays()) if is_whole else None
+            if arrays:
+                self.lon, self.lat = (
+                    BoundVariable(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
+                    for array in arrays
+                )
+                return
+            if not is_whole:
+                detection.refuse_rotated(self.file, x, y, self._arrays())
+        for view in views:
+            detection.refuse_projected(view.array)
 
     def _detect_time(self) -> None:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
@@ -169,7 +184,8 @@ class Layout:
                 {"time": parts},
             )
         is_swath = set(self.lon.view.axes) & set(self.lat.view.axes)
-        if is_swath and math.prod(time.shape) == 1:
+        is_image = isinstance(self.lon.view.array, ProjectedArray)
+        if is_swath and not is_image and math.prod(time.shape) == 1:
             line = as_lines({"time": time.path})
             raise MisfitError(f"{problem}. Set {line} if it is right for all")
 
@@ -180,7 +196,24 @@ class Layout:
             views = [*others, self.lon.view, self.lat.view, *times]
             mark_level_axis(self.heights.view, [view for view in views if view.levels is not None])
             others.append(self.heights.view)
-        return Grid(self.file, self.lon.view, self.lat.view, times, others)
+        try:
+            return Grid(self.file, self.lon.view, self.lat.view, times, others)
+        except MisfitError:
+            self._refuse_finer_than_positions()
+            raise
+
+    def _refuse_finer_than_positions(self) -> None:
+        for name, (view, _) in self.variables.items():
+            keys = view.array.attrs.get(AT_POSITIONS)
+            if isinstance(keys, dict) and not view.spec.dims:
+                specs = {n: spec.long_form("") for n, spec in self.job.input.variables.items()}
+                thinned = view.spec.long_form("", **keys)
+                raise MendableError(
+                    f"{view} is finer than {self.lon.view}. Read positions from the product's "
+                    "geolocation file, or keep only the cells that have one here, with "
+                    f"{as_lines({name: thinned})} under input.variables",
+                    {"variables": specs | {name: thinned}},
+                )
 
     def units(self) -> dict[str, str]:
         """Each variable's units, as written. The heights' are under their key."""

@@ -30,7 +30,21 @@ from coexdbscan.text import counted
 if TYPE_CHECKING:
     import xarray as xr
 
-SUFFIXES = (".nc", ".nc3", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".he5")
+_PLAIN = (
+    ".nc",
+    ".nc3",
+    ".nc4",
+    ".netcdf",
+    ".cdf",
+    ".h5",
+    ".hdf5",
+    ".he5",
+    ".hdf",
+    ".hdf4",
+    ".h4",
+    ".he4",
+)
+SUFFIXES = tuple(plain + packed for packed in ("", ".gz", ".bz2") for plain in _PLAIN)
 _KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
 _REQUESTS_AT_ONCE = 32
@@ -309,7 +323,10 @@ def _nothing_matches(patterns: tuple[str, ...], key: str = _KEY) -> str:
     if any("\\" in pattern for pattern in patterns):
         return f"{message}. Separate folders with /"
     if not any(map(_is_glob, patterns)):
-        return f"{message}. A folder is searched for Zarr stores and {', '.join(SUFFIXES)} files"
+        return (
+            f"{message}. A folder is searched for Zarr stores and {', '.join(_PLAIN)} files, "
+            "which may also end in .gz or .bz2"
+        )
     return message
 
 

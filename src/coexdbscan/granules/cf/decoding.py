@@ -75,7 +75,8 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
 def _came_from_hdf4(array: Array, file: GranuleFile) -> bool:
     if any(name in array.attrs for name in ("calibrated_nt", "add_offset_err", "HDF4_OBJECT_NAME")):
         return True
-    return text(file.attributes("").get("HDFEOSVersion")).startswith("HDFEOS_V2")
+    version = text(file.attributes("").get("HDFEOSVersion"))
+    return version.startswith("HDFEOS_V2") and not file.offsets_follow_cf
 
 
 class Decoder:

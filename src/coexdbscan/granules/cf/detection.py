@@ -20,11 +20,15 @@ from coexdbscan.granules.misfits import MendableError, MisfitError
 STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
 _UNITS = {"lon": r"degrees?_?(e|east)", "lat": r"degrees?_?(n|north)"}
 _PROJECTED = re.compile(r"projection_[xy]_(angular_)?coordinate|grid_(longitude|latitude)")
+_AXES = {
+    "lon": re.compile(r"projection_x_(angular_)?coordinate|grid_longitude|x|rlon"),
+    "lat": re.compile(r"projection_y_(angular_)?coordinate|grid_latitude|y|rlat"),
+}
 _ROTATED = re.compile(r"(?i)^rotated|in (the )?rotated")
 _REFERENCE_TIME = re.compile(r"(?i)ref(erence)?_?time|time_?ref")
 _NEEDS_POSITIONS = (
-    "this is a projected grid, and needs each cell's longitude and latitude. If the granule lacks "
-    "them, compute them, as pyproj can, and pass an xarray Dataset or a new file"
+    "this is a projected grid. It needs each cell's longitude and latitude, or else a CF "
+    "grid_mapping and two whole 1-D axes. A sampled field must be on a geographic grid"
 )
 _FIELD_NAMES = {
     "year": ("year",),
@@ -64,13 +68,82 @@ def refuse_projected(array: Array) -> None:
 
 def refuse_rotated(file: GranuleFile, lon: Array, lat: Array, variables: Sequence[Array]) -> None:
     """Under a rotated pole, the two axes of a grid are not geographic, whatever their names."""
-    if not len(lon.shape) == len(lat.shape) == 1:
-        return
+    if len(lon.shape) == len(lat.shape) == 1 and _rotated_pole(file, lon, lat, variables):
+        raise MisfitError(f"{variables[0].path} has a rotated pole: {_NEEDS_POSITIONS}")
+
+
+def _rotated_pole(
+    file: GranuleFile, lon: Array, lat: Array, variables: Sequence[Array]
+) -> Array | None:
     for variable in variables:
         for mapping in _named_in("grid_mapping", file, variable):
             kind = text(mapping.attrs.get("grid_mapping_name"))
             if kind == "rotated_latitude_longitude" and lon.dims != lat.dims:
-                raise MisfitError(f"{variable.path} has a rotated pole: {_NEEDS_POSITIONS}")
+                return mapping
+    return None
+
+
+def axis_role(array: Array) -> str:
+    """lon or lat, if the array could be the x or the y axis of a projected grid."""
+    if len(array.shape) != 1:
+        return ""
+    clues = (
+        text(array.attrs.get("standard_name")),
+        text(array.attrs.get("axis")).lower(),
+        posixpath.basename(array.path).lower(),
+    )
+    roles = (role for clue in clues for role in _AXES if _AXES[role].fullmatch(clue))
+    return next(roles, "")
+
+
+def _mappings(file: GranuleFile, variables: Sequence[Array]) -> list[Array]:
+    """The projections that the variables name. If they name none, those of the granule."""
+    named = [array for owner in variables for array in _named_in("grid_mapping", file, owner)]
+    found = {
+        array.path: array
+        for array in named or filter(None, map(file.array, file.paths()))
+        if _is_projection(array)
+    }
+    return list(found.values())
+
+
+def _is_projection(array: Array) -> bool:
+    if "grid_mapping_name" in array.attrs:
+        return text(array.attrs["grid_mapping_name"]) != "latitude_longitude"
+    return text(array.attrs.get("crs_wkt") or array.attrs.get("spatial_ref")).startswith("PROJ")
+
+
+def grid_mapping(file: GranuleFile, x: Array, y: Array, variables: Sequence[Array]) -> Array | None:
+    """The projection of which `x` and `y` are the axes. None if they are geographic."""
+    if not len(x.shape) == len(y.shape) == 1:
+        return None
+    if _is_geographic("lon", x) and _is_geographic("lat", y):
+        return _rotated_pole(file, x, y, variables)
+    if not (axis_role(x) or _projection(x)) or (x.dims == y.dims and x.dims != (None,)):
+        return None
+    mappings = _mappings(file, variables)
+    if len(mappings) > 1:
+        paths = ", ".join(mapping.path for mapping in mappings)
+        raise MisfitError(f"has the grid mappings {paths}: list variables that share one")
+    return next(iter(mappings), None)
+
+
+def _is_geographic(role: str, array: Array) -> bool:
+    why = _evidence(role, array)
+    return bool(why and why.is_plausible)
+
+
+def _projection_axes(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:
+    """The axes that can stand for `role` in a granule with no longitudes or latitudes."""
+    dims = {dim for array in near if len(array.shape) > 1 for dim in array.dims}
+    axes = [
+        array
+        for array in filter(None, map(file.array, file.paths()))
+        if axis_role(array) == role and (not near or len(near[-1].shape) == 1 or _fits(array, near))
+    ]
+    axes = [array for array in axes if array.dims[0] in dims] or axes
+    axes = [array for array in axes if _projection(array)] or axes
+    return axes if axes and _mappings(file, near) else []
 
 
 def is_units_of(role: str, units: str) -> bool:
@@ -186,6 +259,9 @@ def detect(
         or _usual(file, role, near)
         or _anywhere(file, role, near, needed)
     )
+    # A single position may be only the point below a geostationary satellite.
+    if role != "time" and not any(math.prod(array.shape) > 1 for array in best):
+        best = _projection_axes(file, role, near) or best
     if len(best) > 1:
         best = sorted(_nearest(best, near), key=lambda array: array.path)
     if len(best) > 1:

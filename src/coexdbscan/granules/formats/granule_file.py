@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 # The attribute in which a format names a value that may be a fill or data, when it cannot tell.
 DOUBTFUL_FILL = "_DoubtfulFillValue"
 
+# The attribute of an array that is finer than its swath's positions. It holds the variable of a job
+# that takes the cells which have one.
+AT_POSITIONS = "_at_positions"
+
 Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
 
 # An attribute of times that were floats before xarray decoded them. It holds a TimeEncoding.
@@ -52,6 +56,8 @@ class Array(Protocol):
 
 class GranuleFile(ABC):
     """An open granule. Paths have no leading slash, and the root group is ""."""
+
+    offsets_follow_cf = False  # whether the format vouches for the meaning of `add_offset`
 
     @abstractmethod
     def array(self, path: str) -> Array | None:

@@ -2,16 +2,20 @@
 
 import io
 import mmap
+import re
+import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
+from tempfile import NamedTemporaryFile
 from typing import BinaryIO, cast
 
 from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import locate
+from coexdbscan.granules.formats import compressed
 from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile
 from coexdbscan.granules.formats.with_companions import OpenCompanion, WithCompanions, blaming
@@ -21,6 +25,8 @@ from coexdbscan.granules.retries import cut_short, retried
 from coexdbscan.job.paths import is_url, without_secrets
 
 _HEAD_BYTES = 512
+_COPY_BYTES = 8 * 2**20
+_HDF4 = b"\x0e\x03\x13\x01"
 _SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 
@@ -83,7 +89,11 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
     )
     head = stream.read(_HEAD_BYTES)
+    if head.startswith(compressed.SIGNATURES):
+        return _open(_unpacked(granule, stream, head, stack), options, stack)
     _refuse_other_formats(head)
+    if head.startswith(_HDF4):
+        return _open_hdf4(_copied(stream, stack) if remote else granule.location, stack)
     if head.startswith(b"CDF"):
         from coexdbscan.granules.formats.netcdf3 import open_netcdf3
 
@@ -94,6 +104,36 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
     from coexdbscan.granules.formats.hdf5 import open_hdf5
 
     return stack.enter_context(open_hdf5(stream if remote else granule.location))
+
+
+def _unpacked(granule: Granule, stream: BinaryIO, head: bytes, stack: ExitStack) -> Granule:
+    """The same granule in a temporary file, which has the suffix of what was compressed."""
+    suffix = PurePath(re.sub(r"(?i)\.(gz|bz2)$", "", granule.name)).suffix
+    file = stack.enter_context(NamedTemporaryFile(prefix="coexdbscan-", suffix=suffix))  # noqa: SIM115
+    compressed.unpack(stream, head, file)
+    size = file.tell()
+    file.seek(0)
+    if file.read(_HEAD_BYTES).startswith(compressed.SIGNATURES):
+        raise MisfitError("is compressed twice. Unpack it first")
+    return granule._replace(location=file.name, size=size)
+
+
+def _copied(stream: BinaryIO, stack: ExitStack) -> str:
+    file = stack.enter_context(NamedTemporaryFile(prefix="coexdbscan-"))  # noqa: SIM115
+    stream.seek(0)
+    shutil.copyfileobj(stream, file, _COPY_BYTES)
+    file.flush()
+    return file.name
+
+
+def _open_hdf4(path: str, stack: ExitStack) -> GranuleFile:
+    try:
+        from coexdbscan.granules.formats.hdf4 import open_hdf4
+    except ImportError:
+        raise JobError(
+            "HDF4 needs pyhdf. Install it with: pip install 'coexdbscan[hdf4]'"
+        ) from None
+    return stack.enter_context(open_hdf4(path))
 
 
 def _open_remote(granule: Granule, options: Mapping[str, object]) -> BinaryIO:
@@ -130,7 +170,5 @@ def _refuse_other_formats(head: bytes) -> None:
         raise MisfitError("is an empty file. Download it again")
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html")):
         raise MisfitError("is a web page, probably a login or error page. Download it again")
-    if head.startswith(b"\x0e\x03\x13\x01"):
-        raise MisfitError("is HDF4, which is not supported. Convert it with h4tonccf or h4toh5")
-    if head.startswith((b"\x1f\x8b", b"BZh", b"PK\x03\x04")):
-        raise MisfitError("is a compressed archive. Unpack it first")
+    if head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar":
+        raise MisfitError("is a zip or tar archive. Unpack it first")
