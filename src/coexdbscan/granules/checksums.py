@@ -38,6 +38,8 @@ def checksum_batch(
 
 
 def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
+    if granule.dataset is not None or granule.frame is not None:
+        return hashlib.sha256(granule.fingerprint.encode()).hexdigest()[:24]
     folders, root = folders_of(granule.location, options)
     paths = [root]
     if granule.is_zarr:
@@ -45,6 +47,8 @@ def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
         files = list(folders.files_below(root)) or folders.find_in(root, _ZARR_METADATA)
         paths = [file.path for file in files]
     checksums = {p.removeprefix(root): retried(partial(_hashed, folders, p)) for p in paths}
+    if granule.part:  # or equal parts of one table would pass for copies
+        checksums["part"] = str(granule.part.start)
     return hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:24]
 
 

@@ -6,7 +6,7 @@ from types import FrameType
 
 from coexdbscan.redaction import redact
 
-_READERS = {"h5py", "netCDF4", "zarr", "xarray", "fsspec", "aiohttp", "yarl"}
+_READERS = {"h5py", "netCDF4", "zarr", "xarray", "pyarrow", "fsspec", "aiohttp", "yarl"}
 _OURS = "coexdbscan."
 _OUR_FILE_ACCESS = (
     *(f"{__package__}.{name}" for name in ("formats", "folders", "web")),

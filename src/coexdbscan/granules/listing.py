@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -17,17 +18,22 @@ from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.datasets import prepare
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Entry, Folders, Wanted, folders_of
+from coexdbscan.granules.frames import Partition, columns_to_read, partitions_of
 from coexdbscan.granules.lists import GranuleList, Listed, is_list
 from coexdbscan.granules.pairing import shared_part, where_to_look, why_unpaired
+from coexdbscan.granules.parts import PART_BYTES, byte_ranges, part_name, whole_name
 from coexdbscan.granules.results import StoredWindow, stored_windows
+from coexdbscan.granules.table_layout import CSV_SUFFIXES, PARQUET_SUFFIXES, is_named_as_text
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
-from coexdbscan.job.model import Job
+from coexdbscan.job.model import Job, OpenData
 from coexdbscan.job.paths import escaped_name, is_url, without_secrets
+from coexdbscan.job.tables import TableFormat
 from coexdbscan.store.markers import LOCK, METADATA, is_manifest
 from coexdbscan.text import counted
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 _PLAIN = (
@@ -45,6 +51,8 @@ _PLAIN = (
     ".he4",
 )
 SUFFIXES = tuple(plain + packed for packed in ("", ".gz", ".bz2") for plain in _PLAIN)
+OPEN_NAME = "dataset"  # of a Dataset or DataFrame
+_TABLE_SUFFIXES = (*PARQUET_SUFFIXES, *CSV_SUFFIXES)
 _KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
 _REQUESTS_AT_ONCE = 32
@@ -67,15 +75,20 @@ class Granule(NamedTuple):
     touched: float | None = None  # when it was last written or changed, in seconds since 1970
     window: StoredWindow | None = None
     times: tuple[int, int] | None = None  # its first and last nanosecond, if a catalogue tells
+    frame: "pd.DataFrame | Partition | None" = None
+    table: TableFormat | None = None  # how it is written, if it is text
+    part: range | None = None  # of the file's bytes, if the granule is only part of a table
+    is_fallback: bool = False  # a table in a plain folder, which counts if only tables match
     companions: tuple["Paired", ...] = ()
 
     @property
     def folder(self) -> str:
         """What comes before the name in the location, without secrets, or "" if nothing does."""
         shown = without_secrets(self.location)
-        if not shown.endswith(self.name):
+        name = whole_name(self.name)
+        if not shown.endswith(name):
             shown = unquote(shown)  # as names on the web are
-        return shown.removesuffix(self.name) if shown.endswith(f"/{self.name}") else ""
+        return shown.removesuffix(name) if shown.endswith(f"/{name}") else ""
 
 
 class Paired(NamedTuple):
@@ -96,7 +109,7 @@ class Stock(NamedTuple):
 def take_stock(job: Job) -> Stock:
     """List a job's input. Raises NoGranulesError if nothing at all matches."""
     if job.input.granules == (DATASET,):
-        return Stock([_dataset_granule(job)], [])
+        return Stock(_open_granules(job), [])
     # Read first, or a file that grew during a long listing would pass with its old size.
     now = time.time()
     granules, arriving = _matching(job), []
@@ -109,7 +122,7 @@ def take_stock(job: Job) -> Stock:
     if job.input.versions:
         older = superseded(job.input.versions, (granule.name for granule in granules))
         granules = _without(granules, older)
-    return Stock(granules, arriving)
+    return Stock(_as_tables(job, granules), arriving)
 
 
 def list_granules(job: Job) -> list[Granule]:
@@ -140,10 +153,16 @@ def _without(granules: list[Granule], names: Container[str]) -> list[Granule]:
 
 def _matching(job: Job) -> list[Granule]:
     by_location: dict[str, Granule] = {}
+    from_folders: list[Granule] = []  # tables that no pattern asks for by name
     options = job.input.storage_options
     for pattern in job.input.granules:
         for granule in find_granules(pattern, options, output=job.output, asset=job.input.asset):
-            by_location.setdefault(granule.location, granule)
+            if granule.is_fallback:
+                from_folders.append(granule)
+            else:
+                by_location.setdefault(granule.location, granule)
+    if all(without_secrets(each).lower().endswith(_TABLE_SUFFIXES) for each in by_location):
+        by_location = {granule.location: granule for granule in from_folders} | by_location
     if not by_location:
         raise NoGranulesError(_nothing_matches(job.input.granules))
     by_name: dict[str, Granule] = {}
@@ -247,6 +266,8 @@ def find_granules(
         source = GranuleList(
             pattern if is_url(pattern) else fixed, partial(_read, options), (*SUFFIXES, ".zarr")
         )
+        if source.is_table():
+            return finder.granules(fixed, parts)
         return _described(source.granules(asset), options, key)
 
     return _explained(search, pattern, key)
@@ -311,7 +332,7 @@ def _wanted(root: str, parts: list[str]) -> Wanted:
         if depth and (len(above) + 1 != depth or not all(map(fnmatchcase, above, parts))):
             return False
         if parts[-1] in ("*", "**"):
-            return name.lower().endswith(SUFFIXES)
+            return name.lower().endswith(SUFFIXES + _TABLE_SUFFIXES)
         return fnmatchcase(name, parts[-1])
 
     return Wanted(root, re.split(r"[*?[]", parts[0])[0], depth, is_useful)
@@ -368,6 +389,7 @@ class _Search:
                     entry.is_folder,
                     stamp=whole.stamp,
                     touched=whole.touched,
+                    is_fallback=not parts and entry.path != fixed and _is_table(entry),
                 )
             )
         return granules
@@ -383,8 +405,12 @@ class _Search:
             error = NoGranulesError if self.key == _KEY else JobError
             raise error(_nothing_matches((self.folders.location(path),), self.key))
         if entry.is_folder and not self._markers(entry.path):
-            found = self._match(path, ["**", "*"], ())
-            return path, [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
+            found = list(self._match(path, ["**", "*"], ()))
+            arrays = [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
+            # Beside other granules, a table is more likely an index or an export.
+            parquet = [e for e in found if e.name.lower().endswith(PARQUET_SUFFIXES)]
+            text = [e for e in found if e.name.lower().endswith(CSV_SUFFIXES)]
+            return path, arrays or parquet or text
         return entry.path.rpartition("/")[0], [entry]
 
     def _insides(self, folder: str) -> list[Entry]:
@@ -467,6 +493,10 @@ class _Search:
         )
 
 
+def _is_table(entry: Entry) -> bool:
+    return not entry.is_folder and entry.name.lower().endswith(_TABLE_SUFFIXES)
+
+
 def _windows_of(result: str, output: Path | str) -> list[Granule]:
     return [
         Granule(
@@ -486,13 +516,62 @@ def _digest(values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
 
 
-def _dataset_granule(job: Job) -> Granule:
+def _open_granules(job: Job) -> list[Granule]:
+    """The Datasets and DataFrames of a job. Those in a list are named by their place in it."""
+    if job.dataset is None:
+        raise JobError(
+            "input.granules: this job read an xarray Dataset or a DataFrame. Pass the Dataset again"
+        )
+    named = {spec.name for spec in job.input.arrays()}
+    if not isinstance(job.dataset, list | tuple):
+        return _granules_in(job.dataset, OPEN_NAME, named)
+    names = (f"{OPEN_NAME}/{place:06d}" for place in range(len(job.dataset)))
+    pairs = zip(job.dataset, names, strict=True)
+    return [granule for data, name in pairs for granule in _granules_in(data, name, named)]
+
+
+def _granules_in(data: OpenData, name: str, named: set[str]) -> list[Granule]:
+    """Only what a job may read is hashed, and travels to a worker."""
+    import pandas as pd
+    import xarray as xr
     from dask.base import tokenize
 
-    if job.input.companions:
-        raise JobError("input.companions: a Dataset has none. Merge their variables into it")
-    if job.dataset is None:
-        raise JobError("input.granules: this job read an xarray Dataset. Pass the Dataset again")
-    # Only what the job may read is hashed, and travels to a worker.
-    dataset = prepare(job.dataset, {spec.name for spec in job.input.arrays()})
-    return Granule("dataset", tokenize(dataset), dataset.nbytes, DATASET, dataset=dataset)
+    if isinstance(data, xr.Dataset):
+        dataset = prepare(data, named)
+        return [Granule(name, tokenize(dataset), dataset.nbytes, DATASET, dataset=dataset)]
+    if not isinstance(data, pd.DataFrame) and not hasattr(data, "npartitions"):
+        kind = f"{type(data).__module__.partition('.')[0]} {type(data).__name__}"
+        raise JobError(f"input.granules: a {kind} cannot be read. Give a Dataset or a DataFrame")
+    frame, location = data[columns_to_read(data, named)], f"<DataFrame {name}>"
+    if isinstance(frame, pd.DataFrame):
+        size = int(frame.memory_usage().sum())
+        return [Granule(name, tokenize(frame), size, location, frame=frame)]
+    # Dask's token need not change with the files behind it, so they are read in every run.
+    token, stamp = tokenize(frame), secrets.token_hex(8)
+    return [
+        Granule(part_name(name, k), f"{token}{k}-", PART_BYTES, location, stamp=stamp, frame=each)
+        for k, each in enumerate(partitions_of(frame))
+    ]
+
+
+def _as_tables(job: Job, granules: list[Granule]) -> list[Granule]:
+    """Tell the tables among granules how they are written, and put parts for the large ones."""
+    keys = job.input.table or TableFormat.model_construct()
+    # A time with a format of its own is read from the text.
+    formatted = [part.name for part in job.input.time if getattr(part, "format", None)]
+    keys = keys.model_copy(update={"text": (*keys.text, *formatted)})
+    has_lines = "\n\n".encode(keys.encoding).endswith(b"\n\n")  # unlike UTF-16
+    found = []
+    for granule in granules:
+        path = without_secrets(granule.location).lower()
+        is_text = is_named_as_text(path)
+        can_split = path.endswith(PARQUET_SUFFIXES) or (
+            is_text and has_lines and not path.endswith((".gz", ".bz2"))
+        )
+        whole = granule._replace(table=keys) if is_text else granule
+        ranges = byte_ranges(whole.size) if can_split and keys.split and not whole.is_zarr else []
+        found += [
+            whole._replace(name=part_name(whole.name, part.start), size=len(part), part=part)
+            for part in ranges
+        ] or [whole]
+    return sorted(found, key=lambda granule: os.fsencode(granule.name))

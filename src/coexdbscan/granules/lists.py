@@ -4,12 +4,14 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from coexdbscan.errors import JobError
+from coexdbscan.granules.table_layout import HEAD_CHARACTERS, find_layout
 from coexdbscan.job.paths import is_url, is_web, without_secrets
 from coexdbscan.job.quantities import DAY, SECOND, instant_ns
 
@@ -93,12 +95,23 @@ class GranuleList:
             page = self._resolved(link.href, page) if link and collection.features else None
         return listed
 
+    def is_table(self) -> bool:
+        """Whether a `.txt` file has headings above numbers, as NASA's FIRMS files do."""
+        if not without_secrets(self.location).lower().endswith(".txt"):
+            return False
+        layout = find_layout(self._content[:HEAD_CHARACTERS].decode("utf-8-sig", "replace"))
+        return bool(layout and layout.is_table)
+
+    @cached_property
+    def _content(self) -> bytes:
+        return self.read(self.location)
+
     def _error(self, cause: str) -> JobError:
         return JobError(f"input.granules: {without_secrets(self.location)}: {cause}")
 
     def _lines(self) -> list[Listed]:
         listed = []
-        for line in map(str.strip, self.read(self.location).decode("utf-8-sig").splitlines()):
+        for line in map(str.strip, self._content.decode("utf-8-sig").splitlines()):
             if line.lower().startswith(("<!doctype html", "<html")):
                 raise self._error("it is a web page, probably a login or error page")
             if line and not line.startswith("#"):

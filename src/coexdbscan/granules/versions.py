@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from coexdbscan.granules.parts import whole_name
+
 _NUMBER = re.compile(r"([0-9]+)")
 
 
@@ -17,13 +19,17 @@ def superseded(pattern: str, names: Iterable[str]) -> dict[str, str]:
     """
     version = re.compile(pattern)
     families = defaultdict(list)
-    for name in names:
+    parts = defaultdict(list)
+    for name in sorted(names):
+        parts[whole_name(name)].append(name)
+    for name in parts:
         families[version.sub("", name)].append(name)
     newer = {}
     for family in families.values():
         if len(family) > 1:
             newest = max(family, key=lambda name: (_version_of(name, version), os.fsencode(name)))
-            newer.update({name: newest for name in family if name != newest})
+            older = (part for name in family if name != newest for part in parts[name])
+            newer.update(dict.fromkeys(older, parts[newest][0]))
     return newer
 
 

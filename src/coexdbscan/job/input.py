@@ -22,6 +22,7 @@ from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.paths import absolute, as_pattern, is_url
 from coexdbscan.job.quantities import SECOND, duration_ns, duration_text, instant
 from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list
+from coexdbscan.job.tables import TableFormat
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
 DATASET = "<xarray.Dataset>"
@@ -288,8 +289,8 @@ class Input(Section):
     granules: tuple[str, ...]
     """The data to read: a file, Zarr store, folder, glob or URL, or a list of them.
 
-    A `.txt` file is read as a list of granules, and a `.json` file as a STAC item collection.
-    In a dict, it may also be an xarray Dataset.
+    A `.txt` file is a list of granules or a table, and a `.json` file a STAC item collection.
+    In a dict, it may also be an xarray Dataset, a pandas or Dask DataFrame, or a list of those.
     """
     asset: str | None = None
     """The key of the asset to read from each STAC item. It does not change the job."""
@@ -315,6 +316,8 @@ class Input(Section):
 
     They are input, as granules are, so changing this does not change the job.
     """
+    table: TableFormat | None = None
+    """How CSV granules are written, where they cannot say, as in `{date_order: dmy}`."""
     lon: Variable | None = None
     """The variable that holds each observation's longitude. It is detected if left out."""
     lat: Variable | None = None
@@ -351,7 +354,7 @@ class Input(Section):
     @field_validator("granules", mode="before")
     @classmethod
     def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
-        return located(value, info, ", or one Dataset")
+        return located(value, info, ", or else only Datasets and DataFrames")
 
     @field_validator("versions")
     @classmethod

@@ -13,7 +13,7 @@ from coexdbscan.job.hints import FILL_IN, unfilled
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import absolute
-from coexdbscan.job.schema import explain
+from coexdbscan.job.schema import as_list, explain
 from coexdbscan.job.yaml_file import read_yaml
 
 JobLike = str | os.PathLike[str] | Mapping[str, object] | Job
@@ -41,13 +41,19 @@ def load_reading_job(document: Mapping[str, Any], granules: object = None) -> Jo
     return load_job_with({"": Clustering}, {**document, "input": inputs, "clustering": {}})
 
 
+def _is_open(granules: object) -> bool:
+    """Whether these are Datasets or DataFrames. Asking their libraries would import them."""
+    kinds = [type(each) for each in as_list(granules)]
+    return bool(kinds) and all(hasattr(k, "data_vars") or hasattr(k, "columns") for k in kinds)
+
+
 def _validate(content: object, folder: Path, prefix: str, methods: Methods) -> Job:
     marked = unfilled(content)
     if marked:
         raise JobError(f"{prefix}replace {FILL_IN} in {', '.join(marked)}")
     dataset = None
     match content:
-        case {"input": {"granules": granules, **inputs}, **rest} if hasattr(granules, "data_vars"):
+        case {"input": {"granules": granules, **inputs}, **rest} if _is_open(granules):
             dataset = granules
             content = {**rest, "input": {**inputs, "granules": DATASET}}
     try:

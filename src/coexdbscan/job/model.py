@@ -4,10 +4,11 @@ import keyword
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
@@ -21,7 +22,11 @@ from coexdbscan.job.quantities import instant_ns
 from coexdbscan.job.schema import Section
 
 if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
     import xarray as xr
+
+OpenData: TypeAlias = "xr.Dataset | pd.DataFrame | dd.DataFrame"
 
 COORDINATES = ("lon", "lat", "time")
 RESERVED = (
@@ -57,7 +62,7 @@ class Job(Section):
     output: Path | str
     """Where the result is stored: a folder that the workers share, or a URL in a bucket."""
     _folder: Path = PrivateAttr()
-    _dataset: "xr.Dataset | None" = PrivateAttr(None)
+    _dataset: "OpenData | Sequence[OpenData] | None" = PrivateAttr(None)
 
     @field_validator("output", mode="before")
     @classmethod
@@ -223,8 +228,8 @@ class Job(Section):
         return frozenset().union(*(e.bit_fields for e in self._expressions().values()))
 
     @property
-    def dataset(self) -> "xr.Dataset | None":
-        """The xarray Dataset given as input, if any. It is lost when the job is pickled."""
+    def dataset(self) -> "OpenData | Sequence[OpenData] | None":
+        """The Datasets or DataFrames given as input, if any. A pickled job loses them."""
         return self._dataset
 
     def identity(self) -> dict[str, Any]:

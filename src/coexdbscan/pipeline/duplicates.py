@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.errors import GranuleError
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.observations import INDEX_BITS, LAT, LON, RANK, TIME, Observations
 
@@ -110,7 +111,11 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
 
     Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
     """
-    overlap = len(observations) and _times_overlap(observations, len(names))
+    # The parts of a table count as the first of them, so that its own equal rows all stay.
+    wholes = [whole_name(name) for name in names]
+    firsts = {whole: number for number, whole in reversed(list(enumerate(wholes)))}
+    tables = np.array([firsts[whole] for whole in wholes], np.int64)
+    overlap = len(firsts) > 1 and len(observations) and _times_overlap(observations, len(names))
     rows = _suspects(observations) if overlap else np.empty(0, np.int64)
     if not len(rows):
         return NO_DUPLICATES
@@ -119,12 +124,13 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
         if name not in observations.large:
             column.view(np.float64)[:] += 0.0  # -0.0 equals 0.0
     granule = columns[RANK] >> INDEX_BITS
+    table = tables[granule]
     first_here, last_here = _first_and_last_alike(columns[TIME : LAT + 1])
     if policy == "last":
-        return Duplicates(rows, granule[last_here]).take(granule[last_here] != granule)
+        return Duplicates(rows, granule[last_here]).take(table[last_here] != table)
     originals = granule[_first_and_last_alike(columns[TIME:])[0]]
-    copied = originals != granule
-    differs = ~copied & (granule[first_here] != granule)
+    copied = tables[originals] != table
+    differs = ~copied & (table[first_here] != table)
     if policy != "keep" and differs.any():
         k = np.argmax(differs)
         lon, lat = observations["lon"][rows[k]], observations["lat"][rows[k]]

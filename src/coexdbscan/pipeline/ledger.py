@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from coexdbscan.errors import GranuleError, NothingKeptError
 from coexdbscan.granules.listing import Granule, Stock
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.spans import Span, named_span
 from coexdbscan.granules.versions import superseded
+from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.contents import Amendment, inputs
 from coexdbscan.pipeline.sampling import Resampled
@@ -70,11 +72,30 @@ class Ledger:
         self._aliases = {record.alias for record in self.records.values() if record.alias}
         self._older: dict[str, list[str]] = defaultdict(list)  # what an unread one will replace
         self._hidden: dict[str, Granule] = {}  # by the newer version, which has left the input
+        self._settle_parts(job)
         if job.input.versions:
             self._settle_versions(job.input.versions)
         self.unread = {name: each for name, each in self.present.items() if self._is_news(each)}
         if job.input.period:
             self.unread = {n: g for n, g in self.unread.items() if self._may_matter(job, g)}
+
+    def _settle_parts(self, job: Job) -> None:
+        """A table that is split anew, or a new list of Datasets, replaces all that it was."""
+
+        def source(name: str) -> str:
+            whole = whole_name(name)
+            return whole.partition("/")[0] if job.input.granules == (DATASET,) else whole
+
+        firsts = {source(name): name for name in reversed(self.present)}
+        for name in ranked(self.records.keys() - self.present.keys()):
+            if source(name) in self.arriving:
+                self.arriving.add(name)
+            elif source(name) in firsts and not self.records[name].is_pruned:
+                first = self.present[firsts[source(name)]]
+                if self._is_news(first):
+                    self._older[first.name].append(name)
+                else:
+                    self.forget(name)
 
     def _settle_versions(self, pattern: str) -> None:
         known = {name for name, record in self.records.items() if not record.is_pruned}
@@ -83,7 +104,7 @@ class Ledger:
                 self._hidden[newest] = self.present.pop(name)
             if name in known and newest in known:
                 self.forget(name)
-            elif name in known:
+            elif name in known and name not in self.outgoing():
                 self._older[newest].append(name)
 
     def _is_news(self, granule: Granule) -> bool:

@@ -18,7 +18,9 @@ from coexdbscan.granules.folders import locate
 from coexdbscan.granules.formats import compressed
 from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile
+from coexdbscan.granules.formats.tables.opening import open_table
 from coexdbscan.granules.formats.with_companions import OpenCompanion, WithCompanions, blaming
+from coexdbscan.granules.frames import Partition
 from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.granules.retries import cut_short, retried
@@ -76,6 +78,11 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         from coexdbscan.granules.formats.dataset import DatasetFile
 
         return DatasetFile(granule.dataset)
+    if granule.frame is not None:
+        from coexdbscan.granules.formats.tables.frame import FrameTable
+
+        frame = granule.frame
+        return FrameTable(frame.compute() if isinstance(frame, Partition) else frame)
     if granule.window:
         from coexdbscan.granules.formats.result_window import open_window
 
@@ -89,6 +96,9 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
     )
     head = stream.read(_HEAD_BYTES)
+    table = open_table(granule, stream, head, stack)
+    if table:
+        return table
     if head.startswith(compressed.SIGNATURES):
         return _open(_unpacked(granule, stream, head, stack), options, stack)
     _refuse_other_formats(head)

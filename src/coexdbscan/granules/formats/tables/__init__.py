@@ -1,0 +1,1 @@
+"""Tables as granules: Parquet, CSV and DataFrames."""

@@ -1,0 +1,28 @@
+"""The parts of a large table: granules of their own, so that several workers can read it.
+
+A part's name is the table's and then its first byte, or the number of its Dask partition. So names
+sort in order of rows, and listing opens no file.
+"""
+
+import re
+from itertools import pairwise
+
+PART_BYTES = 2**25
+_SUFFIX = re.compile(r"#\d{3}(_\d{3}){4}$")
+
+
+def part_name(whole: str, start: int) -> str:
+    # In groups, the digits cannot pass for a date in the name.
+    return f"{whole}#{start:019_d}"
+
+
+def whole_name(name: str) -> str:
+    """The name of the table that a part is of. Any other name stays as it is."""
+    return _SUFFIX.sub("", name)
+
+
+def byte_ranges(size: int) -> list[range]:
+    """Even ranges of at least PART_BYTES that cover a file. Empty if there would be only one."""
+    count = size // PART_BYTES
+    cuts = [size * k // count for k in range(count + 1)] if count > 1 else []
+    return [range(start, stop) for start, stop in pairwise(cuts)]

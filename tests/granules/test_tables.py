@@ -1,0 +1,100 @@
+"""Parquet, CSV and DataFrames as granules."""
+
+import bz2
+import gzip
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+from coexdbscan.errors import GranuleError
+from coexdbscan.granules import parts
+from coexdbscan.granules.listing import list_granules
+from tests.granules.reading import dates, make_job, read, soundings
+
+CSV = "lon,lat,time,v\n1.5,2.25,2024-02-13 10:00,1234.5\n-3.5,4.5,2024-02-01 22:30,7\n"
+EUROPEAN = CSV.replace(",", ";").replace(".", ",")
+
+
+def spelled(first, second):
+    return CSV.replace("2024-02-13 10:00", first).replace("2024-02-01 22:30", second)
+
+
+def read_text(tmp_path, content, name="a.csv", **keys):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read(make_job(str(tmp_path / name), variables=["v"], window="1d", **keys))
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (CSV, "a.txt"),
+        (gzip.compress(CSV.encode()), "a.csv.gz"),
+        (bz2.compress(CSV.encode()), "a.csv.bz2"),
+        *(
+            (text, "a.csv")
+            for text in (
+                "\ufeff" + CSV.replace("\n", "\r\n"),
+                EUROPEAN.replace("1234,5", "1.234,5"),
+                CSV.replace(",", "\t"),
+                "Fires, 2024, 2\n\n" + CSV.replace("\n-", "\n,,,\n\n# a note\n-"),
+                CSV.replace("1234.5", '"1,234.5"').replace("lon,lat", "Lng,Latitude (deg)"),
+                spelled("13/02/2024 10:00", "1/2/2024 22:30"),
+                spelled("2/13/2024 10:00 AM", "2/1/2024 10:30 PM"),
+                spelled("13 Feb 2024 10:00", "2024-02-01T23:30+01:00"),
+            )
+        ),
+    ],
+)
+def test_csv_as_people_save_it(tmp_path, content, name):
+    slab = read_text(tmp_path, content, name)
+    assert (slab.index.tolist(), slab.lon.tolist()) == ([0, 1], [1.5, -3.5])
+    assert slab.values["v"].tolist() == [1234.5, 7]
+    assert dates(slab.time, "m") == ["2024-02-13T10:00", "2024-02-01T22:30"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "keys"),
+    [
+        (spelled("01/02/2024", "03/02/2024"), "line 2.*date_order: dmy", {"date_order": "dmy"}),
+        (EUROPEAN.replace("1234,5", "1.234"), "line 2.*'1.234'.*decimal", {"decimal": ","}),
+        (CSV.replace(",7", ",cloud"), "line 3.*missing: cloud", {"missing": "cloud"}),
+        (("Zürich\n" + CSV).encode("cp1252"), "line 1.*cp1252", {"encoding": "cp1252"}),
+        (CSV + "5,6\n", "line 4 has 2 columns", None),
+    ],
+)
+def test_doubt_names_the_line_and_a_key_that_settles_it(tmp_path, content, message, keys):
+    with pytest.raises(GranuleError, match=message):
+        read_text(tmp_path, content)
+    if keys:
+        slab = read_text(tmp_path, content, table=keys)
+        assert slab.values["v"][0] in (1234, 1234.5)
+        assert dates(slab.time, "M")[0] == "2024-02"
+
+
+def frame(rows=60):
+    time = pd.date_range("2024-01-01 01:00", periods=rows, freq="min", tz="Europe/Berlin")
+    v = pd.array([None, *range(65535, 65535 - rows + 1, -1)], "UInt16")
+    return pd.DataFrame({"lon": np.linspace(0, 1, rows), "lat": 1.0, "time": time, "v": v})
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "pandas", "dask", "list"])
+def test_every_form_gives_the_rows_in_order(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(parts, "PART_BYTES", 700)
+    table = frame()
+    table.to_parquet(tmp_path / "parquet.parquet", row_group_size=7)
+    table.to_csv(tmp_path / "csv.csv")
+    in_memory = {"pandas": table, "dask": dd.from_pandas(table, 3), "list": [table[:9], table[9:]]}
+    job = make_job(in_memory.get(form, str(tmp_path / f"{form}.{form}")), variables=["v"])
+    slab = read(job)
+    assert len(list_granules(job)) > 1 or form == "pandas"
+    assert slab.values["v"].tolist() == table.v[1:].tolist()
+    assert dates(slab.time, "m")[0] == "2024-01-01T00:01"
+
+
+def test_a_stray_table_in_a_folder_is_no_granule(tmp_path):
+    (tmp_path / "a.csv").write_text(CSV)
+    assert [each.name for each in list_granules(make_job(str(tmp_path)))] == ["a.csv"]
+    soundings(tmp_path / "b.nc", v=[1.0])
+    assert [each.name for each in list_granules(make_job(str(tmp_path)))] == ["b.nc"]
