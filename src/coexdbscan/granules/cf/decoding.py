@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from coexdbscan.granules.formats.granule_file import (
     DEFAULT_FILLS,
     DOUBTFUL_FILL,
+    FOLLOWS_CF,
     Array,
     GranuleFile,
     text,
@@ -73,10 +74,11 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
 
 
 def _came_from_hdf4(array: Array, file: GranuleFile) -> bool:
+    if FOLLOWS_CF in array.attrs:
+        return False
     if any(name in array.attrs for name in ("calibrated_nt", "add_offset_err", "HDF4_OBJECT_NAME")):
         return True
-    version = text(file.attributes("").get("HDFEOSVersion"))
-    return version.startswith("HDFEOS_V2") and not file.offsets_follow_cf
+    return text(file.attributes("").get("HDFEOSVersion")).startswith("HDFEOS_V2")
 
 
 class Decoder:

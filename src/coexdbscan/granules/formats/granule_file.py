@@ -13,6 +13,8 @@ DOUBTFUL_FILL = "_DoubtfulFillValue"
 # The attribute of an array that is finer than its swath's positions. It holds the variable of a job
 # that takes the cells which have one.
 AT_POSITIONS = "_at_positions"
+# An attribute by which a format vouches that `add_offset` has CF's meaning.
+FOLLOWS_CF = "_follows_cf"
 
 Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
 
@@ -56,8 +58,6 @@ class Array(Protocol):
 
 class GranuleFile(ABC):
     """An open granule. Paths have no leading slash, and the root group is ""."""
-
-    offsets_follow_cf = False  # whether the format vouches for the meaning of `add_offset`
 
     @abstractmethod
     def array(self, path: str) -> Array | None:

@@ -131,8 +131,6 @@ class _Field:
 class HDF4File(GranuleFile):
     """Arrays go by their names. A swath's name comes before them only where names are repeated."""
 
-    offsets_follow_cf = True
-
     def __init__(self, path: str, handles: ExitStack) -> None:
         self.datasets = SD(path)
         handles.callback(self.datasets.end)
@@ -233,9 +231,7 @@ class HDF4File(GranuleFile):
         for dim in map(text, array.dims):
             coarse, offset, step = self.maps.get(dim, (dim, 0, 1))
             stop = offset + step * (lengths.get(coarse, 1) - 1) + 1
-            subscripts.append(f"{offset}:{stop}:{step}" if dim in self.maps else "0")
-            if dim == coarse and dim in {entry[0] for entry in self.maps.values()}:
-                subscripts[-1] = ":"
+            subscripts.append(f"{offset}:{stop}:{step}" if dim in self.maps else ":")
             dims.append(coarse)
         return {"path": f"{array.path}[{', '.join(subscripts)}]", "dims": dims}
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum, auto
 
-from coexdbscan.granules.formats.granule_file import text
+from coexdbscan.granules.formats.granule_file import FOLLOWS_CF, text
 
 
 class Packing(Enum):
@@ -44,8 +44,7 @@ def as_cf(stored: Mapping[str, object], packing: Packing) -> dict[str, object]:
     attrs = dict(stored)
     if isinstance(attrs.get("missing"), int | float):  # CloudSat
         attrs["missing_value"] = attrs.pop("missing")
-    is_calibrated = attrs.pop("calibrated_nt", None) is not None
-    attrs.pop("add_offset_err", None)
+    is_calibrated = "calibrated_nt" in attrs
     scale = attrs.get("scale_factor", attrs.get("factor", 1))
     offset = attrs.get("add_offset", attrs.get("offset", 0))
     if not (isinstance(scale, int | float) and isinstance(offset, int | float)):
@@ -55,6 +54,7 @@ def as_cf(stored: Mapping[str, object], packing: Packing) -> dict[str, object]:
     factor, shift = _decimal(scale), _decimal(offset)
     for name in ("add_offset", "offset"):
         attrs.pop(name, None)
+    attrs[FOLLOWS_CF] = True
     if "factor" in attrs:  # CloudSat: (stored − offset) / factor
         return attrs | {"scale_factor": float(1 / factor), "add_offset": float(-shift / factor)}
     if packing is Packing.CALIPSO:

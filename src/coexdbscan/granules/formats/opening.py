@@ -120,7 +120,9 @@ def _unpacked(granule: Granule, stream: BinaryIO, head: bytes, stack: ExitStack)
     """The same granule in a temporary file, which has the suffix of what was compressed."""
     suffix = PurePath(re.sub(r"(?i)\.(gz|bz2)$", "", granule.name)).suffix
     file = stack.enter_context(NamedTemporaryFile(prefix="coexdbscan-", suffix=suffix))  # noqa: SIM115
-    compressed.unpack(stream, head, file)
+    # The decompressors ask for a few kB at a time, which would be a request each.
+    buffered = io.BufferedReader(cast(io.RawIOBase, stream), _COPY_BYTES)
+    compressed.unpack(buffered, head, file)
     size = file.tell()
     file.seek(0)
     if file.read(_HEAD_BYTES).startswith(compressed.SIGNATURES):
