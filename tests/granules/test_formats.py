@@ -139,7 +139,7 @@ def test_each_format_is_read_compressed_and_remote(tmp_path, kind, suffix, pack)
     with serving({path.name: content}) as server:
         job = make_job(f"{server.url}/{path.name}", variables=["v"])
         assert read(job).values["v"].sum() == 1500
-    path.write_bytes(content[: min(len(content) // 2, 200)] if kind != "HDF4" else content[:-200])
+    path.write_bytes(content[: min(len(content) // 2, 180)] if kind != "HDF4" else content[:-200])
     with pytest.raises(GranuleError, match=r"a\.nc.*truncated"):
         read(make_job(path, variables=["v"]))
 
