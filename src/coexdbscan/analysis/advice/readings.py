@@ -151,7 +151,7 @@ def _like_groups(arrays: Sequence[Array]) -> dict[str, str]:
         numbered = re.fullmatch(r"(.*/)?([^/\d]*)\d[^/]*", group)
         if numbered:
             families[f"{numbered[1] or ''}{numbered[2]}*"].append(group)
-    patterns = {}
+    patterns: dict[str, str] = {}
     for pattern, groups in families.items():
         fullest = max((members[group] for group in groups), key=len)
         shapes = dict(fullest)
