@@ -15,7 +15,7 @@ from coexdbscan.cli.group import main
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.job.hints import FILL_IN, as_lines
 from coexdbscan.pipeline.methods.registry import load_job
-from tests.granules.reading import job_dict, make_job, read, soundings, write
+from tests.granules.reading import dates, job_dict, make_job, read, soundings, write
 
 RAMP = np.array([1.0, 2, 3])
 ROW = ("n", RAMP)
@@ -168,3 +168,21 @@ def test_the_lines_for_a_fill_can_be_pasted(tmp_path, name):
         str(refusal.value).partition("If that")[2]
     )
     assert [len(read(make_job(path, variables=line)).index) for line in offers] == [2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "answer"),
+    [
+        (b"lon;lat;t;date\n1,500;2,500;3,500;2024-02-01\n", "decimal", ","),
+        (b"lon,lat,t,date\n1.5,2.5,3.5,01/02/2024\n", "date_order", "dmy"),
+        (b"lon,lat,t,date,\xb0\n1.5,2.5,3.5,2024-02-01,a\n", "encoding", "cp1252"),
+    ],
+)
+def test_what_only_the_user_knows_of_a_table_is_marked(tmp_path, content, key, answer):
+    (tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(JobError, match=rf"replace <fill in> in input\.table\.{key}$"):
+        first_job(tmp_path / "a.csv")
+    job = tmp_path / "a.yaml"
+    job.write_text(job.read_text().replace(f'{key}: "{FILL_IN}"', f'{key}: "{answer}"'))
+    got = read(load_job(job))
+    assert (got.lon[0], got.values["t"][0], dates(got.time, "D")) == (1.5, 3.5, ["2024-02-01"])

@@ -27,6 +27,7 @@ _CALENDAR_FIELD = re.compile(r"((year|month|day|hour|minute|milli|second|of)s?_?
 _SUPPORT_GROUP = re.compile(
     r"support|ancillary|auxiliary|aux|meta(data)?|geolocations?|navigation|inputs?|diagnostics?|qa"
 )
+_BAND = re.compile(r"band|channel")
 _VERTICAL = re.compile(r"pres(sure)?|plev|depth|altitude|height|lev(els?)?")
 _NEW_WORD = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z]{2})")
 _SMALL_WORDS = {"of", "the", "and", "in", "at", "for", "from", "to", "on", "a", "data", "product"}
@@ -203,6 +204,7 @@ class _Context:
         is_flag = any(key in attrs for key in ("flag_meanings", "flag_values", "flag_masks"))
         content = text(attrs.get("coverage_content_type"))
         groups = words(posixpath.dirname(array.path))
+        is_band = self.series[_without_digits(name)] > 1 or _has(_BAND, words(long_name(array)))
         findings = {
             "it qualifies another": (_has(_QUALIFIER, name), 1.5 * _ANCILLARY),
             "it is geometry or an input": (support or _has(_COORDINATE, name), _ANCILLARY),
@@ -218,7 +220,7 @@ class _Context:
             ),
             "it is an angle": (re.fullmatch(r"deg(rees?)?|rad(ians?)?", units_of(array)), -1),
             "it is a variant": (self.names & {tuple(name[1:]), tuple(name[:-1])}, -1),
-            "it is one of several bands": (self.series[_without_digits(name)] > 1, -1),
+            "it is one of several bands": (is_band, -1),
         }
         return {reason: weight for reason, (holds, weight) in findings.items() if holds} | {
             "it lies deep": -0.3 * array.path.count("/"),

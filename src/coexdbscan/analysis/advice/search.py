@@ -159,6 +159,8 @@ class Search:
             n for e in failures if isinstance(e, _NoObservationError) for n in e.draft.variables
         ]
         others = [c for c in self.candidates[:12] if not c.is_ancillary and c.name not in empty]
+        fewest_axes = min(2, len(chosen.array.shape))  # leaves out values for a whole scan
+        others = [c for c in others if len(c.array.shape) >= fewest_axes or "level" in draft.keys]
         runners_up = [path for _, path in self.offers(draft, others)][:4]
         note = f"The variable is {self.readings.starred(chosen.array.path)}"
         if chosen.is_ancillary:

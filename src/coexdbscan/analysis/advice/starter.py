@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.advice.questions import examine
 from coexdbscan.analysis.advice.ranking import long_name
-from coexdbscan.analysis.advice.search import WINDOW, Draft, Search, all_arrays, trial_job
+from coexdbscan.analysis.advice.search import WINDOW, Draft, Search, all_arrays
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
-from coexdbscan.granules.formats.granule_file import Array, text, units_of
-from coexdbscan.granules.formats.opening import open_granule
-from coexdbscan.granules.listing import Granule, list_granules
+from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
+from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.view import shape_text
 from coexdbscan.job.hints import FILL_IN, as_yaml
 from coexdbscan.job.paths import is_url, without_secrets
@@ -57,10 +57,6 @@ output: {output}
 """
 
 
-def _first_granule(granules: str | os.PathLike) -> Granule:
-    return list_granules(trial_job(granules))[0]
-
-
 def _printable(words: str) -> str:
     """A granule's text must not end a comment, or steer a terminal."""
     return "".join(c if c.isprintable() else " " for c in words)
@@ -73,17 +69,19 @@ def _about(array: Array) -> str:
 
 def describe(granule: str | os.PathLike) -> str:
     """Each variable's path, type, dimensions, units and flags. A folder shows its first granule."""
-    found = _first_granule(granule)
-    lines = [f"{without_secrets(found.location)} holds:"]
-    with open_granule(found, {}) as source:
-        for array in all_arrays(source):
-            kind = "text" if array.dtype.kind in "OSUT" else array.dtype.name
-            shape = shape_text(array.dims, array.shape)
-            lines.append(f"  {array.path}  {kind} {shape}  {_about(array)}".rstrip())
-            meanings = text(array.attrs.get("flag_meanings")).split()
-            if meanings:
-                lines.append(f"      flags: {' '.join(meanings)}")
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(_printable, examine(granule, _contents).finding))
+
+
+def _contents(granule: Granule, file: GranuleFile) -> tuple[list[str], list[str]]:
+    lines = [f"{without_secrets(granule.location)} holds:"]
+    for array in all_arrays(file):
+        kind = "text" if array.dtype.kind in "OSUT" else array.dtype.name
+        shape = shape_text(array.dims, array.shape)
+        lines.append(f"  {array.path}  {kind} {shape}  {_about(array)}".rstrip())
+        meanings = text(array.attrs.get("flag_meanings")).split()
+        if meanings:
+            lines.append(f"      flags: {' '.join(meanings)}")
+    return lines, []
 
 
 def write_job(
@@ -98,11 +96,16 @@ def write_job(
     replaced. Returns what to check, then what was chosen. The job has both as comments.
     """
     path = Path(path)
-    first = _first_granule(granule)
-    with open_granule(first, {}) as source:
-        search = Search(first, source, level)
+
+    def look(first: Granule, file: GranuleFile) -> tuple[tuple[Draft, list[str]], list[str]]:
+        search = Search(first, file, level)
         draft = search.draft(variables)
-        variable_lines = list(_variable_lines(search, draft))
+        offering = [note for note in draft.notes if "`" in note]
+        return (draft, list(_variable_lines(search, draft))), [*draft.doubts, *offering]
+
+    (draft, variable_lines), questions = examine(granule, look)
+    for question in dict.fromkeys(questions.values()):
+        draft = draft.with_keys({"table": dict.fromkeys(questions, FILL_IN)}, question)
     remarks = [f"Check the job, since {doubt}" for doubt in draft.doubts] + list(draft.notes)
     remarks = [_printable(remark) for remark in remarks if remark]
     name = next(iter(draft.variables), "lat")
