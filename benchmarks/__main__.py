@@ -20,6 +20,7 @@ HOMES = {
     **dict.fromkeys(["analysis", "measures"], "analysis"),
     **dict.fromkeys(["streaming", "reclustering", "night"], "streaming"),
     **dict.fromkeys(["bucket_run", "bucket_reading"], "bucket"),
+    "parquet": "tables",
     "sweep": "parameters",
     "farm": "bacteria_farm",
 }

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from coexdbscan import run
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules import parts
 from coexdbscan.granules.listing import list_granules
-from tests.granules.reading import dates, make_job, read, soundings
+from tests.granules.reading import dates, job_dict, make_job, read, soundings
 
 CSV = "lon,lat,time,v\n1.5,2.25,2024-02-13 10:00,1234.5\n-3.5,4.5,2024-02-01 22:30,7\n"
 EUROPEAN = CSV.replace(",", ";").replace(".", ",")
@@ -98,3 +99,31 @@ def test_a_stray_table_in_a_folder_is_no_granule(tmp_path):
     assert [each.name for each in list_granules(make_job(str(tmp_path)))] == ["a.csv"]
     soundings(tmp_path / "b.nc", v=[1.0])
     assert [each.name for each in list_granules(make_job(str(tmp_path)))] == ["b.nc"]
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_parts_give_the_labels_of_the_whole_table(tmp_path, monkeypatch, timed):
+    table = pd.concat([frame(20)] * 6).drop(columns=[] if timed else "time")
+    path = tmp_path / "t.parquet"
+    table.to_parquet(path, row_group_size=20, index=False)
+    job = job_dict(str(path), variables=["v"], output=str(tmp_path / "out.zarr"))
+    labels = []
+    for size in 2**25, 700, 1500:  # each run replaces the granules of the one before
+        monkeypatch.setattr(parts, "PART_BYTES", size)
+        result = run(job, workers=1)
+        assert len(result.observations) == 6 * 19
+        labels.append(result.to_grid("t.parquet").label.values.tolist())
+    assert labels[0] == labels[1] == labels[2]
+
+
+def test_headings_alone_are_an_empty_granule(tmp_path):
+    slab = read_text(tmp_path, "lon,lat,acq_date,acq_time,v\n", time=["acq_date", "acq_time"])
+    assert len(slab.index) == 0
+
+
+def test_a_date_is_not_taken_without_its_time_of_day(tmp_path):
+    text = "lon,lat,acq_date,acq_time,v\n1,2,2024-02-13,10:00,3\n"
+    with pytest.raises(GranuleError, match=r"time: \[acq_date, acq_time\]"):
+        read_text(tmp_path, text)
+    slab = read_text(tmp_path, text, time=["acq_date", "acq_time"])
+    assert dates(slab.time, "m") == ["2024-02-13T10:00"]

@@ -8,8 +8,10 @@ import numpy as np
 import xarray as xr
 
 from coexdbscan.errors import ResultError
-from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.listing import Granule, list_granules
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.scatter import to_grid
+from coexdbscan.job.model import Job
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.chunk import together
 from coexdbscan.store.result import StoredResult
@@ -27,6 +29,7 @@ def _granule_name(result: StoredResult, granule: str | int | os.PathLike[str]) -
             return names[granule]
     else:
         path = os.fspath(granule).rstrip("/")
+        names += [whole_name(name) for name in names]
         endings = [name for name in names if f"/{path}".endswith(f"/{name}")]
         if endings:
             return max(endings, key=len)
@@ -40,9 +43,18 @@ def labels_on_grid(
     tracks: "Tracks | None",
 ) -> xr.Dataset:
     name = _granule_name(result, granule)
-    record = result.catalog[name]
     job = result.reading_job(source)
-    file = next((each for each in list_granules(job) if each.name == name), None)
+    files = {each.name: each for each in list_granules(job)}
+    records = [each for each in result.catalog.values() if not each.is_pruned]
+    parts = [each.name for each in records if whole_name(each.name) == name != each.name]
+    grids = [_on_grid(result, job, each, files.get(each), tracks) for each in parts or [name]]
+    return xr.concat(grids, "row").assign_attrs(granule=name) if parts else grids[0]
+
+
+def _on_grid(
+    result: StoredResult, job: Job, name: str, file: Granule | None, tracks: "Tracks | None"
+) -> xr.Dataset:
+    record = result.catalog[name]
     if file is None or file.fingerprint != record.fingerprint:
         raise ResultError(f"{name} has {'changed' if file else 'vanished'} since it was clustered")
     if set(record.windows) & set(result.manifest.pending):

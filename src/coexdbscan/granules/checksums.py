@@ -9,6 +9,7 @@ from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Folders, folders_of
 from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.retries import retried
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import without_secrets
@@ -38,8 +39,10 @@ def checksum_batch(
 
 
 def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
+    # Equal parts of one table are no copies of each other.
+    part = granule.name.removeprefix(whole_name(granule.name))
     if granule.dataset is not None or granule.frame is not None:
-        return hashlib.sha256(granule.fingerprint.encode()).hexdigest()[:24]
+        return hashlib.sha256(f"{granule.fingerprint}{part}".encode()).hexdigest()[:24]
     folders, root = folders_of(granule.location, options)
     paths = [root]
     if granule.is_zarr:
@@ -47,8 +50,8 @@ def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
         files = list(folders.files_below(root)) or folders.find_in(root, _ZARR_METADATA)
         paths = [file.path for file in files]
     checksums = {p.removeprefix(root): retried(partial(_hashed, folders, p)) for p in paths}
-    if granule.part:  # or equal parts of one table would pass for copies
-        checksums["part"] = str(granule.part.start)
+    if part:
+        checksums["part"] = part
     return hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:24]
 
 

@@ -173,6 +173,22 @@ class Layout:
         view = self.times[0].view
         if math.prod(view.shape) < self.grid.size:
             self._refuse_reference_time(view.array, near)
+        elif "date" in view.array.path.lower() and view.array.dims == ("row",):
+            self._refuse_date_alone(view.array)
+
+    def _refuse_date_alone(self, date: Array) -> None:
+        """A table may keep the time of day in a column of its own."""
+        wanted = date.path.lower().replace("date", "time")
+        for name in self.file.names(""):
+            clock = self.file.array(name) if name.lower() == wanted else None
+            if clock and date.dtype.kind == "M" and clock.dtype.kind != "M":
+                is_digits = clock.dtype.kind in "iuf"
+                fix = {"time": [date.path, {"path": name, "units": "hhmm"} if is_digits else name]}
+                raise MendableError(
+                    f"{date.path} may be only the day. If {name} is the time of day, "
+                    f"set {as_lines(fix)} under input",
+                    fix,
+                )
 
     def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
         problem = f"{time.path} has one value for the whole swath, and may be only a reference time"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
@@ -346,7 +347,7 @@ def _nothing_matches(patterns: tuple[str, ...], key: str = _KEY) -> str:
     if not any(map(_is_glob, patterns)):
         return (
             f"{message}. A folder is searched for Zarr stores and {', '.join(_PLAIN)} files, "
-            "which may also end in .gz or .bz2"
+            "which may also end in .gz or .bz2, or else for Parquet and CSV files"
         )
     return message
 
@@ -545,11 +546,17 @@ def _granules_in(data: OpenData, name: str, named: set[str]) -> list[Granule]:
     frame, location = data[columns_to_read(data, named)], f"<DataFrame {name}>"
     if isinstance(frame, pd.DataFrame):
         size = int(frame.memory_usage().sum())
-        return [Granule(name, tokenize(frame), size, location, frame=frame)]
+        cuts = [len(frame) * part.start // size for part in byte_ranges(size)]
+        pieces = {part_name(name, a): frame.iloc[a:b] for a, b in pairwise([*cuts, len(frame)])}
+        share = size // (len(pieces) or 1)
+        return [
+            Granule(each, tokenize(piece), share, location, frame=piece)
+            for each, piece in (pieces or {name: frame}).items()
+        ]
     # Dask's token need not change with the files behind it, so they are read in every run.
     token, stamp = tokenize(frame), secrets.token_hex(8)
     return [
-        Granule(part_name(name, k), f"{token}{k}-", PART_BYTES, location, stamp=stamp, frame=each)
+        Granule(part_name(name, k), token, PART_BYTES, location, stamp=stamp, frame=each)
         for k, each in enumerate(partitions_of(frame))
     ]
 

@@ -1,6 +1,6 @@
 """The parts of a large table: granules of their own, so that several workers can read it.
 
-A part's name is the table's and then its first byte, or the number of its Dask partition. So names
+A part's name is the table's and then its first byte, first row or Dask partition. So names
 sort in order of rows, and listing opens no file.
 """
 

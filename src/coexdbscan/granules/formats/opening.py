@@ -96,11 +96,11 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
     )
     head = stream.read(_HEAD_BYTES)
+    if head.startswith(compressed.SIGNATURES):
+        return _open(_unpacked(granule, stream, head, stack), options, stack)
     table = open_table(granule, stream, head, stack)
     if table:
         return table
-    if head.startswith(compressed.SIGNATURES):
-        return _open(_unpacked(granule, stream, head, stack), options, stack)
     _refuse_other_formats(head)
     if head.startswith(_HDF4):
         return _open_hdf4(_copied(stream, stack) if remote else granule.location, stack)

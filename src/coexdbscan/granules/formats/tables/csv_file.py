@@ -168,6 +168,10 @@ class CsvTable(TableFile):
         if self.name_of(number) in self._keys.text:
             return "text"
         present = self._present(number).drop_null()
+        name = self.name_of(number).lower()
+        if not len(present) and re.search("date|time", name):  # as on a day with no observation
+            has_day = "date" not in name and "date" in "".join(self._layout.headings).lower()
+            return "time of day" if has_day else "date"
         spread = range(0, len(present), len(present) // _SAMPLE_ROWS + 1)
         return cells.kind_of(present.take(pa.array(spread, pa.int64())).to_pylist())
 
@@ -182,7 +186,7 @@ class CsvTable(TableFile):
 
     def type_of(self, number: int) -> pa.DataType:
         if number not in self._converted:
-            kind = self._kinds.setdefault(number, self._kind(number))
+            kind = self._kinds[number] = self._kind(number)
             if kind != "number":
                 return _TYPES[kind]
             # A fault is reported if the column is read, and not when it is only looked at.

@@ -1,6 +1,5 @@
 """Open a file as a table, if it is one."""
 
-import io
 from contextlib import ExitStack, closing
 from typing import BinaryIO
 
@@ -10,7 +9,6 @@ from coexdbscan.granules.table_layout import is_named_as_text
 from coexdbscan.job.paths import is_url, without_secrets
 from coexdbscan.job.tables import TableFormat
 
-_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2"}
 # A job may name a file of these formats, whatever its suffix. A web page gets its own message.
 _OTHER_FORMATS = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF", b"\x0e\x03\x13", b"PK\x03", b"<")
 
@@ -25,14 +23,9 @@ def open_table(
         source = stream if is_url(granule.location) else granule.location
         return stack.enter_context(closing(ParquetTable(source, granule.part)))
     is_other = not head or head.lstrip().startswith(_OTHER_FORMATS)
-    if is_other or not is_named_as_text(without_secrets(granule.location)):
+    is_text = granule.table or is_named_as_text(without_secrets(granule.location))
+    if is_other or not is_text:
         return None
-    import pyarrow as pa
-
     from coexdbscan.granules.formats.tables.csv_file import CsvTable
 
-    for mark, codec in _CODECS.items():
-        if head.startswith(mark):
-            stream.seek(0)
-            stream = io.BytesIO(pa.CompressedInputStream(pa.py_buffer(stream.read()), codec).read())
     return CsvTable(stream, granule.table or TableFormat.model_construct(), granule.part)
