@@ -9,13 +9,14 @@ from coexdbscan.granules.table_layout import column_name, position_named
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
+    from dask.typing import Key
 
 
 class Partition(NamedTuple):
     """The tasks that make one partition of a Dask DataFrame. The worker that reads it runs them."""
 
-    graph: Mapping[Hashable, object]
-    key: Hashable
+    graph: Mapping["Key", object]
+    key: "Key"
 
     def compute(self) -> "pd.DataFrame":
         from dask.local import get_sync

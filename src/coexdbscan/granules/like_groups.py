@@ -87,7 +87,8 @@ class JoinedFile(Overlay):
         return group + path.removeprefix(self.pattern)
 
     def _with_observations(self, required: Sequence[str]) -> list[str]:
-        full, empty = [], []
+        full: list[str] = []
+        empty: list[str] = []
         for group in self.matching:
             paths = [self._in(group, path) for path in required]
             found = [array for array in map(self.inner.array, paths) if array]
@@ -263,7 +264,7 @@ class _JoinedArray:
             raise MisfitError(self.fault)
         slices = as_slices(key, self.shape)
         wanted = range(self.shape[self.axis])[slices[self.axis]]
-        parts = []
+        parts: list[NDArray | None] = []
         for member, stop in zip(self.members, accumulate(self.lengths), strict=True):
             start = stop - self.lengths[len(parts)]
             before, through = (len(range(wanted.start, n, wanted.step)) for n in (start, stop))

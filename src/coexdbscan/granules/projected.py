@@ -64,9 +64,9 @@ class _Positions:
             unit = crs.axis_info[0].unit_conversion_factor
             factors = {name: size / unit for name, size in metres.items()}
         self.x, self.y = (_scaled(axis, factors) for axis in (x, y))
-        self.meridian = np.degrees(
-            crs.prime_meridian.longitude * crs.prime_meridian.unit_conversion_factor
-        )
+        prime = crs.prime_meridian
+        radians = float(prime.longitude) * float(prime.unit_conversion_factor) if prime else 0.0
+        self.meridian = np.degrees(radians)
         self.is_kept = np.zeros(len(self.y), bool)
         self.lock = threading.Lock()
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -24,8 +24,9 @@ class _Link:
         self.file, self.array = file, array
         self.is_count = "sample_dimension" in array.attrs
         named = array.attrs["sample_dimension" if self.is_count else "instance_dimension"]
-        dims = array.dims[0], posixpath.basename(text(named))
-        self.instance_dim, self.sample_dim = dims if self.is_count else dims[::-1]
+        own, other = array.dims[0], posixpath.basename(text(named))
+        self.instance_dim = own if self.is_count else other
+        self.sample_dim = other if self.is_count else own
         self.instances = lengths.get(self.instance_dim, 0)
         self.samples = lengths.get(self.sample_dim, 0)
 
