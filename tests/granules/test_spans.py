@@ -8,7 +8,8 @@ import yaml
 
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules import reader, spans
-from coexdbscan.granules.listing import Granule, list_granules
+from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.spans import NOWHERE, Span, named_span, probe
 from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.pipeline.methods.registry import load_job

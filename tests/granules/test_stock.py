@@ -7,7 +7,9 @@ import zipfile
 import pytest
 
 from coexdbscan.errors import JobError
-from coexdbscan.granules.listing import Granule, NoGranulesError, list_granules, take_stock
+from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.listing import list_granules, take_stock
+from coexdbscan.granules.search import NoGranulesError
 from coexdbscan.granules.versions import superseded
 from tests.granules.reading import make_job
 

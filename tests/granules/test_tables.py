@@ -12,7 +12,7 @@ from coexdbscan import run
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules import parts
 from coexdbscan.granules.listing import list_granules
-from tests.granules.reading import dates, job_dict, make_job, read, soundings
+from tests.granules.reading import dates, job_dict, make_job, read
 
 CSV = "lon,lat,time,v\n1.5,2.25,2024-02-13 10:00,1234.5\n-3.5,4.5,2024-02-01 22:30,7\n"
 EUROPEAN = CSV.replace(",", ";").replace(".", ",")
@@ -94,15 +94,24 @@ def test_every_form_gives_the_rows_in_order(tmp_path, monkeypatch, form):
     assert dates(slab.time, "m")[0] == "2024-01-01T00:01"
 
 
-def test_a_stray_table_in_a_folder_is_no_granule(tmp_path):
-    (tmp_path / "a.csv").write_text(CSV)
-    assert [each.name for each in list_granules(make_job(str(tmp_path)))] == ["a.csv"]
-    soundings(tmp_path / "b.nc", v=[1.0])
-    assert [each.name for each in list_granules(make_job(str(tmp_path)))] == ["b.nc"]
+def test_a_folder_gives_only_its_most_preferred_kind(tmp_path):
+    for names in ["a.csv"], ["a.parquet"], ["a.nc.gz", "b.hdf"], ["a.nc"]:
+        for name in names:
+            (tmp_path / name).write_text(CSV)
+        assert [each.name for each in list_granules(make_job(str(tmp_path)))] == names
+
+
+def test_a_stray_file_in_a_second_folder_is_no_granule(tmp_path):
+    for path in tmp_path / "one/a.nc", tmp_path / "two/b.hdf":
+        path.parent.mkdir()
+        path.write_text(CSV)
+    for second, names in ("two", ["a.nc"]), ("two/*", ["a.nc", "b.hdf"]):
+        job = make_job([str(tmp_path / "one"), str(tmp_path / second)])
+        assert [each.name for each in list_granules(job)] == names
 
 
 @pytest.mark.parametrize("timed", [True, False])
-def test_parts_give_the_labels_of_the_whole_table(tmp_path, monkeypatch, timed):
+def test_parts_give_the_labels_of_the_whole_table(tmp_path, monkeypatch, client, timed):
     table = pd.concat([frame(20)] * 6).drop(columns=[] if timed else "time")
     path = tmp_path / "t.parquet"
     table.to_parquet(path, row_group_size=20, index=False)
@@ -110,8 +119,8 @@ def test_parts_give_the_labels_of_the_whole_table(tmp_path, monkeypatch, timed):
     labels = []
     for size in 2**25, 700, 1500:  # each run replaces the granules of the one before
         monkeypatch.setattr(parts, "PART_BYTES", size)
-        result = run(job, workers=1)
-        assert len(result.observations) == 6 * 19
+        result = run(job, client, progress=False)
+        assert result.observations.sizes["observation"] == 6 * 19
         labels.append(result.to_grid("t.parquet").label.values.tolist())
     assert labels[0] == labels[1] == labels[2]
 

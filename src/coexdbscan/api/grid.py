@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from coexdbscan.errors import ResultError
-from coexdbscan.granules.listing import Granule, list_granules
+from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.scatter import to_grid
 from coexdbscan.job.model import Job

@@ -8,7 +8,7 @@ from functools import partial
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Folders, folders_of
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.retries import retried
 from coexdbscan.job.model import Job

@@ -20,10 +20,10 @@ from coexdbscan.granules.cf.fills import (
 from coexdbscan.granules.cf.texts import holds_text
 from coexdbscan.granules.cf.times import decode_parts
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.sampler import Sampler, samplers_of
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import BoundVariable, Layout
-from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block, View, flatten
 from coexdbscan.job import expressions

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.layout import Layout
-from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.reader import BlockReader
 from coexdbscan.job.model import Job

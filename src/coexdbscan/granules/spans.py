@@ -13,10 +13,10 @@ from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.times import Clock, decode_parts
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, units_of
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.layout import BoundTime, Layout, detected_time, given_times
 from coexdbscan.granules.like_groups import join_groups
-from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.view import Block
 from coexdbscan.job.date_patterns import date_pattern

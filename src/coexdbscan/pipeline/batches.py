@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from coexdbscan.errors import GranuleError
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.sampler import samplers_of
 from coexdbscan.granules.gridded.series import Series, index_series
-from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.reader import read_granule, split_by_window
 from coexdbscan.granules.spans import Span, named_span, probe
 from coexdbscan.job.model import Job

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from coexdbscan.errors import GranuleError, NothingKeptError
-from coexdbscan.granules.listing import Granule, Stock
+from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.listing import Stock
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.spans import Span, named_span
 from coexdbscan.granules.versions import superseded

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.pipeline.ledger import Ledger
 from coexdbscan.pipeline.restore import Rewrite
 from coexdbscan.storage.location import Location

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.gridded.series import index_series
-from coexdbscan.granules.listing import NoGranulesError, Stock, take_stock
+from coexdbscan.granules.listing import Stock, take_stock
+from coexdbscan.granules.search import NoGranulesError
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from coexdbscan.errors import GranuleError, ResultError
 from coexdbscan.execution.stages import Stages, Work, once
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.spans import NOWHERE
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.agenda import Agenda

@@ -12,7 +12,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from coexdbscan.errors import JobError
-from coexdbscan.granules.listing import Granule, find_granules
+from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.search import find_granules
 from coexdbscan.job.model import Job
 from coexdbscan.store.catalog import Catalog, GranuleRecord
 

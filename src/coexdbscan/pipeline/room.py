@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from coexdbscan.errors import TooLargeError
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.pipeline.spill import spill_bytes
 from coexdbscan.pipeline.spills import Spills
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.execution.stages import run_here
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.series import Series
-from coexdbscan.granules.listing import Granule
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.assembly import Assembled, assemble
 from coexdbscan.pipeline.batches import NoRoomError, Spill, read_batch

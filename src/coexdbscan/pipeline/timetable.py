@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from coexdbscan.execution.stages import Stages, Work, Workers, once
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.spans import Probe, Span, named_span, probe
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.ledger import Ledger

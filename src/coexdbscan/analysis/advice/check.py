@@ -16,9 +16,10 @@ from coexdbscan.analysis.advice.footprint import Footprint, Workload, footprint
 from coexdbscan.core.sphere import chord, unit_vectors
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import Layout
-from coexdbscan.granules.listing import Granule, list_granules
+from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.reader import Slab, split_by_window
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.job.hints import as_lines

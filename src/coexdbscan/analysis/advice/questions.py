@@ -11,7 +11,8 @@ from coexdbscan.analysis.advice.search import trial_job
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.formats.opening import open_granule
-from coexdbscan.granules.listing import Granule, list_granules
+from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.listing import list_granules
 
 Finding = TypeVar("Finding")
 _MOST_QUESTIONS = 4

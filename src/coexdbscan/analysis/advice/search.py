@@ -12,8 +12,8 @@ from coexdbscan.analysis.advice.readings import Reading, Readings, whole_path
 from coexdbscan.analysis.advice.timing import guess_time
 from coexdbscan.errors import JobError
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.layout import Layout
-from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.sample import by_window, sample_slabs
 from coexdbscan.job.hints import FILL_IN, nearest_names

@@ -17,7 +17,7 @@ from coexdbscan.analysis.advice.search import WINDOW, Draft, Search, all_arrays
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.view import shape_text
 from coexdbscan.job.hints import FILL_IN, as_yaml
 from coexdbscan.job.paths import is_url, without_secrets

@@ -21,7 +21,7 @@ from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile
 from coexdbscan.granules.formats.tables.opening import open_table
 from coexdbscan.granules.formats.with_companions import OpenCompanion, WithCompanions, blaming
 from coexdbscan.granules.frames import Partition
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.granules.retries import cut_short, retried
 from coexdbscan.job.paths import is_url, without_secrets

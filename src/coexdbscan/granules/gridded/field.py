@@ -15,8 +15,8 @@ from coexdbscan.granules.cf.fills import as_written, may_hold_fill, undeclared_f
 from coexdbscan.granules.cf.times import Clock, check_parts, decode_parts, has_epoch
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile
 from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.axes import Axis
-from coexdbscan.granules.listing import Granule
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.view import View
 from coexdbscan.job.features import Sampled

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.cf.units import same_units
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.axes import Axis, Bracket
 from coexdbscan.granules.gridded.field import open_field, place_in_year
-from coexdbscan.granules.listing import Granule, find_granules
+from coexdbscan.granules.search import find_granules
 from coexdbscan.job.features import Sampled
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import without_secrets

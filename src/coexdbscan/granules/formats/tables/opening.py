@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from typing import BinaryIO
 
 from coexdbscan.granules.formats.granule_file import GranuleFile
-from coexdbscan.granules.listing import Granule
+from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.table_layout import is_named_as_text
 from coexdbscan.job.paths import is_url, without_secrets
 from coexdbscan.job.tables import TableFormat
