@@ -11,6 +11,7 @@ from numba.extending import models, register_model
 from coexdbscan.core.compile.internals import instruction
 
 LANES = 32
+ALL_LANES = (1 << LANES) - 1  # as bits
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _WORD = ir.IntType(64)
 _INT32 = ir.IntType(32)
@@ -129,12 +130,22 @@ def largest_lane(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
     return builder.extract_element(values, _WORD(0))
 
 
+def _compared(builder: ir.IRBuilder, address: ir.Value, operator: str, value: ir.Value) -> ir.Value:
+    vector = ir.VectorType(_INT32, LANES)
+    stored = builder.load(builder.inttoptr(address, vector.as_pointer()), align=4)
+    return _as_bits(builder, builder.icmp_signed(operator, stored, _repeated(builder, value)))
+
+
 @instruction(types.int64, types.int64, types.int32)
 def differing(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.Value:
     """One bit for each of the `LANES` int32 at `address`, set where it is not `value`."""
-    vector = ir.VectorType(_INT32, LANES)
-    stored = builder.load(builder.inttoptr(address, vector.as_pointer()), align=4)
-    return _as_bits(builder, builder.icmp_signed("!=", stored, _repeated(builder, value)))
+    return _compared(builder, address, "!=", value)
+
+
+@instruction(types.int64, types.int64, types.int32)
+def lower_than(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.Value:
+    """One bit for each of the `LANES` int32 at `address`, set where it is below `value`."""
+    return _compared(builder, address, "<", value)
 
 
 @instruction(types.int64, _lanes, _lanes)

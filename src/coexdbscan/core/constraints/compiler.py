@@ -19,7 +19,7 @@ from numba import carray, types
 from numba.extending import overload
 
 from coexdbscan.core.compile.internals import COMPILE_ERRORS, caching_in
-from coexdbscan.core.compile.intrinsics import floats_at
+from coexdbscan.core.compile.intrinsics import ALL_LANES, LANES, floats_at, lowest_bit
 from coexdbscan.core.compile.jit import cache_folder, is_cacheable
 from coexdbscan.core.constraints.kinds import Constraint, dependencies
 from coexdbscan.core.summary import checked, summary_at, values_at
@@ -66,11 +66,25 @@ def _typed_number(answer: Any) -> Callable[..., float]:
 
 
 def _adapt_pair(holds: Callable[..., bool], width: int) -> Callable[..., int]:
-    def adapter(self: np.record, p: int, q: int, unused: int, count: int) -> int:
+    """One call judges a point against several of the rows that begin with `first` and `second`.
+
+    The low half of `bits` says which rows, and the high half which have a lower rank than the
+    point. The answer has the bits of those that hold.
+    """
+
+    def adapter(self: np.record, point: int, first: int, second: int, bits: int) -> int:
+        lanes, earlier, held = bits & ALL_LANES, bits >> LANES, 0
         try:
-            return _verdict(holds(self, values_at(p, width), values_at(q, width)))
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                other = first + lane * (second - first)
+                p = other if earlier >> lane & 1 else point
+                q = point + other - p
+                held |= _verdict(holds(self, values_at(p, width), values_at(q, width))) << lane
         except Exception:
             return RAISED
+        return held
 
     return adapter
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import call, count_bits
+from coexdbscan.core.compile.intrinsics import ALL_LANES, LANES, call, count_bits, lower_than
 from coexdbscan.core.compile.jit import step
 from coexdbscan.core.constraints.compiler import RAISED, address_of
 from coexdbscan.core.constraints.kinds import AtLeast, Constraint
@@ -21,6 +21,7 @@ class Rules(NamedTuple):
     table: NDArray[np.int64]  # (rules, 8)
     values: NDArray[np.float64]  # (n, total width) in index order; a rule reads from its COLUMN
     raised: NDArray[np.bool_]  # (rules,), set where a function raised an exception
+    has_votes: bool  # whether a row is an AtLeast
 
 
 class RuleSet:
@@ -57,7 +58,9 @@ class RuleSet:
 
     def bind(self, values: NDArray[np.float64], rank: NDArray) -> Rules:
         """Rules over the rows `rank` of values such as `read` gives."""
-        return Rules(self.table, values.take(rank, axis=0), np.zeros(len(self.table), np.bool_))
+        raised = np.zeros(len(self.table), np.bool_)
+        has_votes = not self.table[:, FUNCTION].all()
+        return Rules(self.table, values.take(rank, axis=0), raised, has_votes)
 
     def check(self, rules: Rules) -> None:
         """Raise ConstraintError if a function raised an exception since `bind`."""
@@ -76,47 +79,61 @@ def address(values: NDArray, row: int) -> np.int64:
 
 
 @step
-def run(rules: Rules, rule: int, function: int, a: int, b: int, c: int, count: int) -> bool:
-    """Call one of a rule's functions on three addresses and a count."""
+def run(rules: Rules, rule: int, function: int, a: int, b: int, c: int, count: int) -> int:
+    """Call one of a rule's functions on three addresses and a count. It answers 0 for no."""
     verdict = call(function, rules.table[rule, PARAMETERS], a, b, c, count)
     if verdict == RAISED:
         rules.raised[rule] = True
-    return verdict > 0
+        return 0
+    return verdict
 
 
 @step
-def _all_hold(rules: Rules, first: int, last: int, offset: int, a: int, b: int, c: int) -> bool:
-    """Evaluate rows [first, last). Each sees `a` and `b` from its `offset`, and `c` from COLUMN."""
+def _holding(
+    rules: Rules, first: int, last: int, offset: int, a: int, b: int, c: int, bits: int
+) -> int:
+    """The lanes of `bits` for which rows [first, last) hold. An AtLeast can count only one lane.
+
+    Each row sees `a` and `b` from its `offset`, and `c` from COLUMN.
+    """
     table = rules.table
+    lanes = bits & ALL_LANES
     waiting = 0  # a stack of verdicts, one bit each
     for rule in range(first, last):
         function = table[rule, FUNCTION]
         if function != 0:
-            shift = 8 * table[rule, offset]
-            verdict = run(
-                rules, rule, function, a + shift, b + shift, c + 8 * table[rule, COLUMN], 0
-            )
+            shift, column = 8 * table[rule, offset], 8 * table[rule, COLUMN]
+            asked = bits & ~ALL_LANES | lanes
+            held = run(rules, rule, function, a + shift, b + shift, c + column, asked)
         else:
-            verdict = count_bits(waiting & ((1 << table[rule, MEMBERS]) - 1)) >= table[rule, NEEDED]
+            votes = count_bits(waiting & ((1 << table[rule, MEMBERS]) - 1))
+            held = lanes if votes >= table[rule, NEEDED] else 0
             waiting >>= table[rule, MEMBERS]
         if not table[rule, REQUIRED]:
-            waiting = waiting << 1 | verdict
-        elif not verdict:
-            return False
-    return True
+            waiting = waiting << 1 | (held != 0)
+        elif held:
+            lanes = held
+        else:
+            return 0
+    return lanes
 
 
 @step
-def pair_holds(pairs: Rules, rank: NDArray, point: int, other: int) -> bool:
-    if len(pairs.table) == 0 or point == other:
-        return True
-    in_order = rank[np.uint64(point)] < rank[np.uint64(other)]
-    p = address(pairs.values, point if in_order else other)
-    q = address(pairs.values, other if in_order else point)
-    return _all_hold(pairs, 0, len(pairs.table), COLUMN, p, q, 0)
+def pairs_holding(pairs: Rules, rank: NDArray, point: int, start: int, lanes: int) -> int:
+    """Those of some `lanes` of the points from `start` that the rules let `point` neighbour."""
+    held = lanes & (1 << (point - start)) if start <= point < start + LANES else 0
+    lanes ^= held  # a point is always its own neighbour
+    earlier = lower_than(address(rank, start), rank[np.uint64(point)]) << LANES
+    own = address(pairs.values, point)
+    first, second = address(pairs.values, start), address(pairs.values, start + 1)
+    while lanes:
+        batch = lanes & -lanes if pairs.has_votes else lanes
+        lanes ^= batch
+        held |= _holding(pairs, 0, len(pairs.table), COLUMN, own, first, second, earlier | batch)
+    return held
 
 
 @step
 def gates_open(gates: Rules, first: int, last: int, before: int, after: int, point: int) -> bool:
     """Whether rows [first, last) hold, given the addresses of the summaries."""
-    return _all_hold(gates, first, last, STATE, before, after, address(gates.values, point))
+    return _holding(gates, first, last, STATE, before, after, address(gates.values, point), 1) != 0

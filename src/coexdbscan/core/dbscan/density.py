@@ -33,12 +33,11 @@ def core_by_count(
 ) -> None:
     """Mark the points with at least `min_samples` neighbours. A large clique needs no search."""
     unconstrained = len(pairs.table) == 0
-    found = found[:0] if unconstrained else found
     for point in range(start, stop):
         if unconstrained and _clique_size(index, point) >= min_samples:
             core[point] = True
         else:
-            count = neighbours(index, pairs, point, everyone, found, min_samples)
+            count = neighbours(index, pairs, point, everyone, found[:0], min_samples)
             core[point] = count >= min_samples
 
 

@@ -11,11 +11,18 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.intrinsics import LANES, differing, lowest_bit
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
-from coexdbscan.core.constraints.rules import Rules, pair_holds
+from coexdbscan.core.constraints.rules import Rules
 from coexdbscan.core.index.bits import Bits, contains, first, members
 from coexdbscan.core.index.forest import NO_NODE, SKIP, START, STOP, is_leaf
-from coexdbscan.core.index.search import ALL, Search, neighbours, room_for_neighbours, search_tree
-from coexdbscan.core.index.space import box_misses, point_misses, within, within_limits
+from coexdbscan.core.index.search import (
+    ALL,
+    Search,
+    allowed,
+    neighbours,
+    room_for_neighbours,
+    search_tree,
+)
+from coexdbscan.core.index.space import box_misses, point_misses, within
 from coexdbscan.core.index.walk import Index, walks
 from coexdbscan.core.unionfind import find, union
 
@@ -84,11 +91,8 @@ def _has_nothing_new(index: Index, linker: _Linker, node: int) -> bool:
 
 
 @step
-def _reaches(index: Index, linker: _Linker, other: int, close: bool) -> bool:
-    """Whether `other`, which may be `close` to the linker's point, neighbours it or its clique."""
+def _reaches_clique(index: Index, linker: _Linker, other: int) -> bool:
     sets = linker.sets
-    if close:
-        return pair_holds(sets.pairs, index.rank, linker.point, other)
     search = Search(other, sets.core, sets.pairs, sets.parent[:0], 1, ALL)
     return search_tree(index, search, linker.clique, 0) > 0
 
@@ -102,9 +106,10 @@ def _link(index: Index, linker: _Linker, start: int, stop: int, total: int) -> i
         strangers = members(linker.sets.core, start, stop) & differing(parents, root)
         if strangers:
             close = within(index.space, linker.point, start)
-            strangers &= close if linker.clique == NO_NODE else -1
-            if len(linker.sets.pairs.table) and strangers:
-                strangers &= within_limits(index.space, linker.point, start)
+            if linker.clique == NO_NODE:
+                strangers = allowed(
+                    index, linker.sets.pairs, linker.point, start, strangers & close
+                )
             while strangers:
                 lane = lowest_bit(strangers & close if strangers & close else strangers)
                 other = start + lane
@@ -112,7 +117,7 @@ def _link(index: Index, linker: _Linker, start: int, stop: int, total: int) -> i
                 if find(parent, other) == root:
                     if other != root:
                         parent[np.uint64(other)] = root
-                elif _reaches(index, linker, other, close >> lane & 1 != 0):
+                elif close >> lane & 1 or _reaches_clique(index, linker, other):
                     root = union(parent, root, other)
                     strangers &= differing(parents, root)
         start += LANES

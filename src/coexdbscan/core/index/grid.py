@@ -152,7 +152,7 @@ def sort_into_grid(
     keys = padded_keys[:count]
     in_chunks(lambda *ends: _fill_keys(points, axes, row_bits, keys, *ends), count, threads)
     keys.sort()
-    rank = np.empty(count, np.int32)
+    rank = np.empty(count + LANES, np.int32)[:count]
     coordinates = np.empty((points.shape[1] + spare_rows, count + LANES))
     coordinates[:, count:] = 0
     in_chunks(

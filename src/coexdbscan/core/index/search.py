@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.intrinsics import LANES, count_bits, lowest_bit
 from coexdbscan.core.compile.jit import room, step
-from coexdbscan.core.constraints.rules import Rules, pair_holds
+from coexdbscan.core.constraints.rules import Rules, pairs_holding
 from coexdbscan.core.index.bits import Bits, first, members
 from coexdbscan.core.index.forest import START, STOP
 from coexdbscan.core.index.space import point_misses, within, within_limits
@@ -35,21 +35,28 @@ def _holds_none(index: Index, search: Search, node: int) -> bool:
 
 
 @step
+def allowed(index: Index, pairs: Rules, point: int, start: int, close: int) -> int:
+    """Those of the `close` lanes from `start` that the pair constraints leave to `point`."""
+    if len(pairs.table) == 0 or close == 0:
+        return close
+    close &= within_limits(index.space, point, start)
+    return pairs_holding(pairs, index.rank, point, start, close)
+
+
+@step
 def _collect(index: Index, search: Search, start: int, stop: int, total: int) -> int:
     while start < stop and total < search.enough:
         close = members(search.among, start, stop)
         if close:
             close &= within(index.space, search.point, start)
+            close = allowed(index, search.pairs, search.point, start, close)
         if len(search.found) == 0:
             total += count_bits(close)
         else:
-            if close and len(search.pairs.table):
-                close &= within_limits(index.space, search.point, start)
             while close and total < search.enough:
-                other = start + lowest_bit(close)
+                search.found[np.uint64(total)] = start + lowest_bit(close)
                 close &= close - 1
-                search.found[np.uint64(total)] = other
-                total += pair_holds(search.pairs, index.rank, search.point, other)
+                total += 1
         start += LANES
     return total
 

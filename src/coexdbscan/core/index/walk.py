@@ -36,7 +36,7 @@ class Index(NamedTuple):
     space: Space
     grid: CellTable
     forest: Forest
-    rank: NDArray[np.int32]
+    rank: NDArray[np.int32]  # with room after it for lanes to overrun
 
 
 class Ruler(NamedTuple):
@@ -87,7 +87,7 @@ def index_points(points: NDArray, ruler: Ruler, keys: Keys, leaves: Leaves, thre
 def index_graph(starts: NDArray, targets: NDArray) -> Index:
     """Index a symmetric CSR graph with loops: each point is a cell, and each edge a run."""
     count = len(starts) - 1
-    cells = np.arange(count + 1, dtype=np.int32)
+    cells = np.arange(count + LANES, dtype=np.int32)[: count + 1]
     cell_runs = np.column_stack([starts[:-1], starts[1:]]).astype(np.int64)
     runs = np.column_stack([targets, targets + 1]).astype(np.int32)
     none, no_votes = np.empty(0), np.empty((0, 3), np.int64)
