@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.intrinsics import LANES, lowest_bit
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
 from coexdbscan.core.constraints.rules import COLUMN, WIDTH, Rules, address, run
+from coexdbscan.core.index.bits import lanes_of
 from coexdbscan.core.index.forest import NO_NODE, SKIP, START, STOP
 from coexdbscan.core.index.search import ALL, room_for_neighbours
 from coexdbscan.core.index.space import HIGH, LOW, coincide, point_covers, point_misses, within
@@ -54,21 +55,21 @@ class _Sums(NamedTuple):
 
 
 @step
-def _is_settled(index: Index, ball: _Ball, node: int) -> bool:
-    """Whether a node is wholly outside the ball, or wholly inside and now noted."""
+def _is_on_rim(index: Index, ball: _Ball, node: int) -> bool:
+    """Whether a node lies partly in the ball. One that lies wholly in it is noted."""
     if point_misses(index.space, ball.point, index.forest.boxes, node):
-        return True
-    if not point_covers(index.space, ball.point, index.forest.boxes, node):
         return False
+    if not point_covers(index.space, ball.point, index.forest.boxes, node):
+        return True
     ball.whole[0] += 1
     ball.whole[ball.whole[0]] = node
-    return True
+    return False
 
 
 @step
-def _add_to_rim(index: Index, ball: _Ball, start: int, stop: int, total: int) -> int:
+def _add_to_rim(index: Index, ball: _Ball, _: int, start: int, stop: int, total: int) -> int:
     while start < stop:
-        close = within(index.space, ball.point, start) & ((1 << min(stop - start, LANES)) - 1)
+        close = within(index.space, ball.point, start) & lanes_of(start, stop)
         while close:
             ball.rim[np.uint64(total)] = start + lowest_bit(close)
             close &= close - 1
@@ -77,7 +78,7 @@ def _add_to_rim(index: Index, ball: _Ball, start: int, stop: int, total: int) ->
     return total
 
 
-_, _walk_ball = walks(_is_settled, _add_to_rim)
+_walk_ball = walks(_is_on_rim, _add_to_rim)
 
 
 @step

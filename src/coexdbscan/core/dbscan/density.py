@@ -1,44 +1,82 @@
 """Which points are core."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.compile.intrinsics import LANES, count_bits, lowest_bit
 from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.core.constraints.rules import FUNCTION, Rules, address, run
-from coexdbscan.core.index.bits import Bits, contains
+from coexdbscan.core.index.bits import Bits, contains, lanes_of
 from coexdbscan.core.index.forest import NO_NODE, START, STOP
-from coexdbscan.core.index.search import ALL, neighbours
-from coexdbscan.core.index.space import reduced_distance
-from coexdbscan.core.index.walk import Index
+from coexdbscan.core.index.groups import group_end
+from coexdbscan.core.index.search import ALL, allowed, neighbours
+from coexdbscan.core.index.space import near_box, reduced_distance, within
+from coexdbscan.core.index.walk import Index, walks
+
+
+class _Count(NamedTuple):
+    """A group that counts its neighbours. The total of its walk has a bit for each core point."""
+
+    point: int
+    pairs: Rules
+    lacking: NDArray[np.int64]  # (LANES,), the neighbours that each point has yet to find
+    enough: int  # a bit for each point
+    stop: int
 
 
 @step
-def _clique_size(index: Index, point: int) -> int:
-    clique = index.forest.clique_of[point]
-    if clique == NO_NODE:
-        return 1
-    return index.forest.nodes[clique, STOP] - index.forest.nodes[clique, START]
+def _near_node(index: Index, count: _Count, node: int) -> int:
+    return near_box(index.space, count.point, count.enough, index.forest.boxes, node)
+
+
+@step
+def _count(index: Index, count: _Count, near: int, start: int, stop: int, core: int) -> int:
+    near &= count.enough
+    while start < stop and near & ~core:
+        waiting = near & ~core
+        while waiting:
+            lane = lowest_bit(waiting)
+            waiting &= waiting - 1
+            point = count.point + lane
+            close = within(index.space, point, start) & lanes_of(start, stop)
+            close = allowed(index, count.pairs, point, start, close)
+            lacking = count.lacking[np.uint64(lane)] - count_bits(close)
+            count.lacking[np.uint64(lane)] = lacking
+            core |= (lacking <= 0) << lane
+        start += LANES
+    return core
+
+
+_count_around = walks(_near_node, _count)
 
 
 @kernel
 def core_by_count(
     index: Index,
     pairs: Rules,
-    everyone: Bits,
     min_samples: int,
     core: NDArray,
-    found: NDArray,
+    lacking: NDArray,
     start: int,
     stop: int,
 ) -> None:
     """Mark the points with at least `min_samples` neighbours. A large clique needs no search."""
-    unconstrained = len(pairs.table) == 0
-    for point in range(start, stop):
-        if unconstrained and _clique_size(index, point) >= min_samples:
-            core[point] = True
+    nodes = index.forest.nodes
+    while start < stop:
+        clique = index.forest.clique_of[start] if len(pairs.table) == 0 else NO_NODE
+        if clique != NO_NODE and nodes[clique, STOP] - nodes[clique, START] >= min_samples:
+            end = min(nodes[clique, STOP], stop)
+            core[start:end] = True
         else:
-            count = neighbours(index, pairs, point, everyone, found[:0], min_samples)
-            core[point] = count >= min_samples
+            end = group_end(index, start, stop)
+            for lane in range(LANES):
+                lacking[lane] = min_samples
+            found = _count_around(index, _Count(start, pairs, lacking, lanes_of(start, end), ALL))
+            for lane in range(end - start):
+                core[np.uint64(start + lane)] = found >> lane & 1
+        start = end
 
 
 @step

@@ -1,7 +1,7 @@
 """Clustering without gates: a union-find joins neighbouring core points.
 
-Each point looks only at the points before it, and passes over nodes whose core points are already
-in its set. A clique acts as one point, so dense regions cost time by the cell, not by the pair.
+Points look only at the points before them, and pass over those that are already in their set. The
+connected points of a group look together, so dense regions cost time by the group, not by the pair.
 """
 
 from typing import NamedTuple
@@ -12,22 +12,15 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.intrinsics import LANES, differing, lowest_bit
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
 from coexdbscan.core.constraints.rules import Rules
-from coexdbscan.core.index.bits import Bits, contains, first, members
+from coexdbscan.core.index.bits import Bits, contains, first, lanes_of, members
 from coexdbscan.core.index.forest import NO_NODE, SKIP, START, STOP, is_leaf
-from coexdbscan.core.index.search import (
-    ALL,
-    Search,
-    allowed,
-    neighbours,
-    room_for_neighbours,
-    search_tree,
-)
-from coexdbscan.core.index.space import box_misses, point_misses, within
+from coexdbscan.core.index.groups import group_end
+from coexdbscan.core.index.search import ALL, allowed
+from coexdbscan.core.index.space import near_box, within
 from coexdbscan.core.index.walk import Index, walks
 from coexdbscan.core.unionfind import find, union
 
 NOISE = -1
-_SMALL_CLIQUE = 4  # up to this size, linking the points one by one is quicker
 
 
 class _Sets(NamedTuple):
@@ -38,11 +31,32 @@ class _Sets(NamedTuple):
 
 
 class _Linker(NamedTuple):
-    point: int
-    clique: int  # or NO_NODE, if the point acts for itself
+    """Points of a group that are in one set."""
+
+    point: int  # the group's first
+    points: int  # as bits
+    leader: int  # one of them
     sets: _Sets
     enough: int
     stop: int
+
+
+class _Borders(NamedTuple):
+    """The points of a group that are not core."""
+
+    point: int  # the group's first
+    points: int  # as bits
+    core: Bits
+    pairs: Rules
+    labels: NDArray[np.int32]  # with room after it for lanes to overrun
+    enough: int
+    stop: int
+
+
+@step
+def _unlike(values: NDArray, start: int, value: int) -> int:
+    """Which of the `LANES` values from `start` differ from `value`, as bits."""
+    return differing(np.int64(values.ctypes.data) + 4 * start, value)
 
 
 @step
@@ -71,90 +85,111 @@ def _has_united(index: Index, sets: _Sets, node: int, root: int) -> bool:
 
 
 @step
-def _has_nothing_new(index: Index, linker: _Linker, node: int) -> bool:
-    sets, boxes = linker.sets, index.forest.boxes
+def _may_link(index: Index, linker: _Linker, node: int) -> int:
+    sets = linker.sets
     root = _set_of(index, sets, node)
     if root == NOISE:
-        return True
-    ours = root == find(sets.parent, linker.point)
+        return 0
+    ours = root == find(sets.parent, linker.leader)
     if ours and sets.united[np.uint64(node)]:
-        return True
-    if linker.clique == NO_NODE:
-        if point_misses(index.space, linker.point, boxes, node):
-            return True
-    elif box_misses(index.space, boxes, linker.clique, node):
-        return True
-    if ours and _has_united(index, sets, node, root):
+        return 0
+    near = near_box(index.space, linker.point, linker.points, index.forest.boxes, node)
+    if near and ours and _has_united(index, sets, node, root):
         sets.united[node] = True
-        return True
-    return False
+        return 0
+    return near
 
 
 @step
-def _reaches_clique(index: Index, linker: _Linker, other: int) -> bool:
-    sets = linker.sets
-    search = Search(other, sets.core, sets.pairs, sets.parent[:0], 1, ALL)
-    return search_tree(index, search, linker.clique, 0) > 0
+def _without_set(parent: NDArray, start: int, points: int, root: int) -> int:
+    """Drop points of the set `root`, until the lowest that is left is in another."""
+    while points:
+        above = parent[np.uint64(start + lowest_bit(points))]
+        if find(parent, above) != root:
+            break
+        points &= (points - 1) & _unlike(parent, start, above)
+    return points
 
 
 @step
-def _link(index: Index, linker: _Linker, start: int, stop: int, total: int) -> int:
-    parent = linker.sets.parent
-    root = find(parent, linker.point)
+def _link(index: Index, linker: _Linker, near: int, start: int, stop: int, total: int) -> int:
+    sets, parent = linker.sets, linker.sets.parent
+    root = find(parent, linker.leader)
     while start < stop:
-        parents = np.int64(parent.ctypes.data) + 4 * start
-        strangers = members(linker.sets.core, start, stop) & differing(parents, root)
-        if strangers:
-            close = within(index.space, linker.point, start)
-            if linker.clique == NO_NODE:
-                strangers = allowed(
-                    index, linker.sets.pairs, linker.point, start, strangers & close
-                )
-            while strangers:
-                lane = lowest_bit(strangers & close if strangers & close else strangers)
-                other = start + lane
-                strangers ^= 1 << lane
-                if find(parent, other) == root:
-                    if other != root:
-                        parent[np.uint64(other)] = root
-                elif close >> lane & 1 or _reaches_clique(index, linker, other):
-                    root = union(parent, root, other)
-                    strangers &= differing(parents, root)
+        strangers = members(sets.core, start, stop) & _unlike(parent, start, root)
+        strangers = _without_set(parent, start, strangers, root)
+        waiting = linker.points & near
+        while strangers and waiting:
+            point = linker.point + lowest_bit(waiting)
+            waiting &= waiting - 1
+            close = strangers & within(index.space, point, start)
+            close = allowed(index, sets.pairs, point, start, close)
+            while close:
+                above = parent[np.uint64(start + lowest_bit(close))]
+                root = union(parent, root, above)
+                strangers &= _unlike(parent, start, above)
+                strangers = _without_set(parent, start, strangers, root)
+                close &= (close - 1) & strangers
         start += LANES
     return total
 
 
-_, _link_around = walks(_has_nothing_new, _link)
+_link_around = walks(_may_link, _link)
+
+
+@step
+def _unite_group(index: Index, sets: _Sets, start: int, stop: int) -> None:
+    """Make the lowest of each connected part of a group the parent of the others."""
+    unreached = members(sets.core, start, stop)
+    waiting = leader = 0
+    while unreached:
+        if not waiting:
+            waiting = unreached & -unreached
+            unreached ^= waiting
+            leader = start + lowest_bit(waiting)
+            continue
+        point = start + lowest_bit(waiting)
+        waiting &= waiting - 1
+        close = unreached & within(index.space, point, start)
+        close = allowed(index, sets.pairs, point, start, close)
+        unreached ^= close
+        waiting |= close
+        while close:
+            sets.parent[np.uint64(start + lowest_bit(close))] = leader
+            close &= close - 1
 
 
 @kernel
-def _unite_cliques(index: Index, sets: _Sets, start: int, stop: int) -> None:
-    nodes, clique, leader = index.forest.nodes, NO_NODE, 0
-    for point in range(np.uint64(start), np.uint64(stop)):
-        if index.forest.clique_of[point] != clique and len(sets.pairs.table) == 0:
-            clique = index.forest.clique_of[point]
-            if clique != NO_NODE:
-                leader = first(sets.core, nodes[clique, START], nodes[clique, STOP])
-        led = (clique != NO_NODE) & contains(sets.core, np.int64(point))
-        sets.parent[point] = leader if led else np.int64(point)
-
-
-@kernel
-def _link_points(index: Index, sets: _Sets, start: int, stop: int) -> None:
+def _unite_groups(index: Index, sets: _Sets, start: int, stop: int) -> None:
+    """Start the sets, as the cliques and the connected parts of the other groups."""
     nodes = index.forest.nodes
-    point = first(sets.core, start, stop)
-    while point < stop:
-        clique = index.forest.clique_of[point] if len(sets.pairs.table) == 0 else NO_NODE
-        below, after = point, point + 1
-        if clique != NO_NODE:
-            below, end = nodes[clique, START], nodes[clique, STOP]
-            if end - below <= _SMALL_CLIQUE:
-                clique = NO_NODE
-            else:
-                after = end
-        if clique == NO_NODE or first(sets.core, below, after) == point:
-            _link_around(index, _Linker(point, clique, sets, ALL, below))
-        point = first(sets.core, min(after, stop), stop)
+    for point in range(np.uint64(start), np.uint64(stop)):
+        sets.parent[point] = point
+    start = first(sets.core, start, stop)
+    while start < stop:
+        clique = index.forest.clique_of[start] if len(sets.pairs.table) == 0 else NO_NODE
+        if clique == NO_NODE:
+            end = group_end(index, start, stop)
+            _unite_group(index, sets, start, end)
+        else:
+            end = min(nodes[clique, STOP], stop)
+            sets.parent[start:end] = first(sets.core, nodes[clique, START], end)
+        start = first(sets.core, end, stop)
+
+
+@kernel
+def _link_groups(index: Index, sets: _Sets, start: int, stop: int) -> None:
+    """The groups are those of `_unite_groups`, which must have had the same range."""
+    start = first(sets.core, start, stop)
+    while start < stop:
+        end = group_end(index, start, stop)
+        waiting = members(sets.core, start, end)
+        while waiting:
+            leader = start + lowest_bit(waiting)
+            others = waiting & (waiting - 1) & _unlike(sets.parent, start, sets.parent[leader])
+            _link_around(index, _Linker(start, waiting ^ others, leader, sets, ALL, start))
+            waiting = others
+        start = first(sets.core, end, stop)
 
 
 @kernel
@@ -181,17 +216,52 @@ def _renumber(labels: NDArray, numbers: NDArray, start: int, stop: int) -> None:
         labels[point] = numbers[labels[point]]
 
 
+@step
+def _may_border(index: Index, borders: _Borders, node: int) -> int:
+    nodes = index.forest.nodes
+    start, stop = nodes[np.uint64(node), START], nodes[np.uint64(node), STOP]
+    if first(borders.core, start, stop) == stop:
+        return 0
+    return near_box(index.space, borders.point, borders.points, index.forest.boxes, node)
+
+
+@step
+def _lower_labels(
+    index: Index, borders: _Borders, near: int, start: int, stop: int, total: int
+) -> int:
+    labels = borders.labels
+    while start < stop:
+        cores = members(borders.core, start, stop)
+        waiting = borders.points & near if cores else 0
+        while waiting:
+            point = borders.point + lowest_bit(waiting)
+            waiting &= waiting - 1
+            close = cores & _unlike(labels, start, labels[np.uint64(point)])
+            if close:
+                close &= within(index.space, point, start)
+                close = allowed(index, borders.pairs, point, start, close)
+            while close:
+                label, own = labels[np.uint64(start + lowest_bit(close))], labels[np.uint64(point)]
+                labels[np.uint64(point)] = label if own == NOISE else min(label, own)
+                close &= _unlike(labels, start, label)
+        start += LANES
+    return total
+
+
+_label_around = walks(_may_border, _lower_labels)
+
+
 @kernel
-def label_borders(
-    index: Index, pairs: Rules, core: Bits, labels: NDArray, found: NDArray, start: int, stop: int
+def _label_borders(
+    index: Index, pairs: Rules, core: Bits, labels: NDArray, start: int, stop: int
 ) -> None:
     """Give each point that is not core the lowest label among its core neighbours."""
-    for point in range(start, stop):
-        if not contains(core, point):
-            lowest = ALL
-            for k in range(neighbours(index, pairs, point, core, found, ALL)):
-                lowest = min(lowest, labels[np.uint64(found[k])])
-            labels[point] = NOISE if lowest == ALL else lowest
+    while start < stop:
+        end = group_end(index, start, stop)
+        points = lanes_of(start, end) & ~members(core, start, end)
+        if points:
+            _label_around(index, _Borders(start, points, core, pairs, labels, ALL, ALL))
+        start = end
 
 
 def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> NDArray[np.int32]:
@@ -199,8 +269,8 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
     count, tight = len(index.rank), index.forest.tight
     united = np.zeros(len(tight), np.bool_) if len(pairs.table) else tight.copy()
     sets = _Sets(core, pairs, np.empty(count + LANES, np.int32)[:count], united)
-    in_chunks(lambda *ends: _unite_cliques(index, sets, *ends), count, threads)
-    in_chunks(lambda *ends: _link_points(index, sets, *ends), count, threads)
+    in_chunks(lambda *ends: _unite_groups(index, sets, *ends), count, threads)
+    in_chunks(lambda *ends: _link_groups(index, sets, *ends), count, threads)
 
     labels, first_rank = sets.parent, room(count, np.int32)  # parents are read before written
     clusters = _number_sets(index.rank, sets, labels, first_rank)
@@ -213,9 +283,5 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
 def link(index: Index, pairs: Rules, core: Bits, threads: int) -> NDArray[np.int32]:
     """DBSCAN's labels, in index order."""
     labels = link_core_points(index, pairs, core, threads)
-    in_chunks(
-        lambda *ends: label_borders(index, pairs, core, labels, room_for_neighbours(index), *ends),
-        len(labels),
-        threads,
-    )
+    in_chunks(lambda *ends: _label_borders(index, pairs, core, labels, *ends), len(labels), threads)
     return labels

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.compile.intrinsics import LANES
 from coexdbscan.core.compile.jit import in_chunks, kernel
 from coexdbscan.core.constraints.compiler import address_of
 from coexdbscan.core.constraints.kinds import Dim
@@ -40,12 +41,10 @@ class Labels(NamedTuple):
     core: NDArray[np.bool_]
 
 
-def _leaves(settings: Settings, dims: int) -> Leaves:
-    """Sizes found by measuring. Linking gains from small cliques, which only a surface has."""
-    if settings.of_kind("pair", "admit", "expand") or settings.core:
-        return Leaves(loose=128, tight=128)
-    spread = dims - (settings.metric == "great_circle")
-    return Leaves(loose=16 if spread <= 2 else 64 if spread == 3 else 256, tight=2048)
+def _leaves(settings: Settings) -> Leaves:
+    """Sizes found by measuring. Without constraints, few searches enter a clique."""
+    constrained = settings.of_kind("pair", "admit", "expand") or settings.core
+    return Leaves(loose=128, tight=128 if constrained else 2048)
 
 
 def _build_index(points: Any, settings: Settings, keys: Keys, threads: int) -> Index:
@@ -54,7 +53,7 @@ def _build_index(points: Any, settings: Settings, keys: Keys, threads: int) -> I
     points = np.require(points, np.float64, ["C", "W"])
     dims = points.shape[1]
     ruler = Ruler(*settings.geometry(dims), METRICS[settings.metric], tuple(settings.radii))
-    return index_points(points, ruler, keys, _leaves(settings, dims), threads)
+    return index_points(points, ruler, keys, _leaves(settings), threads)
 
 
 def _measure(
@@ -99,17 +98,19 @@ class Neighbourhoods:
             _measure(points, settings, self._pair_set, pair_values, self.threads)
         self.index = _build_index(points, settings, keys_of(constraints, pair_values), self.threads)
         self.rank = self.index.rank
-        self._everyone = bits_of(np.ones(len(self.rank), np.bool_))
         self.pairs = self._pair_set.bind(pair_values, self.rank)
 
     def _bind(self, rule_set: RuleSet) -> Rules:
         return rule_set.bind(rule_set.read(self.columns, len(self.rank)), self.rank)
 
+    def _in_chunks(self, work: Callable[[int, int], None]) -> None:
+        """Call `work(start, stop)` in threads."""
+        in_chunks(work, len(self.rank), self.threads)
+        self._pair_set.check(self.pairs)
+
     def _for_all_points(self, work: Callable[..., None]) -> None:
         """Call `work(found, start, stop)` in threads."""
-        count = len(self.rank)
-        in_chunks(lambda *ends: work(room_for_neighbours(self.index), *ends), count, self.threads)
-        self._pair_set.check(self.pairs)
+        self._in_chunks(lambda *ends: work(room_for_neighbours(self.index), *ends))
 
     def pair_values(self) -> NDArray[np.float64]:
         """What the pair constraints compare, in row order."""
@@ -124,8 +125,10 @@ class Neighbourhoods:
         if self.settings.core:
             self._find_core_by_predicate(core)
         elif weights is None:
-            counting = self.index, self.pairs, self._everyone, least, core
-            self._for_all_points(lambda *chunk: core_by_count(*counting, *chunk))
+            counting = self.index, self.pairs, least, core
+            self._in_chunks(
+                lambda *ends: core_by_count(*counting, np.empty(LANES, np.int64), *ends)
+            )
         else:
             weights = np.asarray(weights, np.float64)[self.rank]
             negative = weights[weights < 0].sum() * (1 + 1e-9)
@@ -137,7 +140,7 @@ class Neighbourhoods:
         assert self.settings.core
         rule_set = RuleSet([self.settings.core], self.settings.min_samples)
         predicate = self._bind(rule_set)
-        shared = self.index, self.pairs, self._everyone, predicate, core
+        shared = self.index, self.pairs, bits_of(np.ones_like(core)), predicate, core
         self._for_all_points(
             lambda *chunk: core_by_predicate(
                 *shared, np.empty_like(predicate.values), np.empty(len(core)), *chunk

@@ -61,11 +61,17 @@ def remove(bits: Bits, item: int) -> None:
 
 
 @step
+def lanes_of(start: int, stop: int) -> int:
+    """A word with one bit for each of the first `LANES` items of [start, stop)."""
+    return (1 << min(stop - start, LANES)) - 1
+
+
+@step
 def members(bits: Bits, start: int, stop: int) -> int:
     """The first `LANES` items of [start, stop) as a word: bit k says if start + k is a member."""
     at = np.uint64(start >> 6)
     word = straddle(bits.words[at + np.uint64(1)], bits.words[at], start)
-    return word & ((1 << min(stop - start, LANES)) - 1)
+    return word & lanes_of(start, stop)
 
 
 @step

@@ -31,7 +31,7 @@ class Forest(NamedTuple):
     """
 
     root: NDArray[np.int32]  # (cells,), or NO_NODE where the cell is too small for a tree
-    clique_of: NDArray[np.int32]  # (n,), or NO_NODE
+    clique_of: NDArray[np.int32]  # (n,), or NO_NODE; with room after it for lanes to overrun
     nodes: NDArray[np.int32]  # (m, 3): START and STOP among the points, and SKIP
     boxes: NDArray[np.float64]  # (m, 2, d + k)
     tight: NDArray[np.bool_]  # (m,), for cliques and the nodes below them
@@ -195,7 +195,7 @@ def bare_forest(cells: int, count: int, dims: int) -> Forest:
     """Room for any forest over `count` points."""
     return Forest(
         np.full(cells, NO_NODE, np.int32),
-        np.full(count, NO_NODE, np.int32),
+        np.full(count + LANES, NO_NODE, np.int32)[:count],
         room((2 * count, 3), np.int32),
         room((2 * count, 2, dims), np.float64),
         room(2 * count, np.bool_),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import LANES, count_bits, lowest_bit
+from coexdbscan.core.compile.intrinsics import LANES, lowest_bit
 from coexdbscan.core.compile.jit import room, step
 from coexdbscan.core.constraints.rules import Rules, pairs_holding
 from coexdbscan.core.index.bits import Bits, first, members
@@ -20,16 +20,16 @@ class Search(NamedTuple):
     point: int
     among: Bits
     pairs: Rules
-    found: NDArray[np.int32]  # receives the neighbours; if it is empty, they are only counted
+    found: NDArray[np.int32]  # receives the neighbours
     enough: int
     stop: int
 
 
 @step
-def _holds_none(index: Index, search: Search, node: int) -> bool:
+def _may_hold(index: Index, search: Search, node: int) -> bool:
     nodes = index.forest.nodes
     start, stop = nodes[np.uint64(node), START], nodes[np.uint64(node), STOP]
-    return first(search.among, start, stop) == stop or point_misses(
+    return first(search.among, start, stop) < stop and not point_misses(
         index.space, search.point, index.forest.boxes, node
     )
 
@@ -44,24 +44,21 @@ def allowed(index: Index, pairs: Rules, point: int, start: int, close: int) -> i
 
 
 @step
-def _collect(index: Index, search: Search, start: int, stop: int, total: int) -> int:
+def _collect(index: Index, search: Search, _: int, start: int, stop: int, total: int) -> int:
     while start < stop and total < search.enough:
         close = members(search.among, start, stop)
         if close:
             close &= within(index.space, search.point, start)
             close = allowed(index, search.pairs, search.point, start, close)
-        if len(search.found) == 0:
-            total += count_bits(close)
-        else:
-            while close and total < search.enough:
-                search.found[np.uint64(total)] = start + lowest_bit(close)
-                close &= close - 1
-                total += 1
+        while close and total < search.enough:
+            search.found[np.uint64(total)] = start + lowest_bit(close)
+            close &= close - 1
+            total += 1
         start += LANES
     return total
 
 
-search_tree, _search_around = walks(_holds_none, _collect)
+_search_around = walks(_may_hold, _collect)
 
 
 @step

@@ -16,6 +16,7 @@ from coexdbscan.core.compile.intrinsics import (
     at_most,
     larger,
     load_lanes,
+    lowest_bit,
     multiply,
     repeat,
     subtract,
@@ -147,17 +148,23 @@ def _gap_to(space: Space, point: int, boxes: NDArray, box: int, row: int) -> flo
 
 
 @step
-def point_misses(space: Space, point: int, boxes: NDArray, box: int) -> bool:
-    """Whether eps or the keys rule out all of a box. `boxes` has shape (m, 2, d + k)."""
-    dims = len(space.scale)
+def _keys_miss(space: Space, point: int, boxes: NDArray, box: int) -> bool:
     for vote in range(len(space.votes)):
         missed = 0
         for key in range(space.votes[vote, FIRST], space.votes[vote, LAST]):
-            missed += _gap_to(space, point, boxes, box, dims + key) > space.limits[key]
+            missed += _gap_to(space, point, boxes, box, len(space.scale) + key) > space.limits[key]
         if missed > space.votes[vote, SPARE]:
             return True
+    return False
+
+
+@step
+def point_misses(space: Space, point: int, boxes: NDArray, box: int) -> bool:
+    """Whether eps or the keys rule out all of a box. `boxes` has shape (m, 2, d + k)."""
+    if _keys_miss(space, point, boxes, box):
+        return True
     distance = 0.0
-    for dim in range(dims):
+    for dim in range(len(space.scale)):
         gap = _gap_to(space, point, boxes, box, dim)
         distance = _extend(space, distance, dim, max(gap, 0.0))
     return distance > space.reach
@@ -176,16 +183,22 @@ def point_covers(space: Space, point: int, boxes: NDArray, box: int) -> bool:
 
 
 @step
-def box_misses(space: Space, boxes: NDArray, box: int, other: int) -> bool:
-    """Whether all of one box is beyond eps of all of another."""
-    distance = 0.0
-    a, b = np.uint64(box), np.uint64(other)
+def near_box(space: Space, start: int, points: int, boxes: NDArray, box: int) -> int:
+    """Those of `points`, which are bits for the `LANES` from `start`, that do not miss a box."""
+    distance, at = repeat(0.0), np.uint64(box)
     for dim in range(len(space.scale)):
-        gap = max(
-            boxes[a, LOW, dim] - boxes[b, HIGH, dim], boxes[b, LOW, dim] - boxes[a, HIGH, dim]
-        )
-        distance = _extend(space, distance, dim, max(gap, 0.0))
-    return distance > space.reach
+        values = load_lanes(_row(space, dim, start))
+        below = subtract(repeat(boxes[at, LOW, dim]), values)
+        above = subtract(values, repeat(boxes[at, HIGH, dim]))
+        gaps = larger(larger(below, above), repeat(0.0))
+        distance = _extend_lanes(space, distance, multiply(gaps, repeat(space.scale[dim])))
+    near = points & at_most(distance, repeat(space.reach))
+    unjudged = near if len(space.votes) else 0
+    while unjudged:
+        lane = lowest_bit(unjudged)
+        unjudged &= unjudged - 1
+        near ^= _keys_miss(space, start + lane, boxes, box) << lane
+    return near
 
 
 @step

@@ -96,14 +96,12 @@ def index_graph(starts: NDArray, targets: NDArray) -> Index:
     return Index(space, grid, bare_forest(count, count, 0), cells[:-1])
 
 
-def walks(
-    prune: Callable[..., bool], visit: Callable[..., int]
-) -> tuple[Callable[..., int], Callable[..., int]]:
-    """Two steps that call `visit` on the ranges of points that `prune` cannot rule out.
+def walks(enter: Callable[..., int], visit: Callable[..., int]) -> Callable[..., int]:
+    """A step that calls `visit` on the points around `query.point` and below `query.stop`.
 
-    `prune(index, query, node)` says whether to pass over a node. `visit(index, query, start,
-    stop, total)` returns the new total, and a walk ends once that reaches `query.enough`.
-    The first step walks one tree. The second walks all around `query.point`, below `query.stop`.
+    `enter(index, query, node)` says which of the query's points need to look into a node, as bits.
+    `visit(index, query, entered, start, stop, total)` gets those bits and a range of points, and
+    returns the new total. The walk ends once that reaches `query.enough`.
     """
 
     def walk_tree(index: Index, query: Query, node: int, total: int) -> int:
@@ -113,11 +111,12 @@ def walks(
             start, stop = nodes[np.uint64(node), START], nodes[np.uint64(node), STOP]
             if start >= query.stop:
                 break
-            if prune(index, query, node):
+            entered = np.int64(enter(index, query, node))
+            if not entered:
                 node = nodes[np.uint64(node), SKIP]
                 continue
             if is_leaf(index.forest, node):
-                total = visit(index, query, start, min(stop, query.stop), total)
+                total = visit(index, query, entered, start, min(stop, query.stop), total)
             node += 1
         return total
 
@@ -133,7 +132,7 @@ def walks(
                     root = index.forest.root[cell]
                     end = min(grid.cell_start[cell + np.uint64(1)], stop)
                 if root == NO_NODE:
-                    total = visit(index, query, start, end, total)
+                    total = visit(index, query, -1, start, end, total)
                 else:
                     total = tree_step(index, query, root, total)
                 if total >= query.enough:
@@ -144,4 +143,4 @@ def walks(
     for walk in (walk_tree, walk_around):  # compiled code is linked by name
         walk.__qualname__ = f"{visit.__name__}_{walk.__name__}"
     tree_step = step(walk_tree)
-    return tree_step, step(walk_around)
+    return step(walk_around)
