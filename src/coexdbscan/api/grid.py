@@ -14,6 +14,7 @@ from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.scatter import to_grid
 from coexdbscan.job.model import Job
 from coexdbscan.store.ahead import ahead
+from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import together
 from coexdbscan.store.result import StoredResult
 
@@ -46,19 +47,28 @@ def labels_on_grid(
     name = _granule_name(result, granule)
     job = result.reading_job(source)
     files = {each.name: each for each in list_granules(job)}
-    records = [each for each in result.catalog.values() if not each.is_pruned]
-    parts = [each.name for each in records if whole_name(each.name) == name != each.name]
-    grids = [_on_grid(result, job, each, files.get(each), tracks) for each in parts or [name]]
-    return xr.concat(grids, "row").assign_attrs(granule=name) if parts else grids[0]
+    whole = whole_name(name)
+    parts = [each for each in result.catalog.values() if whole_name(each.name) == whole]
+    parts = [each for each in parts if not each.is_pruned] or parts
+    if whole in files:  # the parts of a Zarr store share its grid
+        return _on_grid(result, job, parts, files[whole], tracks)
+    parts = parts if name == whole else [result.catalog[name]]
+    grids = [_on_grid(result, job, [each], files.get(each.name), tracks) for each in parts]
+    return xr.concat(grids, "row").assign_attrs(granule=name) if len(grids) > 1 else grids[0]
 
 
 def _on_grid(
-    result: StoredResult, job: Job, name: str, file: Granule | None, tracks: "Tracks | None"
+    result: StoredResult,
+    job: Job,
+    records: list[GranuleRecord],
+    file: Granule | None,
+    tracks: "Tracks | None",
 ) -> xr.Dataset:
-    record = result.catalog[name]
-    if file is None or file.fingerprint != record.fingerprint:
+    name, keys = whole_name(records[0].name), {record.key for record in records}
+    windows = {start for record in records for start in record.windows}
+    if file is None or any(file.fingerprint != record.fingerprint for record in records):
         raise ResultError(f"{name} has {'changed' if file else 'vanished'} since it was clustered")
-    if set(record.windows) & set(result.manifest.pending):
+    if windows & set(result.manifest.pending):
         raise ResultError(f"{name} is in a window that is out of date: run the job again")
 
     never = np.datetime64("NaT", "ns")
@@ -68,10 +78,11 @@ def _on_grid(
         fills["track"] = np.int32(DROPPED)
     parts = {column: [np.empty(0, fill.dtype)] for column, fill in fills.items()}
     parts["index"] = [np.empty(0, np.int64)]
-    own = [each for each in result.records if each.start in record.windows]
+    own = [each for each in result.records if each.start in windows]
     stored = chain.from_iterable(ahead(result.root, result.window_chunks, own))
     for chunk in together(stored):
-        rows = np.flatnonzero(chunk.read("granule") == chunk.granules().index(record.key))
+        wanted = np.array([key in keys for key in chunk.granules()])
+        rows = np.flatnonzero(wanted[chunk.read("granule")])
         if len(rows):
             for column, found in parts.items():
                 is_track = column == "track"

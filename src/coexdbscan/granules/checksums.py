@@ -9,7 +9,7 @@ from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders import Folders, folders_of
 from coexdbscan.granules.granule import Granule
-from coexdbscan.granules.parts import whole_name
+from coexdbscan.granules.parts import part_suffix
 from coexdbscan.granules.retries import retried
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import without_secrets
@@ -39,8 +39,8 @@ def checksum_batch(
 
 
 def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
-    # Equal parts of one table are no copies of each other.
-    part = granule.name.removeprefix(whole_name(granule.name))
+    # Equal parts of one table or store are no copies of each other.
+    part = part_suffix(granule.name)
     if granule.dataset is not None or granule.frame is not None:
         return hashlib.sha256(f"{granule.fingerprint}{part}".encode()).hexdigest()[:24]
     folders, root = folders_of(granule.location, options)

@@ -20,11 +20,8 @@ class Partition(NamedTuple):
 
     def compute(self) -> "pd.DataFrame":
         from dask.local import get_sync
-        from distributed import futures_of
 
-        # A persisted partition is on some worker already.
-        held = {future.key: future.result() for future in futures_of(dict(self.graph))}
-        return get_sync({**self.graph, **held}, self.key)
+        return get_sync(self.graph, self.key)
 
 
 def columns_to_read(frame: "pd.DataFrame | dd.DataFrame", named: set[str]) -> list[Hashable]:
@@ -41,6 +38,14 @@ def columns_to_read(frame: "pd.DataFrame | dd.DataFrame", named: set[str]) -> li
         or position_named(name)
         or re.search("(?i)time|date", name)
     ]
+
+
+def gathered_if_persisted(frame: "dd.DataFrame") -> "pd.DataFrame | dd.DataFrame":
+    """Its partitions are futures, which only their own client can fetch."""
+    from distributed import futures_of
+
+    futures = futures_of(frame)
+    return futures[0].client.compute(frame).result() if futures else frame
 
 
 def partitions_of(frame: "dd.DataFrame") -> list[Partition]:

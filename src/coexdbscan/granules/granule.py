@@ -31,6 +31,7 @@ class Granule(NamedTuple):
     frame: "pd.DataFrame | Partition | None" = None
     table: TableFormat | None = None  # how it is written, if it is text
     part: range | None = None  # of the file's bytes, if the granule is only part of a table
+    indices: range | None = None  # of its observations, if it is only part of a Zarr store
     is_from_folder: bool = False  # and so not asked for by its name or by a glob
     companions: tuple["Paired", ...] = ()
 

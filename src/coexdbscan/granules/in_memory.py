@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.datasets import prepare
-from coexdbscan.granules.frames import columns_to_read, partitions_of
+from coexdbscan.granules.frames import columns_to_read, gathered_if_persisted, partitions_of
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import PART_BYTES, byte_ranges, part_name
 from coexdbscan.job.input import DATASET
@@ -42,6 +42,8 @@ def _granules_in(data: OpenData, name: str, named: set[str], split: bool) -> lis
         kind = f"{type(data).__module__.partition('.')[0]} {type(data).__name__}"
         raise JobError(f"input.granules: a {kind} cannot be read. Give a Dataset or a DataFrame")
     frame, location = data[columns_to_read(data, named)], f"<DataFrame {name}>"
+    if not isinstance(frame, pd.DataFrame):
+        frame = gathered_if_persisted(frame)
     if isinstance(frame, pd.DataFrame):
         size = int(frame.memory_usage().sum())
         cuts = [len(frame) * part.start // size for part in byte_ranges(size) if split]

@@ -1,7 +1,7 @@
-"""The parts of a large table: granules of their own, so that several workers can read it.
+"""The parts of a large table or Zarr store: granules of their own, for several workers to read.
 
-A part's name is the table's and then its first byte, first row or Dask partition. So names
-sort in order of rows, and listing opens no file.
+A part's name is the whole's and then its first byte, first observation or Dask partition. So
+names sort in order of observations.
 """
 
 import re
@@ -17,8 +17,13 @@ def part_name(whole: str, start: int) -> str:
 
 
 def whole_name(name: str) -> str:
-    """The name of the table that a part is of. Any other name stays as it is."""
+    """The name of the table or store that a part is of. Any other name stays as it is."""
     return _SUFFIX.sub("", name)
+
+
+def part_suffix(name: str) -> str:
+    """What tells a part from the others of its whole, or "" if the name is not a part's."""
+    return name.removeprefix(whole_name(name))
 
 
 def byte_ranges(size: int) -> list[range]:

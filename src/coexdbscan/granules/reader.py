@@ -103,7 +103,7 @@ def read_granule(
     with open_granule(granule, job.input.storage_options) as file:
         layout = Layout(job, file, granule.name)
         layout.file.expect(_read_whole(job, layout))
-        blocks = slab_blocks(layout)
+        blocks = slab_blocks(layout, granule.indices)
         slabs = (BlockReader(layout, block, samplers).slab(start) for start, block in blocks)
         dates = job.input.dates
         bound = dates.bound(granule.name) if dates else granule.times
@@ -164,10 +164,15 @@ def _longer_than(length_ns: int) -> str:
     return duration_text((length_ns // unit + 1) * unit)
 
 
-def slab_blocks(layout: Layout) -> Iterator[tuple[int, Block]]:
+def slab_blocks(layout: Layout, indices: range | None = None) -> Iterator[tuple[int, Block]]:
+    """Each block after its first index. Given `indices`, only those that start among them."""
     # Choosing a level holds whole profiles in memory, so their slabs are smaller.
     levels = (layout.heights and layout.heights.view.levels) or 1
-    return layout.grid.blocks(max(1, SLAB_OBSERVATIONS // math.ceil(levels / 4)))
+    for start, block in layout.grid.blocks(max(1, SLAB_OBSERVATIONS // math.ceil(levels / 4))):
+        if indices and start >= indices.stop:
+            return
+        if not indices or start >= indices.start:
+            yield start, block
 
 
 class BlockReader:

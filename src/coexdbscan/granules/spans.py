@@ -18,6 +18,7 @@ from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.layout import BoundTime, Layout, detected_time, given_times
 from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.granules.reader import slab_blocks
 from coexdbscan.granules.view import Block
 from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.model import Job
@@ -76,11 +77,20 @@ def probe(job: Job, granule: Granule) -> Probe:
             if not job.window and not job.input.period:
                 layout = _layout(job, file, granule.name)
                 return Probe(_ONLY_WINDOW, layout.units() if layout else {}, "")
-            parts, grid, units = _find_times(job, file, granule.name)
-            extremes = _extremes(parts, _blocks(file, parts, grid))
+            extremes, units = _times_in(job, file, granule)
     except GranuleError as error:
         return Probe(None, {}, str(error))
     return Probe(_span(job, min(extremes), max(extremes)) if extremes else NOWHERE, units, "")
+
+
+def _times_in(job: Job, file: GranuleFile, granule: Granule) -> tuple[list[int], dict[str, str]]:
+    """Times that bound the granule's, and the units of its variables."""
+    if granule.indices:
+        layout = Layout(job, file, granule.name)
+        blocks = [block for _, block in slab_blocks(layout, granule.indices)]
+        return _extremes(layout.times, blocks), layout.units()
+    parts, grid, units = _find_times(job, file, granule.name)
+    return _extremes(parts, _blocks(file, parts, grid)), units
 
 
 def _span(job: Job, first: int, last: int) -> Span:

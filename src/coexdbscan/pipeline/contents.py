@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel
+from coexdbscan.granules.parts import part_suffix
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.integers import EXACT_BELOW, converted
@@ -94,4 +95,7 @@ def copies(members: Iterable[GranuleRecord]) -> dict[int, int]:
 
 def inputs(members: Sequence[GranuleRecord], start: int) -> str:
     """The digest of a window's granules, which are in order of rank."""
-    return digest([[record.digest_in(start) for record in members], list(copies(members))])
+    contents = [[record.digest_in(start) for record in members], list(copies(members))]
+    # The same rows may pass to another part, and the window must then be written with its key.
+    parts = [suffix for record in members if (suffix := part_suffix(record.name))]
+    return digest([*contents, parts] if parts else contents)

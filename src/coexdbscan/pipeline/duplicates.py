@@ -111,7 +111,7 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
 
     Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
     """
-    # The parts of a table count as the first of them, so that its own equal rows all stay.
+    # The parts of a table or store count as the first of them, so that its own equal rows all stay.
     wholes = [whole_name(name) for name in names]
     firsts = {whole: number for number, whole in reversed(list(enumerate(wholes)))}
     tables = np.array([firsts[whole] for whole in wholes], np.int64)

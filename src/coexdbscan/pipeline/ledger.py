@@ -81,7 +81,7 @@ class Ledger:
             self.unread = {n: g for n, g in self.unread.items() if self._may_matter(job, g)}
 
     def _settle_parts(self, job: Job) -> None:
-        """A table that is split anew, or a new list of Datasets, replaces all that it was."""
+        """What is split anew, or a new list of Datasets, replaces all that it was."""
 
         def source(name: str) -> str:
             whole = whole_name(name)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from coexdbscan.errors import JobError
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import Stock, take_stock
+from coexdbscan.granules.parts import part_suffix, whole_name
 from coexdbscan.granules.search import NoGranulesError
+from coexdbscan.granules.store_parts import is_large_store, with_stores_in_parts
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
@@ -87,9 +89,13 @@ def open_books(
     if overwritten:
         root, old = overwritten
         memories.append(Memory(root, old.windows, Rewrite.of(job, load_reading_job(old.job))))
-        must_keep = _inherit(job, stock, own.catalog, root, old, request)
-    elif own.manifest.job:
-        _bring_up_to_date(job, stock, own, request)
+        earlier = Standing(root, old, _old_catalog(root, old, request))
+        stock = _in_parts(job, stock, own.catalog, earlier.catalog)
+        must_keep = _inherit(job, stock, own.catalog, earlier, request)
+    else:
+        stock = _in_parts(job, stock, own.catalog)
+        if own.manifest.job:
+            _bring_up_to_date(job, stock, own, request)
     series = index_series(job) if stock.granules else {}
     ledger = Ledger(job, stock, own.catalog, own.manifest.windows, series)
     supplier = Supplier(ledger, memories, prefers_stored=overwritten is not None)
@@ -102,6 +108,15 @@ def open_books(
     books = Books(ledger, supplier, forgotten, must_keep)
     _refuse_what_was_never_stored(job, books, ledger.outdated() if overwritten else touched)
     return books
+
+
+def _in_parts(job: Job, stock: Stock, *catalogs: Catalog) -> Stock:
+    """A Zarr store that is on record as one granule stays one, until it changes."""
+    if not any(map(is_large_store, stock.granules)):
+        return stock
+    records = (record for catalog in catalogs for record in catalog.records.values())
+    stay_whole = {record.fingerprint for record in records if not part_suffix(record.name)}
+    return stock._replace(granules=with_stores_in_parts(job, stock.granules, stay_whole))
 
 
 def _refuse_what_was_never_stored(job: Job, books: Books, starts: Collection[int]) -> None:
@@ -162,20 +177,25 @@ def _declare_current(manifest: Manifest, start: int, members: list[GranuleRecord
     manifest.windows[start] = manifest.windows[start]._replace(inputs=inputs(members, start))
 
 
-def _inherit(
-    job: Job, stock: Stock, draft: Catalog, root: Location, old: Manifest, request: Request
-) -> set[str]:
-    """Give a draft the records whose stored rows it will use. Return what it must not skip."""
+def _old_catalog(root: Location, old: Manifest, request: Request) -> Catalog:
     try:
-        catalog = Catalog(root, old)
+        return Catalog(root, old)
     except DamagedError:
         if not request.prune:
             raise
-        catalog = Catalog()
+        return Catalog()
+
+
+def _inherit(
+    job: Job, stock: Stock, draft: Catalog, earlier: Standing, request: Request
+) -> set[str]:
+    """Give a draft the records whose stored rows it will use. Return what it must not skip."""
+    root, old, catalog = earlier
     renaming = Renaming(set(), set(), set())
     if _globs(old.job) != _globs(job.document()):
         renaming = rename(catalog, job, stock.granules, _globs(old.job))
     present = {granule.name for granule in stock.granules}
+    wholes = set(map(whole_name, present))
     records = {name: each for name, each in catalog.records.items() if not each.is_pruned}
     is_same_job = not changes_from(old, job)
     obstacles = _Obstacles(job, old)
@@ -185,11 +205,11 @@ def _inherit(
         draft.put(draft.records[name].pruned())  # the result has forgotten it since, or never knew
     lost = {}
     for name, record in records.items():
-        obstacle = obstacles.to(record)
+        obstacle, is_split_anew = obstacles.to(record), whole_name(name) in wholes
         if name in present:
             if not obstacle and not is_same_job and name not in draft.records:
                 draft.put(record)
-        elif name in renaming.left_out or (obstacle and name in newer):
+        elif is_split_anew or name in renaming.left_out or (obstacle and name in newer):
             continue
         elif obstacle or name in renaming.strangers:
             if record.kept + sum(record.dropped.values()) and not _goes(record, stock, request):
@@ -204,11 +224,12 @@ def _inherit(
             "to overwrite it without them, or make this result the input of a job with another "
             "output."
         )
-    return set() if request.prune else {name for name, record in records.items() if record.kept}
+    needed = {whole_name(name) for name, record in records.items() if record.kept}
+    return set() if request.prune else {n for n in (*records, *present) if whole_name(n) in needed}
 
 
 def _goes(record: GranuleRecord, stock: Stock, request: Request) -> bool:
-    return request.forgets(record) and record.name not in stock.arriving
+    return request.forgets(record) and whole_name(record.name) not in stock.arriving
 
 
 class _Obstacles:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.search import find_granules
 from coexdbscan.job.model import Job
 from coexdbscan.store.catalog import Catalog, GranuleRecord
@@ -64,7 +65,7 @@ def rename(catalog: Catalog, job: Job, granules: list[Granule], old_globs: list[
         catalog.put(record._replace(name=name, folder=folder).with_key(record.key))
         if not folder:
             found.unplaced.add(name)
-        if record.kept and record.name in still_found:
+        if record.kept and whole_name(record.name) in still_found:
             found.left_out.add(name)
         elif record.kept and dropped and not pairs:
             found.strangers.add(name)

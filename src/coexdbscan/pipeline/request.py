@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from coexdbscan.errors import JobError
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.spans import Span
 from coexdbscan.job.quantities import instant, instant_ns
 from coexdbscan.store.catalog import GranuleRecord
@@ -44,7 +45,8 @@ class Request(NamedTuple):
         """Whether a granule is to go from the result, if it has left the input."""
         if self.prune or not self.forget:
             return self.prune
-        spellings = record.name, record.name.rpartition("/")[2], record.folder + record.name
+        names = {record.name, whole_name(record.name)}
+        spellings = [s for n in names for s in (n, n.rpartition("/")[2], record.folder + n)]
         return any(
             text == glob or fnmatchcase(text, glob) for glob in self.forget for text in spellings
         )
