@@ -39,6 +39,11 @@ def read_text(tmp_path, content, name="a.csv", **keys):
                 "\ufeff" + CSV.replace("\n", "\r\n"),
                 EUROPEAN.replace("1234,5", "1.234,5"),
                 CSV.replace(",", "\t"),
+                CSV.replace(",", "|").replace("\n", "\r"),
+                spelled("2024-02-13T10:00", "2024-02-01T22:30").replace(",", "  "),
+                CSV.replace("v\n", "v\ndegrees_east,degrees_north,UTC,MW\n"),
+                CSV.replace("\n-", "\nlon,lat,time,v\n-"),
+                spelled("13.02.2024 10:00", "01.02.2024 22:30"),
                 "Fires, 2024, 2\n\n" + CSV.replace("\n-", "\n,,,\n\n# a note\n-"),
                 CSV.replace("1234.5", '"1,234.5"').replace("lon,lat", "Lng,Latitude (deg)"),
                 spelled("13/02/2024 10:00", "1/2/2024 22:30"),
@@ -63,6 +68,7 @@ def test_csv_as_people_save_it(tmp_path, content, name):
         (CSV.replace(",7", ",cloud"), "line 3.*missing: cloud", {"missing": "cloud"}),
         (("Zürich\n" + CSV).encode("cp1252"), "line 1.*cp1252", {"encoding": "cp1252"}),
         (CSV + "5,6\n", "line 4 has 2 columns", None),
+        ("site,lon,lat,v\na,1,2,3\nTotal,1,2,3\n", "line 3 starts with 'Total'", None),
     ],
 )
 def test_doubt_names_the_line_and_a_key_that_settles_it(tmp_path, content, message, keys):

@@ -8,6 +8,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coexdbscan.granules.table_layout import position_named
 from coexdbscan.job.quantities import SECOND, TIME_LIMIT, instant, instant_ns
 
 # For each decimal mark: the numbers that are written with it, and what may group their thousands.
@@ -69,7 +70,9 @@ def _first(cells: pa.ChunkedArray, chosen: pa.ChunkedArray) -> str | None:
 
 
 def _not_a(kind: str, value: str, name: str) -> CellError:
-    fixes = {"If it means missing": {"missing": [value]}, "If the column is text": {"text": [name]}}
+    fixes = {"If it means missing": {"missing": [value]}}
+    if not position_named(name):
+        fixes["If the column is text"] = {"text": [name]}
     return CellError(value, f"is not a {kind}", fixes)
 
 

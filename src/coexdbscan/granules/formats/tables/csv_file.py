@@ -35,6 +35,7 @@ _MISSING = (
     "-",
     "--",
 )
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
 _SAMPLE_ROWS = 200
 _BLOCK_BYTES = 2**24
 _TYPES = {"text": pa.string(), "date": pa.timestamp("ns"), "time of day": pa.duration("ns")}
@@ -126,7 +127,9 @@ class CsvTable(TableFile):
             raise self._uneven(uneven[0]) from None
         if '"' in body:
             self._refuse_open_quotes(table)
-        return self._without_blanks(table)
+        table = self._without_blanks(table)
+        self._refuse_total(table)
+        return table
 
     def _is_blank(self, line: str) -> bool:
         is_comment = line.lstrip().startswith("#") and not line.startswith("#N/A")
@@ -157,6 +160,15 @@ class CsvTable(TableFile):
                 differs = reduce(pc.or_, (pc.not_equal(*pair) for pair in pairs))
                 table, first = table.filter(differs), first.filter(differs)
         return table
+
+    def _refuse_total(self, table: pa.Table) -> None:
+        """A spreadsheet's sums may pass for a position."""
+        last = table.column(0)[-1].as_py().strip() if table.num_rows else ""
+        if _TOTAL.fullmatch(last):
+            raise MisfitError(
+                f"{self._line_of(0, last)} starts with {last!r}, so it is probably not an "
+                "observation. Delete the line"
+            )
 
     def _present(self, number: int) -> pa.ChunkedArray:
         """A column's cells, with nulls for the words that mean missing."""
