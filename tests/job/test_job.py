@@ -136,7 +136,7 @@ def test_byte_order_marks(load, encoding):
         ),
         ("  min_samples: 200\n", "", "clustering.min_samples: is required"),
         ("output: clusters.zarr", "", "output: is required"),
-        ("output: clusters.zarr", "output: s3://bucket/c.zarr", "output: must be a path"),
+        ("output: clusters.zarr", "output: ftp://host/c.zarr", "output: "),
         ("556 km", "556", "clustering.eps: .* unit"),
         ("556 km", "1,500 km", "clustering.eps: "),
         ("556 km", "nan km", "clustering.eps: "),

@@ -38,9 +38,12 @@ def packed_row(is_narrow: list[bool]) -> np.dtype:
 
 
 def _columns(array: NDArray, row: np.dtype) -> list[tuple[str, NDArray]]:
-    columns = array.reshape(len(array), len(row)).T
-    kinds = (np.float64 if row[k].itemsize == 4 else np.int64 for k in range(len(row)))
-    return [(str(k), c.view(kind)) for k, (c, kind) in enumerate(zip(columns, kinds, strict=True))]
+    names = row.names or ()
+    columns = array.reshape(len(array), len(names)).T
+    return [
+        (name, column.view(np.float64 if row[name].itemsize == 4 else np.int64))
+        for name, column in zip(names, columns, strict=True)
+    ]
 
 
 def pack(array: NDArray, row: np.dtype) -> NDArray:
