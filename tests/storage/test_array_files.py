@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from coexdbscan.pipeline import records
 from coexdbscan.storage.arrays import (
     ArrayFile,
     DamagedScratchError,
@@ -89,11 +90,13 @@ def test_float32_values_take_half_the_space_and_every_bit_comes_back(tmp_path):
     single = rng.normal(size=20_000).astype(np.float32).astype(np.float64)
     last = [np.append(single[1:], odd) for odd in (-0.0, np.inf, 0.1, np.nan, 1e-42, 1e39)]
     whole = np.arange(len(single)).view(np.float64)
-    array, rows = np.column_stack([single, *last, whole]).view(np.int64), rng.permutation(20_000)
+    columns, rows = [single, *last, whole], rng.permutation(20_000)
     with writing_arrays(OnDisk(tmp_path / "a")) as writer:
-        writer.add_rows("table", array, rows)
+        writer.add_rows("table", records.pack([columns]), rows)
         writer.add_rows("column", single, rows)
     assert (tmp_path / "a").stat().st_size // len(rows) == 3 * 4 + 5 * 8 + 4
     with ArrayFile(OnDisk(tmp_path / "a")) as file:
-        assert np.array_equal(file["table"], array[rows])
+        found = np.empty((len(columns), len(rows)), np.int64)
+        records.unpack(file["table"], np.argsort(rows), found)
+        assert np.array_equal(found, np.array(columns).view(np.int64))
         assert np.array_equal(file.read("column", 7, 19_000), single[rows[7:19_000]])

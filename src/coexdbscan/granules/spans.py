@@ -133,7 +133,8 @@ def _find_times(job: Job, file: GranuleFile, name: str) -> _Times:
     found = {key: file.array(spec.name) for key, spec in specs.items()}
     arrays = {key: array for key, array in found.items() if array}
     near = list(arrays.values())
-    positions = [] if job.input.time else _positions(job, file, near)
+    is_settled = job.input.time or detection.time_is_settled(file, near)
+    positions = [] if is_settled else _positions(job, file, near)
     near += positions
     try:
         parts = given_times(job, file, name) or [detected_time(job, file, near)]

@@ -1,14 +1,11 @@
 """Observations in memory. Every column is eight bytes wide, so that one array holds them all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import prefetch
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.ordering import ascending
 from coexdbscan.job.quantities import NO_TIME, SECOND
@@ -18,7 +15,6 @@ FIXED_COLUMNS = ("rank", "time", "lon", "lat")
 RANK, TIME, LON, LAT = range(4)
 INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
 INDEX_MASK = (1 << INDEX_BITS) - 1
-_BLOCK = 64
 
 
 @kernel
@@ -67,46 +63,6 @@ class Observations:
 
     def between(self, start: int, stop: int) -> "Observations":
         return replace(self, columns=self.columns[:, start:stop])
-
-
-@kernel
-def _transpose(records: NDArray, order: NDArray, columns: NDArray, step: int) -> None:
-    """Work in blocks whose records stay in cache while each column is copied.
-
-    The columns start `step` items apart in a flat array.
-    """
-    for start in range(0, len(order), _BLOCK):
-        for row in order[start + _BLOCK : start + 2 * _BLOCK]:
-            record = np.int64(records.ctypes.data) + row * records.strides[0]
-            prefetch(record)
-            prefetch(record + records.strides[0] - 1)
-        rows = order[start : start + _BLOCK]
-        for column in range(records.shape[1]):
-            out = columns[column * step + start :]
-            for k in range(len(rows)):
-                out[k] = records[np.uint64(rows[k]), column]
-
-
-def fill_records(records: NDArray, columns: Sequence[Any]) -> None:
-    """Copy eight-byte columns into an (n, len(columns)) array, in blocks that stay in cache."""
-    for start in range(0, len(records), 8192):
-        rows = slice(start, start + 8192)
-        for target, column in zip(records[rows].T, columns, strict=True):
-            target[:] = column[rows].view(np.int64)
-
-
-def transpose(records: NDArray, order: NDArray, out: NDArray) -> None:
-    """Fill `out`, whose rows may lie apart, with the rows `order` of `records`, as its columns."""
-    step = out.strides[0] // out.itemsize
-    span = as_strided(out, (step * (len(out) - 1) + len(order),), (out.itemsize,))
-    _transpose(records, order, span, step)
-
-
-def from_records(names: Sequence[str], records: NDArray, order: NDArray) -> Observations:
-    """The rows `order` of an (n, len(names)) array."""
-    columns = np.empty((len(names), len(order)), np.int64)
-    _transpose(records, order, columns.reshape(-1), len(order))
-    return Observations(tuple(names), columns)
 
 
 @kernel

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from coexdbscan.execution.stages import Stages, Work, each
 from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.spill import Segments, load_records, spill_columns
+from coexdbscan.pipeline.spill import Segments, load_cells, spill_columns
 from coexdbscan.pipeline.window import Window
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
@@ -125,6 +125,6 @@ def paired(*windows: Window) -> Window:
 
 def load_members(pair: Window, cover: NDArray, count: int) -> Members:
     """The `count` members of a pair whose cells lie in the ranges of `cover`."""
-    side, label, lon, lat = load_records(pair.spills, cover, count, len(pair.names)).T
+    side, label, lon, lat = load_cells(pair.spills, cover, count, len(pair.names))
     lon, lat = lon.view(np.float64).copy(), lat.view(np.float64).copy()
     return Members((side >> INDEX_BITS).astype(np.int32), label.astype(np.int32), lon, lat)

@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.ordering import ascending
 from coexdbscan.errors import ScratchError
-from coexdbscan.partitioning.cells import cell_keys
+from coexdbscan.partitioning.cells import Rectangle, cell_keys, cover
+from coexdbscan.partitioning.halos import OUTSIDE, Halo, zones
+from coexdbscan.pipeline import records
 from coexdbscan.pipeline.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
@@ -27,13 +29,12 @@ from coexdbscan.pipeline.observations import (
     LON,
     RANK,
     by_rank,
-    fill_records,
-    transpose,
 )
 from coexdbscan.storage.arrays import ArrayFile, ArrayWriter, joined, writing_arrays
 from coexdbscan.storage.location import Location
 
 SEGMENT_ROWS = 1_000_000
+_Answer = TypeVar("_Answer")
 
 
 class Segments(NamedTuple):
@@ -85,25 +86,13 @@ class Spiller:
             parts, segment = self._parts.pop(window), len(self.segments)
             self.segments.append((window, sum(len(columns[RANK]) for columns in parts)))
             if self._by_cell:
-                records, keys = _as_records(parts)
+                keys = np.concatenate([cell_keys(each[LON], each[LAT]) for each in parts])
                 order = ascending(keys, 32)
-                self._writer.add_rows(f"records{segment}", records, order)
+                self._writer.add_rows(f"records{segment}", records.pack(parts), order)
                 self._writer.add_sorted(f"keys{segment}", keys[order])
             else:
                 for position, pieces in enumerate(zip(*parts, strict=True)):
                     self._writer.add_parts(f"column{segment}.{position}", pieces)
-
-
-def _as_records(parts: list[Sequence[NDArray]]) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
-    """Records and their cell keys. The parts are used up, to bound memory."""
-    count = sum(len(columns[RANK]) for columns in parts)
-    records, keys = np.empty((count, len(parts[0])), np.int64), np.empty(count, np.uint32)
-    while parts:
-        columns = parts.pop()
-        rows = slice(count - len(columns[RANK]), count)
-        fill_records(records[rows], columns)
-        keys[rows], count = cell_keys(columns[LON], columns[LAT]), rows.start
-    return records, keys
 
 
 def spill_columns(file: Location, columns: Sequence[NDArray], by_cell: bool = True) -> int:
@@ -144,29 +133,34 @@ class _Segment:
         found = self._file.search(f"keys{self._number}", keys.astype(np.uint32))
         return np.where(keys < 2**32, found, self.rows)
 
-    def read_records(self, ranges: list[list[int]], out: NDArray[np.int64]) -> None:
-        """Fill `out` with some ranges of the observations, in order of cell."""
+    def read_cells(self, cells: NDArray[np.int64], width: int) -> NDArray:
+        """The records whose cell keys lie in some ranges, in order of cell."""
+        ranges = joined(self.count_below(cells))
         if self._is_by_cell:
-            self._file.read_ranges(f"records{self._number}", ranges, out)
-        elif ranges:
-            order = ascending(self._keys, 32)
-            rows = np.concatenate([order[start:stop] for start, stop in ranges])
-            fill_records(out, [self._file[self._column(k)][rows] for k in range(out.shape[1])])
+            name, count = f"records{self._number}", sum(stop - start for start, stop in ranges)
+            found = np.empty(count, self._file.dtype(name))
+            self._file.read_ranges(name, ranges, found)
+            return found
+        order = ascending(self._keys, 32)
+        rows = np.concatenate([order[:0], *(order[start:stop] for start, stop in ranges)])
+        return records.pack([[self._file[self._column(k)][rows] for k in range(width)]])
 
     def read_columns(self, out: NDArray[np.int64]) -> None:
         """Fill `out`, of shape (columns, rows), with all the observations."""
         if self._is_by_cell:
-            records = self._file[f"records{self._number}"]
-            return transpose(records, by_rank(records[:, RANK], np.arange(self.rows)), out)
+            found = self._file[f"records{self._number}"]
+            rows = by_rank(records.field(found, RANK), np.arange(self.rows))
+            return records.unpack(found, rows, out)
         names = [self._column(position) for position in range(len(out))]
         self._file.prefetch((name, 0, self.rows) for name in names)
         for name, column in zip(names, out, strict=True):
             self._file.read_into(name, 0, column)
 
 
-def _each_spill(function: Callable[[Segments], None], spills: Sequence[Segments]) -> None:
-    if spills:
-        spills[0].file.map(function, spills)
+def _each_spill(
+    function: Callable[[Segments], _Answer], spills: Sequence[Segments]
+) -> list[_Answer]:
+    return spills[0].file.map(function, spills) if spills else []
 
 
 def count_below(spills: Sequence[Segments], keys: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -184,16 +178,16 @@ def count_below(spills: Sequence[Segments], keys: NDArray[np.int64]) -> NDArray[
 
 
 @kernel
-def _renumber_granules(ranks: NDArray, step: int, numbers: NDArray) -> None:
-    for at in range(0, len(ranks), step):
+def _renumber_granules(ranks: NDArray, numbers: NDArray) -> None:
+    for at in range(len(ranks)):
         ranks[at] = numbers[ranks[at] >> INDEX_BITS] << INDEX_BITS | ranks[at] & INDEX_MASK
 
 
 class _Claims:
     """Shares out the rows of an array among threads that fill it."""
 
-    def __init__(self, stage: str, count: int) -> None:
-        self._stage, self._count, self._taken, self._lock = stage, count, 0, threading.Lock()
+    def __init__(self, count: int) -> None:
+        self._count, self._taken, self._lock = count, 0, threading.Lock()
 
     def take(self, rows: int) -> slice:
         with self._lock:
@@ -203,45 +197,91 @@ class _Claims:
             return slice(self._taken - rows, self._taken)
 
     def check(self) -> None:
-        check_count(self._stage, self._count, self._taken)
+        check_count("loading a window", self._count, self._taken)
 
 
-def load_records(spills: Sequence[Segments], cover: NDArray, count: int, width: int) -> NDArray:
-    """The `count` records, each of `width` columns, whose cells lie in the ranges of `cover`.
+class _Part(NamedTuple):
+    """What one segment has in some cells."""
 
-    They are in no particular order.
-    """
-    records, claims = np.empty((count, width), np.int64), _Claims("loading a tile", count)
+    records: NDArray
+    numbers: list[int]  # of its spill's granules
 
-    def load(spill: Segments) -> None:
+    def some_rank(self) -> tuple[int, int]:
+        granule, index = divmod(int(records.field(self.records, RANK)[0]), 1 << INDEX_BITS)
+        return self.numbers[granule], index
+
+
+def _read_cells(spills: Sequence[Segments], cells: NDArray, count: int, width: int) -> list[_Part]:
+    def read(spill: Segments) -> list[_Part]:
         with ArrayFile(spill.file) as file:
-            for segment in (_Segment(file, number) for number in spill.segments):
-                ranges = joined(segment.count_below(cover))
-                own = records[claims.take(sum(stop - start for start, stop in ranges))]
-                segment.read_records(ranges, own)
-                _renumber_granules(own.reshape(-1), width, np.array(spill.numbers))
+            segments = (_Segment(file, number) for number in spill.segments)
+            return [_Part(each.read_cells(cells, width), spill.numbers) for each in segments]
 
-    _each_spill(load, spills)
-    claims.check()
-    return records
+    parts = [part for each in _each_spill(read, spills) for part in each if len(part.records)]
+    check_count("loading a tile", count, sum(len(part.records) for part in parts))
+    return sorted(parts, key=_Part.some_rank)
+
+
+def _as_columns(parts: list[_Part], rows: list[NDArray], width: int) -> NDArray[np.int64]:
+    """Some rows of each part, end to end. The parts are used up, to bound memory."""
+    stop = sum(map(len, rows))
+    columns = np.empty((width, stop), np.int64)
+    while parts:
+        part, own_rows = parts.pop(), rows.pop()
+        own = columns[:, stop - len(own_rows) : stop]
+        stop -= len(own_rows)
+        records.unpack(part.records, own_rows, own)
+        _renumber_granules(own[RANK], np.array(part.numbers))
+    return columns
+
+
+def _sort_by_rank(columns: NDArray[np.int64], *others: NDArray) -> None:
+    """Segments are each in order of rank, and nearly always follow each other."""
+    rank = columns[RANK]
+    if (rank[1:] < rank[:-1]).any():
+        order = by_rank(rank, np.arange(len(rank)))
+        for column in (*columns, *others):
+            column[:] = column[order]
+
+
+def load_cells(
+    spills: Sequence[Segments], cells: NDArray, count: int, width: int
+) -> NDArray[np.int64]:
+    """The `count` observations in some ranges of cell keys, with shape (width, count), unsorted."""
+    parts = _read_cells(spills, cells, count, width)
+    return _as_columns(parts, [np.arange(len(part.records)) for part in parts], width)
+
+
+def load_around(
+    spills: Sequence[Segments], box: Rectangle, halo: Halo, load: int, width: int
+) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
+    """The columns and the zones of the observations in a box and its halo, in order of rank.
+
+    `load` is how many lie in the cells that cover those.
+    """
+    parts = _read_cells(spills, cover(box, halo.width), load, width)
+    rows, zone_parts = [], [np.empty(0, np.int8)]
+    for found, _ in parts:
+        zone = zones(box, halo, records.floats(found, LON), records.floats(found, LAT))
+        rows.append(by_rank(records.field(found, RANK), np.flatnonzero(zone != OUTSIDE)))
+        zone_parts.append(zone[rows[-1]])
+    columns, zone = _as_columns(parts, rows, width), np.concatenate(zone_parts)
+    _sort_by_rank(columns, zone)
+    return columns, zone
 
 
 def load_columns(spills: Sequence[Segments], count: int, width: int) -> NDArray[np.int64]:
     """All `count` observations, with shape (width, count), in order of rank."""
-    columns, claims = np.empty((width, count), np.int64), _Claims("loading a window", count)
+    columns, claims = np.empty((width, count), np.int64), _Claims(count)
 
     def load(spill: Segments) -> None:
         with ArrayFile(spill.file) as file:
             for segment in (_Segment(file, number) for number in spill.segments):
                 own = columns[:, claims.take(segment.rows)]
                 segment.read_columns(own)
-                _renumber_granules(own[RANK], 1, np.array(spill.numbers))
+                _renumber_granules(own[RANK], np.array(spill.numbers))
 
     _each_spill(load, spills)
     claims.check()
-    rank = columns[RANK]
-    if (rank[1:] < rank[:-1]).any():
-        order = by_rank(rank, np.arange(count))
-        for column in columns:
-            column[:] = column[order]
+    _sort_by_rank(columns)
     return columns

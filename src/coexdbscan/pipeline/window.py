@@ -6,21 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.partitioning.cells import Rectangle, cover
-from coexdbscan.partitioning.halos import OUTSIDE, OWNED, Halo, zones
+from coexdbscan.partitioning.cells import Rectangle
+from coexdbscan.partitioning.halos import OWNED, Halo
 from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.duplicates import NO_DUPLICATES, Duplicates, Loss, find_duplicates, losses
 from coexdbscan.pipeline.integers import NO_INTEGERS, Integers
-from coexdbscan.pipeline.observations import (
-    FIXED_COLUMNS,
-    LAT,
-    LON,
-    RANK,
-    Observations,
-    by_rank,
-    from_records,
-)
-from coexdbscan.pipeline.spill import Segments, count_below, load_columns, load_records
+from coexdbscan.pipeline.observations import FIXED_COLUMNS, Observations
+from coexdbscan.pipeline.spill import Segments, count_below, load_around, load_columns
 
 
 class Tile(NamedTuple):
@@ -78,11 +70,9 @@ class Window(NamedTuple):
 
     def load_tile(self, box: Rectangle, halo: Halo, load: int) -> Tile:
         """`load` is how many observations lie in the cells that cover the box and its halo."""
-        records = load_records(self.spills, cover(box, halo.width), load, len(self.names))
-        zone = zones(box, halo, *records[:, LON : LAT + 1].view(np.float64).T)
-        rows = by_rank(records[:, RANK], np.flatnonzero(zone != OUTSIDE))
-        observations, zone = from_records(self.names, records, rows), zone[rows]
-        del records
+        columns, zone = load_around(self.spills, box, halo, load, len(self.names))
+        observations = Observations(self.names, columns)
+        del columns
         observations = self.integers.unified(observations)
         dropped = self._duplicates(observations)
         own = dropped.take(zone[dropped.rows] == OWNED)

@@ -21,10 +21,10 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import ScratchError
 from coexdbscan.storage.location import Location
-from coexdbscan.storage.narrowing import narrow_columns, pack, packed_row, unpack
+from coexdbscan.storage.narrowing import is_narrow
 
 _TRAILER = struct.Struct("<QI8s")  # the arrays' bytes, the checksum of both tables, and _END
-_END = b"coexdb\x00\x06"  # it changes with the layout or meaning of any file on scratch
+_END = b"coexdb\x00\x07"  # it changes with the layout or meaning of any file on scratch
 _BLOCK_BYTES = 2**14  # a read checks whole blocks, so they are small
 _VERIFY_BYTES = 2**23
 _GATHER_ROWS = 2**13
@@ -41,6 +41,11 @@ def _bytes_of(array: NDArray) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
+def _type_text(dtype: np.dtype) -> str:
+    """Records keep their fields' types, and get NumPy's names for them: f0, f1 and so on."""
+    return ",".join(dtype[name].str for name in dtype.names) if dtype.names else dtype.str
+
+
 def extend_checksum(checksum: int, array: NDArray) -> int:
     """The CRC-32C of some bytes and then the array's, given that of the first. Start from 0."""
     return google_crc32c.extend(checksum, _bytes_of(np.ascontiguousarray(array)))
@@ -51,7 +56,7 @@ class ArrayWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._contents: dict[str, tuple[int, str, tuple[int, ...], list[bool]]] = {}
+        self._contents: dict[str, tuple[int, str, tuple[int, ...], bool]] = {}
         self._size = 0
         self.note: object = None
         self._fences: dict[str, NDArray] = {}
@@ -70,29 +75,25 @@ class ArrayWriter:
     def add_rows(self, name: str, array: NDArray, rows: NDArray) -> None:
         """Add `array[rows]` without holding all of it, which also keeps the copy in cache.
 
-        Its columns take half the space if they hold float32 values.
+        A column of float32 values takes half the space.
         """
         starts = range(0, len(rows), _GATHER_ROWS)
         parts = (array.take(rows[start : start + _GATHER_ROWS], axis=0) for start in starts)
-        is_narrow = narrow_columns(array) if array.itemsize == 8 and array.size else []
-        if any(is_narrow):
-            parts = (pack(part, packed_row(is_narrow)) for part in parts)
-        self._add(name, array, len(rows), parts, is_narrow * any(is_narrow))
+        is_halved = array.ndim == 1 and array.dtype in (np.int64, np.float64) and is_narrow(array)
+        if is_halved:
+            parts = (part.view(np.float64).astype(np.float32) for part in parts)
+        self._add(name, array, len(rows), parts, is_halved)
 
     def add_parts(self, name: str, parts: Sequence[NDArray]) -> None:
         """Add the concatenation of some arrays without making it."""
         self._add(name, parts[0], sum(map(len, parts)), map(np.ascontiguousarray, parts))
 
     def _add(
-        self,
-        name: str,
-        like: NDArray,
-        rows: int,
-        parts: Iterable[NDArray],
-        is_narrow: Sequence[bool] = (),
+        self, name: str, like: NDArray, rows: int, parts: Iterable[NDArray], is_halved: bool = False
     ) -> None:
         self._write(np.zeros(-self._size % 8, np.uint8))
-        self._contents[name] = self._size, like.dtype.str, (rows, *like.shape[1:]), list(is_narrow)
+        shape = (rows, *like.shape[1:])
+        self._contents[name] = self._size, _type_text(like.dtype), shape, is_halved
         for part in parts:
             self._write(_bytes_of(part))
 
@@ -162,6 +163,11 @@ def _parsed(text: bytes) -> Any:
     return json.loads(text)
 
 
+@lru_cache(maxsize=64)
+def _parsed_type(text: str) -> np.dtype:
+    return np.dtype(text)
+
+
 class ArrayFile:
     """Reads whole arrays, or ranges along their first axis. Damage raises DamagedScratchError."""
 
@@ -212,6 +218,9 @@ class ArrayFile:
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self._contents[name][2])
 
+    def dtype(self, name: str) -> np.dtype:
+        return _parsed_type(self._contents[name][1])
+
     def __getitem__(self, name: str) -> NDArray:
         return self.read(name, 0, self.shape(name)[0])
 
@@ -227,15 +236,15 @@ class ArrayFile:
             self._file.prefetch([self._whole_blocks(*each) for each in ranges])
 
     def _byte_of(self, name: str, row: int) -> int:
-        offset, dtype, shape, is_narrow = self._contents[name]
-        row_bytes = np.dtype(dtype).itemsize * math.prod(shape[1:]) - 4 * sum(is_narrow)
+        offset, _, shape, is_halved = self._contents[name]
+        row_bytes = 4 if is_halved else self.dtype(name).itemsize * math.prod(shape[1:])
         return offset + int(row) * row_bytes
 
     def _whole_blocks(self, start: int, stop: int) -> tuple[int, int]:
         return start - start % _BLOCK_BYTES, min(_blocks_in(stop) * _BLOCK_BYTES, self._size)
 
     def read(self, name: str, start: int, stop: int) -> NDArray:
-        out = np.empty((stop - start, *self.shape(name)[1:]), self._contents[name][1])
+        out = np.empty((stop - start, *self.shape(name)[1:]), self.dtype(name))
         self.read_into(name, start, out)
         return out
 
@@ -245,16 +254,16 @@ class ArrayFile:
     def read_ranges(self, name: str, ranges: Sequence[Sequence[int]], out: NDArray) -> None:
         """Fill `out` with the rows of each range in turn."""
         self.prefetch((name, start, stop) for start, stop in ranges)
-        is_narrow = self._contents[name][3]
-        stored = np.empty(len(out), packed_row(is_narrow)) if is_narrow else out
+        is_halved = self._contents[name][3]
+        stored = np.empty(len(out), np.float32) if is_halved else out
         offset, rest = self._byte_of(name, 0), _bytes_of(stored)
         row_bytes = self._byte_of(name, 1) - offset
         for start, stop in ranges:
             size = (stop - start) * row_bytes
             self._read_bytes(offset + start * row_bytes, rest[:size])
             rest = rest[size:]
-        if is_narrow:
-            unpack(stored, out)
+        if is_halved:
+            out.view(np.float64)[:] = stored
 
     def _read_bytes(self, start: int, out: NDArray[np.uint8]) -> None:
         stop = start + len(out)
@@ -278,7 +287,7 @@ class ArrayFile:
         stretch = np.maximum(np.searchsorted(self[f"{name}.fences"], values) - 1, 0)
         wanted = np.unique(stretch)
         ranges = joined(np.minimum(np.column_stack([wanted, wanted + 1]) * _FENCE_ITEMS, length))
-        items = np.empty(sum(stop - start for start, stop in ranges), self._contents[name][1])
+        items = np.empty(sum(stop - start for start, stop in ranges), self.dtype(name))
         self.read_ranges(name, ranges, items)
         skipped = stretch - np.searchsorted(wanted, stretch)
         return np.searchsorted(items, values) + skipped * _FENCE_ITEMS

@@ -151,7 +151,8 @@ class OnDisk(Location):
         self.path.mkdir(parents=parents, exist_ok=True)
 
     def unlink(self) -> None:
-        self.path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self.path.unlink()
 
     def remove(self) -> None:
         if self.path.is_dir():

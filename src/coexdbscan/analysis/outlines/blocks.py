@@ -17,7 +17,7 @@ from coexdbscan.analysis.outlines.rings import UNIT, Corners, added
 from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.partitioning.cells import CELL_DEGREES, GLOBE, Rectangle, cover
 from coexdbscan.partitioning.tiles import loads_of
-from coexdbscan.pipeline.spill import load_records
+from coexdbscan.pipeline.spill import load_cells
 from coexdbscan.pipeline.window import Window
 from coexdbscan.store.chunk import Chunk
 
@@ -75,7 +75,8 @@ def plan(window: Window, halo: float) -> list[Tile]:
 
 def tile_corners(window: Window, tile: Tile, halo: float) -> Corners:
     """The corners of the clusters' parts in a tile. `window` holds `positions`."""
-    records = load_records(window.spills, cover(tile.box, halo), tile.load, len(window.names))
+    columns = load_cells(window.spills, cover(tile.box, halo), tile.load, len(window.names))
+    records = np.ascontiguousarray(columns.T)
     found = [np.empty((0, 4), np.int64), *_block_corners(records, tile.box, halo, halo)]
     label, x, y, weight = np.concatenate(found).T
     return added([Corners(label.astype(np.int32), y << 32 | x, weight.astype(np.int8))])

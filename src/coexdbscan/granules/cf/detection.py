@@ -212,6 +212,13 @@ def _declared(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array
     return list(ranked[max(ranked)].values()) if ranked else []
 
 
+def time_is_settled(file: GranuleFile, variables: Sequence[Array]) -> bool:
+    """Whether they declare a time for each value, so clearly that positions could add nothing."""
+    times = _declared(file, "time", variables)
+    is_clear = len(times) == 1 and all(_evidence("time", times[0]) or [False])
+    return is_clear and all(array.shape == times[0].shape for array in variables)
+
+
 def _usual(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:
     names = (STANDARD_NAMES[role], role)
     for group in _groups(near):

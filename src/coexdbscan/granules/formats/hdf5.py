@@ -16,6 +16,7 @@ from h5py import h5a, h5d, h5g, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
+from coexdbscan.granules.formats.hdf5_deflate import MOST_CACHED_BYTES, DeflatedChunks
 from coexdbscan.granules.formats.hdf5_extents import Extents
 from coexdbscan.granules.formats.ranged_file import CACHE_BYTES, RangedFile
 from coexdbscan.granules.misfits import MisfitError
@@ -23,7 +24,6 @@ from coexdbscan.granules.misfits import MisfitError
 Scale: TypeAlias = h5d.DatasetID | None  # the dataset that names an axis, if one does
 
 _CACHED_FROM = 2**20  # values; a smaller array is read in one slab
-_MAX_CACHE_BYTES = 256 * 2**20
 _ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # netCDF gives this prefix to a variable that has a dimension's name without being its coordinate.
 _RENAMED = "_nc4_non_coord_"
@@ -148,14 +148,21 @@ class _Array:
     def extents(self) -> Extents:
         return Extents(self.dataset)
 
+    @cached_property
+    def deflated(self) -> DeflatedChunks | None:
+        return DeflatedChunks.of(self.dataset)
+
     def _read_written(self, ranges: list[range]) -> NDArray:
         if self.file.remote:
             self.file.remote.prefetch(self.extents.of(ranges))
         counts = tuple(map(len, ranges))
         out = np.empty(counts, self.dtype)
-        if out.size and counts == self.written:
+        if not out.size or (self.deflated and self.deflated.read(ranges, out)):
+            return out
+        self.deflated = None
+        if counts == self.written:
             self.dataset.read(h5s.ALL, h5s.ALL, out)
-        elif out.size:
+        else:
             starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
             # The first axis that is cut is the one along which slabs advance.
             self._cache_chunks(next(a for a, n in enumerate(counts) if n < self.written[a]))
@@ -188,7 +195,7 @@ class _Array:
         across = [-(-n // c) for n, c in zip(self.shape, chunks, strict=True)][axis + 1 :]
         size = math.prod(across) * math.prod(chunks) * self.dtype.itemsize
         access = h5p.create(h5p.DATASET_ACCESS)
-        access.set_chunk_cache(10_007, min(size, _MAX_CACHE_BYTES), 1.0)
+        access.set_chunk_cache(10_007, min(size, MOST_CACHED_BYTES), 1.0)
         self.dataset.close()
         self.dataset = h5d.open(self.file.root.id, self.link, access)
         self.attrs = _Attributes(self.dataset)
