@@ -131,7 +131,7 @@ class OnDisk(Location):
     def names(self) -> list[str]:
         try:
             return os.listdir(self.path)  # noqa: PTH208
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def file_paths(self) -> Iterator[str]:
