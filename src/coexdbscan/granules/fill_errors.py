@@ -6,7 +6,7 @@ from coexdbscan.granules.cf.fills import looks_like_fill
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.granules.view import View
 from coexdbscan.job.hints import as_lines, as_yaml
-from coexdbscan.job.input import Input, TimePart, Variable
+from coexdbscan.job.input import Input, Variable
 
 FAR_OUT = "far from its other values, like a fill that is not declared"
 BY_DEFAULT = "which is its fill_value, but also Zarr's default for that"
@@ -38,8 +38,6 @@ def in_time(parts: Sequence[View], culprit: View, values: Sequence[float]) -> Un
     def part_keys(part: View, key: str) -> dict[str, object]:
         if part is culprit:
             return _declaring(part.spec, part.array.path, key, values)
-        if isinstance(part.spec, TimePart) and part.spec.attribute:
-            return part.spec.model_dump(exclude_defaults=True)
         return part.spec.long_form(part.array.path)
 
     missing, data = ({"time": [part_keys(p, key) for p in parts]} for key in ("fill", "not_fill"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
 
-from coexdbscan.granules.formats.granule_file import GranuleFile
+from coexdbscan.granules.formats.granule_file import GranuleFile, text
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.view import Block, View, middle
 from coexdbscan.job.hints import as_lines, as_yaml
@@ -136,6 +136,14 @@ def _inherit_subscripts(coordinate: View, others: Sequence[View]) -> None:
             coordinate.picks[axis] = picks.pop()
 
 
+def _listed_dims(view: View) -> list[str]:
+    """The names that some HDF5 products, such as GPM's, keep in an attribute. Empty if none."""
+    names = re.findall(r"[^\s,]+", text(view.array.attrs.get("DimensionNames")))
+    if len(names) != len(view.picks):
+        return []
+    return [name for name, pick in zip(names, view.picks, strict=True) if isinstance(pick, range)]
+
+
 def _place(view: View, widest: View) -> tuple[int | None, ...]:
     """The grid axis of each axis of `view`: by name, then by length where one has no name."""
     dims, shape = widest.dims, widest.shape
@@ -170,6 +178,10 @@ def _place(view: View, widest: View) -> tuple[int | None, ...]:
     named_fit = all(a is None or n in (1, shape[a]) for a, n in zip(axes, view.shape, strict=True))
     if not fits or not named_fit:
         raise MisfitError(f"{view} does not fit {widest}. Use subscripts to give them one grid")
+    if len(fits) > 1:
+        own, others = _listed_dims(view), _listed_dims(widest)
+        names = [own[i] for i in unplaced] if own and others else []
+        fits = [choice for choice in fits if names and [others[a] for a in choice] == names] or fits
     if len(fits) > 1:
         raise MisfitError(
             f"{view} fits {widest} in more than one way. Name the axes of both, "

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder, numbers
 from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
-from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
+from coexdbscan.granules.cf.time_clues import first_values, time_of_day_units
+from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch, is_duration
 from coexdbscan.granules.formats.granule_file import AT_POSITIONS, Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.like_groups import join_groups
@@ -182,8 +183,9 @@ class Layout:
         for name in self.file.names(""):
             clock = self.file.array(name) if name.lower() == wanted else None
             if clock and date.dtype.kind == "M" and clock.dtype.kind != "M":
-                is_digits = clock.dtype.kind in "iuf"
-                fix = {"time": [date.path, {"path": name, "units": "hhmm"} if is_digits else name]}
+                is_bare = clock.dtype.kind in "iuf" and not is_duration(clock)
+                units = time_of_day_units(first_values(self.file, clock)) if is_bare else []
+                fix = {"time": [date.path, {"path": name, "units": units[0]} if units else name]}
                 raise MendableError(
                     f"{date.path} may be only the day. If {name} is the time of day, "
                     f"set {as_lines(fix)} under input",
@@ -252,6 +254,9 @@ def _time_view(file: GranuleFile, part: TimePart, granule_name: str | None) -> V
             raise MisfitError(f"its name has no date like {part.pattern} (input.time)")
         return View(_Scalar("the granule's name", np.array(time).view("M8[ns]")), part)
     if not part.attribute:
+        array = file.array(part.name)
+        if array is not None and holds_text(array):
+            return View(as_strings(file, array, part), part)
         return _view(file, "input.time", part)
     group, _, name = part.attribute.lstrip("/").rpartition("/")
     attributes = file.attributes(group)

@@ -23,6 +23,7 @@ from coexdbscan.job.paths import absolute, as_pattern, is_url
 from coexdbscan.job.quantities import SECOND, duration_ns, duration_text, instant
 from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list
 from coexdbscan.job.tables import TableFormat
+from coexdbscan.job.time_formats import time_format
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
 DATASET = "<xarray.Dataset>"
@@ -170,6 +171,10 @@ class TimePart(Variable):
     """A date pattern such as `%Y%m%d_%H%M`, which finds this part in the granule's name."""
     calendar: Literal["standard", "proleptic_gregorian"] | None = None
     """This replaces the calendar that the file states for the time."""
+    format: Annotated[str, AfterValidator(lambda text: time_format(text).text)] | None = None
+    """A `strptime` format such as `%d/%m/%Y %H:%M`, for text or for whole numbers."""
+    leap_seconds: bool = False
+    """If true, the count includes the leap seconds since its epoch, as TAI and GPS seconds do."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -177,10 +182,14 @@ class TimePart(Variable):
             raise ValueError("give either path or attribute or name")
         if self.pattern and len(self.model_dump(exclude_defaults=True)) > 1:
             raise ValueError("`name` takes no other keys")
+        if self.format and self.units:
+            raise ValueError("give either format or units")
         return self
 
     def long_form(self, found: str, **changes: object) -> dict[str, object]:
-        return {"name": self.pattern} if self.pattern else super().long_form(found, **changes)
+        if self.pattern or self.attribute:
+            return self.model_dump(exclude_defaults=True, by_alias=True) | changes
+        return super().long_form(found, **changes)
 
 
 class Dates(Section):

@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from coexdbscan.granules.cf.time_clues import calendar_fields
 from coexdbscan.granules.cf.times import has_epoch, is_duration
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
 from coexdbscan.granules.misfits import MendableError, MisfitError
@@ -30,13 +31,6 @@ _NEEDS_POSITIONS = (
     "this is a projected grid. It needs each cell's longitude and latitude, or else a CF "
     "grid_mapping and two whole 1-D axes. A sampled field must be on a geographic grid"
 )
-_FIELD_NAMES = {
-    "year": ("year",),
-    "month": ("month",),
-    "day": ("dayofmonth", "day"),
-    "day_of_year": ("dayofyear", "doy"),
-    **{name: (name, f"{name}s") for name in ("hour", "minute", "second", "millisecond")},
-}
 
 
 class _Evidence(NamedTuple):
@@ -288,21 +282,11 @@ def _nearest(arrays: Sequence[Array], near: Sequence[Array]) -> list[Array]:
 
 def time_fields(file: GranuleFile, near: Sequence[Array]) -> dict[str, str]:
     """The paths of a date that is kept as year, month and so on. Empty if there is none."""
-    paths = [path for path in file.paths() if posixpath.basename(path).lower() == "year"]
-    years = _nearest([array for array in map(file.array, paths) if array], near)
-    if len(years) != 1:
-        return {}
-    group = posixpath.dirname(years[0].path)
-    names = {name.lower().replace("_", ""): name for name in file.names(group)}
-    fields = {
-        key: posixpath.join(group, names[spelling])
-        for key, spellings in _FIELD_NAMES.items()
-        for spelling in reversed(spellings)
-        if spelling in names
-    }
-    unwanted = ["day_of_year"] if {"month", "day"} <= fields.keys() else ["month", "day"]
-    fields = {key: path for key, path in fields.items() if key not in unwanted}
-    return fields if fields.keys() & {"day", "day_of_year"} else {}
+    dates = {fields["year"]: fields for fields in calendar_fields(file.paths())}
+    years = [array for array in map(file.array, dates) if array and _fits(array, near)]
+    years = sorted(_nearest(years, near), key=lambda year: (-math.prod(year.shape), len(year.path)))
+    is_tied = len({posixpath.dirname(year.path) for year in years}) > 1
+    return dates[years[0].path] if years and not is_tied else {}
 
 
 def _mentions_reference(array: Array) -> bool:

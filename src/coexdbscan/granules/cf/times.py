@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.granules.cf.decoding import Decoder
 from coexdbscan.granules.cf.epochs import epoch_ns
+from coexdbscan.granules.cf.leap_seconds import without_leap_seconds
 from coexdbscan.granules.formats.granule_file import (
     DECODED_FROM,
     Array,
@@ -29,12 +30,19 @@ from coexdbscan.job.quantities import (
     instant,
     instant_ns,
 )
+from coexdbscan.job.time_formats import time_format
 
-DIGIT_UNITS = ("yyyymmdd", "hhmmss", "yyyymmddhhmmss")
+# Each with the format that reads the same digits from text.
+DIGIT_UNITS = {
+    "yyyymmddhhmmss": "%Y%m%d%H%M%S",
+    "yyyymmdd": "%Y%m%d",
+    "hhmmss": "%H%M%S",
+    "hhmm": "%H%M",
+}
 _DATE_FIELDS = ("year", "month", "day of month", "day of year")
-_FIELDS_EXAMPLE = "`time: {year: ..., month: ..., day: ..., hour: ..., minute: ..., second: ...}`"
+_FLOAT32_DIGITS = 7
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d(\.\d*)?)?Z?")
+TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d(\.\d*)?)?Z?")
 # Round lengths of time. From the microsecond up, each divides the next.
 _TICKS = np.array(
     [1, *(10**power for power in range(3, 11)), *(60 * SECOND * n for n in (1, 5, 15, 60)), DAY]
@@ -50,7 +58,7 @@ def is_duration(array: Array) -> bool:
     return array.dtype.kind == "m" or units_of(array).lower() in NANOSECONDS
 
 
-def _split_units(units: str) -> tuple[str, str]:
+def split_units(units: str) -> tuple[str, str]:
     """The unit in lower case, and the epoch, which may be empty."""
     unit, *epoch = re.split(r"(?i)\s+since\s+", units, maxsplit=1)
     return unit.lower(), "".join(epoch)
@@ -64,14 +72,31 @@ class Clock:
         self.epoch_ns: int | None = None
         self.decoded_from = array.attrs.get(DECODED_FROM) if array.dtype.kind in "MO" else None
         self.decoder = Decoder(file, array, spec) if array.dtype.kind in "iuf" else None
+        self.format = time_format(spec.format) if spec.format else None
         if self.decoder is None:
-            first = array.read((0,) * len(array.shape)) if all(array.shape) else np.array("")
-            self._calendar(getattr(first.item(), "calendar", ""))  # as cftime's dates have
-            if array.dtype.kind != "m" and not _TIME_OF_DAY.fullmatch(text(first)):
-                self.epoch_ns = 0
-            return
-        units = self.decoder.units
-        self.unit, epoch = _split_units(units)
+            self._from_first_value(array)
+        elif self.format is None:
+            self._from_units(array, self.decoder.units)
+        elif array.dtype == np.float32 and self.format.digits > _FLOAT32_DIGITS:
+            raise MisfitError(f"{self.path} is float32, which cannot hold the digits {spec.format}")
+        if self.format and array.dtype.kind not in "mM":
+            self.epoch_ns = 0 if self.format.is_date else None
+        if spec.leap_seconds and not (self.is_count and self.epoch_ns is not None):
+            raise MisfitError(
+                f"input.time: leap_seconds is for a count from an epoch, which {self.path} is not"
+            )
+
+    def _from_first_value(self, array: Array) -> None:
+        first = array.read((0,) * len(array.shape)) if all(array.shape) else np.array("")
+        self._calendar(getattr(first.item(), "calendar", ""))  # as cftime's dates have
+        digits = DIGIT_UNITS.get((self.spec.units or "").lower())
+        if digits and text(first).isdigit():
+            self.format = time_format(digits)
+        if array.dtype.kind != "m" and not TIME_OF_DAY.fullmatch(text(first)):
+            self.epoch_ns = 0
+
+    def _from_units(self, array: Array, units: str) -> None:
+        self.unit, epoch = split_units(units)
         if self.unit in (*DIGIT_UNITS, *_DATE_FIELDS) and not epoch:
             self.epoch_ns = 0 if self.unit.startswith("y") else None
             if self.unit.startswith("yyyymmdd") and array.dtype == np.float32:
@@ -80,7 +105,8 @@ class Clock:
             raise MisfitError(
                 f"{self.path} has {f'the units {units!r}' if units else 'no units'}. Give units "
                 f"such as {self.with_epoch('seconds')}, or milliseconds, YYYYMMDD or hhmmss. "
-                f"For a date in separate variables, write {_FIELDS_EXAMPLE}"
+                "A date in separate variables takes the keys year, month, day and so on. "
+                "The init command tries these, and the usual epochs"
             )
         elif epoch:
             calendar = self._calendar(text(array.attrs.get("calendar")))
@@ -128,7 +154,13 @@ class Clock:
         counts = self.decoder.unpack(stored) if self.decoder.is_packed else stored
         if missing is not None:
             counts = np.where(missing, 0, counts)
-        if self.unit in DIGIT_UNITS:
+        if self.format:
+            present = np.ones(counts.shape, bool) if missing is None else ~missing
+            times = np.full(counts.shape, NO_TIME)
+            times[present] = self._from_texts(
+                [str(count).removesuffix(".0") for count in counts[present].tolist()]
+            )
+        elif self.unit in DIGIT_UNITS:
             times = _from_digits(counts.astype(np.float64), self.unit)
             present = np.ones(counts.shape, bool) if missing is None else ~missing
             if present.any() and (times[present] == NO_TIME).all():
@@ -178,7 +210,7 @@ class Clock:
         if not isinstance(self.decoded_from, TimeEncoding):
             return times
         units, calendar, dtype = self.decoded_from
-        name, epoch = _split_units(units)
+        name, epoch = split_units(units)
         with suppress(KeyError, MisfitError):  # xarray reads more spellings than these
             unit = NANOSECONDS[name]
             counts = (times - float(epoch_ns(epoch, calendar))) / unit
@@ -188,18 +220,29 @@ class Clock:
     def _from_objects(self, stored: NDArray) -> NDArray[np.int64]:
         if stored.dtype.kind in "mM":
             return _from_numpy(stored)
-        day = "1970-01-01T" if self.epoch_ns is None else ""
         items = [text(item) for item in stored.ravel().tolist()]
+        return self._from_texts(items).reshape(stored.shape)
+
+    def _from_texts(self, items: Sequence[str]) -> NDArray[np.int64]:
+        day = "1970-01-01T" if self.epoch_ns is None else ""
         times = {}
-        for item in set(items):
+        for item in set(items) - {""}:
             with suppress(ValueError):  # such as N/A
-                times[item] = instant_ns(instant(day + item))
+                if self.format:
+                    times[item] = self.format.nanoseconds(item)
+                else:
+                    times[item] = instant_ns(instant(day + item))
         if not times and any(items):
             example = next(filter(None, items))
+            if self.format:
+                raise MisfitError(
+                    f"{self.path}: no value fits {self.format.text}, such as {example!r}"
+                )
             raise MisfitError(
-                f"{self.path}: no value is a time such as 2017-06-01T12:00:00Z. One is {example!r}"
+                f"{self.path}: no value is a time such as 2017-06-01T12:00:00Z. "
+                f"One is {example!r}. Give its strptime format under input.time"
             )
-        return np.array([times.get(i, NO_TIME) for i in items], np.int64).reshape(stored.shape)
+        return np.array([times.get(item, NO_TIME) for item in items], np.int64)
 
 
 def _from_numpy(stored: NDArray) -> NDArray[np.int64]:
@@ -268,6 +311,8 @@ def _scale_counts(counts: NDArray, unit: int, epoch: int) -> NDArray[np.int64]:
 
 def _from_digits(digits: NDArray[np.float64], unit: str) -> NDArray[np.int64]:
     """Dates and times of day that are written as decimal digits, such as 20160625."""
+    if unit == "hhmm":
+        return _from_digits(np.where(digits % 1 == 0, digits * 100, -1), "hhmmss")
     if unit == "hhmmss":
         hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
         real = (digits >= 0) & (hours <= 24) & (minutes < 60) & (seconds < 61)
@@ -298,8 +343,8 @@ def check_parts(clocks: Sequence[Clock]) -> None:
         raise MisfitError("input.time: give year with either month and day, or day_of_year")
     if first.epoch_ns is None:
         raise MisfitError(
-            f"input.time: {first.path} is a duration. Add the time that it counts from, as in "
-            f"`time: [time, offset]`, or write {first.with_epoch(first.unit or 'seconds')}"
+            f"input.time: {first.path} is a duration. List it after the time that it "
+            f"counts from, or write {first.with_epoch(first.unit or 'seconds')}"
         )
     for clock in others:
         if clock.is_written_date or (clock.epoch_ns is not None and first.is_written_date):
@@ -326,7 +371,10 @@ def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[
             )
         digits = year * 10_000.0 + fields.get("month", 1) * 100 + fields.get("day of month", 1)
         parts.append(_from_digits(digits, "yyyymmdd"))
-    return add_times(parts)
+    total = add_times(parts)
+    if clocks[0].spec.leap_seconds:
+        return without_leap_seconds(total, clocks[0].epoch_ns or 0)
+    return total
 
 
 def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
