@@ -266,13 +266,14 @@ class Search:
                 raise error from None
 
     def _timed(self, draft: Draft) -> Draft:
+        def with_time(time: object | None) -> Draft:
+            return draft._replace(window=WINDOW).with_keys({"time": time} if time else {})
+
         try:
-            guess = guess_time(self._job(draft), self.file, self.granule.name)
-            timed = draft._replace(notes=(*draft.notes, guess.note))
-            if not guess.found:
-                return timed
-            timed = timed.with_keys({} if guess.time is None else {"time": guess.time})
-            return self._mended(timed._replace(window=WINDOW))
+            untimed = self._layout(draft)
+            guess = guess_time(untimed, self.granule.name, lambda t: self._layout(with_time(t)))
+            draft = draft._replace(notes=(*draft.notes, guess.note))
+            return self._mended(with_time(guess.time)) if guess.time else draft
         except _FAILURES as error:
             if isinstance(error, _NoObservationError) and not draft.columns:
                 return error.draft
@@ -284,15 +285,9 @@ class Search:
         if layout is None:
             return draft
         positions = {"lon": layout.lon.view.array, "lat": layout.lat.view.array}
-        times = [whole_path(part.view.array.path) for part in layout.times]
-        found: list[Mapping[str, object]] = [
-            {role: whole_path(array.path) for role, array in positions.items()},
-            {"time": times} if draft.window else {},
-        ]
-        for keys in found:
-            spelled = draft._replace(keys={**keys, **draft.keys})
-            draft = spelled if self._layout_if_fits(spelled) else draft
-        return draft
+        keys = {role: whole_path(array.path) for role, array in positions.items()}
+        spelled = draft._replace(keys={**keys, **draft.keys})
+        return spelled if self._layout_if_fits(spelled) else draft
 
     def _job(self, draft: Draft) -> Job:
         return trial_job(self.granule.location, draft.window, draft.inputs)
