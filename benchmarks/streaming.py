@@ -17,9 +17,9 @@ from benchmarks.measure import best_seconds, print_table, watch
 from benchmarks.pipeline import COMMAND, archive, fresh_run, variant
 from coexdbscan import open_result, run
 from coexdbscan.granules.listing import list_granules
-from coexdbscan.pipeline.contents import digest_of, inputs
+from coexdbscan.pipeline.books.contents import digest_of, inputs
 from coexdbscan.pipeline.methods.registry import load_job
-from coexdbscan.pipeline.spill import bytes_per_observation
+from coexdbscan.pipeline.windows.spill import bytes_per_observation
 from coexdbscan.store.commits import Store
 from coexdbscan.store.disk.work import WorkFolder
 from coexdbscan.synthetic import write_archive

@@ -16,7 +16,7 @@ from coexdbscan import open_result, run
 from coexdbscan.analysis import predict
 from coexdbscan.cli import main
 from coexdbscan.errors import JobError, TooLargeError
-from coexdbscan.pipeline import writer
+from coexdbscan.pipeline.stages import writer
 from tests.archives import ranked, write_archive
 from tests.reference import RADIUS_KM, sky
 

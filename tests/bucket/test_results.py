@@ -11,9 +11,9 @@ import xarray as xr
 from coexdbscan import open_result, run
 from coexdbscan.errors import CoExDBSCANError, JobError, LockedError
 from coexdbscan.execution.placement import Placement
-from coexdbscan.pipeline import read
 from coexdbscan.pipeline.commit import Committer
 from coexdbscan.pipeline.status import status
+from coexdbscan.pipeline.stream import read
 from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
 from coexdbscan.store import catalog

@@ -21,15 +21,15 @@ from coexdbscan.text import window_title
 
 # A bug of ours, on the driver and every worker, that shows only when a window is planned.
 BUG = """
-import coexdbscan.pipeline.plan
+import coexdbscan.pipeline.stages.plan
 
-planned = coexdbscan.pipeline.plan._plan
+planned = coexdbscan.pipeline.stages.plan._plan
 
 def _plan(recipe, window, files):
     return 1 / 0 if window.size > 1000 else planned(recipe, window, files)
 
 _plan.__module__ = planned.__module__
-coexdbscan.pipeline.plan._plan = _plan
+coexdbscan.pipeline.stages.plan._plan = _plan
 """
 
 

@@ -18,10 +18,10 @@ from coexdbscan.granules import reader
 from coexdbscan.granules.checksums import checksum_batch
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.pipeline import commit
-from coexdbscan.pipeline.batches import read_batch
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.methods.registry import load_job
-from coexdbscan.pipeline.read import GranuleSource
+from coexdbscan.pipeline.stream.batches import read_batch
+from coexdbscan.pipeline.stream.read import GranuleSource
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.metadata import read_attributes

@@ -13,10 +13,11 @@ from coexdbscan import CoExDBSCANError, open_result
 from coexdbscan.errors import GranuleError, JobError, LockedError
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.reader import read_granule
-from coexdbscan.pipeline import batches, session
+from coexdbscan.pipeline import session
 from coexdbscan.pipeline.methods.registry import load_job
-from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.status import status
+from coexdbscan.pipeline.stream import batches
+from coexdbscan.pipeline.stream.read import GranuleSource
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store import commits
 from coexdbscan.store.disk.work import WorkFolder

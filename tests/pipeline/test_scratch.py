@@ -10,8 +10,8 @@ from coexdbscan.errors import JobError, ScratchError
 from coexdbscan.execution import stages
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.pipeline import limits
-from coexdbscan.pipeline.batches import _Batch, read_batch
 from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.stream.batches import _Batch, read_batch
 from coexdbscan.storage.disk import OnDisk
 from tests.archives import ranked, write_granule
 from tests.pipeline.growing import DAY, Archive, flip

@@ -12,9 +12,9 @@ import pytest
 from coexdbscan import dry_run, open_result
 from coexdbscan.errors import GranuleError, TooLargeError
 from coexdbscan.granules import spans
-from coexdbscan.pipeline import batches, timetable
-from coexdbscan.pipeline.read import GranuleSource
-from coexdbscan.pipeline.timetable import Timetable
+from coexdbscan.pipeline.stream import batches, timetable
+from coexdbscan.pipeline.stream.read import GranuleSource
+from coexdbscan.pipeline.stream.timetable import Timetable
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.commits import Store
 from tests.archives import write_granule

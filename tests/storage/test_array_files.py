@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from coexdbscan.pipeline import records
+from coexdbscan.pipeline.windows import records
 from coexdbscan.storage.arrays import (
     ArrayFile,
     DamagedScratchError,

@@ -22,7 +22,7 @@ from coexdbscan.execution.stages import Workers, each
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.temporary import read_once
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 
 T = TypeVar("T")
 

@@ -32,7 +32,7 @@ from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.reread import stored_observations
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
-from coexdbscan.pipeline.window import Whole
+from coexdbscan.pipeline.windows.window import Whole
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE
 from coexdbscan.store.kept import Kept

@@ -18,7 +18,7 @@ from coexdbscan.partitioning.halos import OWNED, halo_for
 from coexdbscan.partitioning.tiles import CountBelow, loads_of, plan_tiles
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 
 _NORMS = {"manhattan": 1, "chebyshev": np.inf}
 _MOST_TILES = 2048  # that a window is cut into, to choose among

@@ -33,7 +33,7 @@ from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Session
 from coexdbscan.pipeline.temporary import cluster_and_score, read_once
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 
 if TYPE_CHECKING:
     from coexdbscan.core.estimator import CoExDBSCAN

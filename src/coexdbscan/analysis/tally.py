@@ -13,7 +13,7 @@ from coexdbscan.core.moments import fit_lines, moments_of
 from coexdbscan.errors import JobError
 from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.methods.method import Method
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE
 

@@ -10,16 +10,16 @@ from typing import NamedTuple
 from coexdbscan import __version__
 from coexdbscan.execution.progress import Progress
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.assembly import Assembled
-from coexdbscan.pipeline.contents import inputs
+from coexdbscan.pipeline.books.contents import inputs
+from coexdbscan.pipeline.books.ledger import Ledger
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.stages.write import Destination, Outcome
+from coexdbscan.pipeline.stream.assembly import Assembled
+from coexdbscan.pipeline.stream.read import GranuleSource
+from coexdbscan.pipeline.stream.timetable import Spans
 from coexdbscan.pipeline.summary import RunSummary
-from coexdbscan.pipeline.tiles import TileFiles
-from coexdbscan.pipeline.timetable import Spans
-from coexdbscan.pipeline.write import Destination, Outcome
+from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import Lost
 from coexdbscan.store.commits import Store

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.opening import Books, Standing, open_books, take_input
+from coexdbscan.pipeline.books.opening import Books, Standing, open_books, take_input
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.pipeline.session import Where, temporary_session
-from coexdbscan.pipeline.timetable import Spans, Timetable, windows_in
+from coexdbscan.pipeline.stream.timetable import Spans, Timetable, windows_in
 from coexdbscan.storage.locate import locate
 from coexdbscan.store.catalog import Catalog, ranked, read_spans
 from coexdbscan.store.commits import is_draft_for, note_losses

@@ -7,7 +7,7 @@ from coexdbscan.errors import TooLargeError
 from coexdbscan.job.clustering import Tiles
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.methods.method import Method, Tiling
-from coexdbscan.pipeline.observations import FIXED_COLUMNS
+from coexdbscan.pipeline.windows.observations import FIXED_COLUMNS
 
 IDLE_WORKER_BYTES = 250_000_000  # Python, Dask and the compiled kernels
 

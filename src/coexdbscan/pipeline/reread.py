@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.execution.stages import Stages, Work, each
-from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.spill import Segments, load_cells, spill_columns
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.pipeline.windows.spill import Segments, load_cells, spill_columns
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.chunk import Chunk

@@ -5,19 +5,19 @@ from functools import partial
 
 from coexdbscan.errors import GranuleError, ResultError
 from coexdbscan.execution.stages import Stages, Work, once
-from coexdbscan.pipeline.cluster import cluster
 from coexdbscan.pipeline.commit import Committer, Written
-from coexdbscan.pipeline.merge import merge
-from coexdbscan.pipeline.plan import plan, refuse_if_too_large
-from coexdbscan.pipeline.read import Due, GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.shortcut import Shortcut, take
-from coexdbscan.pipeline.survey import survey
-from coexdbscan.pipeline.tiles import TileFiles
+from coexdbscan.pipeline.stages.cluster import cluster
+from coexdbscan.pipeline.stages.merge import merge
+from coexdbscan.pipeline.stages.plan import plan, refuse_if_too_large
+from coexdbscan.pipeline.stages.survey import survey
+from coexdbscan.pipeline.stages.write import Destination, Outcome, cluster_and_write, write
+from coexdbscan.pipeline.stream.read import Due, GranuleSource
+from coexdbscan.pipeline.stream.shortcut import Shortcut, take
 from coexdbscan.pipeline.warmup import Warmer
-from coexdbscan.pipeline.window import Window
-from coexdbscan.pipeline.write import Destination, Outcome, cluster_and_write, write
+from coexdbscan.pipeline.windows.tiles import TileFiles
+from coexdbscan.pipeline.windows.window import Window
 
 
 def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Committer) -> None:

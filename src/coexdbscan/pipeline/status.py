@@ -7,7 +7,7 @@ from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.granules.listing import take_stock
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.quantities import SECOND, duration_text
-from coexdbscan.pipeline.opening import Standing, open_books
+from coexdbscan.pipeline.books.opening import Standing, open_books
 from coexdbscan.pipeline.request import Request
 from coexdbscan.storage.locate import Place, locate
 from coexdbscan.store.catalog import Catalog

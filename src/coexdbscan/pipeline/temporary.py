@@ -9,20 +9,20 @@ from typing import TypeVar
 from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.listing import Stock, list_granules
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.opening import Standing, open_books
-from coexdbscan.pipeline.plan import refuse_if_too_large
-from coexdbscan.pipeline.read import Due, GranuleSource
+from coexdbscan.pipeline.books.opening import Standing, open_books
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.run import process
 from coexdbscan.pipeline.session import Session, Where, temporary_session
-from coexdbscan.pipeline.shortcut import Shortcut
-from coexdbscan.pipeline.survey import survey
-from coexdbscan.pipeline.tiles import TileFiles
-from coexdbscan.pipeline.timetable import Spans
+from coexdbscan.pipeline.stages.plan import refuse_if_too_large
+from coexdbscan.pipeline.stages.survey import survey
+from coexdbscan.pipeline.stages.write import Destination
+from coexdbscan.pipeline.stream.read import Due, GranuleSource
+from coexdbscan.pipeline.stream.shortcut import Shortcut
+from coexdbscan.pipeline.stream.timetable import Spans
 from coexdbscan.pipeline.warmup import Warmer
-from coexdbscan.pipeline.window import Window
-from coexdbscan.pipeline.write import Destination
+from coexdbscan.pipeline.windows.tiles import TileFiles
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.location import Location
 from coexdbscan.store import groups
 from coexdbscan.store.catalog import Catalog

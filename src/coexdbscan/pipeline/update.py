@@ -7,17 +7,17 @@ from contextlib import ExitStack, closing
 from coexdbscan.errors import NothingKeptError, ScratchError
 from coexdbscan.execution.signals import Interruptions
 from coexdbscan.job.model import Job
+from coexdbscan.pipeline.books.opening import Books, Standing, open_books, take_input
 from coexdbscan.pipeline.commit import Committer
-from coexdbscan.pipeline.opening import Books, Standing, open_books, take_input
-from coexdbscan.pipeline.read import GranuleSource
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.run import run
 from coexdbscan.pipeline.scratch import clear_scratch, scratch_folder, scratch_parent, using_scratch
 from coexdbscan.pipeline.session import Session, Where, open_session, placement_of
-from coexdbscan.pipeline.spills import delete_damaged_spills
+from coexdbscan.pipeline.stream.read import GranuleSource
+from coexdbscan.pipeline.stream.spills import delete_damaged_spills
+from coexdbscan.pipeline.stream.timetable import Spans, Timetable
 from coexdbscan.pipeline.summary import HeldError, RunSummary
-from coexdbscan.pipeline.timetable import Spans, Timetable
 from coexdbscan.storage.arrays import DamagedScratchError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import locate

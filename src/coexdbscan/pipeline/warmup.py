@@ -25,16 +25,16 @@ from coexdbscan.job.clustering import Tiles
 from coexdbscan.job.model import Job
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.partitioning.halos import Halo
-from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.observations import INDEX_BITS
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import Segments, Spiller
-from coexdbscan.pipeline.survey import survey
-from coexdbscan.pipeline.table import Table
-from coexdbscan.pipeline.tiles import TileFiles
-from coexdbscan.pipeline.window import Window
-from coexdbscan.pipeline.write import Destination, Outcome
+from coexdbscan.pipeline.stages.survey import survey
+from coexdbscan.pipeline.stages.table import Table
+from coexdbscan.pipeline.stages.write import Destination, Outcome
+from coexdbscan.pipeline.windows.derivation import Derivation
+from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.pipeline.windows.spill import Segments, Spiller
+from coexdbscan.pipeline.windows.tiles import TileFiles
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location

@@ -27,13 +27,13 @@ from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME, SECOND
 from coexdbscan.partitioning.cells import cell_keys
 from coexdbscan.partitioning.tiles import plan_tiles
-from coexdbscan.pipeline.derivation import Derivation
 from coexdbscan.pipeline.limits import most_windows, require_few_windows
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.joining import GrowingIslands
 from coexdbscan.pipeline.methods.registry import load_job
-from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
+from coexdbscan.pipeline.windows.derivation import Derivation
+from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.storage.locate import locate
 from coexdbscan.store.commits import differences
 from coexdbscan.store.places import work_place

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from coexdbscan.execution.stages import TASKS_PER_SLOT
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.room import BATCH_BYTES, BATCH_GRANULES, BATCHES_PER_SLOT
-from coexdbscan.pipeline.spill import bytes_per_observation
+from coexdbscan.pipeline.stream.room import BATCH_BYTES, BATCH_GRANULES, BATCHES_PER_SLOT
+from coexdbscan.pipeline.windows.spill import bytes_per_observation
 from coexdbscan.store.groups import CHUNK_ROWS, FIXED
 
 _FINDINGS_BYTES = 16  # what a method adds to each observation in the files of its tile

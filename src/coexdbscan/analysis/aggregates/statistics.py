@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.aggregates.members import Groups, Members
-from coexdbscan.pipeline.observations import INDEX_BITS
+from coexdbscan.pipeline.windows.observations import INDEX_BITS
 
 POSITION = "lon", "lat", "time"
 

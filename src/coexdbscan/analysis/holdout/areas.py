@@ -17,7 +17,7 @@ from coexdbscan.partitioning.halos import Halo, owners
 from coexdbscan.partitioning.tiles import CountBelow, loads_of
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.chunk import Chunk
 
 SAMPLE_POINTS = 400_000  # an input with more is sampled ...

@@ -40,7 +40,7 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.reread import read_together, stored_observations
 from coexdbscan.pipeline.session import Session, temporary_session
 from coexdbscan.pipeline.temporary import read_once
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.result import StoredResult
 
 Fit = tuple[Hashable | Sequence[Hashable], Hashable]

@@ -17,8 +17,8 @@ from coexdbscan.analysis.outlines.rings import UNIT, Corners, added
 from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.partitioning.cells import CELL_DEGREES, GLOBE, Rectangle, cover
 from coexdbscan.partitioning.tiles import loads_of
-from coexdbscan.pipeline.spill import load_cells
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.spill import load_cells
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.chunk import Chunk
 
 TILE_POINTS = 500_000

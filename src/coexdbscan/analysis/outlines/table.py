@@ -21,7 +21,7 @@ from coexdbscan.execution.stages import Stages, Work, each, once
 from coexdbscan.job.quantities import distance_km
 from coexdbscan.pipeline.reread import ResultSource
 from coexdbscan.pipeline.session import Where
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.result import StoredResult
 
 _BATCH_CORNERS = 500_000  # that become polygons at once, unless one cluster has more

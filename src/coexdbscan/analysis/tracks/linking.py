@@ -13,7 +13,7 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.execution.stages import Stages, Work
 from coexdbscan.pipeline.reread import ResultSource, stored_members
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.result import StoredResult
 

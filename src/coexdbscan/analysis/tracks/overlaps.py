@@ -17,7 +17,7 @@ from coexdbscan.partitioning.cells import GLOBE, Rectangle, cover
 from coexdbscan.partitioning.halos import halo_for, owners
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
 from coexdbscan.pipeline.reread import load_members, paired
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.window import Window
 
 TILE_POINTS = 1_000_000
 _MOST_POINTS = 20_000_000  # in a tile that is too narrow to split

@@ -10,7 +10,7 @@ from coexdbscan.core.dbscan.neighbourhoods import Labels
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.job.schema import Count, Number, Positive, Whole
 from coexdbscan.pipeline.methods.method import Method
-from coexdbscan.pipeline.observations import Observations
+from coexdbscan.pipeline.windows.observations import Observations
 
 # The base sets this peak when the sample is every point. Growth takes under a third of it.
 PEAK_BYTES_PER_POINT = 260

@@ -35,7 +35,7 @@ from coexdbscan.job.schema import Count, Positive, as_list
 from coexdbscan.pipeline.methods.dividing import Dividing
 from coexdbscan.pipeline.methods.joining import Growing, GrowingIslands, Linking
 from coexdbscan.pipeline.methods.method import Method, Tiling
-from coexdbscan.pipeline.observations import Observations
+from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted
 

@@ -27,8 +27,8 @@ from coexdbscan.partitioning.halos import OWNED
 from coexdbscan.partitioning.merge import Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, lowest_by_group
 from coexdbscan.pipeline.methods.joining import Linking, Searched, by_owner, link_and_settle
-from coexdbscan.pipeline.numbering import number_tiles
-from coexdbscan.pipeline.tiles import Tiled, TileFiles
+from coexdbscan.pipeline.windows.numbering import number_tiles
+from coexdbscan.pipeline.windows.tiles import Tiled, TileFiles
 from coexdbscan.storage.arrays import ArrayWriter, load_object, save_arrays, save_object
 
 _SAVED = ("points", "values", "rank", "owned", "core", "leader")

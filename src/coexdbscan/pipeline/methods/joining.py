@@ -21,9 +21,9 @@ from coexdbscan.partitioning.merge import Edge, Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, as_islands, find_pieces
 from coexdbscan.partitioning.tiles import Plan
 from coexdbscan.pipeline.methods.method import Tiling
-from coexdbscan.pipeline.observations import Observations
-from coexdbscan.pipeline.tiles import Span, Tiled, TileFiles
-from coexdbscan.pipeline.window import Tile
+from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.pipeline.windows.tiles import Span, Tiled, TileFiles
+from coexdbscan.pipeline.windows.window import Tile
 from coexdbscan.storage.arrays import ArrayWriter, save_arrays
 
 

@@ -12,9 +12,9 @@ from coexdbscan.job.clustering import Clustering
 from coexdbscan.job.schema import Count
 from coexdbscan.partitioning.halos import Halo
 from coexdbscan.partitioning.tiles import Plan
-from coexdbscan.pipeline.observations import Observations
-from coexdbscan.pipeline.tiles import Span, Tiled
-from coexdbscan.pipeline.window import Tile
+from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.pipeline.windows.tiles import Span, Tiled
+from coexdbscan.pipeline.windows.window import Tile
 from coexdbscan.storage.arrays import ArrayWriter
 from coexdbscan.store.manifest import WindowRecord
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.granules.reader import Slab
-from coexdbscan.pipeline.observations import INDEX_BITS, Observations
+from coexdbscan.pipeline.windows.observations import INDEX_BITS, Observations
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.integers import FILLS, FLOAT, Traits, converted, joined, traits_of
 

@@ -7,13 +7,13 @@ import numpy as np
 from coexdbscan.execution.stages import Stages, each
 from coexdbscan.partitioning.cells import Rectangle, cell_keys
 from coexdbscan.partitioning.halos import OWNED
-from coexdbscan.pipeline.duplicates import Loss
 from coexdbscan.pipeline.methods.method import Tiling
-from coexdbscan.pipeline.observations import RANK
-from coexdbscan.pipeline.plan import plan_without_duplicates
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.tiles import Span, Tiled, TileFiles, TileNote, column
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.stages.plan import plan_without_duplicates
+from coexdbscan.pipeline.windows.duplicates import Loss
+from coexdbscan.pipeline.windows.observations import RANK
+from coexdbscan.pipeline.windows.tiles import Span, Tiled, TileFiles, TileNote, column
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import note_of, writing_arrays
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from coexdbscan.granules.cf.units import same_units
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.pipeline.books.ledger import Ledger
 from coexdbscan.store.catalog import GranuleRecord, ranked
 
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from coexdbscan.granules.granule import Granule
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.restore import Rewrite
+from coexdbscan.pipeline.books.ledger import Ledger
+from coexdbscan.pipeline.books.restore import Rewrite
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord, undigested
 from coexdbscan.store.manifest import WindowRecord

@@ -8,14 +8,14 @@ import numpy as np
 
 from coexdbscan.execution.stages import Stages, each
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.batches import Spill
-from coexdbscan.pipeline.contents import Amendment, Tally, copies
-from coexdbscan.pipeline.derivation import Derivation
-from coexdbscan.pipeline.integers import Integers
-from coexdbscan.pipeline.memory import Memory
-from coexdbscan.pipeline.restore import large_columns, restore_chunk, tally_up
-from coexdbscan.pipeline.spill import Segments, check_count
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.books.contents import Amendment, Tally, copies
+from coexdbscan.pipeline.books.memory import Memory
+from coexdbscan.pipeline.books.restore import large_columns, restore_chunk, tally_up
+from coexdbscan.pipeline.stream.batches import Spill
+from coexdbscan.pipeline.windows.derivation import Derivation
+from coexdbscan.pipeline.windows.integers import Integers
+from coexdbscan.pipeline.windows.spill import Segments, check_count
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import chunks_of

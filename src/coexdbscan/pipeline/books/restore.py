@@ -13,9 +13,9 @@ from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME, SECOND
-from coexdbscan.pipeline.contents import Tally, row_hashes
-from coexdbscan.pipeline.observations import INDEX_BITS
-from coexdbscan.pipeline.spill import spill_columns
+from coexdbscan.pipeline.books.contents import Tally, row_hashes
+from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.pipeline.windows.spill import spill_columns
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.integers import Traits, converted

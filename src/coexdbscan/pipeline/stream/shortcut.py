@@ -12,11 +12,11 @@ from coexdbscan.execution.stages import run_here
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.series import Series
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.assembly import Assembled, assemble
-from coexdbscan.pipeline.batches import NoRoomError, Spill, read_batch
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import spill_bytes
-from coexdbscan.pipeline.write import Destination, Outcome, cluster_and_write
+from coexdbscan.pipeline.stages.write import Destination, Outcome, cluster_and_write
+from coexdbscan.pipeline.stream.assembly import Assembled, assemble
+from coexdbscan.pipeline.stream.batches import NoRoomError, Spill, read_batch
+from coexdbscan.pipeline.windows.spill import spill_bytes
 from coexdbscan.storage.location import Location
 from coexdbscan.storage.memory import InMemory
 from coexdbscan.store.catalog import GranuleRecord, ranked

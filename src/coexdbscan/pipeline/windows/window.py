@@ -8,11 +8,17 @@ from numpy.typing import NDArray
 
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OWNED, Halo
-from coexdbscan.pipeline.derivation import Derivation
-from coexdbscan.pipeline.duplicates import NO_DUPLICATES, Duplicates, Loss, find_duplicates, losses
-from coexdbscan.pipeline.integers import NO_INTEGERS, Integers
-from coexdbscan.pipeline.observations import FIXED_COLUMNS, Observations
-from coexdbscan.pipeline.spill import Segments, count_below, load_around, load_columns
+from coexdbscan.pipeline.windows.derivation import Derivation
+from coexdbscan.pipeline.windows.duplicates import (
+    NO_DUPLICATES,
+    Duplicates,
+    Loss,
+    find_duplicates,
+    losses,
+)
+from coexdbscan.pipeline.windows.integers import NO_INTEGERS, Integers
+from coexdbscan.pipeline.windows.observations import FIXED_COLUMNS, Observations
+from coexdbscan.pipeline.windows.spill import Segments, count_below, load_around, load_columns
 
 
 class Tile(NamedTuple):

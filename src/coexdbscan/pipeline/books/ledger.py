@@ -16,8 +16,8 @@ from coexdbscan.granules.spans import Span, named_span
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.contents import Amendment, inputs
-from coexdbscan.pipeline.sampling import Resampled
+from coexdbscan.pipeline.books.contents import Amendment, inputs
+from coexdbscan.pipeline.books.sampling import Resampled
 from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked
 from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted

@@ -12,13 +12,13 @@ from coexdbscan.granules.reader import read_granule, split_by_window
 from coexdbscan.granules.spans import Span, named_span, probe
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME
-from coexdbscan.pipeline.contents import digest_of, row_hashes
-from coexdbscan.pipeline.integers import RetypedError, working_values
+from coexdbscan.pipeline.books.contents import digest_of, row_hashes
+from coexdbscan.pipeline.books.restore import early_columns
+from coexdbscan.pipeline.books.sampling import samplings
 from coexdbscan.pipeline.limits import require_few_windows
-from coexdbscan.pipeline.observations import INDEX_BITS
-from coexdbscan.pipeline.restore import early_columns
-from coexdbscan.pipeline.sampling import samplings
-from coexdbscan.pipeline.spill import Spiller, check_count, spill_bytes
+from coexdbscan.pipeline.windows.integers import RetypedError, working_values
+from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.pipeline.windows.spill import Spiller, check_count, spill_bytes
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord

@@ -10,10 +10,10 @@ from coexdbscan.job.features import Feature, Local, expression_of
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OWNED, Halo
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
-from coexdbscan.pipeline.derivation import Derivation, Surveys, cells_of, statistic_of
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.tiles import TileFiles
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.derivation import Derivation, Surveys, cells_of, statistic_of
+from coexdbscan.pipeline.windows.tiles import TileFiles
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.location import Location
 

@@ -12,14 +12,14 @@ from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.core.moments import Moments
 from coexdbscan.execution.stages import Stages, each, once
 from coexdbscan.partitioning.cells import GLOBE
-from coexdbscan.pipeline.duplicates import Loss
-from coexdbscan.pipeline.merge import Merged
-from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.spill import check_count
-from coexdbscan.pipeline.tiles import Tiled, TileFiles, column
-from coexdbscan.pipeline.window import Window
-from coexdbscan.pipeline.writer import Labelled, WindowWriter
+from coexdbscan.pipeline.stages.merge import Merged
+from coexdbscan.pipeline.stages.writer import Labelled, WindowWriter
+from coexdbscan.pipeline.windows.duplicates import Loss
+from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.pipeline.windows.spill import check_count
+from coexdbscan.pipeline.windows.tiles import Tiled, TileFiles, column
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead

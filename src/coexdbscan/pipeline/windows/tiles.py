@@ -22,9 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.partitioning.tiles import Plan
-from coexdbscan.pipeline.duplicates import Loss
-from coexdbscan.pipeline.observations import RANK, Observations
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.duplicates import Loss
+from coexdbscan.pipeline.windows.observations import RANK, Observations
+from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import ArrayFile, load_object, save_object
 from coexdbscan.storage.location import Location
 

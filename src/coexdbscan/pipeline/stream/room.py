@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from coexdbscan.errors import TooLargeError
 from coexdbscan.granules.granule import Granule
-from coexdbscan.pipeline.spill import spill_bytes
-from coexdbscan.pipeline.spills import Spills
+from coexdbscan.pipeline.stream.spills import Spills
+from coexdbscan.pipeline.windows.spill import spill_bytes
 
 BATCH_GRANULES = 64
 BATCH_BYTES = 16_000_000

@@ -6,7 +6,7 @@ import numpy as np
 
 from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.partitioning.merge import Roster, number_clusters
-from coexdbscan.pipeline.tiles import TileFiles
+from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.store.ahead import ahead
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.moments import Moments
-from coexdbscan.pipeline.integers import NO_INTEGERS, Integers
-from coexdbscan.pipeline.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.table import Table
+from coexdbscan.pipeline.stages.table import Table
+from coexdbscan.pipeline.windows.integers import NO_INTEGERS, Integers
+from coexdbscan.pipeline.windows.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.storage.location import Location, Put
 from coexdbscan.store import groups
 from coexdbscan.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, TABLE_GROUP, Column

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from coexdbscan.execution.stages import Stages, once
 from coexdbscan.partitioning.tiles import Plan, loads_of, plan_tiles
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.tiles import Tiled, TileFiles
-from coexdbscan.pipeline.window import Window
+from coexdbscan.pipeline.windows.tiles import Tiled, TileFiles
+from coexdbscan.pipeline.windows.window import Window
 
 
 def refuse_if_too_large(recipe: Recipe, window: Window) -> None:

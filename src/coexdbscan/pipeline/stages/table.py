@@ -16,8 +16,8 @@ from coexdbscan.core.moments import (
 )
 from coexdbscan.core.sphere import lon_lat, unit_vectors
 from coexdbscan.granules.cf.units import full_turn
-from coexdbscan.pipeline.observations import Observations
 from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.windows.observations import Observations
 
 # The values that are summed start with the unit vector and with longitude in [0, 360).
 # They end with the sine and cosine of each angle.

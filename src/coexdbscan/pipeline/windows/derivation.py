@@ -29,7 +29,7 @@ from coexdbscan.job.model import Job
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, may_be_near, zones
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.observations import Observations
+from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.storage.arrays import ArrayFile
 from coexdbscan.storage.location import Location
 

@@ -10,7 +10,7 @@ from coexdbscan.core.compile.jit import kernel
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.job.quantities import NO_TIME
-from coexdbscan.pipeline.observations import INDEX_BITS, LAT, LON, RANK, TIME, Observations
+from coexdbscan.pipeline.windows.observations import INDEX_BITS, LAT, LON, RANK, TIME, Observations
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 

@@ -16,22 +16,22 @@ from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.spans import NOWHERE
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.agenda import Agenda
-from coexdbscan.pipeline.assembly import Assembled, assemble, restore
-from coexdbscan.pipeline.batches import Failure, NoRoomError, Spill, read_batch
-from coexdbscan.pipeline.comparing import Comparer
+from coexdbscan.pipeline.books.memory import Memory, Supply
+from coexdbscan.pipeline.books.opening import Books
+from coexdbscan.pipeline.books.units import Units
 from coexdbscan.pipeline.limits import require_few_windows
-from coexdbscan.pipeline.memory import Memory, Supply
-from coexdbscan.pipeline.opening import Books
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import ALWAYS, Request
-from coexdbscan.pipeline.room import Room
 from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.shortcut import Shortcut, Taken
-from coexdbscan.pipeline.spill import spill_bytes, tile_bytes
-from coexdbscan.pipeline.spills import Spills
-from coexdbscan.pipeline.timetable import Spans, Timetable, hull, windows_in
-from coexdbscan.pipeline.units import Units
+from coexdbscan.pipeline.stream.agenda import Agenda
+from coexdbscan.pipeline.stream.assembly import Assembled, assemble, restore
+from coexdbscan.pipeline.stream.batches import Failure, NoRoomError, Spill, read_batch
+from coexdbscan.pipeline.stream.comparing import Comparer
+from coexdbscan.pipeline.stream.room import Room
+from coexdbscan.pipeline.stream.shortcut import Shortcut, Taken
+from coexdbscan.pipeline.stream.spills import Spills
+from coexdbscan.pipeline.stream.timetable import Spans, Timetable, hull, windows_in
+from coexdbscan.pipeline.windows.spill import spill_bytes, tile_bytes
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.text import window_title

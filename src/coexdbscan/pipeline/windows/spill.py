@@ -20,8 +20,8 @@ from coexdbscan.core.ordering import ascending
 from coexdbscan.errors import ScratchError
 from coexdbscan.partitioning.cells import Rectangle, cell_keys, cover
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, zones
-from coexdbscan.pipeline import records
-from coexdbscan.pipeline.observations import (
+from coexdbscan.pipeline.windows import records
+from coexdbscan.pipeline.windows.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
     INDEX_MASK,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from coexdbscan.execution.stages import each
-from coexdbscan.pipeline.batches import Spill
 from coexdbscan.pipeline.session import Session
+from coexdbscan.pipeline.stream.batches import Spill
 from coexdbscan.storage.arrays import note_of
 from coexdbscan.storage.location import Location
 

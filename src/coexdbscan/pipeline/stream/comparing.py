@@ -8,10 +8,10 @@ from coexdbscan.errors import ResultError
 from coexdbscan.execution.stages import Stages, each
 from coexdbscan.granules.checksums import checksum_batch
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.assembly import restore
-from coexdbscan.pipeline.contents import digest_of
-from coexdbscan.pipeline.ledger import Ledger
-from coexdbscan.pipeline.memory import Memory
+from coexdbscan.pipeline.books.contents import digest_of
+from coexdbscan.pipeline.books.ledger import Ledger
+from coexdbscan.pipeline.books.memory import Memory
+from coexdbscan.pipeline.stream.assembly import restore
 from coexdbscan.store.catalog import GranuleRecord, is_undigested
 
 _CHECKSUMS_PER_TASK = 8

@@ -14,13 +14,13 @@ from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.contents import inputs
+from coexdbscan.pipeline.books.contents import inputs
+from coexdbscan.pipeline.books.ledger import Ledger, names_by_window
+from coexdbscan.pipeline.books.memory import Memory, Supplier
+from coexdbscan.pipeline.books.renaming import Renaming, rename
+from coexdbscan.pipeline.books.restore import Rewrite, changed_features
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.ledger import Ledger, names_by_window
-from coexdbscan.pipeline.memory import Memory, Supplier
-from coexdbscan.pipeline.renaming import Renaming, rename
 from coexdbscan.pipeline.request import ALWAYS, Request
-from coexdbscan.pipeline.restore import Rewrite, changed_features
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked, without_collecting
 from coexdbscan.store.commits import changes_from, differences

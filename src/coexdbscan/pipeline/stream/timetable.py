@@ -8,7 +8,7 @@ from coexdbscan.execution.stages import Stages, Work, Workers, once
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.spans import Probe, Span, named_span, probe
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.ledger import Ledger
+from coexdbscan.pipeline.books.ledger import Ledger
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.store.catalog import SpanRecord
 

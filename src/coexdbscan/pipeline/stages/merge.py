@@ -4,9 +4,9 @@ from functools import partial
 from typing import NamedTuple
 
 from coexdbscan.execution.stages import Stages, once
-from coexdbscan.pipeline.numbering import number_tiles
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.tiles import Tiled
+from coexdbscan.pipeline.windows.numbering import number_tiles
+from coexdbscan.pipeline.windows.tiles import Tiled
 
 
 class Merged(NamedTuple):

@@ -1,0 +1,1 @@
+"""What a result knows of its granules, and so what is out of date."""
