@@ -47,6 +47,20 @@ def test_threads_do_not_change_labels(seed):
     assert_like_sklearn(rng.permutation(points), rng.uniform(0.03, 0.4), rng.integers(2, 30))
 
 
+@pytest.mark.parametrize("name", ["mse_change", "residual_ratio", "every_kind"])
+@pytest.mark.parametrize("eps", [0.05, 0.3, 1])
+def test_threads_do_not_change_how_clusters_grow(name, eps):
+    rng = np.random.default_rng(0)
+    points = np.vstack([blobs(rng, 1500, 2) + rng.uniform(0, 40, 2) for _ in range(15)])
+    columns = pd.DataFrame(features(rng, len(points)))
+    points = rng.permutation(points)
+    model = CoExDBSCAN(eps, 8, constraints=CONSTRAINTS[name], n_jobs=1)
+    alone = model.fit(points, features=columns).labels_
+    assert alone.max() > 1
+    model.set_params(n_jobs=3).fit(points, features=columns)
+    np.testing.assert_array_equal(model.labels_, alone)
+
+
 @pytest.mark.parametrize("eps", [1, 2, 5, 13])
 def test_ties_at_eps_on_a_lattice(eps):
     points = np.random.default_rng(eps).integers(0, 20 * eps, (1000, 2)) + 1e6

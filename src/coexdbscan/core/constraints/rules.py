@@ -19,7 +19,9 @@ FUNCTION, PARAMETERS, COLUMN, WIDTH, STATE, REQUIRED, NEEDED, MEMBERS = range(8)
 
 class Rules(NamedTuple):
     table: NDArray[np.int64]  # (rules, 8)
-    values: NDArray[np.float64]  # (n, total width) in index order; a rule reads from its COLUMN
+    values: NDArray[
+        np.float64
+    ]  # (n, total width), a row for each point; a rule reads from its COLUMN
     raised: NDArray[np.bool_]  # (rules,), set where a function raised an exception
     has_votes: bool  # whether a row is an AtLeast
 
@@ -56,11 +58,12 @@ class RuleSet:
             values[:, position] = column(dim)
         return values
 
-    def bind(self, values: NDArray[np.float64], rank: NDArray) -> Rules:
-        """Rules over the rows `rank` of values such as `read` gives."""
+    def bind(self, values: NDArray[np.float64], rank: NDArray | None = None) -> Rules:
+        """Rules over values such as `read` gives, or over their rows `rank`."""
+        values = values if rank is None else values.take(rank, axis=0)
         raised = np.zeros(len(self.table), np.bool_)
         has_votes = not self.table[:, FUNCTION].all()
-        return Rules(self.table, values.take(rank, axis=0), raised, has_votes)
+        return Rules(self.table, values, raised, has_votes)
 
     def check(self, rules: Rules) -> None:
         """Raise ConstraintError if a function raised an exception since `bind`."""
@@ -134,6 +137,6 @@ def pairs_holding(pairs: Rules, rank: NDArray, point: int, start: int, lanes: in
 
 
 @step
-def gates_open(gates: Rules, first: int, last: int, before: int, after: int, point: int) -> bool:
+def gates_open(gates: Rules, first: int, last: int, before: int, after: int, row: int) -> bool:
     """Whether rows [first, last) hold, given the addresses of the summaries."""
-    return _holding(gates, first, last, STATE, before, after, address(gates.values, point), 1) != 0
+    return _holding(gates, first, last, STATE, before, after, address(gates.values, row), 1) != 0

@@ -211,7 +211,7 @@ def _number_sets(rank: NDArray, sets: _Sets, labels: NDArray, first_rank: NDArra
 
 
 @kernel
-def _renumber(labels: NDArray, numbers: NDArray, start: int, stop: int) -> None:
+def renumber(labels: NDArray, numbers: NDArray, start: int, stop: int) -> None:
     for point in range(np.uint64(start), np.uint64(stop)):
         labels[point] = numbers[labels[point]]
 
@@ -276,7 +276,7 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
     clusters = _number_sets(index.rank, sets, labels, first_rank)
     numbers = np.full(clusters + 1, NOISE, np.int32)
     numbers[np.argsort(first_rank[:clusters])] = np.arange(clusters)
-    in_chunks(lambda *ends: _renumber(labels, numbers, *ends), count, threads)
+    in_chunks(lambda *ends: renumber(labels, numbers, *ends), count, threads)
     return labels
 
 

@@ -11,7 +11,7 @@ from coexdbscan.core.compile.jit import in_chunks, kernel
 from coexdbscan.core.constraints.compiler import address_of
 from coexdbscan.core.constraints.kinds import Dim
 from coexdbscan.core.constraints.limits import Keys, keys_of, unlimited_keys
-from coexdbscan.core.constraints.rules import Rules, RuleSet
+from coexdbscan.core.constraints.rules import RuleSet
 from coexdbscan.core.dbscan.balls import measure_balls, require_time
 from coexdbscan.core.dbscan.density import (
     core_by_count,
@@ -100,9 +100,6 @@ class Neighbourhoods:
         self.rank = self.index.rank
         self.pairs = self._pair_set.bind(pair_values, self.rank)
 
-    def _bind(self, rule_set: RuleSet) -> Rules:
-        return rule_set.bind(rule_set.read(self.columns, len(self.rank)), self.rank)
-
     def _in_chunks(self, work: Callable[[int, int], None]) -> None:
         """Call `work(start, stop)` in threads."""
         in_chunks(work, len(self.rank), self.threads)
@@ -139,7 +136,7 @@ class Neighbourhoods:
     def _find_core_by_predicate(self, core: NDArray) -> None:
         assert self.settings.core
         rule_set = RuleSet([self.settings.core], self.settings.min_samples)
-        predicate = self._bind(rule_set)
+        predicate = rule_set.bind(rule_set.read(self.columns, len(core)), self.rank)
         shared = self.index, self.pairs, bits_of(np.ones_like(core)), predicate, core
         self._for_all_points(
             lambda *chunk: core_by_predicate(
@@ -160,9 +157,9 @@ class Neighbourhoods:
         least = self.settings.min_samples
         rule_set = RuleSet(self.settings.of_kind("admit", "expand"), least)
         admits = sum(constraint.kind == "admit" for constraint in rule_set.constraints)
-        rules = self._bind(rule_set)
-        gates = Gates(rules, admits, np.zeros((2, rule_set.state_size)))
-        grown = grow(self.index, self.pairs, gates, bits_of(core), eligible)
+        rules = rule_set.bind(rule_set.read(self.columns, len(core)))
+        gates = Gates(rules, admits, rule_set.state_size)
+        grown = grow(self.index, self.pairs, gates, bits_of(core), eligible, self.threads)
         self._pair_set.check(self.pairs)
         rule_set.check(rules)
         return grown

@@ -1,0 +1,72 @@
+"""Parts of the points that no cluster can cross, so that threads may grow clusters at once.
+
+A **component** is a set of cells of the grid, in which each cell that has a core point is joined
+with all cells around it. That is coarser than the clusters, and takes time by the cell.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.compile.jit import in_chunks, kernel
+from coexdbscan.core.index.bits import Bits, first
+from coexdbscan.core.index.grid import CellTable
+from coexdbscan.core.index.walk import Index
+from coexdbscan.core.unionfind import find, union
+
+
+class Components(NamedTuple):
+    """The largest comes first, so that it does not keep one thread busy after the others end."""
+
+    ranks: NDArray[np.int64]  # (n,), rising within each component
+    starts: NDArray[np.int64]  # (m + 1,), where each begins in `ranks`
+
+
+@kernel
+def _join_cells(grid: CellTable, core: Bits, parent: NDArray, start: int, stop: int) -> None:
+    for cell in range(start, stop):
+        end = grid.cell_start[cell + 1]
+        if first(core, grid.cell_start[cell], end) == end:
+            continue
+        root = find(parent, cell)
+        for run in range(grid.cell_runs[cell, 0], grid.cell_runs[cell, 1]):
+            low, high = grid.cell_of[grid.runs[run, 0]], grid.cell_of[grid.runs[run, 1] - 1]
+            for other in range(np.uint64(low), np.uint64(high + 1)):
+                if parent[other] != root:
+                    root = union(parent, root, np.int64(other))
+
+
+@kernel
+def _measure_sets(cell_start: NDArray, parent: NDArray, sizes: NDArray) -> None:
+    """Point each cell at its root, and count the points of each root."""
+    for cell in range(len(parent)):
+        parent[cell] = parent[parent[cell]]
+        sizes[parent[cell]] += cell_start[cell + 1] - cell_start[cell]
+
+
+@kernel
+def _deal(
+    cell_of: NDArray, point_of: NDArray, root: NDArray, filled: NDArray, ranks: NDArray
+) -> None:
+    for rank in range(len(ranks)):
+        component = np.uint64(root[np.uint64(cell_of[np.uint64(point_of[rank])])])
+        ranks[np.uint64(filled[component])] = rank
+        filled[component] += 1
+
+
+def components_of(index: Index, core: Bits, point_of: NDArray, threads: int) -> Components:
+    """`point_of` is the inverse of the index's ranks."""
+    grid = index.grid
+    cells = len(grid.cell_runs)
+    root, sizes = np.arange(cells, dtype=np.int32), np.zeros(cells, np.int64)
+    in_chunks(lambda *ends: _join_cells(grid, core, root, *ends), cells, threads)
+    _measure_sets(grid.cell_start, root, sizes)
+
+    roots = np.flatnonzero(sizes)
+    roots = roots[np.argsort(-sizes[roots])]
+    starts = np.append(0, np.cumsum(sizes[roots]))
+    filled, ranks = np.empty(cells, np.int64), np.empty(len(point_of), np.int64)
+    filled[roots] = starts[:-1]
+    _deal(grid.cell_of, point_of, root, filled, ranks)
+    return Components(ranks, starts)
