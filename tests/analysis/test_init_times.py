@@ -108,6 +108,8 @@ LAYOUTS = {
     "digits.nc": ({"datetime": row([201501210320, 201501210321, 201501210322])}, {}),
     "from_start.nc": ({"scan_time": row(STEPS, units="s")}, COVERAGE),
     "from_midnight_20150121_0320.nc": ({"scan_time": row(OF_DAY, units="s")}, {}),
+    "day_count.nc": ({"daycnt": row(5499), "mscnt": row(OF_DAY * 1000)}, COVERAGE),
+    "of_day.nc": ({"row_time": row(OF_DAY, units="UTC seconds of day")}, COVERAGE),
     "hours_20150121.nc": ({"utc_time": row(OF_DAY / 3600)}, {}),
 }
 
@@ -151,6 +153,12 @@ def test_no_time_is_invented(tmp_path, variables):
     assert times is None
     assert ("Time may hold each observation's time" in said) == bool(variables)
     assert "time_coverage_start" not in (tmp_path / "orbit_069662.yaml").read_text()
+
+
+def test_a_time_of_day_may_restart_at_midnight(tmp_path):
+    clock = row([86_340, 0, 60], units="s")
+    times, _ = first_times(tmp_path / "a_20150121_2359.nc", {"scan_time": clock}, {})
+    assert times == ["2015-01-21T23:59:00", "2015-01-22T00:00:00", "2015-01-22T00:01:00"]
 
 
 def test_it_says_what_confirms_a_guess(tmp_path):

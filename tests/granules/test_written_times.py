@@ -80,6 +80,7 @@ def test_a_bad_format_is_refused(form):
     [
         ({"format": "%Y%j"}, "no value fits %Y%j, such as '1 Feb 2005'"),
         ({"leap_seconds": True}, "leap_seconds is for a count from an epoch"),
+        ({"of_day": True}, "of_day is for one part, which must be a time of day"),
     ],
 )
 def test_keys_that_do_not_fit_the_values_are_named(tmp_path, keys, message):

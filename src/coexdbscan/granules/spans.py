@@ -216,7 +216,7 @@ def _extremes(parts: Sequence[BoundTime], blocks: Sequence[Block]) -> list[int]:
 
 def _decode_ends(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[np.int64] | None:
     """The times of the least and the greatest stored value. None unless they bound the others."""
-    if sum(values.size > 1 for values in stored) > 1:
+    if sum(values.size > 1 for values in stored) > 1 or any(c.spec.of_day for c in clocks):
         return None
     ends = []
     for clock, values in zip(clocks, stored, strict=True):

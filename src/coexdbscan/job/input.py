@@ -175,6 +175,11 @@ class TimePart(Variable):
     """A `strptime` format such as `%d/%m/%Y %H:%M`, for text or for whole numbers."""
     leap_seconds: bool = False
     """If true, the count includes the leap seconds since its epoch, as TAI and GPS seconds do."""
+    of_day: bool = False
+    """If true, this is a time of day, and replaces that of the other parts, the granule's start.
+
+    One that is over an hour before the start belongs to the next day.
+    """
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -26,7 +26,8 @@ from coexdbscan.job.input import TIME_FIELDS, Variable
 from coexdbscan.job.quantities import DAY, NANOSECONDS, SECOND
 
 _TIMELY = re.compile(
-    r"\w*time\w*|date\w*|\w*date|t|utc?|tai\d*|gps|m?jd\w*|julian|days?|m?sec(ond)?s?|hours?|epoch"
+    r"\w*time\w*|date\w*|\w*date|t|utc?|tai\d*|gps|m?jd\w*|julian|hours?"
+    r"|(days?|ms|m?sec(ond)?s?)(cnt|count)?"
 )
 _NOT_A_TIME = re.compile(
     r"(?i)bnds|bounds|flag|qual|error|integration|exposure|duration|_from_(?!ref)|index|idx|zone"
@@ -224,8 +225,15 @@ class TimeArray:
         for epoch in guessed:
             yield epoch, "the file gives no epoch, and this one fits its dates", False
 
-    def durations(self) -> Iterator[Part]:
-        """As a time of day, or as an offset from a reference time."""
+    def durations(self, after_clock: bool) -> Iterator[Part]:
+        """As an offset or a time of day. `after_clock` says that the date has a time of its own."""
+        is_of_day = re.search(r"(of|in) ?(the )?day|midnight|\butc?\b", self.said)
+        for part in self._durations():
+            is_clock = holds_text(self.array) or part.get("units") in DIGIT_UNITS
+            variants = [part | {"of_day": True}, part] if after_clock else [part]
+            yield from variants if is_of_day or is_clock else reversed(variants)
+
+    def _durations(self) -> Iterator[Part]:
         clock = written_clock(self.example)
         if clock or self.array.dtype.kind == "m":
             yield from self._part(**(clock.keys if clock else {}))

@@ -109,19 +109,22 @@ class _TimeSearch:
         return single
 
     def in_stated_dates(self) -> _Trial | None:
-        proposals = (Proposal(date.parts) for date in self.stated if date.parts)
-        trials = list(filter(None, map(self._try, proposals)))
-        summed = self._best([each for trial in trials for each in self._sums(trial)])
-        return summed or next(iter(trials), None)
+        trials, sums = [], list[_Trial]()
+        for date in self.stated:
+            trial = self._try(Proposal(date.parts)) if date.parts else None
+            if trial:
+                trials.append(trial)
+                sums += self._sums(trial, has_clock=date.step < DAY)
+        return self._best(sums) or next(iter(trials), None)
 
-    def _sums(self, date: _Trial) -> Iterator[_Trial]:
+    def _sums(self, date: _Trial, has_clock: bool = False) -> Iterator[_Trial]:
         """A reference time with each offset, or days with each time of day."""
         if not date.is_single and (date.times % DAY).any():
             return
         must_vary = date.is_single and date.times[0] % DAY != 0
         taken = [part.get("path") for part in date.proposal.parts]
         for array in self.arrays:
-            for part in array.durations() if array.path not in taken else ():
+            for part in array.durations(has_clock) if array.path not in taken else ():
                 why = date.proposal.why or f"{array.path} seems to count from the rest"
                 parts = [*date.proposal.parts, part]
                 trial = self._try(Proposal(parts, why, date.proposal.sure))
@@ -253,6 +256,7 @@ def _described(part: Part) -> str:
     form = part.get("name") or part.get("format") or part.get("units")
     is_evident = not form or form in TIME_FIELDS.values()
     details = [] if is_evident else [str(form)]
+    details += ["as the time of day"] if part.get("of_day") else []
     details += ["with leap seconds"] if part.get("leap_seconds") else []
     return _source(part) + (f" ({', '.join(details)})" if details else "")
 

@@ -346,6 +346,9 @@ def check_parts(clocks: Sequence[Clock]) -> None:
             f"input.time: {first.path} is a duration. List it after the time that it "
             f"counts from, or write {first.with_epoch(first.unit or 'seconds')}"
         )
+    of_day = [clock for clock in clocks if clock.spec.of_day]
+    if of_day[1:] or any(clock.epoch_ns is not None for clock in of_day):
+        raise MisfitError("input.time: of_day is for one part, which must be a time of day")
     for clock in others:
         if clock.is_written_date or (clock.epoch_ns is not None and first.is_written_date):
             raise MisfitError(
@@ -357,10 +360,13 @@ def check_parts(clocks: Sequence[Clock]) -> None:
 def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[np.int64]:
     """Nanoseconds since 1970, from the stored values of parts that passed `check_parts`."""
     parts, fields = [], {}
+    of_day = None
     for clock, values in zip(clocks, stored, strict=True):
         decoded = clock.decode(values, from_epoch=clock is clocks[0])
         if clock.unit in _DATE_FIELDS[:3]:
             fields[clock.unit] = np.maximum(decoded, 0)
+        elif clock.spec.of_day:
+            of_day = decoded
         else:
             parts.append(decoded)
     if fields:
@@ -372,9 +378,15 @@ def decode_parts(clocks: Sequence[Clock], stored: Sequence[NDArray]) -> NDArray[
         digits = year * 10_000.0 + fields.get("month", 1) * 100 + fields.get("day of month", 1)
         parts.append(_from_digits(digits, "yyyymmdd"))
     total = add_times(parts)
-    if clocks[0].spec.leap_seconds:
-        return without_leap_seconds(total, clocks[0].epoch_ns or 0)
-    return total
+    if any(clock.spec.leap_seconds for clock in clocks):
+        total = without_leap_seconds(total, clocks[0].epoch_ns or 0)
+    return total if of_day is None else _at_time_of_day(total, of_day)
+
+
+def _at_time_of_day(start: NDArray[np.int64], of_day: NDArray[np.int64]) -> NDArray[np.int64]:
+    past_midnight = start % DAY
+    is_next_day = of_day < past_midnight - 3600 * SECOND
+    return add_times([start, -past_midnight, of_day, is_next_day * DAY])
 
 
 def add_times(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
