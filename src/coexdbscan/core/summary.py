@@ -13,10 +13,23 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from coexdbscan.core.compile.internals import read_only
-from coexdbscan.core.compile.intrinsics import floats_at
+from coexdbscan.core.compile.intrinsics import (
+    LANES,
+    Lanes,
+    add,
+    floats_at,
+    leading,
+    load_lanes,
+    multiply,
+    repeat,
+    subtract,
+    sum_of_lanes,
+)
 from coexdbscan.core.compile.jit import step
+from coexdbscan.core.compile.lanes import range_of
 
 _ROUNDING = 2.0**-52
+_EXPONENT = 0x7FF << 52  # the bits of a float64 that hold it
 _COLLINEAR = 1e-12  # an x is redundant if the others leave less than this share of its variance
 checked = register_jitable(error_model="numpy", boundscheck=True, forceinline=True)
 
@@ -131,39 +144,51 @@ def set_comoment(state: NDArray, width: int, i: int, j: int, value: float) -> No
 
 
 @step
+def _deviations(values: NDArray, start: int, origin: float, offset: float) -> Lanes:
+    """Those of the lanes from `start`, with zeros past the end."""
+    lanes = load_lanes(np.int64(values.ctypes.data) + 8 * start)
+    return leading(subtract(subtract(lanes, repeat(origin)), repeat(offset)), len(values) - start)
+
+
+@step
+def _rounded(terms: Lanes, bound: float) -> Lanes:
+    """Round terms to a grid on which sums below `bound` are exact."""
+    power_of_two = np.int64(np.float64(bound).view(np.int64) & _EXPONENT).view(np.float64)
+    large = repeat(6 * power_of_two)
+    return subtract(add(terms, large), large)
+
+
+@step
 def summarise(state: NDArray, values: NDArray, rows: NDArray, work: NDArray) -> None:
-    """Summarise `values[rows]`. `work` has shape (w + 1, len(rows)).
+    """Summarise `values[rows]`. `work` has shape (w + 1, len(rows) + LANES), or is wider.
 
     Each term is rounded to a grid on which sums are exact, so no bit depends on the order of
     `rows`, and therefore none on the tiling.
     """
     width, count = values.shape[1], len(rows)
     state[0] = count
-    largest = work[width]
+    span = work[width]
+    for i in range(0, width, 2):  # two at once, as that is the usual width
+        j = min(i + 1, width - 1)
+        for k in range(count):
+            row = np.uint64(rows[k])
+            work[i, k], work[j, k] = values[row, i], values[row, j]
     for i in range(width):
-        origin = highest = values[rows[0], i]
-        for k in range(count):
-            work[i, k] = values[np.uint64(rows[k]), i]
-            origin, highest = min(origin, work[i, k]), max(highest, work[i, k])
-        largest[i] = highest - origin
-        grid, total = _grid_for(largest[i] * count), 0.0
-        for k in range(count):
-            work[i, k] -= origin
-            total += (work[i, k] + grid) - grid
-        for k in range(count):
-            work[i, k] -= total / count
-        set_mean(state, width, i, origin, total / count)
+        origin, highest = range_of(work[i, :count])
+        span[i], sums = highest - origin, repeat(0.0)
+        for start in range(0, count, LANES):
+            terms = _deviations(work[i, :count], start, origin, 0.0)
+            sums = add(sums, _rounded(terms, span[i] * count))
+        set_mean(state, width, i, origin, sum_of_lanes(sums) / count)
+    origins, offsets = state[_cell(width, _ORIGIN, 0) :], state[_cell(width, _OFFSET, 0) :]
+    for i in range(width):
         for j in range(i + 1):
-            grid, total = _grid_for(largest[i] * largest[j] * count), 0.0
-            for k in range(count):
-                total += (work[i, k] * work[j, k] + grid) - grid
-            set_comoment(state, width, i, j, total)
-
-
-@step
-def _grid_for(bound: float) -> float:
-    """A number that, added and taken away, rounds terms so that sums below `bound` are exact."""
-    return math.ldexp(3.0, math.frexp(bound)[1])
+            sums = repeat(0.0)
+            for start in range(0, count, LANES):
+                a = _deviations(work[i, :count], start, origins[i], offsets[i])
+                b = _deviations(work[j, :count], start, origins[j], offsets[j])
+                sums = add(sums, _rounded(multiply(a, b), span[i] * span[j] * count))
+            set_comoment(state, width, i, j, sum_of_lanes(sums))
 
 
 @register_jitable(error_model="numpy", boundscheck=True)

@@ -4,6 +4,8 @@ LLVM lowers each to whatever the host has. None of them fuses or reorders arithm
 gives exactly the bits that scalar float64 code would.
 """
 
+from collections.abc import Callable
+
 from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
@@ -30,9 +32,9 @@ def _llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Valu
     return builder.call(builder.module.declare_intrinsic(name, fnty=kind), arguments)
 
 
-def _repeated(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+def _repeated(builder: ir.IRBuilder, value: ir.Value, times: int = LANES) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(value.type, times)(ir.Undefined), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, times)(None))
 
 
 def _as_bits(builder: ir.IRBuilder, flags: ir.Value) -> ir.Value:
@@ -111,9 +113,11 @@ def absolute(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
     return _llvm(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, values)
 
 
-@instruction(_lanes, _lanes, _lanes)
-def larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+def _larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+larger = instruction(_lanes, _lanes, _lanes)(_larger)
 
 
 @instruction(_lanes, _lanes, _lanes)
@@ -121,13 +125,42 @@ def smaller(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
+@instruction(_lanes, _lanes, types.int64)
+def leading(builder: ir.IRBuilder, values: ir.Value, count: ir.Value) -> ir.Value:
+    """The first `count` lanes, and zeros in the rest."""
+    positions = ir.VectorType(_WORD, LANES)(list(range(LANES)))
+    kept = builder.icmp_signed("<", positions, _repeated(builder, count))
+    return builder.select(kept, values, _VECTOR(None))
+
+
+def _folded(builder: ir.IRBuilder, values: ir.Value, combine: Callable[..., ir.Value]) -> ir.Value:
+    """Combine the two halves of the lanes, and so on until one is left."""
+    for half in (LANES >> k for k in range(1, LANES.bit_length())):
+        picks = (ir.VectorType(_INT32, half)(list(range(at, at + half))) for at in (0, half))
+        values = combine(builder, *[builder.shuffle_vector(values, values, pick) for pick in picks])
+    return builder.extract_element(values, _WORD(0))
+
+
 @instruction(types.float64, _lanes)
 def largest_lane(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
-    for shift in (LANES >> k for k in range(1, LANES.bit_length())):
-        rotation = ir.VectorType(_INT32, LANES)([(k + shift) % LANES for k in range(LANES)])
-        rotated = builder.shuffle_vector(values, values, rotation)
-        values = builder.select(builder.fcmp_ordered(">", values, rotated), values, rotated)
-    return builder.extract_element(values, _WORD(0))
+    return _folded(builder, values, _larger)
+
+
+@instruction(types.float64, _lanes)
+def sum_of_lanes(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    """It adds in pairs, so it equals a loop's sum only where no addition rounds."""
+    return _folded(builder, values, ir.IRBuilder.fadd)
+
+
+@instruction(types.void, types.int64, types.int64, types.int32)
+def store_bytes_plus(
+    builder: ir.IRBuilder, address: ir.Value, word: ir.Value, base: ir.Value
+) -> None:
+    """Store eight int32, each of them `base` plus a byte of `word`."""
+    vector = ir.VectorType(_INT32, 8)
+    widened = builder.zext(builder.bitcast(word, ir.VectorType(ir.IntType(8), 8)), vector)
+    sums = builder.add(widened, _repeated(builder, base, 8))
+    builder.store(sums, builder.inttoptr(address, vector.as_pointer()), align=4)
 
 
 def _compared(builder: ir.IRBuilder, address: ir.Value, operator: str, value: ir.Value) -> ir.Value:

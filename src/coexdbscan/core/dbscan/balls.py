@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import LANES, lowest_bit
+from coexdbscan.core.compile.intrinsics import LANES
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
+from coexdbscan.core.compile.lanes import list_lanes
 from coexdbscan.core.constraints.rules import COLUMN, WIDTH, Rules, address, run
 from coexdbscan.core.index.bits import lanes_of
 from coexdbscan.core.index.forest import NO_NODE, SKIP, START, STOP
@@ -47,7 +48,7 @@ class _Sums(NamedTuple):
     frame: NDArray[np.float64]  # (2, w)
     frame_bits: NDArray[np.int64]  # (2w,), the same memory
     total: NDArray[np.int64]  # the w sums of values, and then those of products
-    work: NDArray[np.float64]  # (w + 1, n + w)
+    work: NDArray[np.float64]  # (w + 1, n + w + LANES)
     members: NDArray[np.int32]  # room for a node's points
     shift: NDArray[np.int64]  # (cells,), added to a cell's nodes to number all without gaps
     known_for: NDArray[np.int64]  # (slots, 1 + 2w): a node plus 1, and the bits of a frame
@@ -70,10 +71,7 @@ def _is_on_rim(index: Index, ball: _Ball, node: int) -> bool:
 def _add_to_rim(index: Index, ball: _Ball, _: int, start: int, stop: int, total: int) -> int:
     while start < stop:
         close = within(index.space, ball.point, start) & lanes_of(start, stop)
-        while close:
-            ball.rim[np.uint64(total)] = start + lowest_bit(close)
-            close &= close - 1
-            total += 1
+        total = list_lanes(close, start, ball.rim, total)
         start += LANES
     return total
 
@@ -284,7 +282,7 @@ def measure_balls(index: Index, pairs: Rules, rule: int, function: int, threads:
             frame=frame,
             frame_bits=frame.reshape(-1).view(np.int64),
             total=np.empty(halves, np.int64),
-            work=room((width + 1, len(values) + width), np.float64),
+            work=room((width + 1, len(values) + width + LANES), np.float64),
             members=room_for_neighbours(index),
             shift=shift,
             known_for=room((slots, 1 + 2 * width), np.int64),

@@ -7,14 +7,9 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.intrinsics import (
     LANES,
-    larger,
-    largest_lane,
-    load_lanes,
-    repeat,
-    smaller,
-    subtract,
 )
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
+from coexdbscan.core.compile.lanes import range_of
 from coexdbscan.core.index.grid import CellTable
 from coexdbscan.core.index.space import HIGH, LOW, Space, is_tight
 
@@ -59,23 +54,9 @@ def is_leaf(forest: Forest, node: int) -> bool:
 
 
 @step
-def _range_of(values: NDArray) -> tuple[float, float]:
-    low = high = values[0]
-    if len(values) < LANES:
-        for value in values:
-            low, high = min(low, value), max(high, value)
-        return low, high
-    lows = highs = repeat(low)
-    for start in range(0, len(values), LANES):  # the last load overlaps the one before
-        lanes = load_lanes(np.int64(values.ctypes.data) + 8 * min(start, len(values) - LANES))
-        lows, highs = smaller(lows, lanes), larger(highs, lanes)
-    return -largest_lane(subtract(repeat(0.0), lows)), largest_lane(highs)
-
-
-@step
 def _fit_box(space: Space, boxes: NDArray, node: int, start: int, stop: int) -> None:
     for row in range(boxes.shape[2]):
-        low, high = _range_of(space.coordinates[row, start:stop])
+        low, high = range_of(space.coordinates[row, start:stop])
         boxes[node, LOW, row], boxes[node, HIGH, row] = low, high
 
 

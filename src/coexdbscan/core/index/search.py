@@ -70,5 +70,5 @@ def neighbours(
 
 
 def room_for_neighbours(index: Index) -> NDArray[np.int32]:
-    """One thread's `found`."""
-    return room(len(index.rank) + 1, np.int32)
+    """One thread's `found`, with room for lanes to overrun."""
+    return room(len(index.rank) + LANES, np.int32)
