@@ -20,6 +20,7 @@ from coexdbscan.core.clustering import Problem, cluster
 from coexdbscan.core.constraints.kinds import Constraint, CorePredicate
 from coexdbscan.core.dbscan.settings import Settings, metric_named
 from coexdbscan.core.masks import unmasked
+from coexdbscan.core.ordering import take_rows
 from coexdbscan.core.prediction import nearest_core, nearest_precomputed
 from coexdbscan.core.sphere import EARTH_RADIUS_KM, check_positions, unit_vectors
 
@@ -119,12 +120,13 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         It is how a precomputed graph gets constraints.
         """
         problem = self.prepare(X, sample_weight, features)
-        self.labels_, core = cluster(*problem, effective_n_jobs(self.n_jobs))
+        threads = effective_n_jobs(self.n_jobs)
+        self.labels_, core = cluster(*problem, threads)
         self.core_sample_indices_ = np.flatnonzero(core)
         # Without constraints, which `predict` does not use and which may not pickle.
         self._distance = replace(problem.settings, constraints=(), core=None)
         if self.metric != "precomputed":
-            self._cores = problem.points.take(self.core_sample_indices_, axis=0)
+            self._cores = take_rows(problem.points, self.core_sample_indices_, threads)
         is_plain = self._distance.metric not in ("great_circle", "precomputed")
         has_all = is_plain and self._positions == list(range(self.n_features_in_))
         self._input = None if has_all else X
@@ -244,7 +246,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
             raise ValueError(
                 f"{self.metric} needs two spatial_dims, for the position, not {len(spatial)}"
             )
-        lon, lat = (table.column(position) for position in spatial)
+        lon, lat = table.select(spatial).T
         names = [table.names[k] for k in spatial if table.names]
         if self.metric == "haversine":
             lon, lat = _from_haversine(lon, lat, names)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.jit import kernel
+from coexdbscan.core.compile.jit import in_chunks, kernel
 
 
 @kernel
@@ -25,6 +25,36 @@ def ascending(keys: NDArray, bits: int) -> NDArray[np.int64]:
     words.sort()
     words &= (1 << row_bits) - 1
     return words
+
+
+def sort_in_threads(words: NDArray[np.int64], threads: int) -> None:
+    """Sort in place, by halving at the median until each thread has a part."""
+    parts = [words]
+
+    def halve(start: int, stop: int) -> None:
+        for part in parts[start:stop]:
+            part.partition(len(part) // 2)
+
+    def sort(start: int, stop: int) -> None:
+        for part in parts[start:stop]:
+            part.sort()
+
+    while len(parts) < threads:
+        in_chunks(halve, len(parts), threads)
+        parts = [half for part in parts for half in np.split(part, [len(part) // 2])]
+    in_chunks(sort, len(parts), threads)
+
+
+def take_rows(values: NDArray, rows: NDArray, threads: int) -> NDArray:
+    """`values[rows]`, for rows that are known to exist."""
+    taken = np.empty((len(rows), *values.shape[1:]), values.dtype)
+
+    def take(start: int, stop: int) -> None:  # in any other mode, NumPy fills a buffer first
+        values.take(rows[start:stop], axis=0, out=taken[start:stop], mode="clip")
+
+    if taken.size:
+        in_chunks(take, len(rows), threads)
+    return taken
 
 
 def run_starts(keys: NDArray) -> NDArray[np.intp]:

@@ -63,18 +63,22 @@ def unit_vector(lon: float, lat: float) -> tuple[float, float, float]:
 
 
 @kernel
-def _fill_unit_vectors(lon: NDArray, lat: NDArray, out: NDArray, start: int, stop: int) -> None:
-    lon, lat, flat = lon[start:stop], lat[start:stop], out[3 * start :]
+def _fill_unit_vectors(lon: NDArray, lat: NDArray, flat: NDArray) -> None:
     for row in range(len(lon)):
         flat[3 * row], flat[3 * row + 1], flat[3 * row + 2] = unit_vector(lon[row], lat[row])
 
 
 def unit_vectors(lon: ArrayLike, lat: ArrayLike, threads: int = 1) -> NDArray[np.float64]:
     """Points of the unit sphere, shape (n, 3)."""
-    lon, lat = (np.require(angle, np.float64, ["C", "W"]) for angle in (lon, lat))
-    out = np.empty(3 * len(lon))
-    in_chunks(lambda start, stop: _fill_unit_vectors(lon, lat, out, start, stop), len(lon), threads)
-    return out.reshape(-1, 3)
+    angles = np.asarray(lon), np.asarray(lat)
+    vectors = np.empty((len(angles[0]), 3))
+
+    def fill(start: int, stop: int) -> None:
+        parts = (np.require(each[start:stop], np.float64, ["C", "W"]) for each in angles)
+        _fill_unit_vectors(*parts, vectors[start:stop].ravel())
+
+    in_chunks(fill, len(vectors), threads)
+    return vectors
 
 
 def lon_lat(vectors: NDArray) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

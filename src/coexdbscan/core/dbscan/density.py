@@ -12,7 +12,13 @@ from coexdbscan.core.index.bits import Bits, contains, lanes_of
 from coexdbscan.core.index.forest import NO_NODE, START, STOP
 from coexdbscan.core.index.groups import group_end
 from coexdbscan.core.index.search import ALL, allowed, neighbours
-from coexdbscan.core.index.space import near_box, reduced_distance, within
+from coexdbscan.core.index.space import (
+    near_box,
+    positions_from,
+    reduced_distance,
+    within,
+    within_positions,
+)
 from coexdbscan.core.index.walk import Index, walks
 
 
@@ -32,19 +38,31 @@ def _near_node(index: Index, count: _Count, node: int) -> int:
 
 
 @step
+def _credit(count: _Count, lane: int, close: int) -> int:
+    """Count a point's `close` neighbours, and return its bit if it is now core."""
+    count.lacking[np.uint64(lane)] -= count_bits(close)
+    return (count.lacking[np.uint64(lane)] <= 0) << lane
+
+
+@step
 def _count(index: Index, count: _Count, near: int, start: int, stop: int, core: int) -> int:
+    space = index.space
     near &= count.enough
     while start < stop and near & ~core:
-        waiting = near & ~core
+        waiting, lanes = near & ~core, lanes_of(start, stop)
+        if 2 <= space.plain_dims <= 3 and len(count.pairs.table) == 0:  # the usual case
+            positions = positions_from(space, start)
+            while waiting:
+                lane = lowest_bit(waiting)
+                waiting &= waiting - 1
+                close = lanes & within_positions(space, count.point + lane, positions)
+                core |= _credit(count, lane, close)
         while waiting:
             lane = lowest_bit(waiting)
             waiting &= waiting - 1
             point = count.point + lane
-            close = within(index.space, point, start) & lanes_of(start, stop)
-            close = allowed(index, count.pairs, point, start, close)
-            lacking = count.lacking[np.uint64(lane)] - count_bits(close)
-            count.lacking[np.uint64(lane)] = lacking
-            core |= (lacking <= 0) << lane
+            close = lanes & within(space, point, start)
+            core |= _credit(count, lane, allowed(index, count.pairs, point, start, close))
         start += LANES
     return core
 

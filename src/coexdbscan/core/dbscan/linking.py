@@ -37,6 +37,7 @@ class _Linker(NamedTuple):
     points: int  # as bits
     leader: int  # one of them
     sets: _Sets
+    met_strangers: NDArray[np.bool_]  # (1,), set on passing over points that may be of another set
     enough: int
     stop: int
 
@@ -60,6 +61,23 @@ def _unlike(values: NDArray, start: int, value: int) -> int:
 
 
 @step
+def _without_set(parent: NDArray, start: int, points: int, root: int) -> int:
+    """Drop points of the set `root`, until the lowest that is left is in another."""
+    while points:
+        above = parent[np.uint64(start + lowest_bit(points))]
+        if find(parent, above) != root:
+            break
+        points &= (points - 1) & _unlike(parent, start, above)
+    return points
+
+
+@step
+def _clique_of(index: Index, sets: _Sets, point: int) -> int:
+    """Under pair constraints, points within eps of each other need not be neighbours."""
+    return index.forest.clique_of[point] if len(sets.pairs.table) == 0 else NO_NODE
+
+
+@step
 def _set_of(index: Index, sets: _Sets, node: int) -> int:
     """The set of a node's first core point, or NOISE if it has none."""
     nodes = index.forest.nodes
@@ -73,8 +91,9 @@ def _has_united(index: Index, sets: _Sets, node: int, root: int) -> bool:
     """Whether all core points of a node have come to be in the set `root`."""
     nodes = index.forest.nodes
     if is_leaf(index.forest, node):
-        for point in range(nodes[node, START], nodes[node, STOP]):
-            if contains(sets.core, point) and find(sets.parent, point) != root:
+        stop = nodes[node, STOP]
+        for start in range(nodes[node, START], stop, LANES):
+            if _without_set(sets.parent, start, members(sets.core, start, stop), root):
                 return False
         return True
     for child in (node + 1, np.int64(nodes[node + 1, SKIP])):
@@ -94,21 +113,11 @@ def _may_link(index: Index, linker: _Linker, node: int) -> int:
     if ours and sets.united[np.uint64(node)]:
         return 0
     near = near_box(index.space, linker.point, linker.points, index.forest.boxes, node)
-    if near and ours and _has_united(index, sets, node, root):
+    if ours and _has_united(index, sets, node, root):
         sets.united[node] = True
         return 0
+    linker.met_strangers[0] |= near == 0
     return near
-
-
-@step
-def _without_set(parent: NDArray, start: int, points: int, root: int) -> int:
-    """Drop points of the set `root`, until the lowest that is left is in another."""
-    while points:
-        above = parent[np.uint64(start + lowest_bit(points))]
-        if find(parent, above) != root:
-            break
-        points &= (points - 1) & _unlike(parent, start, above)
-    return points
 
 
 @step
@@ -130,6 +139,7 @@ def _link(index: Index, linker: _Linker, near: int, start: int, stop: int, total
                 strangers &= _unlike(parent, start, above)
                 strangers = _without_set(parent, start, strangers, root)
                 close &= (close - 1) & strangers
+        linker.met_strangers[0] |= strangers != 0
         start += LANES
     return total
 
@@ -167,7 +177,7 @@ def _unite_groups(index: Index, sets: _Sets, start: int, stop: int) -> None:
         sets.parent[point] = point
     start = first(sets.core, start, stop)
     while start < stop:
-        clique = index.forest.clique_of[start] if len(sets.pairs.table) == 0 else NO_NODE
+        clique = _clique_of(index, sets, start)
         if clique == NO_NODE:
             end = group_end(index, start, stop)
             _unite_group(index, sets, start, end)
@@ -178,17 +188,22 @@ def _unite_groups(index: Index, sets: _Sets, start: int, stop: int) -> None:
 
 
 @kernel
-def _link_groups(index: Index, sets: _Sets, start: int, stop: int) -> None:
+def _link_groups(index: Index, sets: _Sets, met_strangers: NDArray, start: int, stop: int) -> None:
     """The groups are those of `_unite_groups`, which must have had the same range."""
     start = first(sets.core, start, stop)
     while start < stop:
         end = group_end(index, start, stop)
+        met_strangers[0] = False
         waiting = members(sets.core, start, end)
         while waiting:
             leader = start + lowest_bit(waiting)
             others = waiting & (waiting - 1) & _unlike(sets.parent, start, sets.parent[leader])
-            _link_around(index, _Linker(start, waiting ^ others, leader, sets, ALL, start))
+            linker = _Linker(start, waiting ^ others, leader, sets, met_strangers, ALL, start)
+            _link_around(index, linker)
             waiting = others
+        clique = _clique_of(index, sets, start)
+        if clique != NO_NODE and not met_strangers[0]:  # the rest of it can find nothing new
+            end = min(index.forest.nodes[clique, STOP], stop)
         start = first(sets.core, end, stop)
 
 
@@ -270,7 +285,7 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
     united = np.zeros(len(tight), np.bool_) if len(pairs.table) else tight.copy()
     sets = _Sets(core, pairs, np.empty(count + LANES, np.int32)[:count], united)
     in_chunks(lambda *ends: _unite_groups(index, sets, *ends), count, threads)
-    in_chunks(lambda *ends: _link_groups(index, sets, *ends), count, threads)
+    in_chunks(lambda *ends: _link_groups(index, sets, np.empty(1, np.bool_), *ends), count, threads)
 
     labels, first_rank = sets.parent, room(count, np.int32)  # parents are read before written
     clusters = _number_sets(index.rank, sets, labels, first_rank)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import LANES
+from coexdbscan.core.compile.intrinsics import LANES, prefetch
 from coexdbscan.core.compile.jit import in_chunks, kernel
+from coexdbscan.core.ordering import sort_in_threads
 
 # Each further axis triples the runs around a cell. Trees handle the other dimensions.
 MAX_AXES = 3
@@ -16,7 +17,8 @@ MAX_POINTS = 2**30
 # With at most 2^30 cells on an axis, rounding cannot put close points two cells apart.
 _MAX_CELLS = 2.0**30
 _SLACK = 1 + 1e-6
-_BLOCK = 512  # rows that stay in cache while a simple loop runs over each dimension
+_BLOCK = 32  # rows that are compared at once, which lets a loop over any dimensions vectorise
+_AHEAD = 96  # points; so long before its turn, a point's row is fetched from memory
 
 
 class CellTable(NamedTuple):
@@ -36,26 +38,25 @@ class _Axes(NamedTuple):
 
 
 @kernel
-def _extent(points: NDArray, start: int, stop: int, extent: NDArray) -> None:
-    for block in range(start, stop, _BLOCK):
-        for dim in range(points.shape[1]):
-            low, high = extent[0, dim], extent[1, dim]
-            for row in range(np.uint64(block), np.uint64(min(block + _BLOCK, stop))):
-                low, high = min(low, points[row, dim]), max(high, points[row, dim])
-            extent[0, dim], extent[1, dim] = low, high
+def _widen(values: NDArray, lows: NDArray, highs: NDArray) -> None:
+    """Make `lows[k]` and `highs[k]` bound the kth value of every block of that many."""
+    for start in range(0, len(values), len(lows)):
+        block = values[start : start + len(lows)]
+        for k in range(len(block)):
+            lows[k], highs[k] = min(lows[k], block[k]), max(highs[k], block[k])
 
 
 def _choose_axes(points: NDArray, widths: NDArray, key_bits: int, threads: int) -> _Axes:
     """The dimensions that span most cells. Cells widen until their keys fit in `key_bits`."""
 
-    def extent_of(start: int, stop: int) -> NDArray:
-        extent = np.array([points[start], points[start]])
-        _extent(points, start, stop, extent)
-        return extent
+    def bounds_of(start: int, stop: int) -> NDArray:
+        bounds = np.full((2, _BLOCK, points.shape[1]), points[start])
+        _widen(points[start:stop].ravel(), bounds[0].ravel(), bounds[1].ravel())
+        return bounds
 
-    corners = np.concatenate(in_chunks(extent_of, len(points), threads)) / 2
-    low = corners.min(axis=0)
-    span = corners.max(axis=0) - low
+    corners = np.concatenate(in_chunks(bounds_of, len(points), threads)) / 2
+    low = corners.min(axis=(0, 1))
+    span = corners.max(axis=(0, 1)) - low
     side = np.maximum(np.maximum(widths * (_SLACK / 2), span / _MAX_CELLS), 1e-300)
     dims = np.argsort(-span / side, kind="stable")[:MAX_AXES]
     while True:
@@ -89,13 +90,15 @@ def _gather(
     start: int,
     stop: int,
 ) -> None:
-    for block in range(start, stop, _BLOCK):
-        members = range(np.uint64(block), np.uint64(min(block + _BLOCK, stop)))
-        for point in members:
-            rank[point] = keys[point] & ((1 << row_bits) - 1)
+    row_mask, row_size = (1 << row_bits) - 1, points.strides[0]
+    for point in range(start, stop):
+        later = keys[np.uint64(min(point + _AHEAD, stop - 1))] & row_mask
+        later_address = np.int64(points.ctypes.data) + later * row_size
+        prefetch(later_address)
+        prefetch(later_address + row_size - 1)
+        row = rank[np.uint64(point)] = keys[np.uint64(point)] & row_mask
         for dim in range(points.shape[1]):
-            for point in members:
-                coordinates[dim, point] = points[np.uint64(rank[point]), dim]
+            coordinates[dim, np.uint64(point)] = points[np.uint64(row), dim]
 
 
 @kernel
@@ -151,7 +154,7 @@ def sort_into_grid(
     padded_keys = np.empty(count + 3, np.int64)
     keys = padded_keys[:count]
     in_chunks(lambda *ends: _fill_keys(points, axes, row_bits, keys, *ends), count, threads)
-    keys.sort()
+    sort_in_threads(keys, threads)
     rank = np.empty(count + LANES, np.int32)[:count]
     coordinates = np.empty((points.shape[1] + spare_rows, count + LANES))
     coordinates[:, count:] = 0
@@ -162,8 +165,8 @@ def sort_into_grid(
     cell_of, cell_start = np.empty(count, np.int32), np.empty(count + 1, np.int32)
     cells = _find_cells(keys, row_bits, cell_of, cell_start)
     padded_keys[cells : cells + 3] = np.iinfo(np.int64).max
-    # A cell's own row comes first, as searches that stop early are likeliest to succeed there.
-    shifts = product((0, -1, 1), repeat=len(axes.dims) - 1)
+    # The nearest rows come first, as searches that stop early are likeliest to succeed there.
+    shifts = sorted(product((0, -1, 1), repeat=len(axes.dims) - 1), key=np.count_nonzero)
     rows = np.array([np.dot(shift, axes.stride[1:]) for shift in shifts], np.int64)
     runs = np.empty((cells * len(rows), 2), np.int32)  # pages that stay unused cost no memory
     grid = CellTable(cell_of, cell_start[: cells + 1], np.empty((cells, 2), np.int64), runs)

@@ -112,7 +112,7 @@ def within(space: Space, point: int, start: int) -> int:
 
 @step
 def _within(space: Space, point: int, start: int, dims: int, plain: bool) -> int:
-    distance = repeat(0.0)
+    distance = repeat(-0.0)  # adding to this zero costs no instruction
     spatial = dims if plain else dims - space.features
     for dim in range(spatial):  # whose scale is 1
         if plain or space.metric == EUCLIDEAN:
@@ -128,6 +128,24 @@ def _within(space: Space, point: int, start: int, dims: int, plain: bool) -> int
         allowed = add(load_lanes(_row(space, row, start)), own)
         size = larger(subtract(_gaps(space, dim, point, start), allowed), repeat(0.0))
         distance = _extend_lanes(space, distance, multiply(size, repeat(space.scale[dim])))
+    return at_most(distance, repeat(space.reach))
+
+
+@step
+def positions_from(space: Space, start: int) -> tuple[Lanes, Lanes, Lanes]:
+    """The lanes of x, y and z, where `plain_dims` is 2 or 3. With 2, z means nothing."""
+    x, y = load_lanes(_row(space, 0, start)), load_lanes(_row(space, 1, start))
+    return x, y, load_lanes(_row(space, space.plain_dims - 1, start))
+
+
+@step
+def within_positions(space: Space, point: int, positions: tuple[Lanes, Lanes, Lanes]) -> int:
+    """As `within`, on lanes that stay in registers while many points are compared with them."""
+    distance = repeat(-0.0)
+    for dim in range(3):
+        if dim < 2 or space.plain_dims == 3:
+            difference = subtract(positions[dim], repeat(space.coordinates[dim, np.uint64(point)]))
+            distance = add(distance, multiply(difference, difference))
     return at_most(distance, repeat(space.reach))
 
 
@@ -153,8 +171,8 @@ def _keys_miss(space: Space, point: int, boxes: NDArray, box: int) -> bool:
         missed = 0
         for key in range(space.votes[vote, FIRST], space.votes[vote, LAST]):
             missed += _gap_to(space, point, boxes, box, len(space.scale) + key) > space.limits[key]
-        if missed > space.votes[vote, SPARE]:
-            return True
+            if missed > space.votes[vote, SPARE]:
+                return True
     return False
 
 
