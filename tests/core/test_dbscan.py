@@ -47,6 +47,15 @@ def test_threads_do_not_change_labels(seed):
     assert_like_sklearn(rng.permutation(points), rng.uniform(0.03, 0.4), rng.integers(2, 30))
 
 
+@pytest.mark.parametrize("dims", [2, 3])
+def test_dense_clumps_that_touch_in_few_pairs(dims):
+    rng = np.random.default_rng(dims)
+    for _ in range(5):
+        centres = rng.uniform(0, 25 ** (1 / dims) * 1.5, (25, dims))
+        points = np.repeat(centres, 200, axis=0) + rng.normal(0, 0.06, (5000, dims))
+        assert_like_sklearn(points, 1, 5)
+
+
 @pytest.mark.parametrize("name", ["mse_change", "residual_ratio", "every_kind"])
 @pytest.mark.parametrize("eps", [0.05, 0.3, 1])
 def test_threads_do_not_change_how_clusters_grow(name, eps):

@@ -58,9 +58,8 @@ class RuleSet:
             values[:, position] = column(dim)
         return values
 
-    def bind(self, values: NDArray[np.float64], rank: NDArray | None = None) -> Rules:
-        """Rules over values such as `read` gives, or over their rows `rank`."""
-        values = values if rank is None else values.take(rank, axis=0)
+    def bind(self, values: NDArray[np.float64]) -> Rules:
+        """Rules over rows of values such as `read` gives."""
         raised = np.zeros(len(self.table), np.bool_)
         has_votes = not self.table[:, FUNCTION].all()
         return Rules(self.table, values, raised, has_votes)

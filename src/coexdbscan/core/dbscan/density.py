@@ -10,7 +10,7 @@ from coexdbscan.core.compile.jit import kernel, step
 from coexdbscan.core.constraints.rules import FUNCTION, Rules, address, run
 from coexdbscan.core.index.bits import Bits, contains, lanes_of
 from coexdbscan.core.index.forest import NO_NODE, START, STOP
-from coexdbscan.core.index.groups import group_end
+from coexdbscan.core.index.groups import clique_at, group_end
 from coexdbscan.core.index.search import ALL, allowed, neighbours
 from coexdbscan.core.index.space import (
     near_box,
@@ -83,7 +83,7 @@ def core_by_count(
     """Mark the points with at least `min_samples` neighbours. A large clique needs no search."""
     nodes = index.forest.nodes
     while start < stop:
-        clique = index.forest.clique_of[start] if len(pairs.table) == 0 else NO_NODE
+        clique = clique_at(index, pairs, start)
         if clique != NO_NODE and nodes[clique, STOP] - nodes[clique, START] >= min_samples:
             end = min(nodes[clique, STOP], stop)
             core[start:end] = True

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.intrinsics import LANES, differing, lowest_bit
+from coexdbscan.core.compile.intrinsics import LANES, lowest_bit
 from coexdbscan.core.compile.jit import in_chunks, kernel, room, step
 from coexdbscan.core.constraints.rules import Rules
-from coexdbscan.core.index.bits import Bits, contains, first, lanes_of, members
+from coexdbscan.core.index.bits import Bits, contains, first, members
 from coexdbscan.core.index.forest import NO_NODE, SKIP, START, STOP, is_leaf
-from coexdbscan.core.index.groups import group_end
+from coexdbscan.core.index.groups import clique_at, group_end, unlike
 from coexdbscan.core.index.search import ALL, allowed
 from coexdbscan.core.index.space import near_box, within
 from coexdbscan.core.index.walk import Index, walks
@@ -42,24 +42,6 @@ class _Linker(NamedTuple):
     stop: int
 
 
-class _Borders(NamedTuple):
-    """The points of a group that are not core."""
-
-    point: int  # the group's first
-    points: int  # as bits
-    core: Bits
-    pairs: Rules
-    labels: NDArray[np.int32]  # with room after it for lanes to overrun
-    enough: int
-    stop: int
-
-
-@step
-def _unlike(values: NDArray, start: int, value: int) -> int:
-    """Which of the `LANES` values from `start` differ from `value`, as bits."""
-    return differing(np.int64(values.ctypes.data) + 4 * start, value)
-
-
 @step
 def _without_set(parent: NDArray, start: int, points: int, root: int) -> int:
     """Drop points of the set `root`, until the lowest that is left is in another."""
@@ -67,14 +49,8 @@ def _without_set(parent: NDArray, start: int, points: int, root: int) -> int:
         above = parent[np.uint64(start + lowest_bit(points))]
         if find(parent, above) != root:
             break
-        points &= (points - 1) & _unlike(parent, start, above)
+        points &= (points - 1) & unlike(parent, start, above)
     return points
-
-
-@step
-def _clique_of(index: Index, sets: _Sets, point: int) -> int:
-    """Under pair constraints, points within eps of each other need not be neighbours."""
-    return index.forest.clique_of[point] if len(sets.pairs.table) == 0 else NO_NODE
 
 
 @step
@@ -125,7 +101,7 @@ def _link(index: Index, linker: _Linker, near: int, start: int, stop: int, total
     sets, parent = linker.sets, linker.sets.parent
     root = find(parent, linker.leader)
     while start < stop:
-        strangers = members(sets.core, start, stop) & _unlike(parent, start, root)
+        strangers = members(sets.core, start, stop) & unlike(parent, start, root)
         strangers = _without_set(parent, start, strangers, root)
         waiting = linker.points & near
         while strangers and waiting:
@@ -136,7 +112,7 @@ def _link(index: Index, linker: _Linker, near: int, start: int, stop: int, total
             while close:
                 above = parent[np.uint64(start + lowest_bit(close))]
                 root = union(parent, root, above)
-                strangers &= _unlike(parent, start, above)
+                strangers &= unlike(parent, start, above)
                 strangers = _without_set(parent, start, strangers, root)
                 close &= (close - 1) & strangers
         linker.met_strangers[0] |= strangers != 0
@@ -145,6 +121,14 @@ def _link(index: Index, linker: _Linker, near: int, start: int, stop: int, total
 
 
 _link_around = walks(_may_link, _link)
+
+
+@step
+def _adopt(parent: NDArray, start: int, points: int, leader: int) -> None:
+    """Make `leader` the parent of points that no other thread can take for roots."""
+    while points:
+        parent[np.uint64(start + lowest_bit(points))] = leader
+        points &= points - 1
 
 
 @step
@@ -164,9 +148,7 @@ def _unite_group(index: Index, sets: _Sets, start: int, stop: int) -> None:
         close = allowed(index, sets.pairs, point, start, close)
         unreached ^= close
         waiting |= close
-        while close:
-            sets.parent[np.uint64(start + lowest_bit(close))] = leader
-            close &= close - 1
+        _adopt(sets.parent, start, close, leader)
 
 
 @kernel
@@ -177,7 +159,7 @@ def _unite_groups(index: Index, sets: _Sets, start: int, stop: int) -> None:
         sets.parent[point] = point
     start = first(sets.core, start, stop)
     while start < stop:
-        clique = _clique_of(index, sets, start)
+        clique = clique_at(index, sets.pairs, start)
         if clique == NO_NODE:
             end = group_end(index, start, stop)
             _unite_group(index, sets, start, end)
@@ -197,11 +179,14 @@ def _link_groups(index: Index, sets: _Sets, met_strangers: NDArray, start: int, 
         waiting = members(sets.core, start, end)
         while waiting:
             leader = start + lowest_bit(waiting)
-            others = waiting & (waiting - 1) & _unlike(sets.parent, start, sets.parent[leader])
-            linker = _Linker(start, waiting ^ others, leader, sets, met_strangers, ALL, start)
+            followers = waiting & (waiting - 1) & ~unlike(sets.parent, start, sets.parent[leader])
+            points = followers | 1 << (leader - start)
+            linker = _Linker(start, points, leader, sets, met_strangers, ALL, start)
             _link_around(index, linker)
-            waiting = others
-        clique = _clique_of(index, sets, start)
+            # With the root as their parent, later searches drop them without a `find`.
+            _adopt(sets.parent, start, followers, find(sets.parent, leader))
+            waiting &= ~points
+        clique = clique_at(index, sets.pairs, start)
         if clique != NO_NODE and not met_strangers[0]:  # the rest of it can find nothing new
             end = min(index.forest.nodes[clique, STOP], stop)
         start = first(sets.core, end, stop)
@@ -231,54 +216,6 @@ def renumber(labels: NDArray, numbers: NDArray, start: int, stop: int) -> None:
         labels[point] = numbers[labels[point]]
 
 
-@step
-def _may_border(index: Index, borders: _Borders, node: int) -> int:
-    nodes = index.forest.nodes
-    start, stop = nodes[np.uint64(node), START], nodes[np.uint64(node), STOP]
-    if first(borders.core, start, stop) == stop:
-        return 0
-    return near_box(index.space, borders.point, borders.points, index.forest.boxes, node)
-
-
-@step
-def _lower_labels(
-    index: Index, borders: _Borders, near: int, start: int, stop: int, total: int
-) -> int:
-    labels = borders.labels
-    while start < stop:
-        cores = members(borders.core, start, stop)
-        waiting = borders.points & near if cores else 0
-        while waiting:
-            point = borders.point + lowest_bit(waiting)
-            waiting &= waiting - 1
-            close = cores & _unlike(labels, start, labels[np.uint64(point)])
-            if close:
-                close &= within(index.space, point, start)
-                close = allowed(index, borders.pairs, point, start, close)
-            while close:
-                label, own = labels[np.uint64(start + lowest_bit(close))], labels[np.uint64(point)]
-                labels[np.uint64(point)] = label if own == NOISE else min(label, own)
-                close &= _unlike(labels, start, label)
-        start += LANES
-    return total
-
-
-_label_around = walks(_may_border, _lower_labels)
-
-
-@kernel
-def _label_borders(
-    index: Index, pairs: Rules, core: Bits, labels: NDArray, start: int, stop: int
-) -> None:
-    """Give each point that is not core the lowest label among its core neighbours."""
-    while start < stop:
-        end = group_end(index, start, stop)
-        points = lanes_of(start, end) & ~members(core, start, end)
-        if points:
-            _label_around(index, _Borders(start, points, core, pairs, labels, ALL, ALL))
-        start = end
-
-
 def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> NDArray[np.int32]:
     """Labels in index order: connected core points, numbered by lowest rank, and NOISE."""
     count, tight = len(index.rank), index.forest.tight
@@ -292,11 +229,4 @@ def link_core_points(index: Index, pairs: Rules, core: Bits, threads: int) -> ND
     numbers = np.full(clusters + 1, NOISE, np.int32)
     numbers[np.argsort(first_rank[:clusters])] = np.arange(clusters)
     in_chunks(lambda *ends: renumber(labels, numbers, *ends), count, threads)
-    return labels
-
-
-def link(index: Index, pairs: Rules, core: Bits, threads: int) -> NDArray[np.int32]:
-    """DBSCAN's labels, in index order."""
-    labels = link_core_points(index, pairs, core, threads)
-    in_chunks(lambda *ends: _label_borders(index, pairs, core, labels, *ends), len(labels), threads)
     return labels

@@ -13,6 +13,7 @@ from coexdbscan.core.constraints.kinds import Dim
 from coexdbscan.core.constraints.limits import Keys, keys_of, unlimited_keys
 from coexdbscan.core.constraints.rules import RuleSet
 from coexdbscan.core.dbscan.balls import measure_balls, require_time
+from coexdbscan.core.dbscan.borders import label_borders
 from coexdbscan.core.dbscan.density import (
     core_by_count,
     core_by_predicate,
@@ -20,13 +21,14 @@ from coexdbscan.core.dbscan.density import (
     nearest_core,
 )
 from coexdbscan.core.dbscan.growth import Gates, grow
-from coexdbscan.core.dbscan.linking import link, link_core_points
+from coexdbscan.core.dbscan.linking import link_core_points
 from coexdbscan.core.dbscan.settings import METRICS, Settings
 from coexdbscan.core.index.bits import bits_of
 from coexdbscan.core.index.forest import Leaves
 from coexdbscan.core.index.reach import reach
 from coexdbscan.core.index.search import ALL, room_for_neighbours
 from coexdbscan.core.index.walk import Index, Ruler, index_graph, index_points
+from coexdbscan.core.ordering import take_rows
 
 Columns = Callable[[Dim], NDArray]
 """Gives the values of a dimension that a constraint names, in order of rank."""
@@ -65,7 +67,7 @@ def _measure(
         return
     index = _build_index(points, settings, unlimited_keys(values), threads)
     require_time(index, type(pair_set.constraints[rules[0]]).__name__)
-    pairs = pair_set.bind(values, index.rank)
+    pairs = pair_set.bind(take_rows(values, index.rank, threads))
     for rule in rules:
         function = address_of(pair_set.constraints[rule], "measure")
         measure_balls(index, pairs, rule, function, threads)
@@ -98,7 +100,7 @@ class Neighbourhoods:
             _measure(points, settings, self._pair_set, pair_values, self.threads)
         self.index = _build_index(points, settings, keys_of(constraints, pair_values), self.threads)
         self.rank = self.index.rank
-        self.pairs = self._pair_set.bind(pair_values, self.rank)
+        self.pairs = self._pair_set.bind(take_rows(pair_values, self.rank, self.threads))
 
     def _in_chunks(self, work: Callable[[int, int], None]) -> None:
         """Call `work(start, stop)` in threads."""
@@ -136,7 +138,8 @@ class Neighbourhoods:
     def _find_core_by_predicate(self, core: NDArray) -> None:
         assert self.settings.core
         rule_set = RuleSet([self.settings.core], self.settings.min_samples)
-        predicate = rule_set.bind(rule_set.read(self.columns, len(core)), self.rank)
+        values = rule_set.read(self.columns, len(core))
+        predicate = rule_set.bind(take_rows(values, self.rank, self.threads))
         shared = self.index, self.pairs, bits_of(np.ones_like(core)), predicate, core
         self._for_all_points(
             lambda *chunk: core_by_predicate(
@@ -147,8 +150,10 @@ class Neighbourhoods:
 
     def link(self, core: NDArray, borders: bool = True) -> NDArray[np.int32]:
         """The labels without gates, of the core points and optionally of the others."""
-        method = link if borders else link_core_points
-        labels = method(self.index, self.pairs, bits_of(core), self.threads)
+        cores = bits_of(core)
+        labels = link_core_points(self.index, self.pairs, cores, self.threads)
+        if borders:
+            label_borders(self.index, self.pairs, cores, labels, self.threads)
         self._pair_set.check(self.pairs)
         return labels
 

@@ -38,7 +38,7 @@ class _Axes(NamedTuple):
 
 
 @kernel
-def _widen(values: NDArray, lows: NDArray, highs: NDArray) -> None:
+def _bound(values: NDArray, lows: NDArray, highs: NDArray) -> None:
     """Make `lows[k]` and `highs[k]` bound the kth value of every block of that many."""
     for start in range(0, len(values), len(lows)):
         block = values[start : start + len(lows)]
@@ -51,7 +51,7 @@ def _choose_axes(points: NDArray, widths: NDArray, key_bits: int, threads: int) 
 
     def bounds_of(start: int, stop: int) -> NDArray:
         bounds = np.full((2, _BLOCK, points.shape[1]), points[start])
-        _widen(points[start:stop].ravel(), bounds[0].ravel(), bounds[1].ravel())
+        _bound(points[start:stop].ravel(), bounds[0].ravel(), bounds[1].ravel())
         return bounds
 
     corners = np.concatenate(in_chunks(bounds_of, len(points), threads)) / 2
