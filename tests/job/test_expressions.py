@@ -52,6 +52,7 @@ def test_values(source, expected):
         "x; x",
         "x = 1",
         "x ^ 2",
+        "x > 0  # and the next line would be lost\nand x < 3",
         "x * 0,5",
         "x > 1 & x < 3",
         "x > 1 & (x < 3)",

@@ -175,6 +175,8 @@ def _syntax_tree(source: str) -> ast.expr:
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
         raise ValueError(f"an expression may nest at most {MAX_DEPTH} operations")
+    if source.count("#") > ast.unparse(tree).count("#"):
+        raise ValueError("a # would hide all that follows it. Put comments outside the expression")
     _check_operand(tree)
     return tree
 
