@@ -121,6 +121,17 @@ def test_the_views_equal_those_on_disk(url, local):
     xr.testing.assert_equal(remote.to_grid(3), local.to_grid(3))
 
 
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("az://box/out.zarr", "Account must be"), ("http://127.0.0.1:port/out.zarr", "invalid port")],
+)
+def test_a_client_that_cannot_be_made_is_explained(monkeypatch, address, cause):
+    for name in [name for name in os.environ if name.startswith("AZURE_")]:
+        monkeypatch.delenv(name)
+    with pytest.raises(JobError, match=cause):
+        open_result(address)
+
+
 def test_commands_take_a_url(url, local, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert command("verify", url).startswith(f"{url}: no damage found in {WINDOWS} windows")

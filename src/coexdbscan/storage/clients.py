@@ -30,10 +30,21 @@ def client_for(bucket: str, endpoint: str) -> "ObjectStore":
 
 @lru_cache(maxsize=16)
 def _connect(bucket: str, endpoint: str, settings: object, process: int) -> "ObjectStore":
+    """`settings` and `process` only keep a client from outliving either."""
     try:
-        from obstore.store import HTTPStore, S3Store, from_url
+        from obstore.exceptions import BaseError
     except ImportError:
         raise JobError(f"{bucket}: a URL needs pip install 'coexdbscan[remote]'") from None
+    try:
+        return _new_client(bucket, endpoint)
+    except (BaseError, ValueError) as error:
+        cause = str(error).partition("\n")[0]  # the rest is for obstore's developers
+        raise JobError(f"{bucket}: {cause}") from None
+
+
+def _new_client(bucket: str, endpoint: str) -> "ObjectStore":
+    from obstore.store import HTTPStore, S3Store, from_url
+
     # Plain HTTP is used only if the URL or the endpoint says so.
     options: ClientConfig = {"allow_http": True, "timeout": "30m", "read_timeout": "60s"}
     if bucket.startswith(("http://", "https://")):
@@ -46,7 +57,7 @@ def _connect(bucket: str, endpoint: str, settings: object, process: int) -> "Obj
     provider = None
     is_settled = os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}
     if not is_settled or "AWS_PROFILE" in os.environ:
-        found = _ask_botocore(bucket, config)
+        found = _ask_botocore(config)
         provider = partial(_current, found) if found else None
     if not config["endpoint"]:
         del config["endpoint"]
@@ -59,7 +70,7 @@ def _connect(bucket: str, endpoint: str, settings: object, process: int) -> "Obj
     )
 
 
-def _ask_botocore(bucket: str, config: "S3Config") -> "Credentials | None":
+def _ask_botocore(config: "S3Config") -> "Credentials | None":
     """obstore reads only the environment. botocore also knows profiles, SSO and roles."""
     import botocore.session
     from botocore.exceptions import BotoCoreError
@@ -68,7 +79,7 @@ def _ask_botocore(bucket: str, config: "S3Config") -> "Credentials | None":
     try:
         found, profile = session.get_credentials(), session.get_scoped_config()
     except BotoCoreError as error:
-        raise JobError(f"{bucket}: {error}") from None
+        raise ValueError(error) from None
     config["endpoint"] = config["endpoint"] or profile.get("endpoint_url", "")
     if profile.get("region") and not os.environ.keys() & {"AWS_REGION", "AWS_DEFAULT_REGION"}:
         config["region"] = profile["region"]
