@@ -207,7 +207,10 @@ def test_zarrs_own_tools_do_not_damage_a_result(stored):
 
 def test_a_flipped_bit_in_any_file_is_found(stored):
     rng = np.random.default_rng(0)
-    shutil.rmtree(stored.output / "runs")  # nothing depends on it, and the next run mends it
+    stored.add_day(2)
+    assert stored.run(until="2020-01-03").manifest.spans
+    for group in read_manifest(OnDisk(stored.output)).retired:
+        shutil.rmtree(stored.output / group)
     for path, sound in contents(stored.output).items():
         for position in [rng.integers(len(sound)), len(sound) - 25, len(sound) - 5]:
             damaged = bytearray(sound)
@@ -242,6 +245,11 @@ def test_verify_names_damage_and_its_advice_works(stored):
     assert "Delete the damaged files, and run the job again" in done.output
     chunk.unlink()
     pd.testing.assert_frame_equal(ranked(stored.run()), before)
+
+    (stored.output / "runs" / "zarr.json").write_text("{")
+    assert "No observation is lost" in command().output
+    stored.run()
+    assert command().exit_code == 0
 
     (stored.output / read_manifest(OnDisk(stored.output)).catalog[0] / "zarr.json").write_text("")
     assert "--overwrite --prune" in command().output

@@ -9,8 +9,9 @@ from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import open_array, stored_columns
 from coexdbscan.store.catalog import TEXT, Catalog
 from coexdbscan.store.groups import FIXED, GROUP_FILE, TABLE, TABLE_GROUP
-from coexdbscan.store.manifest import WindowRecord, read_manifest
+from coexdbscan.store.manifest import Manifest, WindowRecord, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
+from coexdbscan.store.runs import RUNS
 from coexdbscan.text import counted
 
 _MOST_LISTED = 1900  # in a bucket, where a request lists 1,000
@@ -73,6 +74,26 @@ def _damage(group: Location, read_chunks: bool) -> Iterator[DamagedError]:
                 yield error
 
 
+def _check_part(group: Location) -> None:
+    """Raise DamagedError unless a part of the catalogue or of the time spans is sound."""
+    read_attributes(group)
+    open_array(group / TEXT).read_chunk((0,))
+
+
+def _dispensable_damage(root: Location, manifest: Manifest) -> Iterator[DamagedError]:
+    """What is wrong with the time spans and the record of runs, which readers pass over."""
+    for name in manifest.spans:
+        try:
+            _check_part(root / name)
+        except DamagedError as error:
+            yield error
+    try:
+        read_attributes(root / RUNS)
+    except DamagedError as error:
+        if error.cause:  # a result need not have one
+            yield error
+
+
 @dataclass
 class Verification:
     """What reading a whole result found."""
@@ -116,10 +137,16 @@ def verify(path: Location) -> Verification:
         f"Delete {what}, and run the job again. It redoes each window that lacks a "
         "file, for which it needs that window's granules."
     )
+    if not report.damage:
+        report.remedy = (
+            "No observation is lost. The next run starts a new record of runs, and time spans are "
+            "dropped once every granule has been read."
+        )
+    report.damage += _dispensable_damage(path, manifest)
     for name in manifest.catalog:
         try:
-            for file in [name] if manifest.format == 1 else [name, f"{name}/{TEXT}"]:
-                read_attributes(path / file)
+            if manifest.format != 1:
+                _check_part(path / name)
             Catalog(path, replace(manifest, catalog=[name]))
         except DamagedError as error:
             report.damage.append(error)
