@@ -11,6 +11,7 @@ from coexdbscan import open_result, run
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.formats import sorted_rows
 from coexdbscan.granules.listing import list_granules, take_stock
+from coexdbscan.pipeline.methods.registry import load_job
 from tests.archives import ranked, write_granule
 from tests.granules.reading import job_dict, make_job, read
 
@@ -59,6 +60,19 @@ def test_labels_that_depend_on_rank_are_those_of_the_granules(first, tmp_path):
     assert direct.label.nunique() > 3
     columns = ["window", "time", "lon", "lat", "x", "y", "label", "is_core"]
     assert ranked(second)[columns].equals(direct[columns])
+
+
+def test_an_open_result_is_input_if_it_is_whole(first, tmp_path):
+    moved = open_result(first.path.rename(tmp_path / "a*[1].zarr"))
+
+    def job_on(result):
+        keys = job_dict(tmp_path, variables=["x"])
+        return load_job(keys | {"input": keys["input"] | {"granules": result}})
+
+    np.testing.assert_array_equal(read(job_on(moved)).values["x"], ranked(moved).x)
+    for part in (moved.window("2020-01-01"), moved.select("size > 9")):
+        with pytest.raises(JobError, match=r"input\.granules: only a whole result"):
+            job_on(part)
 
 
 def test_every_stored_column_is_a_variable(first):

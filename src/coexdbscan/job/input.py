@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Protocol, Self, runtime_checkable
 
 from pydantic import (
     AfterValidator,
@@ -65,6 +65,13 @@ def _split_path(text: str) -> tuple[str, tuple[Subscript, ...]]:
                 "`:`, start:stop:step, or once each `...` and `level`"
             )
     return match[1], tuple(subscripts)
+
+
+@runtime_checkable
+class Earlier(Protocol):
+    """An open result."""
+
+    def as_input(self) -> str: ...
 
 
 def located(value: object, info: ValidationInfo, other_forms: str = "") -> list[str]:
@@ -304,7 +311,7 @@ class Input(Section):
     """The data to read: a file, Zarr store, folder, glob or URL, or a list of them.
 
     A `.txt` file is a list of granules or a table, and a `.json` file a STAC item collection.
-    In a dict, it may also be an xarray Dataset, a pandas or Dask DataFrame, or a list of those.
+    In a dict, it may also be a `Result`, an xarray Dataset, a pandas or Dask DataFrame, or a list.
     """
     asset: str | None = None
     """The key of the asset to read from each STAC item. It does not change the job."""
@@ -368,7 +375,8 @@ class Input(Section):
     @field_validator("granules", mode="before")
     @classmethod
     def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
-        return located(value, info, ", or else only Datasets and DataFrames")
+        given = [e.as_input() if isinstance(e, Earlier) else e for e in as_list(value)]
+        return located(given, info, ", or else only Datasets and DataFrames")
 
     @field_validator("versions")
     @classmethod

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from coexdbscan.errors import JobError, ResultError
+from coexdbscan.job.paths import as_pattern
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
@@ -82,6 +83,15 @@ class StoredResult:
     def path(self) -> Path | str:
         """The result's folder, or its URL as text."""
         return self.root.path if isinstance(self.root, OnDisk) else str(self.root)
+
+    def as_input(self) -> str:
+        """What stands for it in another job's `input.granules`."""
+        if self.selection or len(self.records) < len(self.all_records):
+            raise JobError(
+                "only a whole result can be a job's input. Choose from it with input.period "
+                "and input.where"
+            )
+        return str(as_pattern(self.path)) if isinstance(self.path, Path) else self.path
 
     def reading_job(self, source: object = None) -> "Job":
         """The job, if only for finding and reading granules. This imports no user's code."""
