@@ -17,5 +17,6 @@ from .core.constraints.kinds import PairConstraint as PairConstraint
 from .core.estimator import CoExDBSCAN as CoExDBSCAN
 from .core.farm.estimator import BacteriaFarm as BacteriaFarm
 from .errors import CoExDBSCANError as CoExDBSCANError
+from .pipeline.forecast import Forecast as Forecast
 
 __version__: str

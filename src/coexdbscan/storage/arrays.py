@@ -46,11 +46,6 @@ def _type_text(dtype: np.dtype) -> str:
     return ",".join(dtype[name].str for name in dtype.names) if dtype.names else dtype.str
 
 
-def extend_checksum(checksum: int, array: NDArray) -> int:
-    """The CRC-32C of some bytes and then the array's, given that of the first. Start from 0."""
-    return google_crc32c.extend(checksum, _bytes_of(np.ascontiguousarray(array)))
-
-
 class ArrayWriter:
     """Appends named arrays to an empty, open file. `note` is any JSON data to keep with them."""
 
