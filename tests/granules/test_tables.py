@@ -12,7 +12,7 @@ from coexdbscan import run
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules import parts
 from coexdbscan.granules.listing import list_granules
-from tests.granules.reading import dates, job_dict, make_job, read
+from tests.granules.reading import dates, job_dict, make_job, read, soundings
 
 CSV = "lon,lat,time,v\n1.5,2.25,2024-02-13 10:00,1234.5\n-3.5,4.5,2024-02-01 22:30,7\n"
 EUROPEAN = CSV.replace(",", ";").replace(".", ",")
@@ -39,6 +39,7 @@ def read_text(tmp_path, content, name="a.csv", **keys):
                 "\ufeff" + CSV.replace("\n", "\r\n"),
                 EUROPEAN.replace("1234,5", "1.234,5"),
                 CSV.replace(",", "\t"),
+                CSV.replace("lon,lat,time,v", ' LON,Lat ,Time," V "'),
                 CSV.replace(",", "|").replace("\n", "\r"),
                 spelled("2024-02-13T10:00", "2024-02-01T22:30").replace(",", "  "),
                 CSV.replace("v\n", "v\ndegrees_east,degrees_north,UTC,MW\n"),
@@ -78,6 +79,29 @@ def test_doubt_names_the_line_and_a_key_that_settles_it(tmp_path, content, messa
         slab = read_text(tmp_path, content, table=keys)
         assert slab.values["v"][0] in (1234, 1234.5)
         assert dates(slab.time, "M")[0] == "2024-02"
+
+
+def test_a_heading_in_another_case_serves_only_if_nothing_else_could_be_meant(tmp_path):
+    with pytest.raises(GranuleError, match="has no variable val"):
+        (tmp_path / "a.csv").write_text("lon,lat,Val,VAL\n1,2,3,4\n")
+        read(make_job(str(tmp_path / "a.csv"), variables=["val"]))
+    variables = {"upper": "VAL", "lower": {"path": "val", "optional": True}}
+    (tmp_path / "a.csv").write_text("lon,lat,VAL\n1,2,3\n")
+    values = read(make_job(str(tmp_path / "a.csv"), variables=variables)).values
+    assert values["upper"] == 3
+    assert np.isnan(values["lower"])
+
+
+@pytest.mark.parametrize("form", ["gzip", "netCDF"])
+def test_only_a_plain_table_is_read_in_parts(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(parts, "PART_BYTES", 100)
+    path = tmp_path / "a.csv"
+    path.write_bytes(gzip.compress(frame().to_csv().encode()))
+    if form == "netCDF":
+        soundings(path, file_format="NETCDF3_CLASSIC", v=np.arange(59.0))
+    with pytest.raises(GranuleError, match="split: false"):
+        read(make_job(str(path), variables=["v"]))
+    assert len(read(make_job(str(path), variables=["v"], table={"split": False})).index) == 59
 
 
 def frame(rows=60):

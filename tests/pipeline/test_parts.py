@@ -36,7 +36,7 @@ def test_the_parts_of_a_store_have_its_observations_and_their_own_spans(tmp_path
     cube(5).to_zarr(tmp_path / "c.zarr", consolidated=False)
     job = make_job(str(tmp_path / "c.zarr"), variables=["v"], window="1d")
     cut_stores(monkeypatch)
-    granules = store_parts.with_stores_in_parts(job, list_granules(job), ())
+    granules = store_parts.with_stores_in_parts(job, list_granules(job), {})
     slabs = [slab for granule in granules for slab in reader.read_granule(job, granule)]
     assert len(granules) == 3
     assert np.concatenate([slab.index for slab in slabs]).tolist() == read(job).index.tolist()
@@ -82,3 +82,53 @@ def test_data_in_memory_gives_the_labels_of_the_whole(tmp_path, monkeypatch, cli
     assert found.label.tolist() == [0] * 10 + [1] * 10 + [-1] + [2] * 9
     if form != "datasets":
         assert result.to_grid("dataset", data).label.values.tolist() == found.label.tolist()
+
+
+def write_rows(path, count, bad=()):
+    """Each row has a day and a value of its own. Those that are `bad` have a column too few."""
+    days = pd.date_range("2024-01-01", periods=count).strftime("%Y-%m-%d")
+    rows = [f"1,2,{day}" + f",{v:03d}" * (v not in bad) for v, day in enumerate(days)]
+    path.write_text("\n".join(["lon,lat,time,v", *rows, ""]))
+
+
+def table_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 200)
+    keys = {"variables": ["v"], "window": "20d", "versions": r"_v\d"}
+    return job_dict(str(tmp_path / "*.csv"), output=str(tmp_path / "out.zarr"), **keys)
+
+
+def values_after(job, client, **options):
+    return sorted(run(job, client, progress=False, **options).observations.v.values.tolist())
+
+
+@pytest.mark.parametrize("new_name", ["t_v1.csv", "t_v2.csv"])
+def test_old_rows_go_with_the_first_new_part_that_is_read(tmp_path, monkeypatch, client, new_name):
+    job = table_job(tmp_path, monkeypatch)
+    write_rows(tmp_path / "t_v1.csv", 30)
+    assert values_after(job, client) == list(range(30))
+    write_rows(tmp_path / new_name, 33, bad=range(1, 33, 5))
+    assert values_after(job, client, skip_unreadable=True) == list(range(30))
+    write_rows(tmp_path / new_name, 33, bad=[2])
+    assert values_after(job, client, skip_unreadable=True) == list(range(11, 33))
+    write_rows(tmp_path / new_name, 33)
+    assert values_after(job, client) == list(range(33))
+
+
+def test_forgetting_a_version_brings_back_every_part_of_the_older(tmp_path, monkeypatch, client):
+    job = table_job(tmp_path, monkeypatch)
+    write_rows(tmp_path / "t_v1.csv", 30)
+    write_rows(tmp_path / "t_v2.csv", 5)
+    assert values_after(job, client) == list(range(5))
+    (tmp_path / "t_v2.csv").unlink()
+    assert values_after(job, client, forget=["t_v2.csv"]) == list(range(30))
+
+
+def test_a_store_is_not_opened_if_all_its_parts_are_on_record(tmp_path, monkeypatch, client):
+    cube(5).to_zarr(tmp_path / "c.zarr", consolidated=False)
+    keys = {"variables": ["v"], "window": "1d", "output": str(tmp_path / "out.zarr")}
+    job = job_dict(str(tmp_path / "c.zarr"), **keys)
+    cut_stores(monkeypatch)
+    assert len(values_after(job, client, until="2024-01-03")) == 18 * 2
+    assert len(values_after(job, client)) == 18 * 5
+    monkeypatch.setattr(store_parts, "open_granule", None)
+    assert len(values_after(job, client)) == 18 * 5

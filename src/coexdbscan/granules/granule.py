@@ -30,8 +30,10 @@ class Granule(NamedTuple):
     times: tuple[int, int] | None = None  # its first and last nanosecond, if a catalogue tells
     frame: "pd.DataFrame | Partition | None" = None
     table: TableFormat | None = None  # how it is written, if it is text
+    columns: frozenset[str] = frozenset()  # as the job spells them, if it is text
     part: range | None = None  # of the file's bytes, if the granule is only part of a table
     indices: range | None = None  # of its observations, if it is only part of a Zarr store
+    store_length: int = 0  # the observations of that whole store
     is_from_folder: bool = False  # and so not asked for by its name or by a glob
     companions: tuple["Paired", ...] = ()
 

@@ -111,6 +111,7 @@ def _in_parts(job: Job, granules: list[Granule]) -> list[Granule]:
     formatted = [part.name for part in job.input.time if getattr(part, "format", None)]
     keys = keys.model_copy(update={"text": (*keys.text, *formatted)})
     has_lines = "\n\n".encode(keys.encoding).endswith(b"\n\n")  # unlike UTF-16
+    columns = frozenset(spec.name for spec in job.input.arrays())
     found = []
     for granule in granules:
         path = without_secrets(granule.location).lower()
@@ -118,7 +119,7 @@ def _in_parts(job: Job, granules: list[Granule]) -> list[Granule]:
         can_split = path.endswith(PARQUET_SUFFIXES) or (
             is_text and has_lines and not path.endswith((".gz", ".bz2"))
         )
-        whole = granule._replace(table=keys) if is_text else granule
+        whole = granule._replace(table=keys, columns=columns) if is_text else granule
         # The rows of a companion could not be cut to match.
         stays_whole = not keys.split or whole.is_zarr or whole.companions
         ranges = byte_ranges(whole.size) if can_split and not stays_whole else []

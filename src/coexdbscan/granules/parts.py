@@ -26,6 +26,10 @@ def part_suffix(name: str) -> str:
     return name.removeprefix(whole_name(name))
 
 
+def part_start(name: str) -> int:
+    return int(part_suffix(name).removeprefix("#"))
+
+
 def byte_ranges(size: int) -> list[range]:
     """Even ranges of at least PART_BYTES that cover a file. Empty if there would be only one."""
     count = size // PART_BYTES

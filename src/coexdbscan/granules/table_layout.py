@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Set
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,6 +56,18 @@ def is_named_as_text(path: str) -> bool:
 def column_name(heading: str) -> str:
     """A heading as a job names it. There, square brackets hold subscripts."""
     return heading.strip().lstrip("/").replace("[", "(").replace("]", ")")
+
+
+def spelled_as(named: Set[str], headings: list[str]) -> list[str]:
+    """The headings, each in the case of the job's name for it, if nothing else could be meant."""
+    columns = list(map(column_name, headings))
+    spelled = list(headings)
+    for name in named - set(columns):
+        alike = [k for k, column in enumerate(columns) if column.casefold() == name.casefold()]
+        rivals = [other for other in named if other.casefold() == name.casefold()]
+        if len(alike) == len(rivals) == 1:
+            spelled[alike[0]] = name
+    return spelled
 
 
 def position_named(heading: str) -> str:

@@ -65,6 +65,7 @@ class GranuleRecord(NamedTuple):
     lost: Sequence[Lost] = ()
     integers: Mapping[str, int] = {}  # the `Traits` of the variables that hold whole numbers
     words: Sequence[str] = ()  # the variables with text that spells no number
+    store_length: int = 0  # the observations of the whole Zarr store, if it is part of one
 
     @property
     def key(self) -> str:

@@ -96,12 +96,18 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
     )
     head = stream.read(_HEAD_BYTES)
-    if head.startswith(compressed.SIGNATURES):
-        return _open(_unpacked(granule, stream, head, stack), options, stack)
-    table = open_table(granule, stream, head, stack)
+    is_compressed = head.startswith(compressed.SIGNATURES)
+    table = None if is_compressed else open_table(granule, stream, head, stack)
     if table:
         return table
     _refuse_other_formats(head)
+    if granule.part:
+        raise MisfitError(
+            "is not the plain table that its suffix says, so it cannot be read in parts. "
+            "Correct its suffix, or set `table: {split: false}` under input"
+        )
+    if is_compressed:
+        return _open(_unpacked(granule, stream, head, stack), options, stack)
     if head.startswith(_HDF4):
         return _open_hdf4(_copied(stream, stack) if remote else granule.location, stack)
     if head.startswith(b"CDF"):

@@ -72,21 +72,24 @@ class Ledger:
         self._doubtful, self._outdated = {*self._names, *committed}, set[int]()
         self._aliases = {record.alias for record in self.records.values() if record.alias}
         self._older: dict[str, list[str]] = defaultdict(list)  # what an unread one will replace
-        self._hidden: dict[str, Granule] = {}  # by the newer version, which has left the input
-        self._settle_parts(job)
+        self._orphans: dict[str, list[str]] = defaultdict(list)  # of skipped parts, by source
+        self._hidden: dict[str, list[Granule]] = defaultdict(list)  # by a newer one that has left
+        self._is_in_memory = job.input.granules == (DATASET,)
+        self._settle_parts()
         if job.input.versions:
             self._settle_versions(job.input.versions)
         self.unread = {name: each for name, each in self.present.items() if self._is_news(each)}
         if job.input.period:
             self.unread = {n: g for n, g in self.unread.items() if self._may_matter(job, g)}
 
-    def _settle_parts(self, job: Job) -> None:
+    def _source(self, name: str) -> str:
+        """The table, store or list of Datasets that a granule is part of, or else its own name."""
+        whole = whole_name(name)
+        return whole.partition("/")[0] if self._is_in_memory else whole
+
+    def _settle_parts(self) -> None:
         """What is split anew, or a new list of Datasets, replaces all that it was."""
-
-        def source(name: str) -> str:
-            whole = whole_name(name)
-            return whole.partition("/")[0] if job.input.granules == (DATASET,) else whole
-
+        source = self._source
         firsts = {source(name): name for name in reversed(self.present)}
         for name in ranked(self.records.keys() - self.present.keys()):
             if source(name) in self.arriving:
@@ -102,7 +105,7 @@ class Ledger:
         known = {name for name, record in self.records.items() if not record.is_pruned}
         for name, newest in superseded(pattern, known | self.present.keys()).items():
             if name in self.present:
-                self._hidden[newest] = self.present.pop(name)
+                self._hidden[newest].append(self.present.pop(name))
             if name in known and newest in known:
                 self.forget(name)
             elif name in known and name not in self.outgoing():
@@ -142,7 +145,8 @@ class Ledger:
 
     def outgoing(self) -> set[str]:
         """The older versions that unread granules will replace."""
-        return {name for names in self._older.values() for name in names}
+        groups = *self._older.values(), *self._orphans.values()
+        return {name for names in groups for name in names}
 
     def replaced_by(self, name: str) -> list[str]:
         """The older versions that reading a granule will remove."""
@@ -165,8 +169,7 @@ class Ledger:
 
     def forget(self, name: str) -> None:
         self.put(self.records[name].pruned())
-        if name in self._hidden:
-            older = self._hidden.pop(name)
+        for older in self._hidden.pop(name, ()):
             self.present[older.name] = self.unread[older.name] = older
 
     def let_go(self, name: str) -> None:
@@ -181,9 +184,13 @@ class Ledger:
         for name in [name for name, record in self.records.items() if record.is_pruned]:
             self.catalog.drop(name)
 
-    def note_read(self, record: GranuleRecord) -> None:
-        """Take what a granule gave, in place of what it or an older version gave before."""
+    def note_read(self, record: GranuleRecord) -> list[int]:
+        """Take what a granule gave, in place of what it or an older version gave before.
+
+        Return the windows that this touches.
+        """
         name, old = record.name, self.records.get(record.name)
+        touched = [*self.windows_before(name), *record.windows]
         self.read[name] = record.digests
         self.unread.pop(name, None)
         same_counts = old and (old.kept, old.windows) == (record.kept, record.windows)
@@ -200,6 +207,7 @@ class Ledger:
         if key != name:
             self._aliases.add(key)
         self.put(record._replace(lost=old.lost if old else ()).with_key(key))
+        return touched + self._forget_orphans(name) if self._orphans else touched
 
     def free_key(self, name: str) -> str:
         key = name
@@ -207,9 +215,36 @@ class Ledger:
             key += "+"
         return key
 
-    def note_bad(self, name: str, why: str, skip: bool) -> None:
+    def note_bad(self, name: str, why: str, skip: bool) -> list[int]:
+        """Return the windows that lose rows by it.
+
+        The old rows behind a skipped part may lie in other parts now, so they stay only until one
+        of those is read. That is not so in a store whose cuts have not moved.
+        """
         self.unread.pop(name, None)
         (self.skipped if skip else self.faults)[name] = why
+        source = self._source(name)
+        if not skip or source == name:
+            return []
+        orphans = self._older.pop(name, [])
+        if name in self.records and not self._is_on_record(name):
+            orphans += [name] if orphans or not self.present[name].indices else []
+        self._orphans[source] += orphans
+        parts = (each for each in self.present if each.startswith(source))
+        is_begun = any(self._source(each) == source and self._is_on_record(each) for each in parts)
+        return self._forget_orphans(name) if is_begun else []
+
+    def _is_on_record(self, name: str) -> bool:
+        """Whether the catalogue has the version of a granule that is present."""
+        record = self.records.get(name)
+        return record is not None and record.fingerprint == self.present[name].fingerprint
+
+    def _forget_orphans(self, part: str) -> list[int]:
+        orphans = self._orphans.pop(self._source(part), [])
+        touched = [start for name in orphans for start in self.records[name].windows]
+        for name in orphans:
+            self.forget(name)
+        return touched
 
     def members(self, start: int) -> list[GranuleRecord]:
         """A window's granules, in order of rank."""

@@ -1,14 +1,14 @@
 """From a job, its input and the result as it stands to a run's ledger, or to a refusal."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import Stock, take_stock
-from coexdbscan.granules.parts import part_suffix, whole_name
+from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.search import NoGranulesError
-from coexdbscan.granules.store_parts import is_large_store, with_stores_in_parts
+from coexdbscan.granules.store_parts import with_stores_in_parts
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
@@ -90,7 +90,7 @@ def open_books(
         root, old = overwritten
         memories.append(Memory(root, old.windows, Rewrite.of(job, load_reading_job(old.job))))
         earlier = Standing(root, old, _old_catalog(root, old, request))
-        stock = _in_parts(job, stock, own.catalog, earlier.catalog)
+        stock = _in_parts(job, stock, own.catalog, earlier.catalog.records.values())
         must_keep = _inherit(job, stock, own.catalog, earlier, request)
     else:
         stock = _in_parts(job, stock, own.catalog)
@@ -110,13 +110,8 @@ def open_books(
     return books
 
 
-def _in_parts(job: Job, stock: Stock, *catalogs: Catalog) -> Stock:
-    """A Zarr store that is on record as one granule stays one, until it changes."""
-    if not any(map(is_large_store, stock.granules)):
-        return stock
-    records = (record for catalog in catalogs for record in catalog.records.values())
-    stay_whole = {record.fingerprint for record in records if not part_suffix(record.name)}
-    return stock._replace(granules=with_stores_in_parts(job, stock.granules, stay_whole))
+def _in_parts(job: Job, stock: Stock, own: Catalog, earlier: Iterable[GranuleRecord] = ()) -> Stock:
+    return stock._replace(granules=with_stores_in_parts(job, stock.granules, own.records, earlier))
 
 
 def _refuse_what_was_never_stored(job: Job, books: Books, starts: Collection[int]) -> None:

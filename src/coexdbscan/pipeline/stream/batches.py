@@ -116,6 +116,7 @@ class _Batch:
                 sampled=samplings(sought, self._series) or (),
                 integers={n: int(t) for n, t in traits.items() if Traits.FLOATS not in t},
                 words=sorted(words) or (),
+                store_length=granule.store_length,
             )
         )
 

@@ -304,7 +304,7 @@ class GranuleSource:
             self._go_the_usual_way(start)
             return False
         for record in taken.records:
-            ledger.note_read(record)
+            self._agenda.add(ledger.note_read(record))
         self._timetable.finish(self._timetable.set_apart.pop(start))
         self._workers.progress.expect("read", len(taken.records))
         self._workers.progress.advance("read", len(taken.records))
@@ -404,9 +404,7 @@ class GranuleSource:
 
     def _take(self, spill: Spill) -> None:
         for record in spill.granules:
-            touched = [*self._ledger.windows_before(record.name), *record.windows]
-            self._ledger.note_read(record)
-            self._agenda.add(touched)
+            self._agenda.add(self._ledger.note_read(record))
             self._new_windows.update(set(record.windows) - self._ledger.committed.keys())
         self._spills.add(spill, self._agenda.__contains__)
         require_few_windows(self._job, len(self._new_windows))
@@ -419,4 +417,4 @@ class GranuleSource:
             is_systematic = not ledger.records and len(ledger.faults) >= _MOST_FIRST_FAULTS
             self._fault(failure.why, is_known and not is_systematic)
             ledger.blocked.append((span, failure.why))
-        ledger.note_bad(name, failure.why, skip)
+        self._agenda.add(ledger.note_bad(name, failure.why, skip))

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from functools import cached_property, reduce
 from itertools import islice
@@ -16,24 +16,13 @@ import pyarrow.csv
 from coexdbscan.granules.formats.tables import cells
 from coexdbscan.granules.formats.tables.columns import TableFile
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.table_layout import HEAD_CHARACTERS, find_layout
+from coexdbscan.granules.table_layout import HEAD_CHARACTERS, find_layout, spelled_as
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.tables import TableFormat
 
 _MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "-nan",
-    "nat",
-    "null",
-    "none",
-    "<na>",
-    "#n/a",
-    "-",
-    "--",
+    *("", "-", "--", "na", "n/a", "n.a.", "<na>", "#n/a"),
+    *("nan", "-nan", "nat", "null", "none"),
 )
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
 _SAMPLE_ROWS = 200
@@ -42,9 +31,14 @@ _TYPES = {"text": pa.string(), "date": pa.timestamp("ns"), "time of day": pa.dur
 
 
 class CsvTable(TableFile):
-    """With a `part`, the granule has the lines that start in that range of the file's bytes."""
+    """With a `part`, the granule has the lines that start in that range of the file's bytes.
 
-    def __init__(self, stream: BinaryIO, keys: TableFormat, part: range | None = None) -> None:
+    `named` are the columns that the job names.
+    """
+
+    def __init__(
+        self, stream: BinaryIO, keys: TableFormat, named: Set[str], part: range | None
+    ) -> None:
         self._stream, self._keys, self._start = stream, keys, 0
         first = self._decoded(self._lines(range(HEAD_CHARACTERS) if part else None))
         layout = find_layout(first)
@@ -61,7 +55,7 @@ class CsvTable(TableFile):
         self._cells = self._parse()
         self._kinds: dict[int, str] = {}
         self._converted: dict[int, pa.ChunkedArray] = {}
-        super().__init__(layout.headings, self._cells.num_rows)
+        super().__init__(spelled_as({*named, *keys.text}, layout.headings), self._cells.num_rows)
 
     def _lines(self, part: range | None) -> bytes:
         if part is None:

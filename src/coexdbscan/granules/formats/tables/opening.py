@@ -28,4 +28,5 @@ def open_table(
         return None
     from coexdbscan.granules.formats.tables.csv_file import CsvTable
 
-    return CsvTable(stream, granule.table or TableFormat.model_construct(), granule.part)
+    keys = granule.table or TableFormat.model_construct()
+    return CsvTable(stream, keys, granule.columns, granule.part)
