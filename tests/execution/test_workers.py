@@ -57,7 +57,8 @@ def test_bad_options_are_refused(options, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a: [", "not valid YAML"),
+        ("a: [", "line 1: expected the node content"),
+        ("KEY: secret\nKEY: secret", r"line 2: found duplicate key .KEY.\. Use [^\n]*$"),
         ("", "expected a mapping"),
         ("distributed: {}\ndistributed: {}", "duplicate key"),
         ("---\njobqueue: {slurm: {cores: 1, memory: 1GB, walltime: 12:00:00}}", "in quotes"),

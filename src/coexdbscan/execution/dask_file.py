@@ -8,6 +8,7 @@ from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.resolver import VersionedResolver
 
 from coexdbscan.errors import JobError
+from coexdbscan.job.yaml_file import not_yaml
 
 # Dask's parser, unlike the standard, takes these for text: y, n, and exponents such as 12e3.
 _TEXT = re.compile(r"[yYnN]|[-+\d_]+[eE][-+]?\d+|[-+\d_.]+[eE]\d+")
@@ -31,4 +32,4 @@ def read_dask_file(path: Path) -> object:
     except OSError as error:
         raise JobError(f"{path}: {error.strerror}") from None
     except (ValueError, YAMLError) as error:
-        raise JobError(f"{path}: not valid YAML: {error}") from None
+        raise not_yaml(path, error) from None

@@ -26,19 +26,23 @@ def read_yaml(path: Path) -> object:
     except OSError as error:
         raise JobError(f"{path}: cannot read the job: {error.strerror}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        if mark is None:
-            cause = str(error).partition("\n")[0]
-            raise JobError(f"{path}: is not YAML in UTF-8: {cause}") from None
-        problem = str(getattr(error, "problem", "")).partition(" with value")[0]
-        raise JobError(
-            f"{path}, line {mark.line + 1}: {problem}. Use plain spaces, not tabs or no-break "
-            "spaces, give each key once, "
-            "and quote a value that starts with * or has [ ] inside { }"
-        ) from None
+        raise not_yaml(path, error) from None
     raise JobError(
         f"{path}: its aliases (*name) stand for more than {MOST_REPEATED:,} characters, "
         "which is the limit. Nest fewer of them"
+    )
+
+
+def not_yaml(path: Path, error: Exception) -> JobError:
+    """Explain a parser's error without the lines and values that it quotes, which may be secret."""
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        cause = str(error).partition("\n")[0]
+        return JobError(f"{path}: is not YAML in UTF-8: {cause}")
+    problem = str(getattr(error, "problem", "")).partition(" with value")[0]
+    return JobError(
+        f"{path}, line {mark.line + 1}: {problem}. Use plain spaces, not tabs or no-break spaces, "
+        "give each key once, and quote a value that starts with * or has [ ] inside { }"
     )
 
 
