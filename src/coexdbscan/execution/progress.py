@@ -46,6 +46,7 @@ class Progress:
     def __init__(self) -> None:
         self.expected, self.done = Counter[str](), Counter[str]()
         self._foreseen = Counter[str]()
+        self._shown_at = time.monotonic()
 
     def foresee(self, stage: str, count: int) -> None:
         """Announce work early, for a truer total. It will be announced again by `expect`."""
@@ -63,7 +64,7 @@ class Progress:
         return max(self.expected[stage], self._foreseen[stage])
 
     def note(self, text: str) -> None:
-        pass
+        self._log(text)
 
     def event(self, text: str) -> None:
         """Log what has happened to the workers, from any thread.
@@ -75,6 +76,8 @@ class Progress:
 
     def remind(self, text: str) -> None:
         """Log what the run is waiting for, if it has shown nothing for a minute."""
+        if time.monotonic() - self._shown_at >= _MOST_SILENT_SECONDS:
+            self.note(text)
 
     def _log(self, text: str) -> None:
         pass
@@ -93,19 +96,14 @@ class _Lines(Progress):
     def __init__(self) -> None:
         super().__init__()
         self._shown: dict[str, tuple[float, str]] = {}
-        self._logged_at = time.monotonic()
 
     def note(self, text: str) -> None:
         self._catch_up()
         self._log(text)
 
-    def remind(self, text: str) -> None:
-        if time.monotonic() - self._logged_at >= _MOST_SILENT_SECONDS:
-            self.note(text)
-
     def _log(self, text: str) -> None:
         say(text)
-        self._logged_at = time.monotonic()
+        self._shown_at = time.monotonic()
 
     def _show(self, stage: str, last: bool = False) -> None:
         line = f"{stage}: {self.done[stage]:,}/{self.total(stage):,} {_UNITS.get(stage, 'steps')}"
@@ -129,14 +127,6 @@ class _Bars(Progress):
     def __init__(self) -> None:
         super().__init__()
         self._bars: dict[str, tqdm[NoReturn]] = {}
-        self._shown_at = time.monotonic()
-
-    def note(self, text: str) -> None:
-        self._log(text)
-
-    def remind(self, text: str) -> None:
-        if time.monotonic() - self._shown_at >= _MOST_SILENT_SECONDS:
-            self.note(text)
 
     def _log(self, text: str) -> None:
         from tqdm.auto import tqdm

@@ -19,7 +19,8 @@ from coexdbscan.granules.flat_listing import Page, scan
 from coexdbscan.granules.index_pages import members
 from coexdbscan.granules.retries import retried
 from coexdbscan.job.paths import is_url, is_web, links_of
-from coexdbscan.store.markers import LOCK, METADATA
+from coexdbscan.store.markers import LOCK
+from coexdbscan.store.metadata import METADATA
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem

@@ -15,7 +15,8 @@ from coexdbscan.granules.lists import GranuleList, Listed, is_list
 from coexdbscan.granules.results import stored_windows
 from coexdbscan.granules.suffixes import ARRAY_SUFFIXES, PREFERENCES, SUFFIXES, preference
 from coexdbscan.job.paths import escaped_name, is_url, without_secrets
-from coexdbscan.store.markers import LOCK, METADATA, is_manifest
+from coexdbscan.store.markers import LOCK, is_manifest
+from coexdbscan.store.metadata import METADATA
 
 GRANULES_KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")

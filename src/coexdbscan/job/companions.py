@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, ValidationInfo, field_validator
 
 from coexdbscan.job.paths import absolute, as_pattern, is_url
-from coexdbscan.job.schema import Section
+from coexdbscan.job.schema import Section, distinctive_regex
 
 
 def _group_name(name: str) -> str:
@@ -29,7 +29,7 @@ class Companion(Section):
 
     Anything else is a file, folder, glob, URL or list file, as for `granules`.
     """
-    match: str | None = None
+    match: Annotated[str, distinctive_regex(r"A\d+\.\d+")] | None = None
     r"""A regular expression for the part of the name that both files share, such as `A\d+\.\d+`.
 
     Without it, a granule takes the file in its own folder, or the one file that `files` names.
@@ -48,17 +48,6 @@ class Companion(Section):
         if is_url(files) or "/" not in files:
             return files
         return absolute(files, as_pattern((info.context or {})["folder"]))
-
-    @field_validator("match")
-    @classmethod
-    def _compiles(cls, text: str) -> str:
-        try:
-            compiled = re.compile(text)
-        except (re.error, OverflowError) as error:
-            raise ValueError(f"{text!r} is not a regular expression: {error}") from None
-        if compiled.fullmatch(""):
-            raise ValueError(rf"{text!r} matches empty text. Write one such as A\d+\.\d+")
-        return text
 
     @property
     def is_beside(self) -> bool:

@@ -21,7 +21,7 @@ from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.paths import absolute, as_pattern, is_url
 from coexdbscan.job.quantities import SECOND, duration_ns, duration_text, instant
-from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list
+from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list, distinctive_regex
 from coexdbscan.job.tables import TableFormat
 from coexdbscan.job.time_formats import time_format
 
@@ -325,7 +325,7 @@ class Input(Section):
 
     Granules are then not opened to learn their times. It does not change the job.
     """
-    versions: str | None = None
+    versions: Annotated[str, distinctive_regex(r"_v\d+")] | None = None
     r"""A regular expression for the part of a name that is its version, such as `_v\d+`.
 
     Names that are equal without that part are versions of one granule, and the newest is used.
@@ -377,17 +377,6 @@ class Input(Section):
     def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
         given = [e.as_input() if isinstance(e, Earlier) else e for e in as_list(value)]
         return located(given, info, ", or else only Datasets and DataFrames")
-
-    @field_validator("versions")
-    @classmethod
-    def _compiles(cls, text: str) -> str:
-        try:
-            compiled = re.compile(text)
-        except (re.error, OverflowError) as error:
-            raise ValueError(f"{text!r} is not a regular expression: {error}") from None
-        if compiled.fullmatch(""):
-            raise ValueError(rf"{text!r} matches empty text. Write one such as _v\d+")
-        return text
 
     @property
     def min_age_seconds(self) -> float:

@@ -34,6 +34,8 @@ RESERVED = (
     *("window", "label", "is_core", "granule", "index", "rank", "observation", "clusters"),
     *expressions.CONSTANTS,
 )
+# Keys of `input` that only choose granules, and so are no part of a job's identity.
+_CHOOSING_KEYS = ("asset", "dates", "versions", "min_age", "companions")
 # Storage options that are known to hold no secret, and may be recorded in a result.
 _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays", "token_env")
 
@@ -236,13 +238,7 @@ class Job(Section):
         """JSON data for all that affects the result, however the job spells it."""
         document = self._described()
         inputs = document["input"]
-        for key in (
-            "asset",
-            "dates",
-            "versions",
-            "min_age",
-            "companions",
-        ):  # these only choose granules
+        for key in _CHOOSING_KEYS:
             inputs.pop(key, None)
         positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
         # `not_fill` only answers a question that stopped a run, and changes no value.

@@ -1,5 +1,6 @@
 """What the sections of a job share: strict keys, number types, and errors that name the field."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
@@ -26,6 +27,21 @@ def _not_boolean(value: object) -> object:
 def as_list(value: object) -> Sequence[object]:
     """Let one item stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
+
+
+def distinctive_regex(example: str) -> AfterValidator:
+    """Checks a regular expression that must pick out part of a name, as `example` does."""
+
+    def check(text: str) -> str:
+        try:
+            compiled = re.compile(text)
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+        if compiled.fullmatch(""):
+            raise ValueError(f"{text!r} matches empty text. Write one such as {example}")
+        return text
+
+    return AfterValidator(check)
 
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]

@@ -3,7 +3,6 @@
 import json
 
 LOCK = "coexdbscan.lock"
-METADATA = "zarr.json"
 
 
 def is_manifest(metadata: bytes) -> bool:
