@@ -6,7 +6,8 @@ import netCDF4
 import numpy as np
 
 from coexdbscan.granules.listing import list_granules
-from coexdbscan.granules.reader import Slab, read_granule
+from coexdbscan.granules.reader import read_granule
+from coexdbscan.granules.slab import Slab
 from coexdbscan.pipeline.methods.registry import load_job
 
 

@@ -16,8 +16,9 @@ import xarray as xr
 
 from coexdbscan import run
 from coexdbscan.errors import GranuleError, JobError
-from coexdbscan.granules import folders, retries
+from coexdbscan.granules import retries
 from coexdbscan.granules.checksums import checksum_batch
+from coexdbscan.granules.folders import opening as folders
 from coexdbscan.granules.formats.ranged_file import RangedFile
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.reader import read_granule

@@ -148,19 +148,19 @@ def test_a_bad_variable_leaves_the_span_known(tmp_path, variable, time):
     arrays |= {"time": ("n", [90_000, 5], SINCE), "offset": ("n", [1, 2], {"units": "s"})}
     path = write(tmp_path / "a.nc", arrays | {"other": ("m", [1.0, 2.0, 3.0])})
     job = make_job(path, window="1d", variables={"v": variable}, time=time or ())
-    assert probed(job) == (between("2017-06-01", "2017-06-02"), {}, "")
+    assert probed(job) == (between("2017-06-01", "2017-06-02"), {})
 
 
-def test_unknown_times_give_the_error_that_reading_does(tmp_path):
+def test_times_that_reading_refuses_give_no_span(tmp_path):
     (tmp_path / "empty.nc").touch()
     soundings(tmp_path / "timeless.nc", x=[1.0, 2.0])
     swath = {"lon": ("n", [0.0, 1.0]), "lat": ("n", [0.0, 1.0])}
     write(tmp_path / "reference.nc", swath | {"time": ("one", [0], SINCE)})
     job = make_job(tmp_path, window="1d")
     for granule in list_granules(job):
-        with pytest.raises(GranuleError) as error:
+        with pytest.raises(GranuleError):
             list(reader.read_granule(job, granule))
-        assert probe(job, granule) == (None, {}, str(error.value))
+        assert probe(job, granule) == (None, {})
 
 
 def test_no_known_time_is_nowhere(tmp_path):
@@ -242,7 +242,7 @@ def test_spans_hold_every_window(tmp_path, monkeypatch, form):
         bound = {"pattern": "%Y%m%d", "before": "4d", "after": "4d"}
         job = make_job(path, window=window, period=period, time=time, variables="v", dates=bound)
         slab, found = read(job), probed(job)
-        assert (found.units, found.error) == (slab.units, "")
+        assert found.units == slab.units
         for span in found.span, named_span(job, *list_granules(job)):
             assert ((span.first <= slab.window) & (slab.window <= span.last)).all()
         if not period and "solar" not in window:

@@ -14,7 +14,7 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.prediction import Matches, nearest_core
 from coexdbscan.core.sphere import check_positions, unit_vectors, wrap_longitude
 from coexdbscan.errors import JobError
-from coexdbscan.granules.reader import window_starts
+from coexdbscan.granules.slab import window_starts
 from coexdbscan.job.quantities import SECOND, distance_km, duration_ns
 from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.location import Location

@@ -24,7 +24,7 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.stages import each
-from coexdbscan.granules.reader import inside
+from coexdbscan.granules.slab import inside
 from coexdbscan.job.input import Box
 from coexdbscan.job.schema import explain
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod

@@ -7,7 +7,8 @@ from functools import partial
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders import Folders, folders_of
+from coexdbscan.granules.folders.local import Folders
+from coexdbscan.granules.folders.opening import folders_of
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import part_suffix
 from coexdbscan.granules.retries import retried

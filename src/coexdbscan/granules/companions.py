@@ -4,15 +4,10 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from coexdbscan.errors import JobError
+from coexdbscan.granules.folders.remote import REQUESTS_AT_ONCE
 from coexdbscan.granules.granule import Granule, Paired, short_digest
 from coexdbscan.granules.pairing import shared_part, where_to_look, why_unpaired
-from coexdbscan.granules.search import (
-    GRANULES_KEY,
-    REQUESTS_AT_ONCE,
-    NoGranulesError,
-    find_granules,
-    is_glob,
-)
+from coexdbscan.granules.search import GRANULES_KEY, NoGranulesError, find_granules, is_glob
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import is_url, without_secrets

@@ -8,10 +8,7 @@ from coexdbscan.redaction import redact
 
 _READERS = {"h5py", "netCDF4", "zarr", "xarray", "pyarrow", "fsspec", "aiohttp", "yarl"}
 _OURS = "coexdbscan."
-_OUR_FILE_ACCESS = (
-    *(f"{__package__}.{name}" for name in ("formats", "folders", "web")),
-    "coexdbscan.storage",
-)
+_OUR_FILE_ACCESS = (f"{__package__}.formats", f"{__package__}.folders", "coexdbscan.storage")
 
 
 def is_from_storage(error: Exception) -> bool:

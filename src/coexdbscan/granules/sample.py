@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules.block_reader import BlockReader
 from coexdbscan.granules.cf.decoding import StoredValues
 from coexdbscan.granules.gridded.sampler import Sampler, samplers_of
 from coexdbscan.granules.gridded.series import Series, index_series
 from coexdbscan.granules.layout import Layout
-from coexdbscan.granules.reader import BlockReader, Slab, slab_blocks, split_by_window
+from coexdbscan.granules.reader import slab_blocks
+from coexdbscan.granules.slab import Slab, split_by_window
 from coexdbscan.granules.view import Block, flatten
 from coexdbscan.job.quantities import SECOND
 

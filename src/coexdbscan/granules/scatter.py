@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules.block_reader import BlockReader
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.reader import BlockReader
 from coexdbscan.job.model import Job
 
 if TYPE_CHECKING:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders import Entry, Folders, Wanted, folders_of
+from coexdbscan.granules.folders.local import Entry, Folders, Wanted
+from coexdbscan.granules.folders.opening import folders_of
+from coexdbscan.granules.folders.remote import REQUESTS_AT_ONCE
 from coexdbscan.granules.granule import Granule, short_digest
 from coexdbscan.granules.lists import GranuleList, Listed, is_list
 from coexdbscan.granules.results import stored_windows
@@ -20,7 +22,6 @@ from coexdbscan.store.metadata import METADATA
 
 GRANULES_KEY = "input.granules"
 _ZARR_MARKERS = (METADATA, ".zgroup", ".zmetadata")
-REQUESTS_AT_ONCE = 32
 
 
 class NoGranulesError(JobError):

@@ -43,14 +43,10 @@ _ONLY_WINDOW = Span(0, 0)
 
 
 class Probe(NamedTuple):
-    """`span` is None if the times cannot be read, and `error` then says why.
-
-    `units` is empty if the job's variables do not fit the granule.
-    """
+    """`span` is None if the times cannot be read, and `units` empty if the job does not fit."""
 
     span: Span | None
     units: dict[str, str]
-    error: str
 
 
 def named_span(job: Job, granule: Granule) -> Span | None:
@@ -76,11 +72,11 @@ def probe(job: Job, granule: Granule) -> Probe:
             file = join_groups(opened, job.input)
             if not job.window and not job.input.period:
                 layout = _layout(job, file, granule.name)
-                return Probe(_ONLY_WINDOW, layout.units() if layout else {}, "")
+                return Probe(_ONLY_WINDOW, layout.units() if layout else {})
             extremes, units = _times_in(job, file, granule)
-    except GranuleError as error:
-        return Probe(None, {}, str(error))
-    return Probe(_span(job, min(extremes), max(extremes)) if extremes else NOWHERE, units, "")
+    except GranuleError:
+        return Probe(None, {})
+    return Probe(_span(job, min(extremes), max(extremes)) if extremes else NOWHERE, units)
 
 
 def _times_in(job: Job, file: GranuleFile, granule: Granule) -> tuple[list[int], dict[str, str]]:
@@ -139,7 +135,7 @@ def _find_times(job: Job, file: GranuleFile, name: str) -> _Times:
     try:
         parts = given_times(job, file, name) or [detected_time(job, file, near)]
     except MisfitError:
-        layout = Layout(job, file, name)  # raises what reading would, which says more
+        layout = Layout(job, file, name)  # it finds times in more places, or else raises too
         if not layout.times:
             raise
         return _Times(layout.times, layout.grid, layout.units())

@@ -20,8 +20,8 @@ from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import list_granules
-from coexdbscan.granules.reader import Slab, split_by_window
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
+from coexdbscan.granules.slab import Slab, split_by_window
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME, SECOND

@@ -14,7 +14,7 @@ from typing import BinaryIO, cast
 
 from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders import locate
+from coexdbscan.granules.folders.urls import locate
 from coexdbscan.granules.formats import compressed
 from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile

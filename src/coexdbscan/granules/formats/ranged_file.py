@@ -1,11 +1,11 @@
 """A remote file that is read in ranges, many at once where it is told what will be needed."""
 
-import gc
 import io
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+
+from coexdbscan.store.catalog import without_collecting
 
 CACHE_BYTES = 2**26
 HEAD_BYTES = 2**18  # the least that is fetched for a read that was not announced
@@ -13,21 +13,6 @@ _BLOCK = 2**15
 _GAP_BLOCKS = 2  # fetching this many that nobody wants costs less than another request
 _REQUEST_BLOCKS = 128
 _REQUESTS_AT_ONCE = 16
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """h5py holds its one lock while it waits for bytes, and freeing any of its objects takes that.
-
-    So a collection of garbage in a thread that fetches the bytes would never end.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class RangedFile(io.RawIOBase):
@@ -60,7 +45,9 @@ class RangedFile(io.RawIOBase):
         while self.position < stop:
             number, skip = divmod(self.position, _BLOCK)
             if number not in self.blocks:
-                with _collector_paused():
+                # h5py holds its one lock while it waits, and freeing any of its objects takes
+                # that. So a collection in a thread that fetches the bytes would never end.
+                with without_collecting():
                     self.prefetch([(self.position, max(stop, self.position + HEAD_BYTES // 2))])
             self.blocks.move_to_end(number)
             part = memoryview(self.blocks[number])[skip : skip + stop - self.position]

@@ -14,7 +14,8 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.buffer import cpu
 from zarr.storage import FsspecStore, MemoryStore
 
-from coexdbscan.granules.folders import Remote, locate, remote_folders
+from coexdbscan.granules.folders.opening import remote_folders
+from coexdbscan.granules.folders.urls import Remote, locate
 from coexdbscan.granules.formats.granule_file import DOUBTFUL_FILL, GranuleFile, Key
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.retries import retried, retried_async

@@ -8,7 +8,8 @@ from coexdbscan.errors import GranuleError
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.sampler import samplers_of
 from coexdbscan.granules.gridded.series import Series, index_series
-from coexdbscan.granules.reader import read_granule, split_by_window
+from coexdbscan.granules.reader import read_granule
+from coexdbscan.granules.slab import split_by_window
 from coexdbscan.granules.spans import Span, named_span, probe
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME

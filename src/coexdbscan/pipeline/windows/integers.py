@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.reader import Slab
+from coexdbscan.granules.slab import Slab
 from coexdbscan.pipeline.windows.observations import INDEX_BITS, Observations
 from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.integers import FILLS, FLOAT, Traits, converted, joined, traits_of

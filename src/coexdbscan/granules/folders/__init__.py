@@ -1,0 +1,1 @@
+"""One view of local and remote folders, for the listing to walk. Start at `opening`."""

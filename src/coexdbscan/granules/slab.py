@@ -1,0 +1,89 @@
+"""A slab of observations, and where its rows fall: in which window, region and period."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.sphere import wrap_longitude
+from coexdbscan.job.input import Box, Period, Windowing
+from coexdbscan.job.quantities import DAY, NO_TIME, instant_ns
+
+
+class Slab(NamedTuple):
+    """The observations kept from part of a granule. All arrays have one length.
+
+    `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
+    unknown. `values` has the job's columns, which are finite but for `job.may_be_missing` and text.
+    `dropped` counts each of the other observations once, under the first reason that applies.
+    `sought` has, by window, the first and last time at which gridded files were sampled.
+    `integers` has the stored values of the variables that are unpacked integers, and `words`
+    names those with text that spells no number.
+    """
+
+    index: NDArray[np.int64]  # type: ignore[assignment]
+    lon: NDArray[np.float64]
+    lat: NDArray[np.float64]
+    time: NDArray[np.int64]
+    window: NDArray[np.int64] | None
+    values: dict[str, NDArray[np.float64]]
+    dropped: dict[str, int]
+    units: dict[str, str]
+    sought: Mapping[int, tuple[int, int]] = {}
+    integers: Mapping[str, NDArray] = {}
+    words: Sequence[str] = ()
+
+
+def split_by_window(
+    slab: Slab, refuse_many: Callable[[int], None] | None = None
+) -> dict[int, NDArray]:
+    """The rows that a slab has in each window. `refuse_many` first hears how many there are."""
+    if not len(slab.index):
+        return {}
+    if slab.window is None or slab.window.min() == slab.window.max():
+        return {0 if slab.window is None else int(slab.window[0]): np.arange(len(slab.index))}
+    order = np.argsort(slab.window, kind="stable")
+    cuts = np.flatnonzero(np.diff(slab.window[order])) + 1
+    if refuse_many:
+        refuse_many(len(cuts) + 1)
+    return {int(slab.window[rows[0]]): rows for rows in np.split(order, cuts)}
+
+
+def spans_by_window(
+    time: NDArray[np.int64], window: NDArray[np.int64] | None
+) -> dict[int, tuple[int, int]]:
+    """The first and last known time in each window, or NO_TIME twice if it has none."""
+    if window is None or window.min() == window.max():
+        time = time[time != NO_TIME]
+        span = (int(time.min()), int(time.max())) if len(time) else (NO_TIME, NO_TIME)
+        return {0 if window is None else int(window[0]): span}
+    order = np.argsort(window, kind="stable")
+    starts, cuts = np.unique(window[order], return_index=True)
+    first, last = (each.reduceat(time[order], cuts).tolist() for each in (np.minimum, np.maximum))
+    return dict(zip(starts.tolist(), zip(first, last, strict=True), strict=True))
+
+
+def inside(region: Box, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+    in_band = (lat >= region.south) & (lat <= region.north)
+    if region.east - region.west >= 360:
+        return in_band
+    west, east = wrap_longitude([region.west, region.east])
+    from_west, to_east = lon >= west, lon <= east
+    return in_band & (from_west & to_east if west < east else from_west | to_east)
+
+
+def window_starts(time: NDArray[np.int64], lon: NDArray, window: Windowing) -> NDArray[np.int64]:
+    """In nanoseconds on the window's own clock. `lon` is in [-180, 180)."""
+    if window.solar:
+        time = time + np.rint(lon * (DAY / 360)).astype(np.int64)
+    return time // window.length_ns * window.length_ns
+
+
+def outside_period(period: Period, time: NDArray[np.int64]) -> NDArray[np.bool_]:
+    outside = np.zeros(len(time), bool)
+    if period.start:
+        outside |= time < instant_ns(period.start)
+    if period.until:
+        outside |= time >= instant_ns(period.until)
+    return outside
