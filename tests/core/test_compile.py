@@ -1,6 +1,7 @@
 """The cache of kernels, and all that we assume of Numba's insides."""
 
 import ast
+import gc
 import os
 import pickle
 import re
@@ -74,23 +75,74 @@ def test_one_module_names_the_insides_of_numba():
 
 def test_a_kernel_has_no_runtime():
     with pytest.raises(Exception, match="NRT"):
-        internals.without_runtime(lambda: np.empty(3).size, cache=False)()
+        internals.without_runtime(lambda: np.empty(3).size)()
 
 
 def test_a_step_is_inlined_and_compiled_once_for_all_signed_integers():
     double = internals.inlined(lambda value: 2 * value)
-    total = internals.without_runtime(lambda a: double(a) + double(np.int32(a)) + double(3), False)
+    total = internals.without_runtime(lambda a: double(a) + double(np.int32(a)) + double(3))
     assert total(5) == 26
     assert double.signatures == [(numba.int64,)]
     assert "alwaysinline" in double.inspect_llvm((numba.int64,))
 
 
-def test_the_cache_goes_where_it_is_sent(tmp_path):
-    with internals.caching_in(tmp_path):
-        inside = internals.without_runtime(lambda: 1, cache=True)
-    outside = internals.without_runtime(lambda: 1, cache=True)
-    assert Path(inside.stats.cache_path).is_relative_to(tmp_path)
-    assert not Path(outside.stats.cache_path).is_relative_to(tmp_path)
+def test_a_step_is_optimised_only_as_part_of_its_kernel():
+    inner = internals.inlined(lambda value: value + 20 + 22)
+    outer = internals.inlined(lambda value: max(inner(value), 0))
+    whole = internals.without_runtime(lambda value: outer(value))
+    assert whole(1) == 43
+    assert not re.search(r"add .*, 42", inner.inspect_llvm((numba.int64,)))
+    code = whole.inspect_llvm((numba.int64,))
+    assert re.search(r"add .*, 42", code)
+    assert len(re.findall(r"^define", code, re.MULTILINE)) == 2  # the kernel and its wrapper
+    assert gc.isenabled()
+
+
+def test_a_kernel_may_assign_to_its_arguments():
+    def halvings(value, least):
+        count = 0
+        while value > least:
+            value //= 2
+            count += 1
+        least = count
+        return least + value
+
+    assert internals.without_runtime(halvings)(100, 5) == halvings(100, 5) == 8
+
+
+def test_parts_can_print_and_raise_and_serve_any_compiled_code(capsys):
+    @internals.jitable()
+    def shown(value):
+        if value < 0:
+            raise ValueError("negative")
+        print(value)
+        return value
+
+    @internals.jitable()
+    def doubled(value):
+        return 2 * shown(value)
+
+    function = internals.c_function(lambda value: doubled(value), numba.int64(numba.int64), None)
+    assert function.ctypes(4) == 8
+    assert capsys.readouterr().out == "4\n"
+    with pytest.raises(ValueError, match="negative"):
+        numba.njit(lambda value: doubled(value))(-1)
+
+
+class Shelf(dict):
+    load, save = dict.get, dict.__setitem__
+
+
+def test_code_is_shelved_for_each_signature():
+    def double(value):
+        return 2 * value
+
+    shelf = Shelf()
+    first, second = (internals.without_runtime(double, shelf) for _ in range(2))
+    assert [first(2), first(0.25), second(0.25), second(2)] == [4, 0.5, 0.5, 4]
+    assert (len(shelf), len(first.stats.cache_hits), len(second.stats.cache_hits)) == (2, 0, 2)
+    functions = [internals.c_function(double, numba.int32(numba.int32), shelf) for _ in range(2)]
+    assert [(each.cache_hits, each.ctypes(3)) for each in functions] == [(0, 6), (1, 6)]
 
 
 def test_a_read_only_array_can_only_be_read():

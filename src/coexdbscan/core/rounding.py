@@ -5,9 +5,9 @@ two values' own, so it is symmetric, and no other point or tile has a say in it.
 """
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from coexdbscan.core.compile.internals import jitable
 from coexdbscan.core.compile.jit import kernel
 
 ARITHMETIC = 2.0**-36  # of a limit, for values that are what is left of larger ones
@@ -16,7 +16,7 @@ _DOUBLE = 2.0**-52  # two roundings in float64, as of a scale and an offset
 _SINGLE = 2.0**-24  # one in float32
 
 
-@register_jitable(error_model="numpy", forceinline=True)
+@jitable(forceinline=True)
 def rounding(value: float, limit: float) -> float:
     """A fraction that float32 holds exactly is taken to have been stored in it."""
     was_single = (np.float64(np.float32(value)) == value) & (np.rint(value) != value)

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import carray
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from coexdbscan.core.compile.internals import read_only
+from coexdbscan.core.compile.internals import jitable, read_only
 from coexdbscan.core.compile.intrinsics import (
     LANES,
     Lanes,
@@ -31,7 +30,7 @@ from coexdbscan.core.compile.lanes import range_of
 _ROUNDING = 2.0**-52
 _EXPONENT = 0x7FF << 52  # the bits of a float64 that hold it
 _COLLINEAR = 1e-12  # an x is redundant if the others leave less than this share of its variance
-checked = register_jitable(error_model="numpy", boundscheck=True, forceinline=True)
+checked = jitable(boundscheck=True, forceinline=True)
 
 
 class Summary(NamedTuple):
@@ -191,7 +190,7 @@ def summarise(state: NDArray, values: NDArray, rows: NDArray, work: NDArray) -> 
             set_comoment(state, width, i, j, sum_of_lanes(sums))
 
 
-@register_jitable(error_model="numpy", boundscheck=True)
+@jitable(boundscheck=True)
 def _solve(summary: Summary, x: NDArray, y: int) -> None:
     """Put the minimum-norm slopes in the last row of `work`.
 
@@ -232,7 +231,7 @@ def _solve(summary: Summary, x: NDArray, y: int) -> None:
             _remove_component(result, table[free], size)
 
 
-@register_jitable(error_model="numpy")
+@jitable()
 def _remove_component(vector: NDArray, direction: NDArray, size: int) -> None:
     along = length = 0.0
     for i in range(size):

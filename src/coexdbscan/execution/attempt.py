@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 
 import coexdbscan
+from coexdbscan.core.compile import cache
 from coexdbscan.errors import WorkerError
 from coexdbscan.redaction import redact
 from coexdbscan.storage.location import Location
@@ -57,7 +58,7 @@ def check(version: str, markers: bytes) -> None:
 
 
 def attempt(version: str, markers: bytes, call: bytes) -> tuple[bytes, str | None]:
-    """Run a pickled call. Return its pickled result, or exception and traceback.
+    """Run a pickled call. Return its pickled result and new kernels, or exception and traceback.
 
     The call stays pickled until the worker has passed the check, so Dask neither searches its
     arguments nor imports its modules on the scheduler. An exception travels as a value, which Dask
@@ -68,7 +69,7 @@ def attempt(version: str, markers: bytes, call: bytes) -> tuple[bytes, str | Non
     try:
         check(version, markers)
         function = pickle.loads(call)
-        return cloudpickle.dumps(function()), None
+        return cloudpickle.dumps((function(), cache.take_offered())), None
     except Exception as error:
         trace = redact(traceback.format_exc())
         try:

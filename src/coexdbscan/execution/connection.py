@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from coexdbscan.core.compile import cache
 from coexdbscan.errors import WorkerError
 from coexdbscan.execution.attempt import marked
 from coexdbscan.execution.local import LocalCrew
@@ -17,6 +18,8 @@ from coexdbscan.storage.location import Location
 
 if TYPE_CHECKING:
     from distributed import Client, Security
+
+    from coexdbscan.execution.kernels import SharedKernels
 
 # For the clusters that a run starts. The configuration file overrides these.
 _TUNING = {
@@ -52,7 +55,8 @@ def connect(
         try:
             markers = stack.enter_context(marked(folders))
             client, crew = _open(placement, folders[0], progress, stack)
-            pool = Pool(client, markers, crew, interruptions, progress)
+            kernels = _shared_kernels(placement, client)
+            pool = Pool(client, markers, crew, interruptions, progress, kernels)
             if crew is None:
                 stack.callback(pool.cancel)
             pool.admit_workers()
@@ -60,6 +64,13 @@ def connect(
         finally:  # before the cluster closes, which a SIGKILL may cut short
             if interruptions.received:
                 progress.event(f"received {interruptions.received}, so the run is stopping")
+
+
+def _shared_kernels(placement: Placement, client: "Client") -> "SharedKernels | None":
+    """Workers that start on this machine have its cache in common, if there is one."""
+    from coexdbscan.execution.kernels import SharedKernels
+
+    return None if placement.is_local and cache.folder() else SharedKernels(client)
 
 
 def _open(

@@ -26,6 +26,8 @@ from coexdbscan.text import counted
 if TYPE_CHECKING:
     from distributed import Client, Future
 
+    from coexdbscan.execution.kernels import SharedKernels
+
 _SURVEY_SECONDS = 0.5
 # What `attempt` returned, or why Dask could not run it.
 _Outcome: TypeAlias = tuple[bytes, str | None] | BaseException
@@ -67,6 +69,7 @@ class Pool:
         crew: Crew | None,
         interruptions: Interruptions,
         progress: Progress,
+        kernels: "SharedKernels | None" = None,
     ) -> None:
         self._interruptions, self._progress = interruptions, progress
         self._client, self._markers, self._crew = client, markers, crew
@@ -76,6 +79,7 @@ class Pool:
         self._threads: dict[str, int] = {}
         self._smallest_share: int | None = None
         self._surveyed = time.monotonic()
+        self._kernels = kernels
 
     @property
     def slots(self) -> int:
@@ -107,7 +111,10 @@ class Pool:
             pickled, trace = outcome
             if trace is not None:
                 raise pickle.loads(pickled) from WorkerTraceback(f"in {sent.task}:\n{trace}")
-            return sent.task, pickle.loads(pickled)
+            result, kernels = pickle.loads(pickled)
+            if self._kernels:
+                self._kernels.add(kernels)
+            return sent.task, result
 
     def admit_workers(self) -> None:
         """Wait for a first worker, and check those present. Later ones check themselves."""
@@ -123,7 +130,9 @@ class Pool:
                     raise _unfit(answer)
 
     def cancel(self) -> None:
-        """Withdraw the tasks that are still pending."""
+        """Withdraw the tasks that are still pending, and the kernels that were shared."""
+        if self._kernels:
+            self._kernels.withdraw()
         if self._tasks and self._client.status == "running":
             with suppress(OSError):
                 self._client.cancel(list(self._tasks))

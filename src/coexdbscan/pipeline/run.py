@@ -51,11 +51,13 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
         return None
 
     def work() -> Iterator[Work | None]:
+        yield from warmer.begin()
         for step in source.stream(recipe):
             if isinstance(step, Due):
                 yield from warmer.before(step.size)
                 yield Work(step.title, make(step), handles=(GranuleError, ResultError))
             elif isinstance(step, Shortcut):
+                yield from warmer.before(0)
                 yield Work(step.title, cut_short(step))
             else:
                 yield step

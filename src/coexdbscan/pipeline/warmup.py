@@ -1,9 +1,9 @@
 """Compiling a job's kernels once, before every worker would for itself.
 
-Workers do it, as their processors may differ from the driver's. Two share the work.
+Workers do it, as their processors may differ from the driver's. Two share the work, and offer
+what they compiled to the others.
 """
 
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,10 +11,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numba
+import llvmlite.binding
 import numpy as np
 
-from coexdbscan.core.compile.jit import cache_folder, is_cacheable
+from coexdbscan import __version__
+from coexdbscan.core.compile import cache
+from coexdbscan.core.compile.jit import Compiled
 from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import unit_vectors
@@ -40,58 +42,79 @@ from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 
 Process = Callable[[Recipe, Window, TileFiles, Destination], Stages[Outcome]]
+_Part = Callable[[Recipe, Window, Location], None]
 _POINTS = 100
+_NOTE = "Compiling kernels, which happens once for each kind of job."
 
 
 class Warmer:
     """Has the kernels compiled before the first window that needs them."""
 
     def __init__(self, recipe: Recipe, job: Job, process: Process, progress: Progress) -> None:
-        self._recipe = recipe
-        self._warm_up = partial(warm_up, recipe, Derivation.of(job), process, progress)
-        self._is_warm = {True: False, False: False}  # for windows with and without tiles
+        self._recipe, self._derivation = recipe, Derivation.of(job)
+        self._process, self._progress = process, progress
+        self._is_warm: dict[bool, bool] = {}  # for windows with and without tiles, once begun
+        self._has_compiled = False
+
+    def begin(self, tiled: bool = False) -> Iterator[Work[None]]:
+        """Work for `Workers.run`, unless it was given before."""
+        if tiled not in self._is_warm:
+            self._is_warm[tiled] = False
+            yield Work("the kernels", self._warm_up(tiled), is_shown=False)
 
     def before(self, size: int) -> Iterator[Work[None] | None]:
-        """Work for `Workers.run`, which lasts until a window of this size can start."""
-        tiled = not self._recipe.is_one_tile(size)
+        """Work that lasts until a window of this size can start."""
+        for tiled in (False, not self._recipe.is_one_tile(size)):
+            yield from self.begin(tiled)
+            while not self._is_warm[tiled]:
+                yield None
 
-        def stages() -> Stages[None]:
-            yield from self._warm_up(tiled)
-            self._is_warm[tiled] = self._is_warm[False] = True
+    def _warm_up(self, tiled: bool) -> Stages[None]:
+        size, exact = 180.0 if tiled else None, self._recipe.tiles.exact
+        tiles = Tiles.model_construct(max_points=_POINTS, size=size, exact=exact)
+        tiny = replace(self._recipe, tiles=tiles, task_memory=None)
+        if not (yield from once("compile", partial(_recall, tiny, self._derivation))):
+            yield from self._compile(tiny)
+        self._is_warm[tiled] = True
 
-        if not self._is_warm[tiled]:
-            yield Work("the kernels", stages(), is_shown=False)
-        while not self._is_warm[tiled]:
-            yield None
-
-
-def warm_up(
-    recipe: Recipe, derivation: Derivation, process: Process, progress: Progress, tiled: bool
-) -> Stages[None]:
-    """Fill the workers' cache of kernels by processing a tiny window, unless that has been done."""
-    size = 180.0 if tiled else None
-    tiles = Tiles.model_construct(max_points=_POINTS, size=size, exact=recipe.tiles.exact)
-    tiny = replace(recipe, tiles=tiles, task_memory=None)
-    if (yield from once("compile", partial(_is_warm, tiny, derivation))):
-        return
-    progress.note("Compiling kernels, which happens once for each kind of job.")
-    parts = _rehearse_the_method, _rehearse_the_rest
-    yield from each("compile", [partial(_rehearse, part, tiny) for part in parts])
-    whole = partial(_rehearse_all, process, derivation)
-    yield from once("compile", partial(_rehearse, whole, tiny))
+    def _compile(self, tiny: Recipe) -> Stages[None]:
+        """Process a tiny window: first, two parts of that side by side."""
+        is_first, self._has_compiled = not self._has_compiled, True
+        if is_first:
+            self._progress.note(_NOTE)
+            parts = _rehearse_the_method, _rehearse_the_rest
+            yield from each("compile", [partial(_rehearse, part, tiny) for part in parts])
+        whole = partial(_rehearse_all, self._process, self._derivation)
+        are_kept = yield from once("compile", partial(_record, whole, tiny, self._derivation))
+        if is_first and not are_kept:
+            cache.warn_of_loss(always=True)
 
 
-def _marker(recipe: Recipe, derivation: Derivation) -> Path:
-    installation = __file__, Path(__file__).stat().st_mtime, sys.version, numba.__version__
+def _list_name(recipe: Recipe, derivation: Derivation) -> str:
+    """That of the cache's entry which lists the kernels of this kind of job and processor."""
     shape = recipe.method.kernels(), type(recipe.tiling).__name__, recipe.tiles.size
-    return cache_folder(warm_up) / digest([installation, shape, bool(derivation.features)])
+    variant = digest([shape, bool(derivation.features), llvmlite.binding.get_host_cpu_name()])
+    return Compiled(__version__, _list_name, type(recipe.method).kernels).entry(variant)
 
 
-def _is_warm(recipe: Recipe, derivation: Derivation) -> bool:
-    return _marker(recipe, derivation).exists() or not is_cacheable(warm_up)
+def _recall(recipe: Recipe, derivation: Derivation) -> bool:
+    """Offer the kernels, if this worker has them."""
+    names = (cache.load(_list_name(recipe, derivation)) or b"").decode().split()
+    cache.offer(names)
+    return bool(names)
 
 
-def _rehearse(part: Callable[[Recipe, Window, Location], None], recipe: Recipe) -> None:
+def _record(whole: _Part, recipe: Recipe, derivation: Derivation) -> bool:
+    """Rehearse, list the kernels, and say whether they were kept on disk."""
+    _rehearse(whole, recipe)
+    name = _list_name(recipe, derivation)
+    are_kept = cache.save({name: "\n".join([name, *cache.held()]).encode()})
+    cache.offer(cache.held())
+    return are_kept
+
+
+def _rehearse(part: _Part, recipe: Recipe) -> None:
+    cache.keep_quiet()
     # A user's constraint may reject the made-up values, which says nothing about the real ones.
     with tempfile.TemporaryDirectory() as name, suppress(ConstraintError):
         folder = OnDisk(Path(name))
@@ -113,8 +136,6 @@ def _rehearse_the_rest(recipe: Recipe, window: Window, folder: Location) -> None
 def _rehearse_all(
     process: Process, derivation: Derivation, recipe: Recipe, window: Window, folder: Location
 ) -> None:
-    if is_cacheable(warm_up):
-        _marker(recipe, derivation).touch()
     if derivation.features:
         # What they make of made-up values is no concern of the method's.
         local = window._replace(derivation=derivation)

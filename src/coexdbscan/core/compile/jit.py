@@ -3,21 +3,21 @@
 import hashlib
 import mmap
 import os
-import platform
 import re
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import llvmlite.binding
+import llvmlite
+import numba
 import numpy as np
-import platformdirs
 from numpy.typing import DTypeLike, NDArray
 
-from coexdbscan.core.compile.internals import caching_in, inlined, without_runtime
+from coexdbscan.core.compile.cache import load, offer, save, warn_of_loss
+from coexdbscan.core.compile.internals import inlined, without_runtime
 
 _PACKAGE = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from coexdbscan\.([\w.]+) import", re.MULTILINE)
@@ -39,24 +39,25 @@ def _source_digest(source: Path) -> str:
     return hashlib.sha256("".join([text, *map(_source_digest, files)]).encode()).hexdigest()[:16]
 
 
-def cache_folder(*functions: Callable[..., object]) -> Path:
-    """Where code that is compiled from these functions is kept.
+class Compiled:
+    """The cache's entries for what is made of these functions, which `name` tells from others."""
 
-    Numba notices edits to a kernel's own file only, so the name covers the files that it calls
-    into. Each kind of processor has a folder, as nodes of several kinds may share one home.
-    """
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
-    processor = f"{platform.machine()}-{llvmlite.binding.get_host_cpu_name()}"
-    digests = (_source_digest(Path(function.__code__.co_filename)) for function in functions)
-    return Path(root, "coexdbscan", processor, "-".join(digests))
+    def __init__(self, name: str, *functions: Callable[..., object]) -> None:
+        self._name = name
+        self._sources = [_source_digest(Path(each.__code__.co_filename)) for each in functions]
 
+    def entry(self, variant: str) -> str:
+        versions = sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__
+        digest = hashlib.sha256(repr((self._name, self._sources, versions, variant)).encode())
+        return digest.hexdigest()[:32]
 
-def is_cacheable(*functions: Callable[..., object]) -> bool:
-    """Numba raises if it cannot write its cache. Each process must then compile for itself."""
-    folder = cache_folder(*functions)
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return os.access(folder, os.W_OK)
+    def load(self, variant: str) -> bytes | None:
+        return load(self.entry(variant))
+
+    def save(self, variant: str, code: bytes) -> None:
+        if not save({self.entry(variant): code}):
+            warn_of_loss()
+        offer([self.entry(variant)])
 
 
 def kernel(function: _Function) -> _Function:
@@ -65,8 +66,9 @@ def kernel(function: _Function) -> _Function:
     Kernels cannot allocate, so callers pass outputs and work space. That removes reference
     counting, which otherwise dominates loops over tuples of arrays.
     """
-    with caching_in(cache_folder(function)):
-        return without_runtime(function, cache=is_cacheable(function))
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    name = repr((function.__module__, function.__code__.co_firstlineno, closure))
+    return without_runtime(function, Compiled(name, function))
 
 
 def step(function: Callable[..., object]) -> Callable[..., Any]:

@@ -9,7 +9,6 @@ import inspect
 import re
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from types import FunctionType
 from typing import Any
 
@@ -18,9 +17,9 @@ import numpy as np
 from numba import carray, types
 from numba.extending import overload
 
-from coexdbscan.core.compile.internals import COMPILE_ERRORS, caching_in
+from coexdbscan.core.compile.internals import COMPILE_ERRORS, c_function
 from coexdbscan.core.compile.intrinsics import ALL_LANES, LANES, floats_at, lowest_bit
-from coexdbscan.core.compile.jit import cache_folder, is_cacheable
+from coexdbscan.core.compile.jit import Compiled
 from coexdbscan.core.constraints.kinds import Constraint, dependencies
 from coexdbscan.core.summary import checked, summary_at, values_at
 from coexdbscan.errors import ConstraintError
@@ -178,13 +177,12 @@ def _compile(
             function.__closure__,
         )
     adapter = adapt(checked(function), width)
-    adapter.__qualname__ = name  # a cache index each, as Numba's cannot take concurrent writers
+    adapter.__qualname__ = name  # compiled code is linked by name
     signature = types.int64(numba.from_dtype(layout), *[types.int64] * 4)
     # Only our own code is cached on disk: nothing would notice an edit to a user's.
-    cache = ours and is_cacheable(function, adapter)
+    shelf = Compiled(name, function, adapter) if ours else None
     try:
-        with caching_in(cache_folder(function, adapter)) if cache else nullcontext():
-            return numba.cfunc(signature, cache=cache, error_model="numpy")(adapter)
+        return c_function(adapter, signature, shelf)
     except KeyError as error:  # how Numba reports an attribute that a record lacks
         raise ConstraintError(
             f"{function.__qualname__} cannot be compiled: self has no field {error}. "
