@@ -20,6 +20,7 @@ HOMES = {
     **dict.fromkeys(["analysis", "measures"], "analysis"),
     **dict.fromkeys(["streaming", "reclustering", "night"], "streaming"),
     **dict.fromkeys(["bucket_run", "bucket_reading"], "bucket"),
+    "first": "first_use",
     "parquet": "tables",
     "sweep": "parameters",
     "farm": "bacteria_farm",
@@ -31,10 +32,11 @@ HOMES = {
 @click.option("--seed", default=0, help="Seed of all generated data.")
 @click.option("--smoke", is_flag=True, help="Use tiny inputs, to see that everything runs.")
 @click.option("--folder", type=click.Path(path_type=Path), help="Keep generated archives here.")
-def main(names, seed, smoke, folder):
+@click.option("--against", type=click.Path(True, path_type=Path), help="Another `src`, for first.")
+def main(names, seed, smoke, folder, against):
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     with tempfile.TemporaryDirectory() as temporary:
-        options = Options((folder or Path(temporary)).resolve(), seed, smoke)
+        options = Options((folder or Path(temporary)).resolve(), seed, smoke, against)
         for name in names or HOMES:
             benchmark = getattr(import_module(f"benchmarks.{HOMES[name]}"), name)
             print(f"## {name}\n\n{benchmark.__doc__}\n", flush=True)

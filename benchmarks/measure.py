@@ -16,6 +16,7 @@ class Options:
     folder: Path  # for generated archives, which later runs reuse
     seed: int = 0
     smoke: bool = False  # tiny inputs, only to show that the benchmark works
+    against: Path | None = None  # the `src` of another version, for `first`
 
     def size(self, full, smoke):
         return smoke if self.smoke else full

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 
 import numpy as np
 import xarray as xr
@@ -189,8 +188,4 @@ def startup(options):
     pairs = [(watch(*PEERS, "bare_cluster"), fresh_run(job)) for _ in range(options.size(5, 1))]
     bare, ours = np.min([[usage.seconds for usage in pair] for pair in pairs], axis=0)
     rows = [("A bare local cluster", bare), ("`coexdbscan run`", ours)]
-    if not options.smoke:
-        with tempfile.TemporaryDirectory() as empty:
-            first = fresh_run(job, env=os.environ | {"NUMBA_CACHE_DIR": empty})
-        rows.append(("The first run after installing", first.seconds))
     print_table(["", "Seconds", "÷ bare"], ((n, f"{s:.2f}", f"{s / bare:.2f}") for n, s in rows))
