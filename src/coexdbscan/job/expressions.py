@@ -160,6 +160,7 @@ def parse(source: str) -> Expression:
 def _syntax_tree(source: str) -> ast.expr:
     if len(source) > MAX_LENGTH:
         raise ValueError(f"an expression may have at most {MAX_LENGTH} characters")
+    goes_on_after_hash = re.search(r"#.*\n\s*[^\s#]", source)
     source = " ".join(source.split())
     pitfalls.refuse_dates(source)
     try:
@@ -175,8 +176,8 @@ def _syntax_tree(source: str) -> ast.expr:
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
         raise ValueError(f"an expression may nest at most {MAX_DEPTH} operations")
-    if source.count("#") > ast.unparse(tree).count("#"):
-        raise ValueError("a # would hide all that follows it. Put comments outside the expression")
+    if goes_on_after_hash and source.count("#") > ast.unparse(tree).count("#"):
+        raise ValueError("a # would hide the lines after it. Put the comment last, or outside")
     _check_operand(tree)
     return tree
 
