@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.pipeline.windows.observations import RANK
 from coexdbscan.storage.narrowing import is_narrow
 
 _BLOCK = 8192  # records that stay in cache while each column is copied
@@ -30,6 +31,7 @@ def floats(records: NDArray, position: int) -> NDArray[np.float64]:
 def pack(parts: list[Sequence[NDArray]]) -> NDArray:
     """The records of some parts, each a list of columns. They are used up, to bound memory."""
     kinds = ["<f4" if all(map(is_narrow, pieces)) else "<i8" for pieces in zip(*parts, strict=True)]
+    kinds[RANK] = "<i8"  # a lone rank of 0 has the bits of a narrow float
     stop = sum(len(columns[0]) for columns in parts)
     records = np.empty(stop, ",".join(kinds))
     while parts:
