@@ -53,10 +53,13 @@ class LocalSlope(PairConstraint):
             out[i] = slope
 
     def holds(self, p: NDArray, q: NDArray) -> bool:
+        allowed = self.tolerance * (1 + ARITHMETIC)
+        if len(p) == 2:  # one slope needs no square root
+            return abs(p[0] - q[0]) <= allowed
         distance = 0.0
         for i in range(len(p)):
             distance += (p[i] - q[i]) ** 2
-        return math.sqrt(distance) <= self.tolerance * (1 + ARITHMETIC)
+        return math.sqrt(distance) <= allowed
 
 
 class MSEChange(ExpandConstraint):

@@ -46,17 +46,15 @@ def _measure_sets(cell_start: NDArray, parent: NDArray, sizes: NDArray) -> None:
 
 
 @kernel
-def _deal(
-    cell_of: NDArray, point_of: NDArray, root: NDArray, filled: NDArray, ranks: NDArray
-) -> None:
+def _deal(roots: NDArray, filled: NDArray, ranks: NDArray) -> None:
+    """Append each rank to the component of its root."""
     for rank in range(len(ranks)):
-        component = np.uint64(root[np.uint64(cell_of[np.uint64(point_of[rank])])])
-        ranks[np.uint64(filled[component])] = rank
-        filled[component] += 1
+        root = np.uint64(roots[rank])
+        ranks[np.uint64(filled[root])] = rank
+        filled[root] += 1
 
 
-def components_of(index: Index, core: Bits, point_of: NDArray, threads: int) -> Components:
-    """`point_of` is the inverse of the index's ranks."""
+def components_of(index: Index, core: Bits, threads: int) -> Components:
     grid = index.grid
     cells = len(grid.cell_runs)
     root, sizes = np.arange(cells, dtype=np.int32), np.zeros(cells, np.int64)
@@ -66,7 +64,14 @@ def components_of(index: Index, core: Bits, point_of: NDArray, threads: int) -> 
     roots = np.flatnonzero(sizes)
     roots = roots[np.argsort(-sizes[roots])]
     starts = np.append(0, np.cumsum(sizes[roots]))
-    filled, ranks = np.empty(cells, np.int64), np.empty(len(point_of), np.int64)
+    filled = np.empty(cells, np.int64)
     filled[roots] = starts[:-1]
-    _deal(grid.cell_of, point_of, root, filled, ranks)
+    count = len(index.rank)
+    root_by_rank, ranks = np.empty(count, np.int32), np.empty(count, np.int64)
+
+    def scatter(start: int, stop: int) -> None:
+        root_by_rank[index.rank[start:stop]] = root.take(grid.cell_of[start:stop])
+
+    in_chunks(scatter, count, threads)
+    _deal(root_by_rank, filled, ranks)
     return Components(ranks, starts)

@@ -160,6 +160,7 @@ def grow(
     count = len(index.rank)
     labels, expanded = np.full(count, NOISE, np.int32), np.zeros(count, np.bool_)
     point_of, turn_of = np.empty(count, np.int32), np.empty(count, np.int32)
+    untried = bits_of(eligible)
 
     def invert(start: int, stop: int) -> None:
         point_of[index.rank[start:stop]] = np.arange(start, stop, dtype=np.int32)
@@ -168,7 +169,7 @@ def grow(
         """Return the seeds."""
         growth = _Growth(
             core=core,
-            untried=bits_of(eligible),
+            untried=Bits(*map(np.copy, untried)),
             waiting=bits_of(np.zeros(len(points), np.bool_)),
             point_of=points,
             turn_of=turn_of,
@@ -187,7 +188,7 @@ def grow(
         grow_over(point_of, gates.rules.values, 0)
         return labels, expanded
 
-    components = components_of(index, core, point_of, threads)
+    components = components_of(index, core, threads)
 
     def grow_components(start: int, stop: int) -> NDArray[np.int64]:
         """Take those that begin in this range. Return each cluster's label and seed's rank."""
