@@ -1,7 +1,5 @@
 """The scikit-learn estimator."""
 
-import difflib
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,17 +12,16 @@ from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from coexdbscan.core.clustering import Problem, cluster
 from coexdbscan.core.constraints.kinds import Constraint, CorePredicate
 from coexdbscan.core.dbscan.settings import Settings, metric_named
+from coexdbscan.core.inputs import InputTable
 from coexdbscan.core.masks import unmasked
 from coexdbscan.core.ordering import take_rows
 from coexdbscan.core.prediction import nearest_core, nearest_precomputed
 from coexdbscan.core.sphere import EARTH_RADIUS_KM, check_positions, unit_vectors
-
-_MOST_DENSIFIED = 2**27  # values of a sparse X, which take 1 GB
 
 
 class CoExDBSCAN(ClusterMixin, BaseEstimator):
@@ -155,7 +152,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
             distances = validate_data(self, X, accept_sparse="coo", reset=False)
             _require_distances(distances)
             return nearest_precomputed(distances, cores, self.labels_, distance.eps)
-        table, positions = _Table(X, "X"), self._positions
+        table, positions = InputTable(X, "X"), self._positions
         if table.names and hasattr(self, "feature_names_in_"):
             positions = [table.position(name) for name in self.feature_names_in_[positions]]
         else:
@@ -196,18 +193,19 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
                 raise ValueError("spatial_dims and subspace do not apply to a precomputed metric")
             table = points = _graph(validate_data(self, X, accept_sparse="coo"), self.eps)
         else:
-            table = _Table(X, "X")
+            table = InputTable(X, "X")
             validate_data(self, X, skip_check_array=True)
             self._positions = self._distance_columns(table)
             points = self._points(table, self._positions, settings, threads)
         if features is not None:
-            table = _Table(features, "features")
+            table = InputTable(features, "features")
             if len(table.data) != points.shape[0]:
                 raise ValueError(f"features has {len(table.data)} rows, and X {points.shape[0]}")
 
         weights = None if sample_weight is None else _weights(sample_weight, points.shape[0])
         if weights is not None and self.core:
             raise ValueError("a core predicate replaces weights: give them to it as a dimension")
+        # A graph has no columns, but then no constraint asks for one.
         return Problem(points, settings, lambda dim: table.column(dim), weights)
 
     def _power(self) -> float | None:
@@ -222,7 +220,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
             warnings.warn(message, SyntaxWarning, stacklevel=4)  # as scikit-learn words it
         return given.get("p", self.p)
 
-    def _distance_columns(self, table: "_Table") -> list[int]:
+    def _distance_columns(self, table: InputTable) -> list[int]:
         """The positions of the spatial columns, followed by those of the subspace."""
         extra = [table.position(dim) for dim in self.subspace or {}]
         if self.spatial_dims is None:
@@ -236,7 +234,7 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         return spatial + extra
 
     def _points(
-        self, table: "_Table", positions: list[int], settings: Settings, threads: int
+        self, table: InputTable, positions: list[int], settings: Settings, threads: int
     ) -> NDArray[np.float64]:
         if settings.metric != "great_circle":
             return table.select(positions)
@@ -260,58 +258,6 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         tags.input_tags.pairwise = self.metric == "precomputed"
         tags.input_tags.sparse = True
         return tags
-
-
-class _Table:
-    """An array or DataFrame. Only the columns in use must be finite numbers."""
-
-    def __init__(self, data: Any, name: str) -> None:
-        self.name = name
-        self.names = list(getattr(data, "columns", []))
-        if scipy.sparse.issparse(data):
-            if math.prod(data.shape) > _MOST_DENSIFIED:
-                raise ValueError(
-                    f"a sparse {name} is made dense, so may have at most {_MOST_DENSIFIED:,} "
-                    "values. Give a sparse matrix of distances, with metric='precomputed'"
-                )
-            data = data.toarray()
-        if not hasattr(data, "iloc") or not self.names or not len(data):
-            data = check_array(unmasked(data), ensure_all_finite=False, input_name=name)
-        self.data = data
-
-    def position(self, dim: object) -> int:
-        width = self.data.shape[1]
-        if isinstance(dim, Integral) and not isinstance(dim, bool) and -width <= int(dim) < width:
-            return int(dim) % width
-        if isinstance(dim, str) and self.names.count(dim) == 1:
-            return self.names.index(dim)
-        if isinstance(dim, str) and dim in self.names:
-            raise ValueError(f"{self.name} has more than one column {dim!r}")
-        nearest = difflib.get_close_matches(str(dim), list(map(str, self.names)))
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {self.names or width}"
-        raise ValueError(f"{self.name} has no column {dim!r}: {hint}")
-
-    def column(self, dim: object) -> NDArray[np.float64]:
-        return self.select([self.position(dim)])[:, 0]
-
-    def select(self, positions: list[int]) -> NDArray[np.float64]:
-        if hasattr(self.data, "iloc"):
-            frame = self.data.iloc[:, positions]
-            for name, dtype in frame.dtypes.items():
-                if dtype.kind in "mM":  # as numbers, their unit would be a guess
-                    raise ValueError(f"{self.name}: give the times in {name!r} as numbers")
-            values = check_array(frame, dtype=np.float64, ensure_all_finite=False)
-        elif positions == list(range(positions[0], positions[-1] + 1)):
-            values = np.asarray(self.data[:, positions[0] : positions[-1] + 1], np.float64)
-        else:
-            values = np.asarray(self.data.take(positions, axis=1), np.float64)
-        values = np.ascontiguousarray(values)
-        if not np.isfinite(values).all():
-            row, k = np.argwhere(~np.isfinite(values))[0]
-            column = self.names[positions[k]] if self.names else positions[k]
-            cause = "NaN" if np.isnan(values[row, k]) else "infinity"
-            raise ValueError(f"{self.name} contains {cause} in row {row}, column {column!r}")
-        return values
 
 
 def _from_haversine(lat: NDArray, lon: NDArray, names: Sequence[object]) -> tuple[NDArray, NDArray]:

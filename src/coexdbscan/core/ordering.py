@@ -47,6 +47,7 @@ def sort_in_threads(words: NDArray[np.int64], threads: int) -> None:
 
 def take_rows(values: NDArray, rows: NDArray, threads: int) -> NDArray:
     """`values[rows]`, for rows that are known to exist."""
+    values = np.ascontiguousarray(values)  # or else each call of `take` would copy it
     taken = np.empty((len(rows), *values.shape[1:]), values.dtype)
 
     def take(start: int, stop: int) -> None:  # in any other mode, NumPy fills a buffer first

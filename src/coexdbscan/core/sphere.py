@@ -74,8 +74,8 @@ def unit_vectors(lon: ArrayLike, lat: ArrayLike, threads: int = 1) -> NDArray[np
     vectors = np.empty((len(angles[0]), 3))
 
     def fill(start: int, stop: int) -> None:
-        parts = (np.require(each[start:stop], np.float64, ["C", "W"]) for each in angles)
-        _fill_unit_vectors(*parts, vectors[start:stop].ravel())
+        lons, lats = (np.require(each[start:stop], np.float64, ["C", "W"]) for each in angles)
+        _fill_unit_vectors(lons, lats, vectors[start:stop].ravel())
 
     in_chunks(fill, len(vectors), threads)
     return vectors
