@@ -30,6 +30,14 @@ class GranuleError(CoExDBSCANError):
     """A granule cannot be read as the job describes it."""
 
 
+class MissingExtraError(CoExDBSCANError, ImportError):
+    """The work needs a library that a plain install lacks."""
+
+    @classmethod
+    def of(cls, need: str, extra: str) -> "MissingExtraError":
+        return cls(f"{need}. Install it with: pip install 'coexdbscan[{extra}]'")
+
+
 class ResultError(CoExDBSCANError):
     """A folder is not a whole result that this version can open."""
 

@@ -12,7 +12,7 @@ from pyhdf.HDF import HC, HDF
 from pyhdf.SD import SD, SDC
 from pyhdf.VS import VS
 
-from coexdbscan.errors import GranuleError, JobError
+from coexdbscan.errors import GranuleError, MissingExtraError
 from coexdbscan.granules.formats import compressed
 from tests.granules.reading import dates, make_job, read, soundings
 from tests.granules.servers import serving
@@ -121,7 +121,7 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     path = swath(tmp_path / "a.hdf")
     monkeypatch.delitem(sys.modules, "coexdbscan.granules.formats.hdf4", raising=False)
     monkeypatch.setitem(sys.modules, "pyhdf.error", None)
-    with pytest.raises(JobError, match=r"coexdbscan\[hdf4\]"):
+    with pytest.raises(MissingExtraError, match=r"coexdbscan\[hdf4\]"):
         read(make_job(path))
 
 

@@ -7,7 +7,8 @@ import pyproj
 import pytest
 import xarray as xr
 
-from coexdbscan.errors import GranuleError, JobError
+from coexdbscan.analysis.advice.starter import write_job
+from coexdbscan.errors import GranuleError, MissingExtraError
 from coexdbscan.granules import projected, reader
 from tests.granules.reading import make_job, read, write
 
@@ -112,5 +113,8 @@ def test_what_cannot_be_placed_is_refused(tmp_path, image_keys, keys, message):
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyproj", None)
-    with pytest.raises(JobError, match=r"coexdbscan\[geo\]"):
+    with pytest.raises(MissingExtraError, match=r"coexdbscan\[geo\]"):
         read(make_job(image(tmp_path / "a.nc")))
+    with pytest.raises(MissingExtraError):
+        write_job(tmp_path / "a.nc", tmp_path / "job.yaml")
+    assert not (tmp_path / "job.yaml").exists()

@@ -2,23 +2,15 @@
 
 from importlib.util import find_spec
 
-from coexdbscan.errors import CoExDBSCANError
-
-INSTALL = "pip install 'coexdbscan[plot]'"
-
-
-class MissingExtraError(CoExDBSCANError, ImportError):
-    """A plot, a report or an outline was asked for, and its library is not installed."""
+from coexdbscan.errors import MissingExtraError
 
 
 def require(library: str) -> None:
     if find_spec(library) is None:
-        raise MissingExtraError(f"plots and reports need {library}. Install it with: {INSTALL}")
+        raise MissingExtraError.of(f"plots and reports need {library}", "plot")
 
 
 def require_geo() -> None:
     for library in ("shapely", "pyproj", "geopandas"):
         if find_spec(library) is None:
-            raise MissingExtraError(
-                f"outlines need {library}. Install it with: pip install 'coexdbscan[geo]'"
-            )
+            raise MissingExtraError.of(f"outlines need {library}", "geo")

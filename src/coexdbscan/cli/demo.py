@@ -8,6 +8,7 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
+from coexdbscan.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from coexdbscan.api.result import Result
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 @click.argument("folder", type=PATH, default="demo")
 @options.where
 def demo(folder: Path, **where: "Unpack[Where]") -> None:
-    """Write a small synthetic archive in FOLDER (default: demo), cluster it and draw a map."""
-    from coexdbscan.analysis.extra import INSTALL, MissingExtraError
+    """Cluster a small synthetic archive, and draw a map.
+
+    It writes the archive, the job, the result and the map in FOLDER, which is `demo` by default.
+    """
     from coexdbscan.api.run import run
     from coexdbscan.synthetic import write_demo
 
@@ -34,8 +37,8 @@ def demo(folder: Path, **where: "Unpack[Where]") -> None:
     )
     try:
         from coexdbscan.analysis.plots.figures import plot_map, save
-    except MissingExtraError:
-        click.echo(f"The map needs matplotlib. To get it:\n  {INSTALL}")
+    except MissingExtraError as error:
+        click.echo(f"There is no map, as {error}\nThen draw it:")
         click.echo(f"  coexdbscan plot {store} --kind map --tiles -o {image}")
     else:
         save(plot_map(result, tiles=True), folder / "map.png")
@@ -54,8 +57,8 @@ def demo(folder: Path, **where: "Unpack[Where]") -> None:
 
 def _against_truth(result: "Result") -> str:
     import numpy as np
-    from sklearn.metrics import adjusted_rand_score
 
+    from coexdbscan.analysis.scores import adjusted_rand
     from coexdbscan.text import counted
 
     if "truth" not in result.manifest.columns:
@@ -69,6 +72,6 @@ def _against_truth(result: "Result") -> str:
     return (
         f"The data has {masses} true air masses. The run found {counted(len(sizes), 'cluster')}, "
         f"whose largest {len(largest)} hold {largest.sum() / len(labels):.1%} of observations.\n"
-        f"Agreement with the truth is {adjusted_rand_score(truth, labels):.2f} "
+        f"Agreement with the truth is {adjusted_rand(truth, labels):.2f} "
         "(adjusted Rand index: 1 is perfect, 0 is chance)."
     )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.errors import JobError
+from coexdbscan.errors import MissingExtraError
 from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text, units_of
@@ -142,9 +142,7 @@ def geographic(
         with _LOCK:
             positions = _positions(_parameters(mapping), *axes)
     except ImportError:
-        raise JobError(
-            "a projected grid needs pyproj. Install it with: pip install 'coexdbscan[geo]'"
-        ) from None
+        raise MissingExtraError.of("a projected grid needs pyproj", "geo") from None
     except MisfitError as error:
         raise MisfitError(f"{mapping.path} cannot place this projected grid: {error}") from None
     return ProjectedArray(0, x, y, positions), ProjectedArray(1, x, y, positions)

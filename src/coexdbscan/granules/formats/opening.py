@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO, cast
 
-from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError
+from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError, MissingExtraError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders.urls import locate
 from coexdbscan.granules.formats import compressed
@@ -148,9 +148,7 @@ def _open_hdf4(path: str, stack: ExitStack) -> GranuleFile:
     try:
         from coexdbscan.granules.formats.hdf4 import open_hdf4
     except ImportError:
-        raise JobError(
-            "HDF4 needs pyhdf. Install it with: pip install 'coexdbscan[hdf4]'"
-        ) from None
+        raise MissingExtraError.of("HDF4 needs pyhdf", "hdf4") from None
     return stack.enter_context(open_hdf4(path))
 
 
