@@ -199,7 +199,10 @@ def test_unreadable_times_are_missing_unless_all_are(tmp_path):
     assert read(make_job(path, time="some", window="1d")).dropped == {"missing time": 1}
     advice(path, "'N/A'", time="none")
     advice(path, "such as 150615", time={"path": "day", "units": "YYYYMMDD"})
-    advice(path, "seconds since YYYY-MM-DD", time="day")
+    [blank] = advice(path, "seconds since <fill in>", time="day")
+    for time, key in ((blank, "time"), (["none", blank], "time.1")):
+        with pytest.raises(JobError, match=f"replace <fill in> in input.{key}.units$"):
+            make_job(path, time=time)
 
 
 def test_the_nearest_group_has_the_positions(tmp_path):

@@ -70,7 +70,7 @@ def test_every_part_of_an_epoch_counts(tmp_path, epoch, expected):
     ],
 )
 def test_an_epoch_that_is_not_understood_whole_is_refused(tmp_path, epoch):
-    with pytest.raises(GranuleError, match=r"cannot use the units .*hours since YYYY-MM-DD"):
+    with pytest.raises(GranuleError, match=r"cannot use the units .*hours since <fill in>"):
         read_time(tmp_path, [0], f"hours since {epoch}")
 
 

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 
-# What `init` writes for a value that it could not find. A job that has it is refused.
+# What `init` and messages write for a value that only the user knows. A job that has it is refused.
 FILL_IN = "<fill in>"
 
 
@@ -33,9 +33,11 @@ def _escaped(character: str) -> str:
 
 
 def unfilled(content: object, key: str = "", depth: int = 4) -> list[str]:
-    """The keys of a job whose value is still FILL_IN."""
+    """The keys of a job whose value still has FILL_IN."""
     if isinstance(content, str):
-        return [key.removeprefix(".")] if content == FILL_IN else []
+        return [key.removeprefix(".")] if FILL_IN in content else []
+    if isinstance(content, list):
+        content = dict(enumerate(content))
     if not isinstance(content, Mapping) or not depth:
         return []
     return [k for name, item in content.items() for k in unfilled(item, f"{key}.{name}", depth - 1)]

@@ -19,7 +19,7 @@ from coexdbscan.granules.formats.granule_file import (
     units_of,
 )
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.job.hints import as_yaml
+from coexdbscan.job.hints import FILL_IN, as_yaml
 from coexdbscan.job.input import TimePart
 from coexdbscan.job.quantities import (
     DAY,
@@ -104,7 +104,8 @@ class Clock:
         elif self.unit not in NANOSECONDS:
             raise MisfitError(
                 f"{self.path} has {f'the units {units!r}' if units else 'no units'}. Give units "
-                f"such as {self.with_epoch('seconds')}, or milliseconds, YYYYMMDD or hhmmss. "
+                f"such as {self.with_epoch('seconds')}. Others are milliseconds, YYYYMMDD and "
+                "hhmmss. "
                 "A date in separate variables takes the keys year, month, day and so on. "
                 "The init command tries these, and the usual epochs"
             )
@@ -119,8 +120,8 @@ class Clock:
                 ) from None
 
     def with_epoch(self, unit: str) -> str:
-        keys = self.spec.long_form(self.path, units=f"{unit} since YYYY-MM-DD")
-        return f"`{as_yaml(keys)}`, with the epoch from the product's guide"
+        keys = self.spec.long_form(self.path, units=f"{unit} since {FILL_IN}")
+        return f"`{as_yaml(keys)}`, filling in the epoch from the product's guide"
 
     def _calendar(self, declared: str) -> str:
         calendar = self.spec.calendar or declared.lower() or "standard"
