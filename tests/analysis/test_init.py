@@ -39,6 +39,8 @@ def pasted(message):
     ("variables", "about"),
     [
         ({"a": {}, "z": {}, "z_error": {}}, {}),
+        ({"a": {}, "a_flag": {}, "z_error": {}, "z": {}}, {}),
+        ({"a": {}, "z_n": {"long_name": "noise of z"}, "z": {}}, {}),
         ({"a": {}, "z": {"ancillary_variables": "a"}}, {}),
         ({"a": {}, "z": {"coverage_content_type": "physicalMeasurement"}}, {}),
         (
@@ -68,6 +70,16 @@ def test_it_says_what_it_chose_and_what_came_next(tmp_path):
     path = granule(tmp_path, {"a": ROW, "z": ROW, "z_qc": ROW})
     said = " ".join(write_job(path, tmp_path / "job.yaml"))
     assert "The variable is z: other variables give its error or quality. Next came a." in said
+
+
+def test_a_job_is_replaced_only_when_asked(tmp_path):
+    path, job = granule(tmp_path, {"a": ROW, "z": ROW}), tmp_path / "job.yaml"
+    write_job(path, job)
+    again = ["init", str(path), "-o", str(job), "--variable", "z"]
+    assert "Add --overwrite" in CliRunner().invoke(main, again).output
+    assert list(load_job(job).input.variables) == ["a"]
+    assert CliRunner().invoke(main, [*again, "--overwrite"]).exit_code == 0
+    assert list(load_job(job).input.variables) == ["z"]
 
 
 def test_variables_can_be_named(tmp_path):
@@ -103,6 +115,18 @@ def test_a_profile_is_read_at_a_level(tmp_path, level, column):
     ozone = np.arange(9.0).reshape(3, 3)
     path = granule(tmp_path, {"pressure": ("p", [850.0, 500, 200]), "ozone": ("n p", ozone)})
     assert read(first_job(path, level=level)).values["ozone"].tolist() == ozone[:, column].tolist()
+
+
+def test_a_profile_for_each_species_is_read_at_a_level(tmp_path):
+    gas = np.arange(24.0).reshape(3, 2, 4)
+    heights = [[0, 10, 20, 30], [20, 30, 40, 50], [10, 20, 30, 40]]
+    path = granule(tmp_path, {"gas": ("n species z", gas), "altitude": ("n z", heights)})
+    assert read(first_job(path, "gas", level=20)).values["gas"].tolist() == [2, 8, 17]
+
+
+def test_a_level_that_has_no_effect_is_reported(tmp_path):
+    said = write_job(granule(tmp_path, {"rain": ROW}), tmp_path / "job.yaml", level=500)
+    assert "--level has no effect" in said[0]
 
 
 def test_a_result_gives_a_stored_column(tmp_path, client):

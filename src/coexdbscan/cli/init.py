@@ -33,8 +33,11 @@ from coexdbscan.cli.options import PATH
     help="Read a profile at the level nearest to this height, in the file's units. "
     "The default is the median height.",
 )
-def init(granule: str, job: Path, variables: tuple[str, ...], level: float | None) -> None:
-    """List what a granule holds, and write a job that runs on it."""
+@click.option("--overwrite", is_flag=True, help="Replace the job if it already exists.")
+def init(
+    granule: str, job: Path, variables: tuple[str, ...], level: float | None, overwrite: bool
+) -> None:
+    """List what a granule holds, and write a job for it."""
     from coexdbscan.analysis.advice.starter import describe, write_job
     from coexdbscan.job.hints import FILL_IN, unfilled
     from coexdbscan.job.yaml_file import read_yaml
@@ -42,11 +45,11 @@ def init(granule: str, job: Path, variables: tuple[str, ...], level: float | Non
     if level is not None and not math.isfinite(level):
         raise click.BadParameter("must be a finite number", param_hint="--level")
     click.echo(describe(granule))
-    for remark in write_job(granule, job, variables, level):
+    for remark in write_job(granule, job, variables, level, overwrite=overwrite):
         click.echo(f"\n{remark}")
     marked = unfilled(read_yaml(job))
-    task = f"Replace {FILL_IN} in {', '.join(marked)}" if marked else "Edit it"
+    task = f"Replace {FILL_IN} in {', '.join(marked)}, then try" if marked else "Try it"
     # A name that starts with a dash would be taken for an option.
     path = shlex.quote(f"./{job}" if str(job).startswith("-") else str(job))
-    click.echo(f"\nWrote {job}. {task}, then try:")
+    click.echo(f"\nWrote {job}. {task}:")
     click.echo(f"  coexdbscan check {path}\n  coexdbscan run {path}")

@@ -3,17 +3,21 @@
 import keyword
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
 from coexdbscan.job.model import RESERVED
 
-# Words by which a variable says that it describes another.
+# Words by which a variable says that it describes another. Inputs have flags too, but as a rule
+# only what the product itself estimates has an error, a prior or a kernel.
+_OF_AN_ESTIMATE = re.compile(
+    r"err(ors?)?|precision|unc(ert\w*)?|noise|bias|sigma|std|stde?v|sdev|deviation|rmse?"
+    r"|a?priori?|kernel|covariance|residuals?|chi\d?"
+)
 _QUALIFIER = re.compile(
-    r"flags?|flg|qual(ity)?|q[acf]|status|conf(idence)?|err(ors?)?|precision|unc(ert\w*)?|noise"
-    r"|bias|sigma|std|stde?v|sdev|deviation|rmse?|(a?priori?)|kernel|covariance|residuals?|chi\d?"
+    rf"flags?|flg|qual(ity)?|q[acf]|status|conf(idence)?|{_OF_AN_ESTIMATE.pattern}"
 )
 # Words for geometry, bookkeeping and inputs. A product can be about one, if its title says so.
 _SUPPORT = re.compile(
@@ -166,7 +170,10 @@ class _Context:
             if posixpath.basename(name) != posixpath.basename(array.path)
         }
         self.names = {tuple(leaf_words(array)) for array in arrays}
-        self.qualified = Counter(stem for name in self.names for stem in _stems(name))
+        self.qualifiers: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for array in arrays:
+            stem, said = _qualified(array)
+            self.qualifiers[stem] += said
         self.series = Counter(_without_digits(name) for name in self.names)
 
     def evidence(self, array: Array) -> dict[str, float]:
@@ -181,15 +188,15 @@ class _Context:
             best, second = sorted([share(name), max(map(share, phrases))], reverse=True)
             matches[place] = weight * (best + second / 2)
         place = max(matches, key=matches.__getitem__)
-        companions = self.qualified[tuple(name)]
-        has_companions = companions or "ancillary_variables" in attrs or "quality_flag" in attrs
+        qualifiers = self.qualifiers[tuple(name)]
+        has_companions = qualifiers or "ancillary_variables" in attrs or "quality_flag" in attrs
         content = text(attrs.get("coverage_content_type"))
         groups = [words(group) for group in array.path.split("/")[:-1]]
         return {
             "its group is named after it": 3.0 * (name in groups),
             f"it matches the file's {place}": matches[place] + sum(matches.values()) / 4,
             "other variables give its error or quality": 2.5 * bool(has_companions),
-            "several do": 0.25 * min(companions, 3),
+            "they do more than flag it": 0.75 * _has(_OF_AN_ESTIMATE, qualifiers),
             "it has a standard name": 1.0 * ("standard_name" in attrs),
             "it is marked as a measurement": 1.5 * (content == "physicalMeasurement"),
             "it has units": 0.5 * (units_of(array) not in ("", "1")),
@@ -198,8 +205,7 @@ class _Context:
 
     def _against(self, array: Array) -> dict[str, float]:
         name, attrs, title = leaf_words(array), array.attrs, self.subjects["title"]
-        # Later words of a long name tell how it was made, as in "height, with bias removed".
-        described = words(long_name(array))[:3]
+        described = _first_words(array)
         support = [word for word in name if _SUPPORT.fullmatch(word) and not title.has(word)]
         is_flag = any(key in attrs for key in ("flag_meanings", "flag_values", "flag_masks"))
         content = text(attrs.get("coverage_content_type"))
@@ -227,10 +233,21 @@ class _Context:
         }
 
 
-def _stems(name: tuple[str, ...]) -> set[tuple[str, ...]]:
-    """The names that this one may qualify, as `ch4_error` and `qc_ch4` do `ch4`."""
-    places = [place for place, word in enumerate(name) if _QUALIFIER.fullmatch(word)]
-    return {name[: places[0]] or name[1:]} if places else set()
+def _first_words(array: Array) -> list[str]:
+    """Later words of a long name tell how it was made, as in "height, with bias removed"."""
+    return words(long_name(array))[:3]
+
+
+def _qualified(array: Array) -> tuple[tuple[str, ...], list[str]]:
+    """The name that this array may qualify, and the words that say so, if any do.
+
+    `ch4_error` and `qc_ch4` qualify `ch4`, and so does a `ch4_n` that is described as noise.
+    """
+    name = leaf_words(array)
+    said = list(filter(_QUALIFIER.fullmatch, name))
+    if said:
+        return tuple(name[: name.index(said[0])] or name[1:]), said
+    return tuple(name[:-1]), list(filter(_QUALIFIER.fullmatch, _first_words(array)))
 
 
 def _without_digits(name: Sequence[str]) -> str:

@@ -43,6 +43,7 @@ class Readings:
         self.patterns = _like_groups(arrays)
         self.verticals = [a for a in arrays if a.dtype.kind in "iuf" and is_vertical(a)]
         self.verticals.sort(key=lambda a: (text(a.attrs.get("axis")) != "Z", len(a.path)))
+        self._middles: dict[str, float | None] = {}
 
     def starred(self, path: str) -> str:
         """The path in all like groups."""
@@ -66,17 +67,26 @@ class Readings:
 
     def _levels(self, array: Array) -> Iterator[Reading]:
         for heights in self.verticals if len(array.shape) > 1 else ():
-            axis = _level_axis(array, heights)
-            if axis is None:
-                continue
-            nearest = self._middle(heights) if self.level is None else self.level
+            items = _level_subscripts(array, heights)
+            nearest = self._nearest(heights) if items else None
             if nearest is None:
                 continue
             path, source = self.starred(array.path), self.starred(heights.path)
-            items = ", ".join(LEVEL if a == axis else ":" for a in range(len(array.shape)))
-            own = f"{source}[{items}]" if heights.shape == array.shape else whole_path(source)
+            part = f"{path}[{', '.join(items)}]"
+            leading = ":, " * (len(heights.shape) - 1)
+            own = f"{source}[{leading}{LEVEL}]" if leading else whole_path(source)
             doubt = f"{path} is a profile, and is read where {source} is nearest to {nearest:g}"
-            yield Reading(f"{path}[{items}]", {"level": {"nearest": nearest, "in": own}}, doubt)
+            if "0" in items:
+                doubt += f". It has several at each position, and {part} takes the first"
+            yield Reading(part, {"level": {"nearest": nearest, "in": own}}, doubt)
+
+    def _nearest(self, heights: Array) -> float | None:
+        """The height to read at. Every profile asks, so each array of heights is read once."""
+        if self.level is not None:
+            return self.level
+        if heights.path not in self._middles:
+            self._middles[heights.path] = self._middle(heights)
+        return self._middles[heights.path]
 
     def _middle(self, heights: Array) -> float | None:
         key = tuple(slice(0, min(length, _MOST_PROFILES), 1) for length in heights.shape)
@@ -125,17 +135,23 @@ def _as_latitude(match: re.Match[str]) -> str:
     return word.upper() if match[0].isupper() else match[0][0] + word[1:]
 
 
-def _level_axis(array: Array, heights: Array) -> int | None:
-    """The axis of `array` along which `heights` could give levels."""
-    if heights.path == array.path:
-        return None
+def _level_subscripts(array: Array, heights: Array) -> list[str]:
+    """Those that read `array` at a level of the last axis of `heights`. Empty if none can.
+
+    Where each position has its own heights, any further axis, such as species, gives its first.
+    """
+    if heights.path == array.path or not heights.shape:
+        return []
     if heights.shape == array.shape:
-        return len(array.shape) - 1
-    if len(heights.shape) != 1:
-        return None
+        return [":"] * (len(array.shape) - 1) + [LEVEL]
     axes = list(zip(array.dims, array.shape, strict=True))
-    axis = heights.dims[0], heights.shape[0]
-    return axes.index(axis) if axes.count(axis) == 1 else None
+    *positions, levels = zip(heights.dims, heights.shape, strict=True)
+    if any(axes.count(axis) != 1 for axis in (*positions, levels)):
+        return []
+    return [
+        LEVEL if axis == levels else ":" if axis in positions or not positions else "0"
+        for axis in axes
+    ]
 
 
 def _like_groups(arrays: Sequence[Array]) -> dict[str, str]:

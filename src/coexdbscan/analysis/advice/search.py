@@ -102,6 +102,8 @@ class Search:
     def draft(self, wanted: Sequence[str] = ()) -> Draft:
         """A job for the `wanted` variables, or else the main one. FILL_IN marks what is unknown."""
         draft = self._named(wanted) if wanted else self._likeliest()
+        if self.readings.level is not None and "level" not in draft.keys:
+            draft = draft.with_keys({}, "--level has no effect: it reads no profile with heights")
         if FILL_IN in (*draft.keys.values(), *draft.variables.values()):
             return draft
         return self._spelled_out(self._timed(draft))
@@ -187,8 +189,9 @@ class Search:
                 each.name: self.readings.whole(each.array).path for each in self.candidates[:1]
             }
             return self._unplaced(variables, error)
-        doubts = [f"it reads no variable, as the likeliest failed: {error}" for error in failures]
-        return draft.with_keys({}, "".join(doubts[:1]))
+        if not failures:
+            return draft
+        return draft.with_keys({}, f"it reads no variable, as the likeliest failed: {failures[0]}")
 
     def _unplaced(self, variables: dict[str, object], error: Exception) -> Draft:
         doubt = f"no positions could be read: {error}"

@@ -35,7 +35,6 @@ _TEMPLATE = """\
   # Short name: path in the granule. An observation that lacks any of these is dropped.
   variables:
 {variables}
-{filters}
 
 # features:
 #   squared: {name} ** 2
@@ -47,8 +46,8 @@ clustering:
   # {about_eps}
   eps: {eps}
   min_samples: {min_samples}
-  # Position alone joins all that touches. To divide that into regions of even {name}, add
-  # the lines below. With `x: NAME` too, each region has its own line of y on x instead.
+  # Position alone joins all that touches. The lines below divide that into regions of even y.
+  # With `x: NAME` too, each region has its own line of y on x instead.
   # For fewer regions, add `n_clusters: 20` beside y.
   # constraints:
   #   - {{type: same_fit, y: {name}}}
@@ -64,7 +63,8 @@ def _printable(words: str) -> str:
 
 def _about(array: Array) -> str:
     units = units_of(array)
-    return _printable(f"{long_name(array)[:70]} {f'[{units}]' if units else ''}".strip())
+    name = textwrap.shorten(long_name(array), 70, placeholder="...")
+    return _printable(f"{name} [{units}]" if units else name).strip()
 
 
 def describe(granule: str | os.PathLike) -> str:
@@ -89,11 +89,13 @@ def write_job(
     path: str | os.PathLike[str],
     variables: Sequence[str] = (),
     level: float | None = None,
+    *,
+    overwrite: bool = False,
 ) -> list[str]:
     """Write a commented job for `granule`, with FILL_IN for what cannot be found.
 
-    It reads `variables`, or else the main one, and profiles at `level`. An existing file is never
-    replaced. Returns what to check, then what was chosen. The job has both as comments.
+    It reads `variables`, or else the main one, and profiles at `level`. Returns what to check,
+    then what was chosen. The job has both as comments.
     """
     path = Path(path)
 
@@ -113,8 +115,7 @@ def write_job(
         remarks="".join(f"# {line}\n" for remark in remarks for line in _wrapped(remark)),
         granules=as_yaml(_as_seen_from(granule, path)),
         keys="\n".join(_key_lines(draft)),
-        variables="\n".join(variable_lines),
-        filters="\n".join(_filter_lines(draft, name)),
+        variables="\n".join([*variable_lines, *_filter_lines(draft, name)]),
         name=name,
         window=f"window: {WINDOW}"
         if draft.window
@@ -123,10 +124,12 @@ def write_job(
         **_clustering_fields(draft.columns),
     )
     try:
-        with path.open("x", encoding="utf-8") as file:
+        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
             file.write(content)
     except FileExistsError:
-        raise JobError(f"{path} exists, and was left as it is. Name another with --job") from None
+        raise JobError(
+            f"{path} exists. Add --overwrite to replace it, or name another with --job"
+        ) from None
     except OSError as error:
         raise JobError(f"cannot write {path}: {error.strerror}") from None
     return remarks

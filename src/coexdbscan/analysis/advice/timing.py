@@ -21,6 +21,7 @@ from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.job.input import TIME_FIELDS
 from coexdbscan.job.quantities import DAY, NO_TIME, SECOND
+from coexdbscan.text import start_text
 
 _BLOCK = 2**18
 _MOST_SAMPLED = 4000
@@ -187,14 +188,15 @@ class _TimeSearch:
     def note(self, trial: _Trial) -> str:
         parts, why = trial.proposal.parts, trial.proposal.why
         note = f"The time is {' plus '.join(map(_described, parts))}{f': {why}' if why else ''}."
-        note += f" A typical one is {_iso(int(np.sort(trial.times)[len(trial.times) // 2]))}."
+        typical = int(np.sort(trial.times)[len(trial.times) // 2])
+        note += f" A typical one is {start_text(typical)}Z."
         used = set(map(_source, parts))
         others = [date for date in self.stated if used.isdisjoint(map(_source, date.parts))]
         agreeing = [date for date in others if date.confirms(trial.times)]
         if agreeing:
             note += f" That agrees with {_listed(agreeing)}."
         elif others:
-            note += f" Check it, since {others[0].source} gives {_iso(others[0].start)}."
+            note += f" Check it, since {others[0].source} gives {start_text(others[0].start)}Z."
         else:
             note += " The file has no other date to check it against."
         if not any("path" in part for part in parts):
@@ -263,7 +265,3 @@ def _described(part: Part) -> str:
 
 def _listed(dates: Sequence[Stated]) -> str:
     return ", and with ".join(list(dict.fromkeys(date.source for date in dates))[:2])
-
-
-def _iso(time: int) -> str:
-    return f"{np.datetime_as_string(np.datetime64(time, 'ns'), 's')}Z"
