@@ -19,7 +19,7 @@ from coexdbscan.core.unionfind import find, union
 class Components(NamedTuple):
     """The largest comes first, so that it does not keep one thread busy after the others end."""
 
-    ranks: NDArray[np.int64]  # (n,), rising within each component
+    ranks: NDArray[np.int32]  # (n,), rising within each component
     starts: NDArray[np.int64]  # (m + 1,), where each begins in `ranks`
 
 
@@ -67,7 +67,7 @@ def components_of(index: Index, core: Bits, threads: int) -> Components:
     filled = np.empty(cells, np.int64)
     filled[roots] = starts[:-1]
     count = len(index.rank)
-    root_by_rank, ranks = np.empty(count, np.int32), np.empty(count, np.int64)
+    root_by_rank, ranks = np.empty((2, count), np.int32)
 
     def scatter(start: int, stop: int) -> None:
         root_by_rank[index.rank[start:stop]] = root.take(grid.cell_of[start:stop])
