@@ -14,7 +14,7 @@ from coexdbscan import (
     PairConstraint,
     ResidualRatio,
 )
-from coexdbscan.core.moments import fit_lines
+from coexdbscan.core.fits import fit_lines
 from coexdbscan.errors import ConstraintError
 from tests.archives import command, ranked, run_job, write_archive
 from tests.reference import blobs, features, sky

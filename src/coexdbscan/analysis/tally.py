@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.scores import contingency, pair_keys
 from coexdbscan.core.dbscan.neighbourhoods import Columns
-from coexdbscan.core.moments import fit_lines, moments_of
+from coexdbscan.core.fits import fit_lines
+from coexdbscan.core.moments import moments_of
 from coexdbscan.errors import JobError
 from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.methods.method import Method

@@ -11,7 +11,8 @@ from coexdbscan.analysis.holdout.kmeans import kmeans
 from coexdbscan.analysis.variants import thinned
 from coexdbscan.core.clustering import Problem, cluster
 from coexdbscan.core.dbscan.settings import Settings
-from coexdbscan.core.moments import fit_lines, moments_of
+from coexdbscan.core.fits import fit_lines
+from coexdbscan.core.moments import moments_of
 from coexdbscan.errors import JobError
 
 Fits = Sequence[tuple[Sequence[Hashable], Hashable]]

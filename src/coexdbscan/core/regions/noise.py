@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.moments import fit_lines
+from coexdbscan.core.fits import fit_lines
 from coexdbscan.core.regions.arrays import Edges, quantiles_by_group
 from coexdbscan.core.regions.pieces import Pieces
 from coexdbscan.core.regions.seeds import Seeds

@@ -6,14 +6,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.core.moments import (
-    Moments,
-    fit_lines,
-    is_determined,
-    merge_moments,
-    moments_of,
-    slope_errors,
-)
+from coexdbscan.core.fits import fit_lines, is_determined, slope_errors
+from coexdbscan.core.moments import Moments, merge_moments, moments_of
 from coexdbscan.core.sphere import lon_lat, unit_vectors
 from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.pipeline.recipe import Recipe
