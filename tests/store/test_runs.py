@@ -9,6 +9,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 from coexdbscan import __version__, open_result, run
+from coexdbscan.cli import main
 from coexdbscan.cli.status import status as status_command
 from coexdbscan.errors import JobError
 from coexdbscan.execution.signals import Interruptions
@@ -199,3 +200,21 @@ def test_max_age_counts_from_the_last_complete_run(output, monkeypatch):
     assert ask(output, "--max-age", "1d") == (0, "")
     with pytest.raises(JobError, match="--max-age: 'soon' is not a duration"):
         ask(output, "--max-age", "soon")
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome", "code", "said"),
+    [
+        (KeyboardInterrupt(), "interrupted", 130, "SIGINT"),
+        (SystemExit(143), "interrupted", 143, "SIGTERM"),
+        (OSError("disk full"), "failed", 1, "OSError: disk full"),
+    ],
+)
+def test_json_says_how_any_run_stopped(monkeypatch, error, outcome, code, said):
+    def stop(job, **choices):
+        raise error
+
+    monkeypatch.setattr("coexdbscan.api.run.run", stop)
+    done = CliRunner().invoke(main, ["run", "job.yaml", "--json"])
+    assert done.exit_code == code
+    assert json.loads(done.stdout) == {"outcome": outcome, "exit_code": code, "error": said}

@@ -10,7 +10,6 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
-from coexdbscan.errors import CoExDBSCANError
 
 INCOMPLETE = 3
 
@@ -47,6 +46,7 @@ def run(job: Path, dry_run: bool, as_json: bool, **choices: Any) -> None:
       4  another run holds the lock
     """
     from coexdbscan.api import run as api
+    from coexdbscan.store.runs import stop_of
 
     try:
         if dry_run:
@@ -54,11 +54,10 @@ def run(job: Path, dry_run: bool, as_json: bool, **choices: Any) -> None:
             forecast = api.dry_run(job, **choices)
             return click.echo(json.dumps(asdict(forecast), indent=2) if as_json else forecast)
         summary = api.run(job, **choices).summary
-    except CoExDBSCANError as error:
+    except BaseException as error:
         if as_json:
             done = error.summary.as_json() if hasattr(error, "summary") else {}
-            failed = {"outcome": "failed", "exit_code": error.exit_code, "error": str(error)}
-            click.echo(json.dumps(done | failed, indent=2))
+            click.echo(json.dumps(done | stop_of(error)._asdict(), indent=2))
         raise
     assert summary
     code = 0 if summary.complete else INCOMPLETE

@@ -122,16 +122,25 @@ def last_complete(runs: list[RunRecord]) -> RunRecord | None:
     return next((run for run in reversed(runs) if run.outcome == "complete"), None)
 
 
-def _stopped(record: RunRecord, error: BaseException) -> RunRecord:
+class Stop(NamedTuple):
+    """How an exception ends a run, as fields of its record."""
+
+    outcome: str
+    exit_code: int
+    error: str
+
+
+def stop_of(error: BaseException) -> Stop:
     signals: dict[object, str] = {128 + each: each.name for each in signal.Signals}
     if isinstance(error, KeyboardInterrupt):
-        return record._replace(outcome="interrupted", exit_code=128 + signal.SIGINT, error="SIGINT")
+        return Stop("interrupted", 128 + signal.SIGINT, "SIGINT")
     if isinstance(error, SystemExit) and isinstance(error.code, int) and error.code in signals:
-        name = signals[error.code]
-        return record._replace(outcome="interrupted", exit_code=error.code, error=name)
+        return Stop("interrupted", error.code, signals[error.code])
     if isinstance(error, CoExDBSCANError):
-        code, message = error.exit_code, str(error)
-    else:
-        code, message = 1, f"{type(error).__name__}: {error}"
-    message = redact(message)[:_MOST_ERROR_CHARACTERS]
-    return record._replace(outcome="failed", exit_code=code, error=message)
+        return Stop("failed", error.exit_code, str(error))
+    return Stop("failed", 1, redact(f"{type(error).__name__}: {error}"))
+
+
+def _stopped(record: RunRecord, error: BaseException) -> RunRecord:
+    outcome, code, message = stop_of(error)
+    return record._replace(outcome=outcome, exit_code=code, error=message[:_MOST_ERROR_CHARACTERS])
