@@ -1,5 +1,7 @@
 """`init` and `check`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -57,7 +59,7 @@ def test_the_lines_that_init_comments_out_work(tmp_path):
     assert "musica_wv" in read(load_job(tmp_path / "new.yaml")).values
 
 
-def test_init_never_overwrites(tmp_path):
+def test_init_keeps_an_existing_job(tmp_path):
     (tmp_path / "job.yaml").write_text("mine")
     with pytest.raises(JobError, match="exists"):
         write_job(soundings(tmp_path / "a.nc", x=[1.0]), tmp_path / "job.yaml")
@@ -71,6 +73,14 @@ def test_check_counts_drops_and_neighbours(tmp_path):
     assert (report.kept, report.dropped, report.neighbours) == (900, {"missing x": 100}, (5, 5, 5))
     for words in ("lon (n=1000)", "time  unknown", "100 dropped (10.0%): missing x", "raise eps"):
         assert words in str(report)
+
+
+@pytest.mark.parametrize(
+    ("count", "said"), [(999, "999 B"), (999_600, "1 MB"), (12_340, "12.3 kB")]
+)
+def test_check_rounds_sizes(tmp_path, count, said):
+    report = check(load_job(write_archive(tmp_path, 1, 100)))
+    assert str(replace(report, archive_bytes=count)).startswith(f"1 granule, {said}.")
 
 
 def test_check_says_when_nothing_is_left(tmp_path):

@@ -212,9 +212,11 @@ def _clustering_fields(columns: Mapping[str, NDArray]) -> dict[str, object]:
     reach = min(2 * _MIN_SAMPLES, len(points))
     tree = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False)
     chords, _ = tree.query(points[:: len(points) // 2000 + 1], [reach])
-    km = float(np.quantile(arc_km(chords), 0.75)) or _UNMEASURED_KM
+    km = float(np.quantile(arc_km(chords), 0.75))
     return {
-        "about_eps": "In this granule, most observations have about twice min_samples within eps.",
-        "eps": f"{_rounded(km, math.ceil):g} km",
+        "about_eps": "In this granule, most observations have about twice min_samples within eps."
+        if km
+        else "This granule has only one position, so these are only a start.",
+        "eps": f"{_rounded(km or _UNMEASURED_KM, math.ceil):g} km",
         "min_samples": max(1, reach // 2),
     }
