@@ -8,7 +8,7 @@ import click
 
 from coexdbscan.cli import options, output
 from coexdbscan.cli.options import PATH
-from coexdbscan.cli.track import open_period
+from coexdbscan.cli.results import open_period
 from coexdbscan.errors import JobError
 from coexdbscan.text import counted
 
@@ -46,7 +46,9 @@ def aggregate(
     overwrite: bool,
     **where: "Unpack[Where]",
 ) -> None:
-    """Compute statistics of each cluster, such as peak="max(ch4 - background)".
+    """Compute statistics of each cluster.
+
+    Give each a name, as in peak="max(ch4 - background)". These are the statistics:
 
     \b
     count(x)  sum(x)  min(x)  max(x)  mean(x)  std(x)  median(x)

@@ -8,7 +8,8 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
-from coexdbscan.cli.track import open_period, write_tracks
+from coexdbscan.cli.results import open_period
+from coexdbscan.cli.track import write_tracks
 
 
 @click.command()

@@ -8,7 +8,8 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
-from coexdbscan.cli.track import open_period
+from coexdbscan.cli.results import open_period
+from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
     from coexdbscan.pipeline.session import Where
@@ -58,8 +59,10 @@ def grid(
     from coexdbscan.storage.disk import OnDisk
 
     destination(output, [".nc"], overwrite)
-    pairs = (each.partition("=") for each in composites)
+    pairs = [each.partition("=") for each in composites]
     named = {name.strip(): text or name for name, _, text in pairs}
+    if len(named) < len(pairs):
+        raise JobError("--composite: a name is given twice")
     part = open_period(result, since, until, select)
     maps = part.grid(degrees, composites=named, by=by, region=region, **where)
     with OnDisk(output).create() as file:
@@ -67,4 +70,4 @@ def grid(
             maps.to_netcdf(file.name, engine="netcdf4")
         except RuntimeError as error:  # how netCDF4 reports a full disk
             raise OSError(None, f"cannot be written ({error})", str(output)) from error
-    click.echo(f"Wrote {output}", err=True)
+    click.echo(f"Wrote {output}")

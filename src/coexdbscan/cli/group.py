@@ -31,12 +31,16 @@ from coexdbscan.redaction import redact
 
 INTERRUPTED = 130
 _COMMANDS = [demo, init, check, run, status, verify]
-_COMMANDS += [suggest, sweep, stability, aggregate, grid, predict, track]
 _COMMANDS += [plot, report, export]
+_COMMANDS += [suggest, sweep, stability, aggregate, grid, predict, track]
 
 
 class _Commands(click.Group):
     """Ends with one message and no traceback on any failure that a user can mend."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order in which a new user needs them."""
+        return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -7,7 +7,8 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
-from coexdbscan.cli.track import open_selected
+from coexdbscan.cli.output import check_names
+from coexdbscan.cli.results import open_selected
 
 _LAYERS = {"colour", "limits", "outlines", "numbers"}
 _KINDS = {
@@ -63,7 +64,10 @@ def plot(
     select: str | None,
     **arguments: Any,
 ) -> None:
-    """Draw a result: a map, a value space, both as panels, or a map of each window."""
+    """Draw a result's map and value spaces.
+
+    --kind chooses a map, a value space, both as panels, or a map of each window.
+    """
     from coexdbscan.analysis.plots import figures
 
     given = {name: arguments[name] for name in options.given(arguments)}
@@ -76,8 +80,7 @@ def plot(
         if more:
             raise click.UsageError("--kind values draws one --values. --kind panels draws several")
     output = output or Path(f"{kind}.png")
-    figures.image_format(output)
-    figures.save(
-        getattr(figures, f"plot_{kind}")(open_selected(result, select), **given), output, dpi
-    )
+    check_names(False, plot=output)
+    draw = getattr(figures, f"plot_{kind}")
+    figures.save(draw(open_selected(result, select), **given), output, dpi)
     click.echo(f"Wrote {output}")

@@ -8,7 +8,7 @@ import click
 
 from coexdbscan.cli import options, output
 from coexdbscan.cli.options import PATH
-from coexdbscan.cli.track import open_selected
+from coexdbscan.cli.results import open_selected
 from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
@@ -65,10 +65,13 @@ def predict(
     output.check_names(overwrite, labels)
     part = open_selected(result, select)
     table = _read(points)
-    for name in sorted({"window", "label"}.intersection(table.columns)):
-        raise JobError(f"{points} already has a column {name}, which would be lost. Rename it")
     if any(table.index.names):
         table = table.reset_index()
+    taken = {"window", "label"}.intersection(table.columns)
+    if taken:
+        raise JobError(
+            f"{points} already has a column {min(taken)}, which would be lost. Rename it"
+        )
     found = prediction.predict(part, table, **where)
     click.echo(f"{(found['label'] >= 0).sum():,} of {len(found):,} points are in a cluster")
     output.write(table.assign(window=found["window"].array, label=found["label"].array), labels)

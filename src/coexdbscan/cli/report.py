@@ -6,7 +6,7 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
-from coexdbscan.cli.track import open_selected
+from coexdbscan.cli.results import open_selected
 
 
 @click.command()

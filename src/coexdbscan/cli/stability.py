@@ -49,9 +49,10 @@ def stability(
     overwrite: bool,
     **arguments: Any,
 ) -> None:
-    """Rerun a window in other orders or on halves, to see which clusters to believe.
+    """See which clusters to believe, by rerunning a window.
 
-    It runs in this process, unless an option asks for workers.
+    It reruns in other orders or on random halves: in this process, unless an option asks for
+    workers.
     """
     from coexdbscan.analysis.reruns import stability
 

@@ -5,7 +5,8 @@ import sys
 
 import click
 
-from coexdbscan.errors import JobError
+from coexdbscan.cli.options import parsing
+from coexdbscan.job.quantities import duration_ns
 
 NOT_UP_TO_DATE = 3
 
@@ -22,11 +23,15 @@ NOT_UP_TO_DATE = 3
 )
 @click.option(
     "--max-age",
+    "max_age_ns",
     metavar="DURATION",
+    callback=parsing(duration_ns),
     help="As --check, and also fail if no run has ended complete within this time, such as 26h.",
 )
-def status(result: str, as_json: bool, check: bool, max_age: str | None) -> None:
-    """Show what is done, pending and skipped in a result, and how its last run ended.
+def status(result: str, as_json: bool, check: bool, max_age_ns: int | None) -> None:
+    """Show whether a result is up to date.
+
+    It shows what is done, pending and skipped, and how the last run ended.
 
     \b
     Exit codes with --check:
@@ -35,14 +40,9 @@ def status(result: str, as_json: bool, check: bool, max_age: str | None) -> None
       2  an option is wrong
       3  the result is not known to be up to date
     """
-    from coexdbscan.job.quantities import duration_ns
     from coexdbscan.pipeline.status import problem, status, status_text
 
-    try:
-        max_age_ns = None if max_age is None else duration_ns(max_age)
-    except ValueError as error:
-        raise JobError(f"--max-age: {error}") from None
-    checking = check or max_age is not None
+    checking = check or max_age_ns is not None
     report = status(result)
     if as_json:
         click.echo(json.dumps(report, indent=2))

@@ -31,7 +31,10 @@ def suggest(
     skip_unreadable: bool,
     **where: "Unpack[Where]",
 ) -> None:
-    """Suggest an eps for a job's min_samples and constraints, from its k-distances."""
+    """Suggest an eps for a job.
+
+    It comes from the k-distances, under the job's min_samples and constraints.
+    """
     from coexdbscan.analysis.parameters import suggest_eps
 
     output.check_names(False, plot=plot)

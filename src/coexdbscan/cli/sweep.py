@@ -83,9 +83,10 @@ def sweep(
     overwrite: bool,
     **arguments: Any,
 ) -> None:
-    """Cluster under every combination of some values, reading the granules once.
+    """Cluster under every combination of some values.
 
-    VALUES is a list with commas, in which FIRST:LAST:STEP is a range. No result is written.
+    VALUES is a list with commas, in which FIRST:LAST:STEP is a range. The granules are read once,
+    and no result is written.
     """
     from coexdbscan.analysis.sweeps import sweep
 

@@ -8,31 +8,11 @@ import click
 
 from coexdbscan.cli import options, output
 from coexdbscan.cli.options import PATH
-from coexdbscan.errors import JobError
+from coexdbscan.cli.results import open_period
 
 if TYPE_CHECKING:
     from coexdbscan.analysis.tracks.tracking import Tracks
     from coexdbscan.api.result import Result
-
-
-def open_selected(path: str, select: str | None) -> "Result":
-    """A result with the clusters that `--select` chooses."""
-    from coexdbscan.api.result import open_result
-
-    result = open_result(path)
-    return result if select is None else result.select(select)
-
-
-def open_period(
-    path: str, since: datetime | None, until: datetime | None, select: str | None = None
-) -> "Result":
-    """The windows of a result that `--from` and `--until` choose. There is at least one."""
-    from coexdbscan.api.result import open_result
-
-    part = open_result(path).period(since, until)
-    if not part.records:
-        raise JobError(f"{path} has no window{' in that period' if since or until else ''}")
-    return part if select is None else part.select(select)
 
 
 def write_tracks(

@@ -45,7 +45,7 @@ class Forecast:
         held = [f"{start}: {why}" for start, why in self.held.items()]
         parts = [
             ("Would read {}", "granule", self.read),
-            ("Would take {} from the result", "granule", self.restore),
+            ("Would reuse the stored observations of {}", "granule", self.restore),
             ("Would compute up to {}", "window", self.recompute),
             ("Would forget {}", "granule", self.forget),
             ("Would remove {}", "window", self.remove),

@@ -83,7 +83,7 @@ def _write(
     digest = zlib.crc32(repr((__version__, mission, layout, unused, text)).encode())
     heading = f"{_SIGNATURE} ({digest:08x})\n".encode()
     try:
-        before = path.read_bytes() if path.exists() else heading[:-1]
+        before = path.read_bytes() if path.exists() else _SIGNATURE.encode()
         if not before.startswith(_SIGNATURE.encode()):
             raise JobError(f"{path} is not a synthetic archive's job; choose another folder")
         present = list(path.parent.glob(_GRANULES))

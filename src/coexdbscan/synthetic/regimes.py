@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
+from coexdbscan.errors import JobError
+
 _SIDE = 25
 _CELLS = np.indices((_SIDE, _SIDE)).reshape(2, -1).T
 _COEFFICIENTS = np.arange(-2, 3)
@@ -67,7 +69,7 @@ def grid_regimes(
     truth : array of shape (625,)
     """
     if layout not in LAYOUTS:
-        raise ValueError(f"layout must be one of {list(LAYOUTS)}, not {layout!r}")
+        raise JobError(f"layout must be one of {list(LAYOUTS)}, not {layout!r}")
     random = np.random.default_rng(seed)
     truth = LAYOUTS[layout](random)
     while np.bincount(truth, minlength=_REGIMES).min() < _FEWEST_CELLS:
@@ -100,7 +102,7 @@ def touching_masses(
     """
     places = np.asarray(positions, np.float64)
     if places.ndim != 2 or places.shape[1] != 2 or not 1 <= masses <= len(places):
-        raise ValueError(
+        raise JobError(
             f"{masses} masses need positions of shape (n, 2), with at least one for each mass, "
             f"not {places.shape}"
         )
