@@ -14,16 +14,14 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import MissingExtraError
 from coexdbscan.granules.cf import detection
-from coexdbscan.granules.cf.decoding import Decoder
+from coexdbscan.granules.cf.decoding import decoded
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text, units_of
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.job.input import Variable
 
 _GRIDS_KEPT = 4
 _MOST_CELLS_KEPT = 2**27  # a full disc at 1 km, in 2 GiB of temporary file
 _METRES = {"m": 1.0, "meter": 1.0, "metre": 1.0, "km": 1e3, "kilometer": 1e3, "kilometre": 1e3}
 _RADIANS = {"rad": 1.0, "radian": 1.0, "microradian": 1e-6, "urad": 1e-6, "degree": np.pi / 180}
-_AS_STORED = Variable.model_construct(path="")
 _LOCK = threading.Lock()
 
 _Parameters = tuple[tuple[str, str | float | tuple[float, ...]], ...]
@@ -149,8 +147,7 @@ def geographic(
 
 
 def _axis(file: GranuleFile, array: Array) -> _Axis:
-    decoder = Decoder(file, array, _AS_STORED)
-    values = decoder.decode(decoder.native(array.read((slice(None),))))
+    values = decoded(file, array, array.read((slice(None),)))
     return _Axis(values.tobytes(), units_of(array))
 
 

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.cf.decoding import Decoder
+from coexdbscan.granules.cf.decoding import decoded
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, Key, text
 from coexdbscan.granules.formats.overlay import Overlay, as_slices, with_gaps, without_picked_axes
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.job.input import Variable
 
 _NO_INSTANCE = -1
 _POSITIONS = ("lon", "longitude")
@@ -31,8 +30,7 @@ class _Link:
         self.samples = lengths.get(self.sample_dim, 0)
 
     def _numbers(self, rows: slice) -> NDArray[np.float64]:
-        decoder = Decoder(self.file, self.array, Variable(path=self.array.path))
-        numbers = decoder.decode(decoder.native(self.array.read((rows,))))
+        numbers = decoded(self.file, self.array, self.array.read((rows,)))
         if (numbers < 0).any():
             raise MisfitError(f"{self.array.path} has the negative value {np.nanmin(numbers):.0f}")
         return numbers

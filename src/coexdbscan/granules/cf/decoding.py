@@ -24,6 +24,7 @@ from coexdbscan.job.expressions import as_bits, spelled_number
 from coexdbscan.job.hints import as_yaml, nearest_names
 from coexdbscan.job.input import Variable
 
+_AS_DECLARED = Variable.model_construct(path="")
 _ROLES = {
     "scale": ("scalefactor", "slope"),
     "offset": ("addoffset", "offset", "intercept"),
@@ -272,6 +273,12 @@ class Decoder:
                 f"{self.array.path} gives no mask or value for {meaning!r}: use bit()"
             )
         return mask, value
+
+
+def decoded(file: GranuleFile, array: Array, stored: NDArray) -> NDArray[np.float64]:
+    """Values that were read from an array which no job describes, with NaN for missing ones."""
+    decoder = Decoder(file, array, _AS_DECLARED)
+    return decoder.decode(decoder.native(stored))
 
 
 class StoredValues(NamedTuple):

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.granules.cf.decoding import Decoder
+from coexdbscan.granules.cf.decoding import decoded
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile
-from coexdbscan.job.input import Variable
 
 _MOST_VALUES = 2**16
 _YEAR = re.compile(r"(.*)(?:years?|yr|yyyy)([^/]*)")
@@ -51,8 +50,7 @@ def first_block(array: Array) -> NDArray:
 
 def first_values(file: GranuleFile, array: Array) -> NDArray[np.float64]:
     """The numbers in an array's first rows, but for those that are missing or negative."""
-    decoder = Decoder(file, array, Variable.model_construct(path=""))
-    values = decoder.decode(decoder.native(first_block(array).ravel()))
+    values = decoded(file, array, first_block(array).ravel())
     return values[np.isfinite(values) & (values >= 0)]
 
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.cf import detection
-from coexdbscan.granules.cf.decoding import Decoder
+from coexdbscan.granules.cf.decoding import Decoder, decoded
 from coexdbscan.granules.cf.fills import as_written, may_hold_fill, undeclared_fills
 from coexdbscan.granules.cf.times import Clock, check_parts, decode_parts, has_epoch
-from coexdbscan.granules.formats.granule_file import Array, GranuleFile
+from coexdbscan.granules.formats.granule_file import Array, GranuleFile, units_of
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.axes import Axis
@@ -132,12 +132,11 @@ class Field:
         return array, self._picks[axis]
 
     def _numbers(self, array: Array) -> NDArray[np.float64]:
-        decoder = Decoder(self._file, array, _PLAIN)
-        return np.ravel(decoder.decode(decoder.native(_whole(array))))
+        return np.ravel(decoded(self._file, array, _whole(array)))
 
     def _degrees(self, array: Array, pick: range, limit: float) -> NDArray[np.float64]:
         degrees = self._numbers(array)[pick]
-        if Decoder(self._file, array, _PLAIN).units.lower().startswith("rad"):
+        if units_of(array).lower().startswith("rad"):
             degrees = np.degrees(degrees)
         if not len(degrees) or not (np.abs(degrees) <= limit).all():
             raise MisfitError(f"{array.path} has values that are missing or beyond ±{limit:g}°")
