@@ -17,7 +17,7 @@ from coexdbscan import (
 from coexdbscan.core.fits import fit_lines
 from coexdbscan.errors import ConstraintError
 from tests.archives import command, ranked, run_job, write_archive
-from tests.reference import blobs, features, sky
+from tests.reference import blobs, distances, features, reference, sky
 
 REGRESSIONS = {
     "mse_change": lambda x, unit: MSEChange(x, 4, 0.0003 * unit**2),
@@ -244,3 +244,23 @@ def test_a_constraint_beside_the_job_file(tmp_path):
             True,
             False,
         )
+
+
+class Rises(PairConstraint):
+    dim: Dim
+
+    def holds(self, p, q):
+        return p[self.dim] < q[self.dim]
+
+
+@pytest.mark.parametrize("constraint", [Rises(2), AtLeast(1, [Rises(2), Rises(2)])])
+def test_a_pair_comes_in_order_of_rank_and_no_point_meets_itself(constraint):
+    rng = np.random.default_rng(0)
+    points, values = blobs(rng, 1500, 2), rng.normal(size=1500)
+    rises = np.triu(values[:, None] < values)
+    near = (distances(points) <= 0.5) & (rises | rises.T | np.eye(1500, dtype=bool))
+    labels, core = reference(near, 12)
+    model = CoExDBSCAN(0.5, 12, spatial_dims=[0, 1], constraints=[constraint])
+    model.fit(np.column_stack([points, values]))
+    np.testing.assert_array_equal(model.core_sample_indices_, np.flatnonzero(core))
+    np.testing.assert_array_equal(model.labels_, labels)

@@ -15,6 +15,8 @@ from coexdbscan.core.index.grid import CellTable
 from coexdbscan.core.index.walk import Index
 from coexdbscan.core.unionfind import find, union
 
+_LARGEST_SHARE = 0.8  # of the points; sorting them by component costs about the rest
+
 
 class Components(NamedTuple):
     """The largest comes first, so that it does not keep one thread busy after the others end."""
@@ -54,19 +56,22 @@ def _deal(roots: NDArray, filled: NDArray, ranks: NDArray) -> None:
         filled[root] += 1
 
 
-def components_of(index: Index, core: Bits, threads: int) -> Components:
+def components_of(index: Index, core: Bits, threads: int) -> Components | None:
+    """The components, or None if one is so large that threads would gain nothing."""
     grid = index.grid
     cells = len(grid.cell_runs)
     root, sizes = np.arange(cells, dtype=np.int32), np.zeros(cells, np.int64)
     in_chunks(lambda *ends: _join_cells(grid, core, root, *ends), cells, threads)
     _measure_sets(grid.cell_start, root, sizes)
+    count = len(index.rank)
+    if sizes.max() > _LARGEST_SHARE * count:
+        return None
 
     roots = np.flatnonzero(sizes)
     roots = roots[np.argsort(-sizes[roots])]
     starts = np.append(0, np.cumsum(sizes[roots]))
     filled = np.empty(cells, np.int64)
     filled[roots] = starts[:-1]
-    count = len(index.rank)
     root_by_rank, ranks = np.empty((2, count), np.int32)
 
     def scatter(start: int, stop: int) -> None:

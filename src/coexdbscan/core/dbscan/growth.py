@@ -9,7 +9,7 @@ have none left. So without admit gates each point is found once, however many ne
 
 A cluster depends only on the earlier ones of its component, so threads take whole components. A
 point's **turn** is its place among those that one thread has taken, and rises with its rank
-within a component. With one thread, it is the rank.
+within a component. Where one thread takes all, it is the rank.
 """
 
 from typing import NamedTuple
@@ -184,11 +184,10 @@ def grow(
         return growth.seeds[: _grow(index, pairs, own_gates, growth, first_label)]
 
     in_chunks(invert, count, threads)
-    if threads == 1:
+    components = components_of(index, core, threads) if threads > 1 else None
+    if components is None:
         grow_over(point_of, gates.rules.values, 0)
         return labels, expanded
-
-    components = components_of(index, core, threads)
 
     def grow_components(start: int, stop: int) -> NDArray[np.int64]:
         """Take those that begin in this range. Return each cluster's label and seed's rank."""
