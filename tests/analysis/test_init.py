@@ -207,6 +207,7 @@ def test_what_only_the_user_knows_of_a_table_is_marked(tmp_path, content, key, a
     with pytest.raises(JobError, match=rf"replace <fill in> in input\.table\.{key}$"):
         first_job(tmp_path / "a.csv")
     job = tmp_path / "a.yaml"
+    assert "# Check the job, since line " in job.read_text()
     job.write_text(job.read_text().replace(f'{key}: "{FILL_IN}"', f'{key}: "{answer}"'))
     got = read(load_job(job))
     assert (got.lon[0], got.values["t"][0], dates(got.time, "D")) == (1.5, 3.5, ["2024-02-01"])

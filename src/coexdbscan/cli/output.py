@@ -24,8 +24,12 @@ def check_names(overwrite: bool, *tables: Path | None, plot: Path | None = None)
         from coexdbscan.analysis.plots.figures import image_format
 
         image_format(plot)
-        if not plot.parent.is_dir():
-            raise JobError(f"{plot}: there is no folder {plot.parent}")
+        check_folder(plot)
+
+
+def check_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise JobError(f"{path}: there is no folder {path.parent}")
 
 
 def write(table: "pd.DataFrame", path: Path | None) -> None:

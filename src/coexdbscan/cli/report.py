@@ -6,6 +6,7 @@ import click
 
 from coexdbscan.cli import options
 from coexdbscan.cli.options import PATH
+from coexdbscan.cli.output import check_folder
 from coexdbscan.cli.results import open_selected
 
 
@@ -28,6 +29,7 @@ def report(
     """Write one self-contained HTML page about a result."""
     from coexdbscan.analysis.report import write_report
 
+    check_folder(output)
     write_report(
         open_selected(result, select),
         output,

@@ -61,10 +61,16 @@ def examine(
         if isinstance(latest.finding, Exception):
             break
         finding = latest.finding
-        questions = dict.fromkeys(latest.table, asking) | questions
+        questions = dict.fromkeys(latest.table, _question(asking)) | questions
     if isinstance(finding, Exception):
         raise finding
     return Examined(finding, questions)
+
+
+def _question(message: str) -> str:
+    """From the table's line on. What precedes it tells of a failure that the answer mends."""
+    line = re.search(r"\bline \d", message)
+    return message[line.start() :] if line else message
 
 
 def _offers(message: str) -> list[dict[str, object]]:

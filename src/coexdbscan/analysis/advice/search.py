@@ -71,6 +71,10 @@ class _NoObservationError(MisfitError):
         self.draft = draft
 
 
+class _FillError(MendableError):
+    """A variable seems to have a fill value that is not declared."""
+
+
 def trial_job(
     granules: str | os.PathLike[str],
     window: str | None = None,
@@ -313,6 +317,8 @@ class Search:
         for _ in range(_MOST_FIXES):
             try:
                 return self._read(draft)
+            except _FillError as error:
+                draft = draft.with_keys(error.fix, f"{error}, and is declared as one")
             except MendableError as error:
                 if not error.fix:
                     raise
@@ -325,9 +331,9 @@ class Search:
         for name, (view, _) in layout.variables.items():
             fills = sorted({fill for look in looks for fill in look.fills.get(name, ())})
             if fills:
-                spec = view.spec
-                raise MendableError(
-                    f"{spec.name} has {', '.join(map(str, fills))}, which looks like a fill value",
+                spec, listed = view.spec, " and ".join(map(str, fills))
+                raise _FillError(
+                    f"{spec.name} has {listed}, which looks like a fill value",
                     {"variables": {name: spec.long_form("", fill=[*spec.fill, *fills])}},
                 )
         windows = by_window([max((look.slab for look in looks), key=lambda slab: len(slab.index))])

@@ -187,7 +187,9 @@ class _TimeSearch:
 
     def note(self, trial: _Trial) -> str:
         parts, why = trial.proposal.parts, trial.proposal.why
-        note = f"The time is {' plus '.join(map(_described, parts))}{f': {why}' if why else ''}."
+        names = list(map(_described, parts))
+        whole = " plus ".join(names) if len(names) < 3 else f"made of {', '.join(names)}"
+        note = f"The time is {whole}: {why}." if why else f"The time is {whole}."
         typical = int(np.sort(trial.times)[len(trial.times) // 2])
         note += f" A typical one is {start_text(typical)}Z."
         used = set(map(_source, parts))
