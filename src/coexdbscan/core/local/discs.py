@@ -13,10 +13,14 @@ from coexdbscan.core.local.rings import Rings, ring_latitude
 from coexdbscan.core.sphere import EARTH_RADIUS_KM, KM_PER_DEGREE, haversine
 
 _FLATTEST = 1e-6  # points whose spread across is a smaller share of that along lie on a line
+_NARROWING = 0.95  # of the range around a guess, each time that it held the quantile
 
 
 class Discs(NamedTuple):
-    """Cells that are ready to be asked, with one thread's room to work."""
+    """Cells that are ready to be asked, with one thread's room to work.
+
+    It remembers the last disc in each of two slots, which makes the next one along quicker.
+    """
 
     kind: int
     share: float
@@ -24,9 +28,12 @@ class Discs(NamedTuple):
     rings: Rings
     cells: Cells
     ends: NDArray[np.int64]  # of each cell's data
-    ring_ends: NDArray[np.int64]  # of each ring's cells
+    data_weights: NDArray[np.int64]  # for a quantile, in `KEPT_VALUES`ths of a point
+    cursors: NDArray[np.int64]  # (2, rings, 2): the ends of the run that was last found in a ring
+    guesses: NDArray[np.float64]  # (2, 2): the last quantile, and how far off the next may be
     spans: NDArray[np.float64]  # (2, rings): half a disc's width in each ring, in its columns
     spans_at: NDArray[np.float64]  # (2,): the latitudes of those two discs
+    runs: NDArray[np.int64]  # (m, 2): where each of a disc's runs of cells starts and stops
     members: NDArray[np.int64]
     values: NDArray[np.float64]
     weights: NDArray[np.int64]
@@ -36,16 +43,22 @@ class Discs(NamedTuple):
     @classmethod
     def of(cls, statistic: Statistic, cells: Cells) -> "Discs":
         rings, width = statistic.cells, statistic.width
+        ends = statistic.ends(cells.counts)
+        weighed = cells.counts if statistic.kind == QUANTILE else cells.counts[:0]
+        ring_starts = np.searchsorted(cells.ids, np.arange(len(rings.columns)) * rings.stride)
         return cls(
             statistic.kind,
             float(statistic.share),
             min(statistic.km / KM_PER_DEGREE, 180.0),
             rings,
             cells,
-            statistic.ends(cells.counts),
-            np.searchsorted(cells.ids, np.arange(len(rings.columns) + 1) * rings.stride),
+            ends,
+            np.repeat(np.maximum(weighed, KEPT_VALUES), np.minimum(weighed, KEPT_VALUES)),
+            np.tile(ring_starts[:, None], (2, 1, 2)),
+            np.zeros((2, 2)),
             room((2, len(rings.columns)), np.float64),
             np.full(2, np.nan),
+            room((2 * len(rings.columns), 2), np.int64),
             room(len(cells.ids), np.int64),
             room(len(cells.data), np.float64),
             room(len(cells.data), np.int64),
@@ -55,21 +68,23 @@ class Discs(NamedTuple):
 
 
 @step
-def _list_columns(discs: Discs, ring: int, first: int, last: int, count: int) -> int:
-    """Add to `members` a ring's cells from one column to another, and return their new count."""
-    ids, start = discs.cells.ids, ring * discs.rings.stride
-    cell, stop = discs.ring_ends[ring], discs.ring_ends[ring + 1]
-    size = stop - cell
-    while size > 1:
-        half = size // 2
-        cell += half * (ids[uint64(cell + half - 1)] < start + first)
-        size -= half
-    while cell < stop and ids[uint64(cell)] <= start + last:
-        if ids[uint64(cell)] >= start + first:
-            discs.members[uint64(count)] = cell
-            count += 1
+def _seek(ids: NDArray, cell: int, wanted: int) -> int:
+    """The first cell whose id is at least `wanted`, found by walking from another."""
+    while cell < len(ids) and ids[uint64(cell)] < wanted:
         cell += 1
-    return count
+    while cell > 0 and ids[uint64(cell - 1)] >= wanted:
+        cell -= 1
+    return cell
+
+
+@step
+def _add_run(discs: Discs, slot: int, ring: int, first: int, last: int, count: int) -> int:
+    """Add to `runs` a ring's cells from one column to another, and return the runs' new count."""
+    ids, origin, cursor = discs.cells.ids, ring * discs.rings.stride, discs.cursors[slot, ring]
+    start = cursor[0] = _seek(ids, cursor[0], origin + first)
+    stop = cursor[1] = _seek(ids, cursor[1], origin + last + 1)
+    discs.runs[uint64(count), 0], discs.runs[uint64(count), 1] = start, stop
+    return count + (start < stop)
 
 
 @step
@@ -83,7 +98,7 @@ def _measure_spans(discs: Discs, lat: float, lowest: int, highest: int, spans: N
 
 
 @step
-def _list_members(discs: Discs, lon: float, lat: float, slot: int) -> int:
+def _list_runs(discs: Discs, lon: float, lat: float, slot: int) -> int:
     rings, count = discs.rings, 0
     lowest = max(math.ceil((lat - discs.radius + 90) / rings.height - 0.5), 0)
     highest = math.floor((lat + discs.radius + 90) / rings.height - 0.5)
@@ -98,10 +113,10 @@ def _list_members(discs: Discs, lon: float, lat: float, slot: int) -> int:
         if last - first + 1 >= columns:
             first, last = 0, columns - 1
         if first < 0:
-            count = _list_columns(discs, ring, first + columns, columns - 1, count)
-        count = _list_columns(discs, ring, max(first, 0), min(last, columns - 1), count)
+            count = _add_run(discs, slot, ring, first + columns, columns - 1, count)
+        count = _add_run(discs, slot, ring, max(first, 0), min(last, columns - 1), count)
         if last >= columns:
-            count = _list_columns(discs, ring, 0, last - columns, count)
+            count = _add_run(discs, slot, ring, 0, last - columns, count)
     return count
 
 
@@ -132,24 +147,48 @@ def _select(values: NDArray, weights: NDArray, count: int, target: float) -> flo
 
 
 @step
-def _quantile(discs: Discs, members: int) -> float:
-    """Weights are in `KEPT_VALUES`ths of a point, and so whole."""
-    count, total = uint64(0), 0
-    for cell in discs.members[:members]:
-        weight = max(discs.cells.counts[cell], KEPT_VALUES)
-        total += KEPT_VALUES * discs.cells.counts[cell]
-        for place in range(uint64(discs.ends[cell]), uint64(discs.ends[cell + 1])):
-            discs.values[count], discs.weights[count] = discs.cells.data[place], weight
-            count += uint64(1)
-    return _select(discs.values, discs.weights, np.int64(count), discs.share * total)
+def _gather(discs: Discs, runs: int, low: float, high: float) -> tuple[int, int, int, int]:
+    """Put the disc's values from `low` to `high` in `values`.
+
+    Return how many they are, and the weight of those below `low`, up to `high`, and in all.
+    """
+    count, below, through, total = uint64(0), 0, 0, 0
+    for run in range(runs):
+        start, stop = discs.ends[discs.runs[run, 0]], discs.ends[discs.runs[run, 1]]
+        for place in range(uint64(start), uint64(stop)):
+            value, weight = discs.cells.data[place], discs.data_weights[place]
+            discs.values[count], discs.weights[count] = value, weight
+            count += uint64((low <= value) & (value <= high))
+            below += weight * (value < low)
+            through += weight * (value <= high)
+            total += weight
+    return np.int64(count), below, through, total  # type: ignore[return-value]
 
 
 @step
-def _pool(discs: Discs, members: int) -> int:
+def _quantile(discs: Discs, runs: int, slot: int) -> float:
+    """It is mostly close to the last one, so look there first. The answer is the same."""
+    guess, doubt = discs.guesses[slot, 0], discs.guesses[slot, 1]
+    count, below, through, total = _gather(discs, runs, guess - doubt, guess + doubt)
+    target = discs.share * total
+    is_close = below < target < through
+    if not is_close:
+        count, below, _, _ = _gather(discs, runs, -np.inf, np.inf)
+    found = _select(discs.values, discs.weights, count, target - below)
+    discs.guesses[slot, 0] = found
+    discs.guesses[slot, 1] = _NARROWING * doubt if is_close else max(2 * abs(found - guess), doubt)
+    return found
+
+
+@step
+def _pool(discs: Discs, runs: int) -> int:
     """Fill `mean` and the lower triangle of `comoment`, and return the number of points."""
-    data, mean, total = discs.cells.data, discs.mean, 0
-    for cell in discs.members[:members]:
-        total += discs.cells.counts[cell]
+    data, mean, members, total = discs.cells.data, discs.mean, 0, 0
+    for run in range(runs):
+        for cell in range(discs.runs[run, 0], discs.runs[run, 1]):
+            discs.members[members] = cell
+            members += 1
+            total += discs.cells.counts[cell]
     place = len(mean)
     for i in range(len(mean)):
         origin, offset = data[discs.ends[discs.members[0]] + i], 0.0
@@ -195,13 +234,16 @@ def _gradient(comoment: NDArray, lon: float, lat: float) -> float:
 
 @step
 def statistic_at(discs: Discs, lon: float, lat: float, slot: int) -> float:
-    """NaN if the disc has too few values. Discs at one latitude should share a `slot`, 0 or 1."""
-    members = _list_members(discs, lon, lat, slot)
-    if members == 0:
+    """NaN if the disc has too few values.
+
+    Discs at one latitude should share a `slot`, 0 or 1, and come in order of longitude.
+    """
+    runs = _list_runs(discs, lon, lat, slot)
+    if runs == 0:
         return np.nan
     if discs.kind == QUANTILE:
-        return _quantile(discs, members)
-    count = _pool(discs, members)
+        return _quantile(discs, runs, slot)
+    count = _pool(discs, runs)
     if discs.kind == GRADIENT:
         return _gradient(discs.comoment, lon, lat)
     return discs.mean[0] if discs.kind == MEAN else math.sqrt(discs.comoment[0, 0] / count)

@@ -47,7 +47,7 @@ def _interpolate(
     order: NDArray,
     out: NDArray,
 ) -> None:
-    """`height` counts rings from the first one's nodes, and `order` goes from ring to ring."""
+    """`height` counts rings from the first one's nodes, and `order` goes along each in turn."""
     for row in order:
         south = int(height[row])
         first, offset, total = np.nan, 0.0, 0.0
@@ -72,7 +72,8 @@ def field(statistic: Statistic, cells: Cells, lon: NDArray, lat: NDArray) -> NDA
     """The statistic around each position. It is NaN where there is nothing to tell it from."""
     nodes, out = statistic.nodes, np.empty(len(lon))
     height = np.clip((lat + 90) / nodes.height - 0.5, 0, len(nodes.columns) - 1)
-    order = ascending(height.astype(np.int64), len(nodes.columns).bit_length())
+    column = ((lon + 180) * (nodes.stride / 360)).astype(np.int64).clip(0, nodes.stride - 1)
+    order = ascending(height.astype(np.int64) * nodes.stride + column, nodes.id_bits)
     known = room((2, nodes.stride), _NODE)
     _interpolate(nodes, Discs.of(statistic, cells), known, lon, height, order, out)
     return out
