@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.clustering import Problem, cluster
 from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
-from coexdbscan.core.dbscan.settings import Settings
+from coexdbscan.core.dbscan.settings import NORMS, Settings
 from coexdbscan.core.index.reach import reach_in_parts
 from coexdbscan.core.sphere import arc_km
 from coexdbscan.errors import TooLargeError
@@ -20,7 +20,6 @@ from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.windows.window import Window
 
-_NORMS = {"manhattan": 1, "chebyshev": np.inf}
 _MOST_TILES = 2048  # that a window is cut into, to choose among
 _GUESSES = 200
 _DOUBLINGS = 8  # of the typical k-distance, beyond which one counts as infinite
@@ -152,7 +151,7 @@ def _guess(problem: Problem, rows: NDArray) -> tuple[float, float] | None:
     places = problem.points[:, : problem.points.shape[1] - len(settings.radii)]
     tree = KDTree(places, balanced_tree=False, compact_nodes=False)
     k = min(max(settings.min_samples, 2), len(places))
-    spans = _in_eps(settings)(tree.query(places[rows], [k], p=_NORMS.get(settings.metric, 2))[0])
+    spans = _in_eps(settings)(tree.query(places[rows], [k], p=NORMS[settings.metric])[0])
     spans = spans[spans > 0]
     if not len(spans):
         return None
@@ -180,7 +179,7 @@ def _core_distances(problem: Problem, around: Neighbourhoods, rows: NDArray) -> 
 
 def _least_eps(differences: NDArray, settings: Settings) -> NDArray:
     """The eps at which points that differ by this much become neighbours."""
-    norm, spatial = _NORMS.get(settings.metric, 2), differences.shape[1] - len(settings.radii)
+    norm, spatial = NORMS[settings.metric], differences.shape[1] - len(settings.radii)
     distance = np.linalg.norm(differences[:, :spatial], norm, axis=1)
     if len(settings.radii) and norm != np.inf:
         used = (np.abs(differences[:, spatial:] / settings.radii) ** norm).sum(axis=1)

@@ -21,7 +21,7 @@ from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, parser_of, se
 from coexdbscan.analysis.scores import numbered
 from coexdbscan.analysis.subjects import Options, Subject, is_estimator, job_of, problem_of
 from coexdbscan.analysis.tally import Scoring, Tally
-from coexdbscan.analysis.variants import varied, with_settings
+from coexdbscan.analysis.variants import with_settings
 from coexdbscan.core.clustering import cluster
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError, TooLargeError
@@ -103,7 +103,7 @@ def sweep(
     recipe = Recipe.of(job)
     settings = check.settings_of(recipe)
     values, combinations = _grid(settings.parameters(), distance_km, axes, thresholds or {})
-    grid = [varied(settings, changes) for changes in combinations]
+    grid = [settings.varied(changes) for changes in combinations]
     fits = check.stored_fits(recipe, fit)
     predicted = _predicted(settings, fits, held_out)
     if truth is not None:
@@ -152,7 +152,7 @@ def _sweep_arrays(
     classes = None if truth is None else numbered(truth, "truth", len(points))
     parse_eps = distance_km if settings.metric == "great_circle" else float
     values, combinations = _grid(settings.parameters(), parse_eps, axes, thresholds)
-    grid = [varied(settings, changes) for changes in combinations]
+    grid = [settings.varied(changes) for changes in combinations]
     fits = check.fits_of(settings, fit)
     predicted = _predicted(settings, fits, held_out)
     scoring = Scoring(_first(fits), None if truth is None else _TRUTH)

@@ -12,11 +12,11 @@ from coexdbscan.core.dbscan.neighbourhoods import Columns
 from coexdbscan.core.fits import fit_lines
 from coexdbscan.core.moments import moments_of
 from coexdbscan.errors import JobError
-from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE
+from coexdbscan.store.selection import as_numbers
 
 
 class Tally(NamedTuple):
@@ -89,10 +89,4 @@ def _labelled(chunk: Chunk) -> Labelled:
     def read(name: str) -> NDArray:
         return chunk.read(name)[chunk.read("label") != SET_ASIDE]
 
-    def numbers(name: str) -> NDArray:
-        values = read(name)
-        if name != "time":
-            return values
-        return np.where(values.view(np.int64) == NO_TIME, np.nan, values.view(np.int64) / 1e9)
-
-    return Labelled(lambda: read("label"), numbers)
+    return Labelled(lambda: read("label"), lambda name: as_numbers(read(name)))

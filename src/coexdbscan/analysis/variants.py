@@ -1,18 +1,11 @@
 """Settings with other values: those that a sweep tries, and those that suit part of the data."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from coexdbscan.core.constraints.builtin import SameFit
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.method import Method
-
-
-def varied(settings: Settings, changes: Mapping[str, float]) -> Settings:
-    """With other values of some of its `parameters`, or of `min_cluster_size`."""
-    size = changes.get("min_cluster_size", settings.min_cluster_size)
-    return replace(settings.varied(changes), min_cluster_size=size)  # type: ignore[arg-type]
 
 
 def thinned_count(count: int, share: float) -> int:

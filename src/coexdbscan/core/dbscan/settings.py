@@ -38,6 +38,7 @@ _OTHER_NAMES = {
     "infinity": "chebyshev",
     "haversine": "great_circle",
 }
+_OWN_PARAMETERS = "eps", "min_samples", "min_cluster_size"
 # Unit vectors are rounded. Allowing for it (13 nm) keeps points exactly eps apart neighbours.
 _CHORD_ROUNDING = 2e-15
 
@@ -127,7 +128,7 @@ class Settings:
             for number, member in enumerate(members)
             for field, value in member.numbers().items()
         }
-        return {"eps": self.eps, "min_samples": self.min_samples, **thresholds}
+        return {name: getattr(self, name) for name in _OWN_PARAMETERS} | thresholds
 
     def varied(self, changes: Mapping[str, float]) -> "Settings":
         """These settings with other values of some `parameters`."""
@@ -140,9 +141,7 @@ class Settings:
             names = {field: f"{number}.{field}" for field in constraint.numbers()}
             return constraint.replaced({f: changes[n] for f, n in names.items() if n in changes})
 
-        own: dict[str, Any] = {
-            key: changes[key] for key in ("eps", "min_samples") if key in changes
-        }
+        own: dict[str, Any] = {key: changes[key] for key in _OWN_PARAMETERS if key in changes}
         return replace(self, constraints=[changed(each) for each in self.constraints], **own)
 
     def geometry(self, dims: int) -> tuple[float, NDArray[np.float64]]:

@@ -80,6 +80,15 @@ class Judge(NamedTuple):
         return cls(function, record.reshape(1).view(np.uint8), centre, np.zeros(1, np.bool_))
 
 
+class _Merge(NamedTuple):
+    """What stays the same throughout one call of `merge`."""
+
+    regions: Regions
+    judge: Judge
+    rule: Rule
+    per_link: float
+
+
 class _Work(NamedTuple):
     """One thread's room."""
 
@@ -89,7 +98,8 @@ class _Work(NamedTuple):
     cost: NDArray[np.float64]  # (1,)
 
 
-def _work(width: int) -> _Work:
+def _work(judge: Judge) -> _Work:
+    width = len(judge.centre)
     summaries = np.zeros((3, summary_size(width)))
     return _Work(summaries, np.empty(width), np.empty((width, width)), np.empty(1))
 
@@ -170,18 +180,10 @@ def unite_all(regions: Regions, edges: Edges) -> None:
 
 @kernel
 def _fill_costs(
-    regions: Regions,
-    judge: Judge,
-    rule: Rule,
-    sound: int,
-    edges: Edges,
-    per_link: float,
-    work: _Work,
-    costs: NDArray,
-    start: int,
-    stop: int,
+    merging: _Merge, sound: int, edges: Edges, work: _Work, costs: NDArray, start: int, stop: int
 ) -> None:
     """NaN where the rule allows no join."""
+    regions, judge, rule, per_link = merging
     for edge in range(uint64(start), uint64(stop)):
         a, b = uint64(edges.first[edge]), uint64(edges.second[edge])
         cost = _cost(regions, judge, work, a, b) - per_link * edges.links[edge]
@@ -189,17 +191,9 @@ def _fill_costs(
 
 
 @kernel
-def _join_cheapest(
-    regions: Regions,
-    judge: Judge,
-    rule: Rule,
-    sound: int,
-    edges: Edges,
-    per_link: float,
-    dearest: float,
-    work: _Work,
-) -> int:
+def _join_cheapest(merging: _Merge, sound: int, edges: Edges, dearest: float, work: _Work) -> int:
     """Take the edges in order, if they still cost at most `dearest`. Return the new `sound`."""
+    regions, judge, rule, per_link = merging
     for edge in range(len(edges.first)):
         a = uint64(find(regions.parent, edges.first[edge]))
         b = uint64(find(regions.parent, edges.second[edge]))
@@ -228,23 +222,14 @@ def _find_roots(parent: NDArray, edges: Edges) -> None:
         edges.second[edge] = find(parent, edges.second[edge])
 
 
-def _costs(
-    regions: Regions,
-    judge: Judge,
-    rule: Rule,
-    sound: int,
-    edges: Edges,
-    per_link: float,
-    threads: int,
-) -> NDArray[np.float64]:
+def _costs(merging: _Merge, sound: int, edges: Edges, threads: int) -> NDArray[np.float64]:
     costs = np.empty(len(edges.first))
 
     def fill(start: int, stop: int) -> None:
-        work = _work(len(judge.centre))
-        _fill_costs(regions, judge, rule, sound, edges, per_link, work, costs, start, stop)
+        _fill_costs(merging, sound, edges, _work(merging.judge), costs, start, stop)
 
     in_chunks(fill, len(costs), threads if len(costs) >= _THREADED_FROM else 1)
-    if judge.raised[0]:
+    if merging.judge.raised[0]:
         raise ConstraintError("a merge constraint's `cost` raised an exception")
     return costs
 
@@ -256,11 +241,11 @@ def merge(
 
     Each link of an edge lowers its cost by `per_link`.
     """
-    width = len(judge.centre)
+    merging = _Merge(regions, judge, rule, per_link)
     sound = _flatten_and_count(regions, rule)
     edges = edges.renamed(regions.parent).distinct()
     while True:
-        costs = _costs(regions, judge, rule, sound, edges, per_link, threads)
+        costs = _costs(merging, sound, edges, threads)
         allowed = np.flatnonzero(~np.isnan(costs))
         if not len(allowed):
             return edges, _flatten_and_count(regions, rule)
@@ -272,6 +257,6 @@ def merge(
         dearest = np.partition(costs[allowed], last)[last]
         cheapest = allowed[costs[allowed] <= dearest]
         batch = edges.take(cheapest[np.argsort(costs[cheapest], kind="stable")])
-        sound = _join_cheapest(regions, judge, rule, sound, batch, per_link, dearest, _work(width))
+        sound = _join_cheapest(merging, sound, batch, dearest, _work(judge))
         _find_roots(regions.parent, edges)
         edges = edges.distinct()
