@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 MOST_ANY = 150
 
-.PHONY: demo test test-slow lint docs benchmark lock
+.PHONY: demo test test-slow lint docs benchmark benchmark-quick lock
 
 demo: $(VENV)/ready
 	$(BIN)/coexdbscan demo demo
@@ -27,6 +27,9 @@ lint: $(VENV)/ready
 
 benchmark: $(VENV)/ready
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
+
+benchmark-quick: $(VENV)/ready
+	$(BIN)/python -m benchmarks --quick $(BENCHMARKS)
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \

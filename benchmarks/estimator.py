@@ -88,7 +88,7 @@ def spherical(name, positions, neighbours):
 
 
 def counts(options):
-    return options.size([1_000_000, 10_000_000], [3000])
+    return options.size([1_000_000, 10_000_000], [3000], quick=[1_000_000])
 
 
 def real_positions():
@@ -218,7 +218,8 @@ class OwnChange(ExpandConstraint):
 
 def constraints(options):
     """About 100 neighbours, against scikit-learn with no constraint. Target: 5, and 40 for IASI."""
-    data = shapes.swath_columns(np.random.default_rng(options.seed), options.size(1_000_000, 3000))
+    count = options.size(1_000_000, 3000, quick=200_000)
+    data = shapes.swath_columns(np.random.default_rng(options.seed), count)
     points = np.ascontiguousarray(data[:, :2])
     eps = shapes.eps_for(points, 100)
     each = [MaxDifference(3, 0.5), OwnDifference(3, 0.5), MSEChange(2, 3, 1e-4)]

@@ -17,9 +17,12 @@ class Options:
     seed: int = 0
     smoke: bool = False  # tiny inputs, only to show that the benchmark works
     against: Path | None = None  # the `src` of another version, for `first`
+    quick: bool = False  # inputs that take seconds, and still give telling figures
 
-    def size(self, full, smoke):
-        return smoke if self.smoke else full
+    def size(self, full, smoke, quick=None):
+        if self.smoke:
+            return smoke
+        return quick if self.quick and quick is not None else full
 
 
 def data_folder():

@@ -71,7 +71,7 @@ def compare_labels(result, script):
 
 def window(options):
     """30M observations in one window. Target: 6 times a script's speed, in 1/10 its memory."""
-    source = archive(options, *options.size((300, 100_000), (4, 2000)))
+    source = archive(options, *options.size((300, 100_000), (4, 2000), quick=(50, 100_000)))
     tiles = {"max_points": options.size(2_000_000, 3000)}
     job = variant(source, "plain", gate=False, features={}, tiles=tiles)
     method = load_job(job).clustering
@@ -117,9 +117,8 @@ def musica(options):
 
 def year(options):
     """730 windows with `MSEChange`, against only reading. Target: at most 3 times that time."""
-    job = variant(
-        archive(options, *options.size((10_220, 24_500), (28, 500)), per_window=14), "year"
-    )
+    shape = options.size((10_220, 24_500), (28, 500), quick=(504, 24_500))
+    job = variant(archive(options, *shape, per_window=14), "year")
     _against_reading(job, "flat", ["xarray", "netCDF4", "h5py"])
     output = load_job(job).output
     granule = next(iter(open_result(output).catalog))
@@ -185,7 +184,8 @@ def startup(options):
         job.write_text(json.dumps(document))
     else:
         job = archive(options, 8, 4842)
-    pairs = [(watch(*PEERS, "bare_cluster"), fresh_run(job)) for _ in range(options.size(5, 1))]
+    repeats = options.size(5, 1, quick=2)
+    pairs = [(watch(*PEERS, "bare_cluster"), fresh_run(job)) for _ in range(repeats)]
     bare, ours = np.min([[usage.seconds for usage in pair] for pair in pairs], axis=0)
     rows = [("A bare local cluster", bare), ("`coexdbscan run`", ours)]
     print_table(["", "Seconds", "÷ bare"], ((n, f"{s:.2f}", f"{s / bare:.2f}") for n, s in rows))
