@@ -243,7 +243,8 @@ def test_a_spreadsheets_csv_is_read_and_its_blank_position_is_named(results, tmp
         ({"by": "week"}, "by must be"),
         ({"region": (0, 10, 20, 10)}, "south"),
         ({"region": (0, 10)}, "west, east"),
-        ({"composites": {"v": "b + 1"}}, "no column 'b'"),
+        ({"composites": {"v": "b + 1"}}, "no column b"),
+        ({"composites": {"v": "lat == 'north'"}}, "does not store text"),
         ({"composites": ["a + 1"]}, "cannot be a name"),
     ],
 )

@@ -48,6 +48,20 @@ def assert_same(found, expected):
     assert found.tolist() == [value for part in expected for value in part.tolist()]
 
 
+def test_aggregates_and_composites_see_every_digit(tmp_path):
+    write(tmp_path / "a.nc", id=IDS, gappy=np.ma.masked_array(IDS, np.arange(ROWS) < 3))
+    write(tmp_path / "b.nc", day=1, id=IDS, gappy=np.ma.masked_array(IDS, True))
+    variables = {"id": "id", "gappy": {"path": "gappy", "optional": True}}
+    result = go(tmp_path, variables, tiles={"size": 1})
+    table = result.aggregate(
+        last="max(id)", first="min(gappy)", odd="sum(bit(id, 0))", one=f"sum(id == {IDS[7]})"
+    )
+    assert table["last"].tolist() == [int(IDS[-1])] * 2
+    assert table["first"].tolist() == [int(IDS[3]), pd.NA]
+    assert table[["odd", "one"]].to_numpy().tolist() == [[ROWS / 2, 1]] * 2
+    assert result.grid(360, composites={"odd": "id & 1"})["odd_mean_seen"].item() == 0.5
+
+
 @pytest.mark.parametrize("tiles", [{}, {"size": 1}])
 def test_ids_survive_tiles_duplicates_and_restoring(tmp_path, tiles):
     signed = -(2**62) - np.arange(ROWS)

@@ -15,7 +15,6 @@ from coexdbscan.store.result import StoredResult
 T = TypeVar("T")
 _MOST_THREADS = 8  # each holds a chunk or a tile
 _MOST_REMOTE_THREADS = 32
-_BATCH_OBSERVATIONS = 8_000_000
 _CALLS_PER_SLOT = 32  # bounds the answers that wait for a slow call before them
 
 
@@ -51,14 +50,3 @@ def in_order(workers: Workers, stage: str, calls: Iterable[Callable[[], T]]) -> 
                 given += 1
         if not given:
             return
-
-
-def window_batches(result: StoredResult) -> Iterator[range]:
-    """Runs of `result.records`. Small windows share one, to keep the workers busy."""
-    records = result.records
-    start = held = 0
-    for stop, record in enumerate(records, start=1):
-        held += record.observations
-        if held >= _BATCH_OBSERVATIONS or stop == len(records):
-            yield range(start, stop)
-            start, held = stop, 0

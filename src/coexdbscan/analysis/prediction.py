@@ -15,7 +15,7 @@ from coexdbscan.core.prediction import Matches, nearest_core
 from coexdbscan.core.sphere import check_positions, unit_vectors, wrap_longitude
 from coexdbscan.errors import JobError
 from coexdbscan.granules.slab import window_starts
-from coexdbscan.job.quantities import SECOND, distance_km, duration_ns
+from coexdbscan.job.quantities import SECOND, duration_ns
 from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
@@ -83,13 +83,12 @@ def predict(
 
 
 def _distance(result: StoredResult) -> _Distance:
-    """From the job's text, as loading the job would import users' constraints."""
-    keys = result.manifest.job["clustering"]
-    if not keys.get("eps"):
+    eps = result.manifest.eps_km
+    if not eps:
         raise JobError(f"the method of {result.root} has no eps or core points to predict from")
-    subspace = keys.get("subspace") or {}
+    subspace = result.manifest.job["clustering"].get("subspace") or {}
     radii = [duration_ns(r) / SECOND if name == "time" else r for name, r in subspace.items()]
-    settings = Settings(distance_km(keys["eps"]), 1, "great_circle", radii=tuple(radii))
+    settings = Settings(eps, 1, "great_circle", radii=tuple(radii))
     return _Distance(settings, tuple(subspace))
 
 

@@ -1,7 +1,7 @@
 """An earlier result as the source of windows, so that no granule is opened."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import window_title
 
+_BATCH_OBSERVATIONS = 8_000_000
+
 
 @dataclass(frozen=True)
 class ResultSource:
@@ -32,6 +34,20 @@ class ResultSource:
 
     def read(self, session: Session) -> list[Window]:
         return read_together([self], session)
+
+    def batches(self, session: Session) -> Iterator[list[Window]]:
+        """The windows in order, each batch read when it is asked for. The caller releases them.
+
+        Small windows share a batch, to keep the workers busy.
+        """
+        records = self.result.records
+        first = held = 0
+        for number, record in enumerate(records):
+            held += record.observations
+            if held >= _BATCH_OBSERVATIONS or record is records[-1]:
+                part = self.result.period(records[first].start, record.start + 1)
+                yield replace(self, result=part).read(session)
+                first, held = number + 1, 0
 
     def release(self, window: Window) -> None:
         for spill in window.spills:

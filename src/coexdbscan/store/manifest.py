@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from coexdbscan.errors import ResultError
+from coexdbscan.job.quantities import distance_km
 from coexdbscan.storage.location import Location
 from coexdbscan.store.metadata import (
     CHECKSUM,
@@ -72,6 +73,12 @@ class Manifest:
 
     def shares_groups(self, other: "Manifest") -> bool:
         return not set(self.groups()).isdisjoint(other.groups())
+
+    @property
+    def eps_km(self) -> float | None:
+        """From the job's text, as loading the job would import users' constraints."""
+        eps = self.job["clustering"].get("eps")
+        return distance_km(eps) if eps else None
 
     def cf_attributes(self) -> dict[str, str]:
         return {

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.job.expressions import parse
+from coexdbscan.analysis.columns import Columns
 from coexdbscan.store.chunk import Chunk
-from coexdbscan.store.selection import as_numbers
 
 
 def cluster_order(clusters: NDArray[np.integer]) -> NDArray[np.intp]:
@@ -44,37 +43,16 @@ class Groups(NamedTuple):
         return np.repeat(by_cluster, self.sizes)
 
 
-class Members:
-    """Reads each column and evaluates each expression once, in the order of `groups`."""
+class Members(Columns):
+    """Its columns are in the order of `groups`."""
 
     def __init__(self, chunk: Chunk) -> None:
         clusters = chunk.cluster_rows()
         rows = np.flatnonzero(clusters >= 0)
-        self._chunk, self._rows = chunk, rows[cluster_order(clusters[rows])]
-        self.groups = Groups.of(clusters[self._rows])
-        self._columns: dict[str, NDArray] = {}
-        self._values: dict[str, NDArray[np.float64]] = {}
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def column(self, name: str) -> NDArray:
-        if name not in self._columns:
-            self._columns[name] = self._chunk.read(name)[self._rows]
-        return self._columns[name]
+        self._order = rows[cluster_order(clusters[rows])]
+        self.groups = Groups.of(clusters[self._order])
+        super().__init__(chunk, self._order)
 
     def pick(self, name: str, members: NDArray[np.intp]) -> NDArray:
         """A column's values for only a few members."""
-        return self._chunk.read(name)[self._rows[members]]
-
-    def values(self, source: str) -> NDArray[np.float64]:
-        """An expression, which is NaN where it is not finite or uses a missing value."""
-        if source not in self._values:
-            expression = parse(source)
-            columns = {name: as_numbers(self.column(name)) for name in expression.names}
-            values = np.broadcast_to(expression.on_columns(columns), len(self))
-            known = np.isfinite(values)
-            for column in columns.values():
-                known &= ~np.isnan(column)
-            self._values[source] = np.where(known, values, np.nan)
-        return self._values[source]
+        return self._chunk.read(name)[self._order[members]]

@@ -8,10 +8,12 @@ import numpy as np
 
 from coexdbscan.analysis.aggregates import statistics
 from coexdbscan.analysis.aggregates.statistics import POSITION, Statistic
+from coexdbscan.analysis.columns import would_round
 from coexdbscan.errors import JobError
 from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.job.expressions import MAX_LENGTH
 from coexdbscan.job.hints import nearest_names
+from coexdbscan.store.chunk import integer_columns
 from coexdbscan.store.result import StoredResult
 from coexdbscan.store.selection import column_expression
 
@@ -85,7 +87,7 @@ def _statistic(
 ) -> Statistic:
     match function:
         case "min" | "max":
-            return statistics.Extreme(of, np.fmin if function == "min" else np.fmax)
+            return _extreme(of, np.fmin if function == "min" else np.fmax, result)
         case "argmin" | "argmax":
             return statistics.Position(of, np.fmin if function == "argmin" else np.fmax)
         case "median":
@@ -103,6 +105,14 @@ def _statistic(
         case "mean":
             return statistics.Mean(of)
     return statistics.Deviation(of)
+
+
+def _extreme(of: str, better: np.ufunc, result: StoredResult) -> Statistic:
+    if of in result.manifest.columns:
+        traits = integer_columns(list(result.chunks()), [of]).get(of)
+        if traits and would_round(traits):
+            return statistics.WholeExtreme(of, better, traits)
+    return statistics.Extreme(of, better)
 
 
 def _share(text: str) -> float:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.aggregates.members import Groups, Members
 from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.store.integers import FILLS, Traits
 
 POSITION = "lon", "lat", "time"
 
@@ -50,6 +51,24 @@ class Extreme(Statistic):
 
     def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
         return [groups.reduce(self.better, *parts)]
+
+
+@dataclass(frozen=True)
+class WholeExtreme(Extreme):
+    """That of a column of whole numbers which float64 would round. `FILLS` has the missing one."""
+
+    traits: Traits
+
+    def part(self, members: Members) -> list[NDArray]:
+        return self.whole(members.groups, members.integers(self.of, self.traits))
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        [values] = parts
+        limits, missing = np.iinfo(values.dtype), FILLS[values.dtype.kind]
+        worst = limits.max if self.better is np.fmin else limits.min
+        known = values != missing
+        best = groups.reduce(self.better, np.where(known, values, worst))
+        return [np.where(groups.reduce(np.logical_or, known), best, missing)]
 
 
 def _mean(groups: Groups, values: NDArray, counts: NDArray | float, total: NDArray) -> NDArray:

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from coexdbscan.analysis.aggregates.members import Groups, Members, cluster_order
 from coexdbscan.analysis.aggregates.quantiles import Spilled, quantiles, spill
 from coexdbscan.analysis.aggregates.requests import Request, read_requests
-from coexdbscan.analysis.aggregates.statistics import Count, Position, Quantile, Statistic
+from coexdbscan.analysis.aggregates.statistics import (
+    Count,
+    Position,
+    Quantile,
+    Statistic,
+    WholeExtreme,
+)
 from coexdbscan.analysis.chunkwise import session_for
 from coexdbscan.execution.stages import Stages, Work, each
 from coexdbscan.pipeline.session import Where
@@ -45,12 +51,12 @@ def aggregate(
             Work(str(own[0].group), _window(own, statistics, session.scratch)) for own in windows
         )
         found = dict(session.workers.run(work))
-    table = _keys(result)
+    table: dict[str, object] = {**_keys(result)}
     for request in requests:
         by_window = [found[start][request.statistic] for start in sorted(found)]
         joined = map(np.concatenate, zip(_no_rows(request), *by_window, strict=True))
         for name, column in zip(request.columns, joined, strict=True):
-            table[name] = as_times(column) if request.is_time else column
+            table[name] = _typed(column, request)
     return pd.DataFrame(table, copy=False)
 
 
@@ -68,7 +74,16 @@ def _no_rows(request: Request) -> list[NDArray]:
     """Gives the columns their types in a result without clusters."""
     if isinstance(request.statistic, Position):
         return [np.empty(0), np.empty(0), np.empty(0, "datetime64[ns]")]
+    if isinstance(request.statistic, WholeExtreme):
+        return [np.empty(0, request.statistic.traits.dtype)]
     return [np.empty(0, np.int64 if type(request.statistic) is Count else np.float64)]
+
+
+def _typed(column: NDArray, request: Request) -> NDArray | pd.arrays.IntegerArray:
+    statistic = request.statistic
+    if isinstance(statistic, WholeExtreme) and statistic.traits.fill is not None:
+        return pd.arrays.IntegerArray(column, column == statistic.traits.fill)
+    return as_times(column) if request.is_time else column
 
 
 def _window(

@@ -1,19 +1,18 @@
 """A result's observations as one netCDF-4 file of CF point data."""
 
-import json
 from typing import Any
 
 import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.provenance import provenance
 from coexdbscan.analysis.tracks.numbers import TRACK, TrackNumbers
 from coexdbscan.job.hints import as_yaml
 from coexdbscan.store.chunk import Chunk, integer_columns, together
 from coexdbscan.store.groups import Column, columns_of
 from coexdbscan.store.integers import Traits
 from coexdbscan.store.result import StoredResult
-from coexdbscan.text import now
 
 # Microseconds, as cftime reads nothing finer.
 _TIME = {"units": "microseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
@@ -36,9 +35,8 @@ def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | N
     with netCDF4.Dataset(path, "w") as file:
         file.set_fill_off()
         # CF's point features need a time.
-        file.setncatts(
-            _attributes(result) | ({"featureType": "point"} if "time" in columns else {})
-        )
+        features = {"featureType": "point"} if "time" in columns else {}
+        file.setncatts(provenance(result, "exported") | features)
         _write_granule_names(file, result)
         count = sum(chunk.rows for chunk in chunks)
         file.createDimension("observation", count)
@@ -56,14 +54,6 @@ def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | N
                     values = _values(chunk, name, result.granule_numbers)
                 variable[start : start + chunk.rows] = values
                 start += chunk.rows
-
-
-def _attributes(result: StoredResult) -> dict[str, str]:
-    source = "a selection of the clusters of a result" if result.selection else "a result"
-    return result.manifest.cf_attributes() | {
-        "history": f"{now()} exported from {source} that was updated {result.manifest.updated}",
-        "coexdbscan_job": json.dumps(result.manifest.job),
-    }
 
 
 def _columns(result: StoredResult, integers: dict[str, Traits]) -> dict[str, Column]:

@@ -1,6 +1,5 @@
 """A result's frequency maps and composites, as a CF Dataset."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -15,12 +14,11 @@ from coexdbscan.analysis.chunkwise import in_order, session_for
 from coexdbscan.analysis.gridding.cells import Area, Axis, Cells, cells_of
 from coexdbscan.analysis.gridding.periods import Periods, periods_of
 from coexdbscan.analysis.gridding.sums import Totals, sum_chunk
+from coexdbscan.analysis.provenance import provenance
 from coexdbscan.errors import JobError, TooLargeError
-from coexdbscan.job.expressions import parse
-from coexdbscan.job.hints import nearest_names
 from coexdbscan.pipeline.session import Where
 from coexdbscan.store.result import StoredResult
-from coexdbscan.text import now
+from coexdbscan.store.selection import column_expression
 
 Composites = str | Sequence[str] | Mapping[str, str]
 _BYTES_PER_CELL = 56  # for the counts, and again for each composite
@@ -97,19 +95,15 @@ def _expressions(result: StoredResult, composites: Composites) -> dict[str, str]
         names = [composites] if isinstance(composites, str) else composites
         composites = {name: name for name in names}
     known = [*_UNITS, "is_core", *result.manifest.columns]
+    expressions = {}
     for name, text in composites.items():
         if not str(name).isidentifier():
             raise JobError(f"composites: {name!r} cannot be a name. Give a name and an expression")
         try:
-            expression = parse(str(text))
+            expressions[name] = column_expression(str(text), known).text
         except ValueError as error:
             raise JobError(f"composites.{name}: {error}") from None
-        if expression.flagged:
-            raise JobError(f"composites.{name}: flag() needs the granules, so use bit()")
-        for unknown in sorted(expression.names.difference(known)):
-            hint = nearest_names(unknown, known)
-            raise JobError(f"composites.{name}: the result has no column {unknown!r}. {hint}")
-    return {name: parse(str(text)).text for name, text in composites.items()}
+    return expressions
 
 
 def _require_memory(cells: int, composites: int) -> None:
@@ -181,10 +175,6 @@ def _dataset(
             {"zlib": True, "complevel": 1},
         )
     coords = _axis("lat", cells.lat, "latitude", "Y") | _axis("lon", cells.lon, "longitude", "X")
-    source = "a selection of the clusters of a result" if result.selection else "a result"
-    attributes = result.manifest.cf_attributes() | {
-        "title": "Frequency of clusters of satellite observations",
-        "history": f"{now()} gridded from {source} that was updated {result.manifest.updated}",
-        "coexdbscan_job": json.dumps(result.manifest.job),
-    }
+    title = "Frequency of clusters of satellite observations"
+    attributes = provenance(result, "gridded") | {"title": title}
     return xr.Dataset(variables, periods.coords | coords, attributes)

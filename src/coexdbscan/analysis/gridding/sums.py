@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.columns import Columns
 from coexdbscan.analysis.gridding.cells import Cells
-from coexdbscan.job.expressions import parse
 from coexdbscan.store.chunk import Chunk
-from coexdbscan.store.selection import as_numbers
 
 COUNT, MEAN, SQUARES = range(3)  # the squares are of differences from the mean
 
@@ -32,12 +31,8 @@ def sum_chunk(chunk: Chunk, cells: Cells, expressions: Sequence[str]) -> tuple[S
         used, slot = np.unique(cell, return_inverse=True)
     subsets: list[slice | NDArray] = [slice(None), np.flatnonzero(chunk.read("label")[rows] >= 0)]
     moments = np.empty((2, len(expressions), 3, len(used)))
-    for number, expression in enumerate(map(parse, expressions)):
-        columns = {name: as_numbers(chunk.read(name)[rows]) for name in expression.names}
-        values = np.broadcast_to(expression.on_columns(columns), len(slot))
-        for column in columns.values():
-            if np.isnan(column).any():  # or a condition would count a missing value as false
-                values = np.where(np.isnan(column), np.nan, values)
+    columns = Columns(chunk, rows)
+    for number, values in enumerate(map(columns.values, expressions)):
         for out, subset in zip(moments, subsets, strict=True):
             out[number] = _moments(slot[subset], values[subset], len(used))
 

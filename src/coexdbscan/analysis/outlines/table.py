@@ -13,12 +13,11 @@ import pyarrow as pa
 import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
-from coexdbscan.analysis.chunkwise import session_for, window_batches
+from coexdbscan.analysis.chunkwise import session_for
 from coexdbscan.analysis.outlines import blocks
 from coexdbscan.analysis.outlines.rings import Corners, added, measures, polygons
 from coexdbscan.core.sphere import KM_PER_DEGREE
 from coexdbscan.execution.stages import Stages, Work, each, once
-from coexdbscan.job.quantities import distance_km
 from coexdbscan.pipeline.reread import ResultSource
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.windows.window import Window
@@ -98,13 +97,9 @@ def _frame(clusters: pd.DataFrame, corners: Corners) -> GeoDataFrame:
 
 def _window_corners(result: StoredResult, where: Where) -> Iterator[tuple[int, Corners]]:
     """The start and the corners of each window, in order."""
-    eps = result.manifest.job["clustering"].get("eps")
-    records = result.records
+    source, eps = ResultSource(result, (), blocks.positions), result.manifest.eps_km
     with session_for(result, where) as session:
-        for batch in window_batches(result):
-            part = result.period(records[batch[0]].start, records[batch[-1]].start + 1)
-            source = ResultSource(part, (), blocks.positions)
-            windows = source.read(session)
+        for windows in source.batches(session):
             work = (Work(window.title, _trace(window, eps)) for window in windows)
             found = dict(session.workers.run(work))
             for window in windows:
@@ -112,12 +107,12 @@ def _window_corners(result: StoredResult, where: Where) -> Iterator[tuple[int, C
                 yield window.start, found.pop(window.start)
 
 
-def _trace(window: Window, eps: str | None) -> Stages[tuple[int, Corners]]:
+def _trace(window: Window, eps: float | None) -> Stages[tuple[int, Corners]]:
     if not window.size:
         return window.start, _NO_CORNERS
     # No pixel is taken to be longer than the halo. With no eps, go by an even spread on the globe.
     spacing = math.degrees(math.sqrt(4 * math.pi / window.size))
-    halo = 1.5 * (distance_km(eps) / KM_PER_DEGREE if eps else 3 * spacing)
+    halo = 1.5 * (eps / KM_PER_DEGREE if eps else 3 * spacing)
     halo = min(halo, _LONGEST_PIXEL)
     tiles = yield from once("plan", partial(blocks.plan, window, halo))
     calls = [partial(blocks.tile_corners, window, tile, halo) for tile in tiles]

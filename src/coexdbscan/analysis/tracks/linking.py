@@ -1,12 +1,12 @@
 """Going through a result's windows, with only those that a track may still reach on scratch."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.analysis.chunkwise import window_batches
 from coexdbscan.analysis.tracks.lineage import Lineage
 from coexdbscan.analysis.tracks.overlaps import Clusters, Overlaps, overlaps_of
 from coexdbscan.core.dbscan.settings import Settings
@@ -32,11 +32,13 @@ class Linker:
 
     def link(self, settings: Settings, min_overlap: float, max_gap: int, length_ns: int) -> None:
         reach = (int(max_gap) + 1) * length_ns
-        for batch in window_batches(self._result):
-            self._read(batch)
+        for windows in self._source.batches(self._session):
+            batch = [bisect_left(self._starts, window.start) for window in windows]
+            self._windows |= zip(batch, windows, strict=True)
+            self._rows |= {number: self._lineage.rows(number) for number in batch}
             # What is hidden is known only once the window before is matched. Without that to wait
             # for, a batch's windows are all measured at once.
-            for group in [[number] for number in batch] if max_gap else [list(batch)]:
+            for group in [[number] for number in batch] if max_gap else [batch]:
                 earlier = {number: self._within(number, reach) for number in group}
                 work = (
                     Work(self._windows[number].title, self._measure(numbers, number, settings))
@@ -51,11 +53,6 @@ class Linker:
                     else:
                         self._lineage.start(number)
                     self._retire(number, reach)
-
-    def _read(self, batch: range) -> None:
-        part = self._result.period(self._starts[batch[0]], self._starts[batch[-1]] + 1)
-        self._windows |= zip(batch, stored_members(part).read(self._session), strict=True)
-        self._rows |= {number: self._lineage.rows(number) for number in batch}
 
     def _within(self, number: int, reach: int) -> list[int]:
         """The windows on scratch that a window may follow, latest first."""

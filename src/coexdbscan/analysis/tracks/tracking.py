@@ -125,10 +125,10 @@ def track(
 
 def _distance(result: StoredResult, given: float | None) -> float:
     if given is None:
-        eps = result.manifest.job["clustering"].get("eps")
+        eps = result.manifest.eps_km
         if not eps:
             raise JobError(f"the job of {result.root} has no eps, so tracks need a distance")
-        return parse_distance(eps)
+        return eps
     if not isinstance(given, Real) or not 0 < float(given) < math.inf:
         raise JobError(f"distance_km must be a finite number above 0, not {given!r}")
     return float(given)
