@@ -20,7 +20,6 @@ from coexdbscan.core.ordering import ascending
 from coexdbscan.errors import ScratchError
 from coexdbscan.partitioning.cells import Rectangle, cell_keys, cover
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, zones
-from coexdbscan.pipeline.windows import records
 from coexdbscan.pipeline.windows.observations import (
     FIXED_COLUMNS,
     INDEX_BITS,
@@ -30,6 +29,7 @@ from coexdbscan.pipeline.windows.observations import (
     RANK,
     by_rank,
 )
+from coexdbscan.pipeline.windows.records import field, floats, pack, unpack
 from coexdbscan.storage.arrays import ArrayFile, ArrayWriter, joined, writing_arrays
 from coexdbscan.storage.location import Location
 
@@ -88,7 +88,7 @@ class Spiller:
             if self._by_cell:
                 keys = np.concatenate([cell_keys(each[LON], each[LAT]) for each in parts])
                 order = ascending(keys, 32)
-                self._writer.add_rows(f"records{segment}", records.pack(parts), order)
+                self._writer.add_rows(f"records{segment}", pack(parts), order)
                 self._writer.add_sorted(f"keys{segment}", keys[order])
             else:
                 for position, pieces in enumerate(zip(*parts, strict=True)):
@@ -143,14 +143,14 @@ class _Segment:
             return found
         order = ascending(self._keys, 32)
         rows = np.concatenate([order[:0], *(order[start:stop] for start, stop in ranges)])
-        return records.pack([[self._file[self._column(k)][rows] for k in range(width)]])
+        return pack([[self._file[self._column(k)][rows] for k in range(width)]])
 
     def read_columns(self, out: NDArray[np.int64]) -> None:
         """Fill `out`, of shape (columns, rows), with all the observations."""
         if self._is_by_cell:
             found = self._file[f"records{self._number}"]
-            rows = by_rank(records.field(found, RANK), np.arange(self.rows))
-            return records.unpack(found, rows, out)
+            rows = by_rank(field(found, RANK), np.arange(self.rows))
+            return unpack(found, rows, out)
         names = [self._column(position) for position in range(len(out))]
         self._file.prefetch((name, 0, self.rows) for name in names)
         for name, column in zip(names, out, strict=True):
@@ -207,7 +207,7 @@ class _Part(NamedTuple):
     numbers: list[int]  # of its spill's granules
 
     def some_rank(self) -> tuple[int, int]:
-        granule, index = divmod(int(records.field(self.records, RANK)[0]), 1 << INDEX_BITS)
+        granule, index = divmod(int(field(self.records, RANK)[0]), 1 << INDEX_BITS)
         return self.numbers[granule], index
 
 
@@ -230,7 +230,7 @@ def _as_columns(parts: list[_Part], rows: list[NDArray], width: int) -> NDArray[
         part, own_rows = parts.pop(), rows.pop()
         own = columns[:, stop - len(own_rows) : stop]
         stop -= len(own_rows)
-        records.unpack(part.records, own_rows, own)
+        unpack(part.records, own_rows, own)
         _renumber_granules(own[RANK], np.array(part.numbers))
     return columns
 
@@ -262,8 +262,8 @@ def load_around(
     parts = _read_cells(spills, cover(box, halo.width), load, width)
     rows, zone_parts = [], [np.empty(0, np.int8)]
     for found, _ in parts:
-        zone = zones(box, halo, records.floats(found, LON), records.floats(found, LAT))
-        rows.append(by_rank(records.field(found, RANK), np.flatnonzero(zone != OUTSIDE)))
+        zone = zones(box, halo, floats(found, LON), floats(found, LAT))
+        rows.append(by_rank(field(found, RANK), np.flatnonzero(zone != OUTSIDE)))
         zone_parts.append(zone[rows[-1]])
     columns, zone = _as_columns(parts, rows, width), np.concatenate(zone_parts)
     _sort_by_rank(columns, zone)
