@@ -122,6 +122,14 @@ class _KernelCode(_WholeCode):
         manager.run(self._final_module, *builder)
 
 
+class _LoopCode(_WholeCode):
+    """Optimised twice. Only the second round moves loads out of a loop and removes its branches."""
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        super()._optimize_final_module()
+
+
 class _LeanLower(Lower):
     """Leaves out copying that only counted references need, and that LLVM is slow to remove."""
 
@@ -173,6 +181,10 @@ class _KernelCompiler(_Compiler):
     code = _KernelCode
 
 
+class _LoopCompiler(_Compiler):
+    code = _LoopCode
+
+
 class _PartCompiler(_Compiler):
     code = _PartCode
 
@@ -202,10 +214,13 @@ def without_runtime(function: Callable[..., object], shelf: Shelf | None = None)
     return compiled
 
 
-def c_function(function: Callable[..., object], signature: Any, shelf: Shelf | None) -> CFunc:
+def c_function(
+    function: Callable[..., object], signature: Any, shelf: Shelf | None, loops: bool = False
+) -> CFunc:
     """As `numba.cfunc`. Its `address` is valid for as long as it lives."""
+    compiler = _LoopCompiler if loops else _Compiler
     parts = signature.args, signature.return_type
-    compiled: Any = CFunc(function, parts, {}, {"error_model": "numpy"}, _Compiler)
+    compiled: Any = CFunc(function, parts, {}, {"error_model": "numpy"}, compiler)
     compiled._cache = NullCache() if shelf is None else _Cache(shelf)
     compiled.compile()
     return compiled

@@ -182,7 +182,7 @@ def _compile(
     # Only our own code is cached on disk: nothing would notice an edit to a user's.
     shelf = Compiled(name, function, adapter) if ours else None
     try:
-        return c_function(adapter, signature, shelf)
+        return c_function(adapter, signature, shelf, loops=role == "pair")
     except KeyError as error:  # how Numba reports an attribute that a record lacks
         raise ConstraintError(
             f"{function.__qualname__} cannot be compiled: self has no field {error}. "
