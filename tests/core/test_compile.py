@@ -45,6 +45,9 @@ def test_a_cached_kernel_sees_an_edit_two_imports_away(tmp_path):
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True).split()
 
     assert [answer_and_hits(value) for value in (1, 2, 1)] == [["1", "0"], ["2", "0"], ["1", "1"]]
+    for entry in (tmp_path / "cache/coexdbscan").iterdir():  # as a crash may leave them
+        entry.write_bytes(bytes(entry.stat().st_size))
+    assert [answer_and_hits(1) for _ in range(2)] == [["1", "0"], ["1", "1"]]
 
 
 def unfollowed_imports(source):

@@ -11,6 +11,7 @@ import stat
 import tempfile
 import threading
 import warnings
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -63,9 +64,22 @@ def load(name: str) -> bytes | None:
     for place in filter(None, (_usual_folder(), folder())):
         if name not in _held:
             with suppress(OSError):
-                _held[name] = (place / name).read_bytes()
+                _held[name] = _read(place / name)
                 offer([name])
     return _held.get(name)
+
+
+def _checksum(entry: bytes) -> bytes:
+    return zlib.crc32(entry, 1).to_bytes(4)
+
+
+def _read(file: Path) -> bytes:
+    """Files are not synced, so a crash may leave one damaged. That one is deleted."""
+    content = file.read_bytes()
+    if content[:4] != _checksum(content[4:]):
+        file.unlink()
+        raise FileNotFoundError(file)
+    return content[4:]
 
 
 def save(entries: Mapping[str, bytes]) -> bool:
@@ -79,7 +93,7 @@ def save(entries: Mapping[str, bytes]) -> bool:
         for name, entry in entries.items():
             if not (place / name).exists():
                 place.mkdir(0o700, exist_ok=True)  # in case it was deleted
-                draft.write_bytes(entry)
+                draft.write_bytes(_checksum(entry) + entry)
                 draft.replace(place / name)
     except OSError:  # a full disk costs time, and is no reason to stop
         with suppress(OSError):
