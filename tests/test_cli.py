@@ -5,7 +5,7 @@ import re
 import pytest
 
 from coexdbscan.cli import main
-from tests.archives import command, write_archive
+from tests.archives import command, run_job, write_archive
 
 JOB = "input: {granules: in}\nclustering: {eps: 5 km, min_samples: 2}\noutput: out.zarr\n"
 
@@ -67,3 +67,10 @@ def test_every_option_is_explained_in_a_sentence():
     for name, option in options:
         sentence = option.help.partition("  [default")[0]
         assert sentence[0].isupper() and sentence.endswith("."), (name, option.name)
+
+
+def test_a_run_says_when_n_clusters_divides_nothing(tmp_path, client):
+    source = write_archive(tmp_path / "in", [(0, 0), (9, 9), (50, 50)], {"v": [1.0, 2.0, 3.0]})
+    constraint = {"type": "same_fit", "y": "v", "n_clusters": 2}
+    result = run_job(client, tmp_path / "out.zarr", source, 5, 1, constraints=[constraint])
+    assert "more than n_clusters" in result.summary.advice

@@ -221,6 +221,13 @@ class CoExDBSCANMethod(Method):
         cluster(graph, settings, lambda dim: ones, ones if self.weight else None)
 
     def advice(self, windows: Sequence[WindowRecord]) -> str:
+        merge = self.settings.merge
+        wanted = merge.n_clusters if merge else None
+        if undivided := sum(window.clusters > wanted for window in windows) if wanted else 0:
+            return (
+                f"In {counted(undivided, 'window')}, density alone gives more than n_clusters, so "
+                "no cluster was divided. Raise eps or n_clusters, or give penalty in its place."
+            )
         if not windows or any(window.clusters > 1 for window in windows):
             return ""
         observations = sum(window.clustered for window in windows)
@@ -240,10 +247,9 @@ class CoExDBSCANMethod(Method):
         found = f"{which} written has only one cluster"
         if noise > observations / 2:
             return f"{found}, and most observations are noise. If you expect more: {loosen}"
-        merge = self.settings.merge
-        if merge and merge.n_clusters == 1:
+        if wanted == 1:
             return ""
-        if merge and merge.n_clusters:
+        if wanted:
             ways = "lower min_cluster_size" if smaller else "see that the positions differ"
         elif merge:
             ways = f"{smaller}lower penalty or give n_clusters"
