@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from os import PathLike
 from typing import NamedTuple, TypeAlias, Unpack
 
@@ -17,12 +18,15 @@ from coexdbscan.errors import JobError
 from coexdbscan.granules.slab import window_starts
 from coexdbscan.job.quantities import SECOND, duration_ns
 from coexdbscan.pipeline.session import Where
+from coexdbscan.storage.arrays import ArrayFile, save_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.result import StoredResult
 from coexdbscan.store.selection import as_numbers
 
 Points: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike]
+_STEPS = 2**5  # along each axis of the unit vectors, by which points are put in order
+_MOST_STEPS = 2**8  # by which core points that are far from them are ruled out
 
 
 class _Distance(NamedTuple):
@@ -111,12 +115,17 @@ def _column(table: pd.DataFrame, name: str) -> NDArray:
     return values
 
 
+def _cubes(coordinates: NDArray, steps: int = _STEPS) -> NDArray[np.uint16]:
+    """Which of so many steps from -1 to 1 each lies in."""
+    return ((coordinates + 1) * (steps / 2)).clip(0, steps - 1).astype(np.uint16)
+
+
 def _labels(
     result: StoredResult, distance: _Distance, points: NDArray, starts: NDArray, where: Where
 ) -> NDArray[np.int64]:
     # Points that follow each other in space take the same paths through a tree.
-    coarse = ((points[:, :3] + 1) * 15.9).astype(np.uint16)
-    order = np.argsort(coarse[:, 2] << 10 | coarse[:, 1] << 5 | coarse[:, 0], kind="stable")
+    x, y, z = _cubes(points[:, :3]).T
+    order = np.argsort(z << 10 | y << 5 | x, kind="stable")
     order = order[np.argsort(starts[order], kind="stable")]
     windows, firsts = np.unique(starts[order], return_index=True)
     rows_of = dict(zip(windows.tolist(), np.split(order, firsts[1:]), strict=False))
@@ -126,7 +135,9 @@ def _labels(
             if chunk.window in rows_of:
                 file = scratch / f"points-{chunk.window}"  # which all the window's chunks read
                 if chunk.number == 0:
-                    file.put(points[rows_of[chunk.window]].tobytes())
+                    rows = rows_of[chunk.window]
+                    bands = np.searchsorted(z[rows], np.arange(_STEPS + 1))
+                    save_arrays(file, points=points.take(rows, axis=0), bands=bands)
                 yield partial(_match, chunk, file, distance)
 
     matches = Matches.none(len(points))
@@ -140,20 +151,41 @@ def _match(chunk: Chunk, file: Location, distance: _Distance) -> _Found:
     """The window's points that have a core point of this chunk within eps."""
     core = np.flatnonzero(chunk.read("is_core"))
     cores = distance.coordinates(lambda name: chunk.read(name).take(core))
-    points = np.frombuffer(file.get()).reshape(-1, cores.shape[1])
-    radius, _ = distance.settings.geometry(cores.shape[1])
-    rows = _in_box(points, cores, radius)
-    kept = _in_box(cores, points[rows], radius)
+    reach = 1.01 * distance.settings.geometry(cores.shape[1])[0]
+    box = _box_of(cores, reach)
+    with ArrayFile(file) as stored:  # only the bands of latitude that the cores reach
+        south, north = _cubes(box[:, 2])
+        start, stop = stored["bands"][[south, max(north + 1, south)]].tolist()
+        points = stored.read("points", start, stop)
+    rows = _in_box(points, box)
+    points = points.take(rows, axis=0)
+    kept = _near(cores, points, reach)
     labels = chunk.read("label").take(core[kept])
-    matches = nearest_core(cores.take(kept, axis=0), labels, points[rows], distance.settings)
+    matches = nearest_core(cores.take(kept, axis=0), labels, points, distance.settings)
     hit = np.isfinite(matches.distance)
-    return _Found(chunk.window, rows[hit], Matches(matches.distance[hit], matches.label[hit]))
+    found = Matches(matches.distance[hit], matches.label[hit])
+    return _Found(chunk.window, start + rows[hit], found)
 
 
-def _in_box(points: NDArray, others: NDArray, radius: float) -> NDArray[np.int64]:
-    """The rows of the points that lie in the box of the others, widened by the radius."""
+def _box_of(points: NDArray, margin: float) -> NDArray[np.float64]:
+    """The corners of a box around the points' unit vectors, shape (2, 3)."""
+    axes = points.T[:3]  # one at a time, as NumPy is slow to reduce many short rows
+    low = [axis.min(initial=np.inf) - margin for axis in axes]
+    return np.array([low, [axis.max(initial=-np.inf) + margin for axis in axes]])
+
+
+def _in_box(points: NDArray, box: NDArray) -> NDArray[np.int64]:
     inside = np.ones(len(points), bool)
-    for axis in range(3):
-        inside &= points[:, axis] >= others[:, axis].min(initial=np.inf) - 1.01 * radius
-        inside &= points[:, axis] <= others[:, axis].max(initial=-np.inf) + 1.01 * radius
+    for axis, (low, high) in enumerate(box.T):
+        inside &= (points[:, axis] >= low) & (points[:, axis] <= high)
     return np.flatnonzero(inside)
+
+
+def _near(cores: NDArray, points: NDArray, reach: float) -> NDArray[np.int64]:
+    """The rows of the cores that may be within reach of a point. Only they need a tree."""
+    steps = int(np.clip(1 / reach, 1, _MOST_STEPS))  # so that a point reaches two along an axis
+    low, high = (_cubes(points[:, :3] + shift, steps).T for shift in (-reach, reach))
+    is_reached = np.zeros((steps,) * 3, np.bool_)
+    for corner in product(*zip(low, high, strict=True)):
+        is_reached[corner] = True
+    return np.flatnonzero(is_reached[tuple(_cubes(cores[:, :3], steps).T)])
