@@ -36,3 +36,15 @@ def test_a_held_out_fit_with_missing_values_is_refused(tmp_path, client):
 def test_setting_the_missing_aside_gives_a_held_out_error(tmp_path, client):
     result = run(job_with(tmp_path, "not isnan(root)"), client, progress=False)
     assert np.isfinite(result.held_out_error(fit=("root", "v"))["held_out_mse"]).all()
+
+
+def test_a_sweep_scores_a_window_that_is_all_set_aside(tmp_path, client):
+    table = analysis.sweep(job_with(tmp_path, "v > 100"), truth="v", client=client, progress=False)
+    assert table["clusters"].tolist() == [0]
+    assert table["accuracy"].isna().all()
+
+
+def test_stability_blames_where_if_it_leaves_nothing(tmp_path, client):
+    result = run(job_with(tmp_path, "v > 100"), client, progress=False)
+    with pytest.raises(JobError, match="set aside"):
+        analysis.stability(result)

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.job.expressions import parse
-from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.chunk import Chunk, as_numbers
 from coexdbscan.store.integers import Traits
-from coexdbscan.store.selection import as_numbers
 
 
 def would_round(traits: Traits) -> bool:

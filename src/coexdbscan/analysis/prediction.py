@@ -20,9 +20,8 @@ from coexdbscan.job.quantities import SECOND, duration_ns
 from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.arrays import ArrayFile, save_arrays
 from coexdbscan.storage.location import Location
-from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.chunk import Chunk, as_numbers
 from coexdbscan.store.result import StoredResult
-from coexdbscan.store.selection import as_numbers
 
 Points: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike]
 _STEPS = 2**5  # along each axis of the unit vectors, by which points are put in order

@@ -176,6 +176,8 @@ def stability(
         raise JobError("expected a result, and no job")
     result = source if isinstance(source, StoredResult) else StoredResult.open(source)
     result = result.window(window)
+    if not result.records[0].clustered:
+        raise JobError("every observation of the window was set aside, so none can be rerun")
     part = None if region is None else _region(parsed("region", region, box))
     recipe = Recipe.of(original_job(result))
     reruns = plan(recipe.method.settings if isinstance(recipe.method, CoExDBSCANMethod) else None)

@@ -14,9 +14,8 @@ from coexdbscan.core.moments import moments_of
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.windows.window import Window
-from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.chunk import Chunk, as_numbers
 from coexdbscan.store.groups import SET_ASIDE
-from coexdbscan.store.selection import as_numbers
 
 
 class Tally(NamedTuple):
@@ -49,7 +48,7 @@ class Scoring:
         sizes = sum(np.bincount(p.labels() + 1, minlength=clusters + 1) for p in parts)
         assert isinstance(sizes, np.ndarray)
         count, ari, accuracy = int(sizes.sum()), 0.0, 0.0
-        if self.truth is not None:
+        if self.truth is not None and count:
             table = contingency(pair_keys(self._classes(p), p.labels()) for p in parts)
             ari, accuracy = table.adjusted_rand() * count, table.accuracy() * count
         residuals = self._squared_residuals(parts, clusters) if self.fit and clusters else 0.0

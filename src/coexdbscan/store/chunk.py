@@ -90,6 +90,13 @@ class Chunk:
         return np.array([numbers[name] for name in self.granules()], np.int32)[self.read("granule")]
 
 
+def as_numbers(values: NDArray) -> NDArray[np.float64]:
+    """A column as expressions see it, with times in seconds since 1970."""
+    if values.dtype.kind == "M":
+        return (values - np.datetime64(0, "ns")) / np.timedelta64(1, "s")
+    return values.astype(np.float64, copy=False)
+
+
 def chunks_of(group: Location, window: int, kept: Kept | None = None) -> list[Chunk]:
     labels = open_array(group / "label")
     opened = {"label": labels} if group.is_remote else {}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from coexdbscan.errors import JobError
 from coexdbscan.job.expressions import Expression, holds, parse
 from coexdbscan.job.hints import nearest_names
+from coexdbscan.store.chunk import as_numbers
 
 Condition: TypeAlias = "str | pd.Series | pd.DataFrame | NDArray[np.bool_]"
 Chooser: TypeAlias = Callable[[pd.DataFrame], NDArray[np.bool_]]
@@ -26,13 +27,6 @@ def column_expression(source: str, columns: Collection[str]) -> Expression:
     if expression.texts:
         raise ValueError("a result does not store text: make the comparison a feature of the job")
     return expression
-
-
-def as_numbers(values: NDArray) -> NDArray[np.float64]:
-    """A column as expressions see it, with times in seconds since 1970."""
-    if values.dtype.kind == "M":
-        return (values - np.datetime64(0, "ns")) / np.timedelta64(1, "s")
-    return values.astype(np.float64, copy=False)
 
 
 def chooser(

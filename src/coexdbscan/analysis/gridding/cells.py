@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from coexdbscan.analysis.options import box, parsed
 from coexdbscan.errors import JobError
 from coexdbscan.job.input import Box
+from coexdbscan.job.schema import explain
 
 Area = str | Sequence[float] | Mapping[str, float]
 _FINEST = 1e-6  # degrees
@@ -73,9 +74,7 @@ def cells_of(degrees: float, region: Area | None) -> Cells:
     try:
         area = Box.model_validate(edges)
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ")
-        raise JobError(f"{'.'.join(['region', *map(str, first['loc'])])}: {cause}") from None
+        raise JobError(f"region: {explain(error)}") from None
     east = area.east + 360 * max((area.west - area.east) // 360 + 1, 0)
     lon = Axis(area.west, min(east, area.west + 360), float(degrees))
     return Cells(Axis(area.south, area.north, float(degrees)), lon)

@@ -32,7 +32,7 @@ class Lattice(NamedTuple):
 
 
 @step
-def snap(coordinate: float, scale: float) -> float:
+def _snap(coordinate: float, scale: float) -> float:
     return np.floor(coordinate * scale + _PHASE) + 0.0
 
 
@@ -41,7 +41,7 @@ def _fill_hashes(points: NDArray, scale: NDArray, out: NDArray, start: int, stop
     for row in range(uint64(start), uint64(stop)):
         mixed = _MIX
         for axis in range(len(scale)):
-            mixed ^= np.float64(snap(points[axis, row], scale[axis])).view(np.uint64)
+            mixed ^= np.float64(_snap(points[axis, row], scale[axis])).view(np.uint64)
             for _ in range(2):
                 mixed = (mixed ^ mixed >> uint64(32)) * _MIX
         out[row] = (mixed ^ mixed >> uint64(32)) * _MIX >> uint64(1)
@@ -60,7 +60,7 @@ def _fill_sites(
 ) -> None:
     for row in range(len(out)):
         for axis in range(len(scale)):
-            out[row, axis] = snap(points[axis, uint64(first + row)], scale[axis])
+            out[row, axis] = _snap(points[axis, uint64(first + row)], scale[axis])
         out[row, len(scale)] = cluster[row] * CLUSTER_STEP
 
 
