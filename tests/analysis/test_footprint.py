@@ -30,7 +30,8 @@ def test_one_window_takes_what_was_foreseen(tmp_path, client, monkeypatch, max_p
     monkeypatch.setattr(Pool, "next", measuring)
     result = run(job, client, scratch=tmp_path / "scratch", progress=False)
     assert len(result.records) == 1
-    assert foreseen.least_scratch == foreseen.peak_scratch == pytest.approx(max(sizes), rel=0.15)
+    assert foreseen.least_scratch == foreseen.peak_scratch
+    assert 0.7 < max(sizes) / foreseen.peak_scratch <= 1  # its float32 columns take half
     assert foreseen.scratch_inodes == pytest.approx(max(inodes), rel=0.15, abs=4)
     assert foreseen.result_inodes == pytest.approx(1 + len(list(result.path.rglob("*"))), abs=2)
 

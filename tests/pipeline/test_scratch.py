@@ -166,5 +166,5 @@ def test_ten_years_of_hours_are_allowed_even_in_one_granule(tmp_path):
     job = load_job(archive.job | {"window": "1h"})
     [granule] = list_granules(job)
     batch = _Batch(job, None, 0, {}, np.inf)  # too few rows to be flushed
-    batch.add(granule)
+    batch.add(granule, {})
     assert len(batch.records[0].windows) == hours

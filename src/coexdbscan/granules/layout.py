@@ -282,9 +282,11 @@ def given_times(job: Job, file: GranuleFile, granule_name: str | None) -> list[B
     return parts
 
 
-def detected_time(job: Job, file: GranuleFile, near: list[Array]) -> BoundTime:
+def detected_time(
+    job: Job, file: GranuleFile, near: list[Array], settled: Array | None = None
+) -> BoundTime:
     """The time that belongs with the arrays `near`: the variables, then the positions."""
-    array = detection.detect(file, "time", near, bool(job.needs_time))
+    array = settled or detection.detect(file, "time", near, bool(job.needs_time))
     if array is None:
         fields = detection.time_fields(file, near) if job.needs_time else {}
         if fields:

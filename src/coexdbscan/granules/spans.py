@@ -129,11 +129,11 @@ def _find_times(job: Job, file: GranuleFile, name: str) -> _Times:
     found = {key: file.array(spec.name) for key, spec in specs.items()}
     arrays = {key: array for key, array in found.items() if array}
     near = list(arrays.values())
-    is_settled = job.input.time or detection.time_is_settled(file, near)
-    positions = [] if is_settled else _positions(job, file, near)
+    settled = None if job.input.time else detection.settled_time(file, near)
+    positions = [] if job.input.time or settled else _positions(job, file, near)
     near += positions
     try:
-        parts = given_times(job, file, name) or [detected_time(job, file, near)]
+        parts = given_times(job, file, name) or [detected_time(job, file, near, settled)]
     except MisfitError:
         layout = Layout(job, file, name)  # it finds times in more places, or else raises too
         if not layout.times:

@@ -54,13 +54,24 @@ def _haversine_to(box: Rectangle, lon: float, lat: float) -> float:
     return min(nearest, haversine(lat - second) + cosine * math.cos(math.radians(second)) * across)
 
 
+def _longitude_reach(box: Rectangle, degrees: float) -> float:
+    """A bound on the degrees of longitude that lie within this distance of a rectangle."""
+    poleward = max(-box.south, box.north) + degrees
+    return degrees / math.cos(math.radians(poleward)) if poleward < 90 else 360.0
+
+
 @kernel
-def _fill_zones(box: Rectangle, halo: Halo, lon: NDArray, lat: NDArray, zones: NDArray) -> None:
+def _fill_zones(
+    box: Rectangle, halo: Halo, reach: float, lon: NDArray, lat: NDArray, zones: NDArray
+) -> None:
+    middle, widest = (box.west + box.east) / 2, (box.east - box.west) / 2 + reach + 1e-9
     margin, width = haversine(halo.margin), haversine(halo.width) + 1e-15 * (halo.width > 90)
     for row in range(len(zones)):
         if _owns(box.west, box.east, box.south, box.north, lon[row], lat[row]):
             zones[row] = OWNED
-        elif max(box.south - lat[row], lat[row] - box.north) > halo.width:
+        elif (max(box.south - lat[row], lat[row] - box.north) > halo.width) | (
+            widest < abs(lon[row] - middle) < 360 - widest
+        ):
             zones[row] = OUTSIDE
         else:
             distance = _haversine_to(box, lon[row], lat[row])
@@ -70,7 +81,7 @@ def _fill_zones(box: Rectangle, halo: Halo, lon: NDArray, lat: NDArray, zones: N
 def zones(box: Rectangle, halo: Halo, lon: NDArray, lat: NDArray) -> NDArray[np.int8]:
     """OWNED, MARGIN, HALO or OUTSIDE for each position, by true distance on the sphere."""
     found = np.empty(len(lon), np.int8)
-    _fill_zones(box, halo, lon, lat, found)
+    _fill_zones(box, halo, _longitude_reach(box, halo.width), lon, lat, found)
     return found
 
 
@@ -78,12 +89,9 @@ def may_be_near(boxes: NDArray[np.float64], box: Rectangle, degrees: float) -> N
     """For each of `boxes`, shape (tiles, 4): False only if it is farther than this from `box`."""
     west, east, south, north = boxes.T
     near = (south <= box.north + degrees) & (north >= box.south - degrees)
-    poleward = max(-box.south, box.north) + degrees
-    if poleward >= 90:
-        return near
     apart = np.abs((west + east - box.west - box.east) / 2)
     gap = np.minimum(apart, 360 - apart) - (east - west + box.east - box.west) / 2
-    return near & (gap <= degrees / math.cos(math.radians(poleward)))
+    return near & (gap <= _longitude_reach(box, degrees))
 
 
 @kernel

@@ -77,8 +77,8 @@ def find_pieces(
     point_of = np.empty_like(row_of)
     point_of[row_of] = np.arange(len(row_of), dtype=np.int32)
     point_of = point_of[rows]
-    own_rank, own_core, own_expanded = rank[rows], core[point_of], expanded[point_of]
-    own_piece = np.where(own_core, labels[point_of], NOISE)
+    own_rank, own_core, own_expanded = rank[rows], core.take(point_of), expanded.take(point_of)
+    own_piece = np.where(own_core, labels.take(point_of), NOISE)
 
     count = labels.max() + 1
     ids = lowest_by_group(own_piece[own_expanded], own_rank[own_expanded], count)

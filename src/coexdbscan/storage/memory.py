@@ -1,5 +1,6 @@
 """A file in this process's memory, for a task that hands arrays on to itself."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, NoReturn, Self, cast
@@ -11,31 +12,31 @@ from coexdbscan.storage.location import Location
 
 
 class InMemory(Location):
-    """It holds at most `capacity` bytes, of which only those written cost memory.
+    """It keeps what is written without a copy, so that must not change afterwards.
 
     It is its own writer and reader, and is no folder.
     """
 
     name = "a file in memory"
 
-    def __init__(self, capacity: int) -> None:
-        self._bytes, self.size = np.empty(capacity, np.uint8), 0
+    def __init__(self) -> None:
+        self.unlink()
 
     def __str__(self) -> str:
         return self.name
 
     @contextmanager
     def create(self, durable: bool = False) -> Iterator[BinaryIO]:
-        self.size = 0
+        self.unlink()
         yield cast(BinaryIO, self)
 
     def write(self, data: bytes) -> None:
-        part = np.frombuffer(data, np.uint8)
-        self._bytes[self.size : self.size + len(part)] = part
-        self.size += len(part)
+        self._parts.append(np.frombuffer(data, np.uint8))
+        self._starts.append(self.size)
+        self.size += len(self._parts[-1])
 
     def get(self) -> bytes:
-        return self._bytes[: self.size].tobytes()
+        return b"".join(part.data for part in self._parts)
 
     def open(self) -> Self:
         return self
@@ -45,7 +46,13 @@ class InMemory(Location):
 
     def read_into(self, start: int, *buffers: NDArray[np.uint8]) -> None:
         for buffer in buffers:
-            buffer[:], start = self._bytes[start : start + len(buffer)], start + len(buffer)
+            while len(buffer):
+                number = bisect_right(self._starts, start) - 1
+                piece = self._parts[number][start - self._starts[number] :][: len(buffer)]
+                if not len(piece):
+                    raise EOFError
+                buffer[: len(piece)] = piece
+                buffer, start = buffer[len(piece) :], start + len(piece)
 
     def close(self) -> None:
         pass
@@ -54,6 +61,8 @@ class InMemory(Location):
         return self.size > 0
 
     def unlink(self) -> None:
+        self._parts: list[NDArray[np.uint8]] = []
+        self._starts: list[int] = []
         self.size = 0
 
     def _is_no_folder(self, *arguments: object, **options: object) -> NoReturn:

@@ -33,7 +33,10 @@ class Footprint(NamedTuple):
 
 
 def footprint(recipe: Recipe, load: Workload, workers: int) -> Footprint:
-    """Scratch holds the spills of the windows and batches in flight, and the files of tiles."""
+    """Scratch holds the spills of the windows and batches in flight, and the files of tiles.
+
+    Every value counts as eight bytes, as a granule that was not sampled may need them.
+    """
     tasks, largest = TASKS_PER_SLOT * workers, load.largest_window
     batch = load.observations * _batch_granules(load, workers) / load.granules
     windows = min(load.windows, 1 + math.ceil(tasks / load.tiles))

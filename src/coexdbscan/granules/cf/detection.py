@@ -159,10 +159,11 @@ def _groups_above(path: str) -> list[str]:
     return groups
 
 
-def _named_in(attribute: str, file: GranuleFile, array: Array) -> Iterator[Array]:
-    """The arrays that an attribute such as `coordinates` names."""
+def _named_in(attribute: str, file: GranuleFile, array: Array, called: str = "") -> Iterator[Array]:
+    """The arrays that an attribute such as `coordinates` names: all, or those so `called`."""
     for paths in _places(text(array.attrs.get(attribute)), array.path):
-        yield from islice(filter(None, map(file.array, paths)), 1)
+        if not called or posixpath.basename(paths[0]).lower() == called:
+            yield from islice(filter(None, map(file.array, paths)), 1)
 
 
 @lru_cache(maxsize=1024)
@@ -206,11 +207,18 @@ def _declared(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array
     return list(ranked[max(ranked)].values()) if ranked else []
 
 
-def time_is_settled(file: GranuleFile, variables: Sequence[Array]) -> bool:
-    """Whether they declare a time for each value, so clearly that positions could add nothing."""
-    times = _declared(file, "time", variables)
-    is_clear = len(times) == 1 and all(_evidence("time", times[0]) or [False])
-    return is_clear and all(array.shape == times[0].shape for array in variables)
+def settled_time(file: GranuleFile, variables: Sequence[Array]) -> Array | None:
+    """What `detect` would take, where the variables declare it so clearly that it need not look."""
+    named = {
+        array.path: array
+        for owner in variables
+        for array in _named_in("coordinates", file, owner, called="time")
+    }
+    if len(named) != 1:
+        return None
+    [time] = named.values()
+    is_clear = all(_evidence("time", time) or [False])
+    return time if is_clear and all(each.shape == time.shape for each in variables) else None
 
 
 def _usual(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:

@@ -48,7 +48,7 @@ def take(
     rows = int(min(recipe.max_points, recipe.most_points / 2, _MOST_ROWS))  # as it is held twice
     room = spill_bytes(rows, len(job.columns), 2 * len(unread))
     try:
-        file = InMemory(2 * room)
+        file = InMemory()
         spill, failures = read_batch(job, unread, file, series=series, room=room, by_cell=False)
         if failures or any(window != start for window, _ in spill.segments):
             return None

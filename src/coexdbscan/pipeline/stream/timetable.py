@@ -74,6 +74,8 @@ class Spans:
             self._probe(workers, sample)
             spans = {self._known.get(granule.name, ALWAYS) for granule in sample}
             if len(spans) == 1 and all(span.first == span.last for span in spans):
+                for granule in sample:  # or they would be read out of turn, and rows sorted again
+                    del self._known[granule.name]
                 return
         self.learn(workers)
 
