@@ -253,6 +253,7 @@ def test_windows_that_read_their_own_granules(tmp_path, client, monkeypatch, tro
             file["a"][:] += 1
             file["a"].units = "ppb" if trouble == "units" else "K"
             file.renameVariable("b", "c") if trouble == "unreadable" else None
+    monkeypatch.setattr("coexdbscan.pipeline.stream.read._LEAST_TASKS_PER_SLOT", 3)  # to share them
     spy(monkeypatch, GranuleSource, "note_taken", lambda *given: taken.append(given[-1]))
 
     if trouble in (None, "large"):

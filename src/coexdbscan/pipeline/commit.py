@@ -117,15 +117,15 @@ class Committer:
 
 
 class _Commits:
-    """Takes each written window, and commits those that have gathered when it is time."""
+    """Takes written windows, and commits those that have gathered when it is time."""
 
     def __init__(self, committer: Committer, source: GranuleSource, progress: Progress) -> None:
         self._committer, self._source, self._progress = committer, source, progress
         self._ready: list[Written] = []
         self._due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
 
-    def take(self, written: Written | None) -> None:
-        if written:
+    def take(self, windows: list[Written]) -> None:
+        for written in windows:
             self._committer.add(written)
             self._ready.append(written)
         if time.monotonic() >= self._due or self._source.is_short_of_room:

@@ -14,7 +14,7 @@ from coexdbscan.pipeline.stages.plan import plan, refuse_if_too_large
 from coexdbscan.pipeline.stages.survey import survey
 from coexdbscan.pipeline.stages.write import Destination, Outcome, cluster_and_write, write
 from coexdbscan.pipeline.stream.read import Due, GranuleSource
-from coexdbscan.pipeline.stream.shortcut import Shortcut, take
+from coexdbscan.pipeline.stream.shortcut import Shortcut, take_all
 from coexdbscan.pipeline.warmup import Warmer
 from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.pipeline.windows.window import Window
@@ -25,11 +25,11 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
     recipe = recipe.on_workers(workers.executor.task_memory)
     warmer = Warmer(recipe, committer.job, process, workers.progress)
 
-    def make(due: Due) -> Stages[Written | None]:
+    def make(due: Due) -> Stages[list[Written]]:
         assembled = yield from due.assemble
         if assembled is None:
             source.release(due.start)
-            return None
+            return []
         refuse_if_too_large(recipe, assembled.window)
         files, destination = committer.places_for(recipe, assembled)
         try:
@@ -37,18 +37,19 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
         except GranuleError as error:  # its granules contradict each other
             files.folder.remove()
             source.release(due.start, error)
-            return None
+            return []
         is_tiled = not recipe.is_one_tile(assembled.window.size)
-        return Written(assembled, destination.group, outcome, files if is_tiled else None)
+        return [Written(assembled, destination.group, outcome, files if is_tiled else None)]
 
-    def cut_short(shortcut: Shortcut) -> Stages[Written | None]:
-        group, series = committer.new_group(shortcut.start), committer.ledger.series
-        taken = yield from once(
-            "cluster", partial(take, committer.job, recipe, series, shortcut, group)
-        )
-        if source.note_taken(shortcut, taken) and taken:
-            return Written(taken.assembled, group, taken.outcome)
-        return None
+    def cut_short(shortcuts: list[Shortcut]) -> Stages[list[Written]]:
+        groups = [committer.new_group(each.start) for each in shortcuts]
+        given = committer.job, recipe, committer.ledger.series, shortcuts, groups
+        made = yield from once("cluster", partial(take_all, *given), len(shortcuts))
+        return [
+            Written(taken.assembled, group, taken.outcome)
+            for shortcut, group, taken in zip(shortcuts, groups, made, strict=True)
+            if source.note_taken(shortcut, taken) and taken
+        ]
 
     def work() -> Iterator[Work | None]:
         yield from warmer.begin()
@@ -56,9 +57,9 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
             if isinstance(step, Due):
                 yield from warmer.before(step.size)
                 yield Work(step.title, make(step), handles=(GranuleError, ResultError))
-            elif isinstance(step, Shortcut):
+            elif isinstance(step, list):
                 yield from warmer.before(0)
-                yield Work(step.title, cut_short(step))
+                yield Work(step[0].title, cut_short(step))
             else:
                 yield step
 
@@ -66,7 +67,7 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
     with committer.committing(source, workers.progress) as commits:
         while not source.is_finished:  # it may wait for the room that a commit frees
             for written in workers.run(steps):
-                commits.take(written)
+                commits.take(written or [])
             commits.flush()
 
 

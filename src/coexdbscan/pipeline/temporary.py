@@ -18,7 +18,6 @@ from coexdbscan.pipeline.stages.plan import refuse_if_too_large
 from coexdbscan.pipeline.stages.survey import survey
 from coexdbscan.pipeline.stages.write import Destination
 from coexdbscan.pipeline.stream.read import Due, GranuleSource
-from coexdbscan.pipeline.stream.shortcut import Shortcut
 from coexdbscan.pipeline.stream.timetable import Spans
 from coexdbscan.pipeline.warmup import Warmer
 from coexdbscan.pipeline.windows.tiles import TileFiles
@@ -65,7 +64,7 @@ def _read_all(
     steps: Iterator[Work | None] = (
         Work(step.title, step.assemble) if isinstance(step, Due) else step
         for step in source.stream(recipe)
-        if not isinstance(step, Shortcut)  # it offers none
+        if not isinstance(step, list)  # it offers no shortcuts
     )
     windows = [each.window for each in session.workers.run(steps) if each]
     for why in books.ledger.skipped.values():

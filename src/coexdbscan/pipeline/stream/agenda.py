@@ -1,7 +1,7 @@
 """Where each window of a run stands, between being touched by a granule and being done."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from coexdbscan.pipeline.request import Request
 
@@ -35,9 +35,11 @@ class Agenda:
                 self._queued.add(start)
                 heapq.heappush(self._heap, start)
 
-    def take_before(self, frontier: int) -> int | None:
-        """The earliest queued window, if it starts before `frontier`. It is then at work."""
+    def take_before(self, frontier: int, among: Container[int] | None = None) -> int | None:
+        """Set the earliest queued window to work, if it is before `frontier` and `among` these."""
         if not self._heap or self._heap[0] >= frontier:
+            return None
+        if among is not None and self._heap[0] not in among:
             return None
         start = heapq.heappop(self._heap)
         self._queued.remove(start)

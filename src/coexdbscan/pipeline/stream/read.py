@@ -38,6 +38,8 @@ from coexdbscan.text import window_title
 
 _BATCHES_AHEAD_PER_SLOT = 4  # of the earliest window that still waits, so that scratch is bounded
 _MOST_DETOURS = 16
+_MOST_SHORTCUTS_IN_A_TASK = 8  # as a task costs the driver more than a window does
+_LEAST_TASKS_PER_SLOT = 8  # of the shortcuts that are left, so that workers finish together
 _MOST_FIRST_FAULTS = 16  # with no granule read yet, when it is the job that is wrong
 
 
@@ -51,7 +53,7 @@ class Due(NamedTuple):
 
 
 # None says that nothing can start until something has ended.
-Step = Due | Shortcut | Work[None] | None
+Step = Due | list[Shortcut] | Work[None] | None
 
 
 class GranuleSource:
@@ -174,7 +176,7 @@ class GranuleSource:
         """Take the next step for a window that no unread granule can touch."""
         ledger = self._ledger
         if start in self._timetable.set_apart:
-            yield self._shortcut(start)
+            yield self._shortcuts(start) or self._read_ahead()
             return
         for span, why in ledger.blocked:
             if span.first <= start <= span.last:
@@ -284,12 +286,23 @@ class GranuleSource:
 
     # Windows that read their own granules
 
-    def _shortcut(self, start: int) -> Shortcut | Work[None] | None:
+    def _shortcuts(self, start: int) -> list[Shortcut]:
+        """For one task: this window, and those that come next if they are of its kind."""
+        timetable, tasks = self._timetable, _LEAST_TASKS_PER_SLOT * self._workers.executor.slots
+        most, starts = min(len(timetable.set_apart) // tasks, _MOST_SHORTCUTS_IN_A_TASK), [start]
+        while len(starts) < most:
+            later = self._agenda.take_before(timetable.frontier, among=timetable.set_apart)
+            if later is None:
+                break
+            starts.append(later)
+        return list(filter(None, map(self._shortcut, starts)))
+
+    def _shortcut(self, start: int) -> Shortcut | None:
         ledger, members = self._ledger, self._ledger.members(start)
         is_blocked = any(span.first <= start <= span.last for span, _ in ledger.blocked)
         if self._expects_tiles or is_blocked or any(m.name not in self._spills for m in members):
             self._go_the_usual_way(start)
-            return self._read_ahead()
+            return None
         self._spills.keep_for(start, (record.name for record in members))
         self._in_use[start] = ExitStack()
         unread = self._timetable.set_apart[start]

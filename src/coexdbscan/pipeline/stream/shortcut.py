@@ -41,7 +41,17 @@ class Taken(NamedTuple):
     outcome: Outcome
 
 
-def take(
+def take_all(
+    job: Job,
+    recipe: Recipe,
+    series: Mapping[str, Series],
+    shortcuts: Sequence[Shortcut],
+    groups: Sequence[Location],
+) -> list[Taken | None]:
+    return [_take(job, recipe, series, *each) for each in zip(shortcuts, groups, strict=True)]
+
+
+def _take(
     job: Job, recipe: Recipe, series: Mapping[str, Series], shortcut: Shortcut, group: Location
 ) -> Taken | None:
     start, unread = shortcut.start, shortcut.unread
