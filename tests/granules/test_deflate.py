@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from coexdbscan.errors import GranuleError
+from coexdbscan.granules.formats import hdf5_deflate
 from coexdbscan.granules.formats.hdf5 import open_hdf5
 from tests.granules.reading import make_job, read
 
@@ -56,3 +57,24 @@ def test_a_damaged_chunk_is_an_error(tmp_path):
         file["lat"].id.write_direct_chunk((0,), packed[:-1] + bytes([packed[-1] ^ 1]))
     with pytest.raises(GranuleError, match=r"a\.h5: cannot be read"):
         read(make_job(str(tmp_path / "a.h5")))
+
+
+def test_slabs_of_one_level_keep_one_row_of_chunks_and_inflate_each_once(tmp_path, monkeypatch):
+    values = np.arange(400 * 200 * 5, dtype="f4").reshape(1, 400, 200, 5)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("v", data=values, chunks=(1, 20, 100, 5), compression=1)
+    inflated, inflate = [], hdf5_deflate.DeflatedChunks._inflate
+
+    def counting(chunks, corner):
+        inflated.append(corner)
+        return inflate(chunks, corner)
+
+    monkeypatch.setattr(hdf5_deflate.DeflatedChunks, "_inflate", counting)
+    monkeypatch.setattr(hdf5_deflate, "_LEAST_CACHED_BYTES", 0)
+    with open_hdf5(str(tmp_path / "a.h5")) as file:
+        array = file.array("v")
+        for start in range(0, 400, 150):
+            key = 0, slice(start, start + 150), slice(None), 3
+            assert np.array_equal(array.read(key), values[key])
+            assert len(array.deflated._kept) == 2
+    assert len(inflated) == 40

@@ -16,7 +16,7 @@ from h5py import h5a, h5d, h5g, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
 from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
-from coexdbscan.granules.formats.hdf5_deflate import MOST_CACHED_BYTES, DeflatedChunks
+from coexdbscan.granules.formats.hdf5_deflate import DeflatedChunks, cache_bytes
 from coexdbscan.granules.formats.hdf5_extents import Extents
 from coexdbscan.granules.formats.ranged_file import CACHE_BYTES, RangedFile
 from coexdbscan.granules.misfits import MisfitError
@@ -164,8 +164,7 @@ class _Array:
             self.dataset.read(h5s.ALL, h5s.ALL, out)
         else:
             starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
-            # The first axis that is cut is the one along which slabs advance.
-            self._cache_chunks(next(a for a, n in enumerate(counts) if n < self.written[a]))
+            self._cache_chunks(counts)
             space = self.dataset.get_space()
             space.select_hyperslab(starts, counts, steps)
             self.dataset.read(h5s.create_simple(counts), space, out)
@@ -183,19 +182,15 @@ class _Array:
         padded[tuple(map(slice, values.shape))] = values
         return padded
 
-    def _cache_chunks(self, axis: int) -> None:
-        """Make room for one row of chunks, so that the next slab need not inflate them again."""
+    def _cache_chunks(self, counts: tuple[int, ...]) -> None:
         if self.has_cache or math.prod(self.shape) < _CACHED_FROM:
             return
         self.has_cache = True
         creation = self.dataset.get_create_plist()
         if creation.get_layout() != h5d.CHUNKED or not creation.get_nfilters():
             return
-        chunks = creation.get_chunk()
-        across = [-(-n // c) for n, c in zip(self.shape, chunks, strict=True)][axis + 1 :]
-        size = math.prod(across) * math.prod(chunks) * self.dtype.itemsize
         access = h5p.create(h5p.DATASET_ACCESS)
-        access.set_chunk_cache(10_007, min(size, MOST_CACHED_BYTES), 1.0)
+        access.set_chunk_cache(10_007, cache_bytes(self.dataset, creation.get_chunk(), counts), 1.0)
         self.dataset.close()
         self.dataset = h5d.open(self.file.root.id, self.link, access)
         self.attrs = _Attributes(self.dataset)

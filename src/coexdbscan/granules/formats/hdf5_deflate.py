@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.compile.jit import kernel, step
 
-MOST_CACHED_BYTES = 256 * 2**20
+_MOST_CACHED_BYTES = 256 * 2**20
+_LEAST_CACHED_BYTES = 32 * 2**20  # so that the levels of a small array share their chunks
 _LEAST_CHUNK_BYTES = 2**14  # for smaller ones, a loop in Python costs more than it gains
 _PIPELINES = [h5z.FILTER_DEFLATE], [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE]
 
@@ -63,8 +64,19 @@ def _overlaps(wanted: range, length: int) -> Iterator[_Overlap]:
         done += len(inside)
 
 
+def cache_bytes(dataset: h5d.DatasetID, chunk: tuple[int, ...], counts: Sequence[int]) -> int:
+    """Room for one row of chunks, so that the next slab of this shape need not inflate them again.
+
+    The first axis that is cut is the one along which slabs advance.
+    """
+    shape = dataset.shape
+    axis = next((a for a, count in enumerate(counts) if count < shape[a]), len(shape))
+    across = [-(-n // c) for n, c in zip(shape, chunk, strict=True)][axis + 1 :]
+    return min(math.prod(across) * math.prod(chunk) * dataset.dtype.itemsize, _MOST_CACHED_BYTES)
+
+
 class DeflatedChunks:
-    """Keeps the chunks that the last read used only in part, as the next slab starts in them."""
+    """Keeps the last chunks that a read used only in part, as the next slab starts in them."""
 
     def __init__(
         self, dataset: h5d.DatasetID, dtype: np.dtype, chunk: tuple[int, ...], is_shuffled: bool
@@ -82,20 +94,22 @@ class DeflatedChunks:
         if standard is None or not dataset.get_type().equal(standard):
             return None
         chunks = cls(dataset, dtype, creation.get_chunk(), is_shuffled=len(filters) == 2)
-        return chunks if _LEAST_CHUNK_BYTES <= chunks._bytes <= MOST_CACHED_BYTES else None
+        return chunks if _LEAST_CHUNK_BYTES <= chunks._bytes <= _MOST_CACHED_BYTES else None
 
     def read(self, ranges: Sequence[range], out: NDArray) -> bool:
         """Fill `out` with these indices of each axis. False if HDF5 must do it after all."""
         before, self._kept = self._kept, {}
+        room = max(cache_bytes(self._dataset, self._chunk, out.shape), _LEAST_CACHED_BYTES)
         for overlaps in product(*map(_overlaps, ranges, self._chunk)):
             corner, in_chunk, in_output = zip(*overlaps, strict=True)
             values = before.pop(corner) if corner in before else self._inflate(corner)
             if values is None:
                 return False
             out[in_output] = part = values[in_chunk]
-            has_room = (len(self._kept) + 1) * self._bytes <= MOST_CACHED_BYTES
-            if part.size < values.size and has_room:
+            if part.size < values.size:
                 self._kept[corner] = values
+            if len(self._kept) * self._bytes > room:
+                del self._kept[next(iter(self._kept))]
         return True
 
     def _inflate(self, corner: tuple[int, ...]) -> NDArray | None:
