@@ -59,7 +59,8 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
                 yield Work(step.title, make(step), handles=(GranuleError, ResultError))
             elif isinstance(step, list):
                 yield from warmer.before(0)
-                yield Work(step[0].title, cut_short(step))
+                others = f" or one of the next {len(step) - 1}" if len(step) > 1 else ""
+                yield Work(step[0].title + others, cut_short(step))
             else:
                 yield step
 
