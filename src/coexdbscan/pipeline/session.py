@@ -1,4 +1,4 @@
-"""The one way in which every command gets workers, scratch space and windows."""
+"""The one way in which every command gets workers and scratch space."""
 
 import secrets
 import tempfile
