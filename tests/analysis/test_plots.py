@@ -221,7 +221,7 @@ def test_the_command(result, tmp_path, options):
         ("--view 0,10,50,40", "south must be below north"),
         ("--kind values --tiles", "--tiles does not apply"),
         ("-o a.doc", "must end in"),
-        ("-o missing/a.png", "missing/a.png: No such file"),
+        ("-o missing/a.png", "missing/a.png: there is no folder"),
     ],
 )
 def test_bad_options(result, tmp_path, monkeypatch, options, message):

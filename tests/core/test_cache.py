@@ -46,7 +46,7 @@ def test_a_folder_that_others_could_fill_is_not_used(flaw, private, tmp_path, mo
         monkeypatch.setattr(os, "getuid", lambda: other)
         private = tmp_path / f"coexdbscan-kernels-{other}"
     private.mkdir(0o700)
-    (private / "entry").write_bytes(b"code")
+    (private / "entry").write_bytes(cache._checksum(b"code") + b"code")
     if flaw == "link":
         private.symlink_to(private.rename(tmp_path / "elsewhere"))
     elif flaw != "owner":
@@ -60,7 +60,7 @@ def test_a_read_only_folder_is_still_read(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "_is_writable", lambda path: False)
     (tmp_path / "coexdbscan").mkdir()
-    (tmp_path / "coexdbscan/entry").write_bytes(b"code")
+    (tmp_path / "coexdbscan/entry").write_bytes(cache._checksum(b"code") + b"code")
     assert cache.load("entry") == b"code"
 
 

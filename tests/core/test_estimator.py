@@ -105,16 +105,17 @@ def test_unit_vectors_are_accurate_to_rounding():
     np.testing.assert_allclose(unit_vectors(lon, lat), expected, rtol=0, atol=1e-15)
 
 
-def test_a_second_process_compiles_nothing():
+def test_a_second_process_compiles_nothing(tmp_path):
     code = (
+        "from numba.core.event import install_recorder\n"
         "from coexdbscan import CoExDBSCAN, MSEChange\n"
-        "CoExDBSCAN(constraints=[MSEChange(0, 1, 1)]).fit([[0, 1]] * 9)"
+        "with install_recorder('numba:run_pass') as passes:\n"
+        "    CoExDBSCAN(constraints=[MSEChange(0, 1, 1)]).fit([[0, 1]] * 9)\n"
+        "print(len(passes.buffer))"
     )
-    for _ in range(2):
-        environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
-        log = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert "data loaded" in log
-    assert "data saved" not in log
+    command, env = [sys.executable, "-c", code], os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (int(subprocess.check_output(command, env=env)) for _ in range(2))
+    assert first > second == 0
 
 
 def test_kernels_work_with_nowhere_to_cache(tmp_path):

@@ -90,7 +90,7 @@ def test_float32_values_take_half_the_space_and_every_bit_comes_back(tmp_path):
     single = rng.normal(size=20_000).astype(np.float32).astype(np.float64)
     last = [np.append(single[1:], odd) for odd in (-0.0, np.inf, 0.1, np.nan, 1e-42, 1e39)]
     whole = np.arange(len(single)).view(np.float64)
-    columns, rows = [single, *last, whole], rng.permutation(20_000)
+    columns, rows = [whole, single, *last], rng.permutation(20_000)
     with writing_arrays(OnDisk(tmp_path / "a")) as writer:
         writer.add_rows("table", records.pack([columns]), rows)
         writer.add_rows("column", single, rows)
