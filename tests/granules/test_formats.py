@@ -1,6 +1,8 @@
 """HDF4, and files compressed with gzip or bzip2."""
 
 import bz2
+import contextlib
+import gc
 import gzip
 import json
 import sys
@@ -179,3 +181,19 @@ def test_real_products_match_their_statistics(data, folder, variable, keys):
     assert [got.lat.min(), got.lat.max()] == pytest.approx(stats["lat"], abs=1e-4)
     if keys:
         assert dates(got.time[:1]) == [stats["first_time"][:19]]
+
+
+@pytest.mark.parametrize("variable", ["v", "absent"])
+def test_no_object_of_h5py_is_left_to_the_garbage_collector(tmp_path, variable):
+    """It would take h5py's lock in any thread, which has deadlocked workers."""
+    job = make_job(str(soundings(tmp_path / "a.nc", v=[1.0, 2.0])), variables=[variable])
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        with contextlib.suppress(GranuleError):
+            read(job)
+        gc.collect()
+        assert not [each for each in gc.garbage if type(each).__module__.startswith("h5py")]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -53,8 +53,9 @@ def open_hdf5(content: str | BinaryIO) -> Iterator["HDF5File"]:
         if "locking" not in str(error):
             raise
         opened = h5py.File(content, "r")  # this process has it open already, with a lock
-    with opened:
-        yield HDF5File(opened, content if isinstance(content, RangedFile) else None)
+    remote = content if isinstance(content, RangedFile) else None
+    with opened, closing(HDF5File(opened, remote)) as file:
+        yield file
 
 
 class _Attributes(Mapping[str, Any]):
@@ -113,6 +114,11 @@ class _Array:
             max(length, file.records(self.scales[axis])) if axis in unlimited else length
             for axis, length in enumerate(self.written)
         )
+
+    def close(self) -> None:
+        vars(self.attrs).pop("owner")
+        for name in ("dataset", "scales", "deflated"):
+            vars(self).pop(name, None)
 
     @cached_property
     def scales(self) -> tuple[Scale, ...]:
@@ -209,6 +215,18 @@ class HDF5File(GranuleFile):
         self.arrays: dict[str, _Array | None] = {}
         self.dimensions: dict[Scale, str | None] = {None: None}
         self.lengths: dict[Scale, int] = {None: 0}
+
+    def close(self) -> None:
+        """Free h5py's objects now, as arrays and files refer to each other.
+
+        Freeing one waits for h5py's lock. The garbage collector would do that at any point in any
+        thread, such as where Dask's profiler holds a lock that the reading thread needs.
+        """
+        for array in filter(None, self.arrays.values()):
+            array.close()
+        for known in (self.arrays, self.dimensions, self.lengths):
+            known.clear()
+        del self.root
 
     def array(self, path: str) -> _Array | None:
         if path not in self.arrays:
