@@ -12,6 +12,7 @@ from coexdbscan.granules.listing import list_granules
 from coexdbscan.pipeline import limits
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.stream.batches import _Batch, read_batch
+from coexdbscan.pipeline.windows.spill import Spiller
 from coexdbscan.storage.disk import OnDisk
 from tests.archives import ranked, write_granule
 from tests.pipeline.growing import DAY, Archive, flip
@@ -165,6 +166,6 @@ def test_ten_years_of_hours_are_allowed_even_in_one_granule(tmp_path):
     put_series(archive, "a", np.arange(hours) * 3600)
     job = load_job(archive.job | {"window": "1h"})
     [granule] = list_granules(job)
-    batch = _Batch(job, None, 0, {}, np.inf)  # too few rows to be flushed
+    batch = _Batch(job, Spiller(None), 0, {}, np.inf)  # too few rows to be flushed
     batch.add(granule, {})
     assert len(batch.records[0].windows) == hours

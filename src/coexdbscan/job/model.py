@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    # Here, where pydantic 2.9 does not try to evaluate it.
+    _OpenInput: TypeAlias = "OpenData | Sequence[OpenData] | None"
+
 OpenData: TypeAlias = "xr.Dataset | pd.DataFrame | dd.DataFrame"
 
 COORDINATES = ("lon", "lat", "time")
@@ -64,7 +67,7 @@ class Job(Section):
     output: Path | str
     """Where the result is stored: a folder that the workers share, or a URL in a bucket."""
     _folder: Path = PrivateAttr()
-    _dataset: "OpenData | Sequence[OpenData] | None" = PrivateAttr(None)
+    _dataset: "_OpenInput" = PrivateAttr(None)
 
     @field_validator("output", mode="before")
     @classmethod
@@ -230,7 +233,7 @@ class Job(Section):
         return frozenset().union(*(e.bit_fields for e in self._expressions().values()))
 
     @property
-    def dataset(self) -> "OpenData | Sequence[OpenData] | None":
+    def dataset(self) -> "_OpenInput":
         """The Datasets or DataFrames given as input, if any. A pickled job loses them."""
         return self._dataset
 
