@@ -239,7 +239,7 @@ def ftp(archive):
 
 
 @pytest.mark.parametrize("web", [Whole], indirect=True)
-def test_servers_tell_the_age_of_a_granule(web, ftp, s3, monkeypatch):
+def test_web_ftp_and_s3_tell_the_age_of_a_granule(web, ftp, s3, monkeypatch):
     places = {f"{web.url}/day": {}, f"{ftp}/day": {}, "s3://archive/day": s3[1]}
     for place, options in places.items():
         job = make_job(place, storage_options=options, min_age="10 min")
