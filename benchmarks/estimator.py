@@ -105,7 +105,7 @@ def real_positions():
 
 
 def plane(options):
-    """No constraint, 2-D, against `dbscan`. Target: 5."""
+    """No constraint, 2-D, against `dbscan`. Target: 10, and 8 for swaths."""
     rng = np.random.default_rng(options.seed)
     cases = [(shapes.uniform, 10), (shapes.blobs, 30), (shapes.swaths, 100), (shapes.blobs, 2000)]
     rows = (euclidean(s.__name__, s(rng, n), k) for n in counts(options) for s, k in cases)
@@ -113,7 +113,7 @@ def plane(options):
 
 
 def sphere(options):
-    """No constraint, great-circle, against `dbscan` on unit vectors. Target: 5."""
+    """No constraint, great-circle, against `dbscan` on unit vectors. Target: as for `plane`."""
     rng = np.random.default_rng(options.seed)
     cases = [
         (shapes.globe, 10),
@@ -158,7 +158,7 @@ def with_lines(rng, points):
 
 
 def gates(options):
-    """`MSEChange` against `dbscan` with no constraint. Target: 2."""
+    """`MSEChange` against `dbscan` with no constraint. Target: 6 in the median row."""
     rng = np.random.default_rng(options.seed)
 
     def rows():
@@ -217,7 +217,7 @@ class OwnChange(ExpandConstraint):
 
 
 def constraints(options):
-    """About 100 neighbours, against scikit-learn with no constraint. Target: 5, and 40 for IASI."""
+    """100 neighbours, against scikit-learn with no constraint. Target: 25, and 40 for IASI."""
     count = options.size(1_000_000, 3000, quick=200_000)
     data = shapes.swath_columns(np.random.default_rng(options.seed), count)
     points = np.ascontiguousarray(data[:, :2])
