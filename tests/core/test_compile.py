@@ -35,6 +35,7 @@ middle = step(lambda: VALUE)
 def test_a_cached_kernel_sees_an_edit_two_imports_away(tmp_path):
     package = tmp_path / "coexdbscan"
     shutil.copytree(PACKAGE / "core/compile", package / "core/compile")
+    shutil.copy(PACKAGE / "core/collector.py", package / "core")
     for name, text in {"__init__": "", "outer": OUTER, "middle": MIDDLE}.items():
         (package / f"{name}.py").write_text(text)
 

@@ -4,18 +4,18 @@ It is stored in parts, of which later ones override earlier ones. So a commit wr
 changed, and merges small parts as a binary counter carries.
 """
 
-import gc
 import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from coexdbscan.core.collector import without_collecting
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import read_bytes
@@ -121,18 +121,6 @@ class SpanRecord(NamedTuple):
     version: str
     first: int
     last: int
-
-
-@contextmanager
-def without_collecting() -> Iterator[None]:
-    """Python would search millions of new records for garbage again and again, and find none."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _write_part(root: Location, group: str, content: object) -> None:

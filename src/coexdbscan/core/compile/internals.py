@@ -1,9 +1,7 @@
 """All that we use of Numba beyond its public interface. It is why Numba's version is bounded."""
 
-import gc
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numba
@@ -27,6 +25,8 @@ from numba.core.typed_passes import NativeLowering, NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic, register_jitable
 from numba.np.ufunc.dufunc import DUFunc
+
+from coexdbscan.core.collector import without_collecting
 
 COMPILE_ERRORS = (numba.NumbaError, UnsupportedBytecodeError)
 Jitted = Dispatcher
@@ -162,7 +162,7 @@ class _Compiler(Compiler):
     def compile_extra(self, func: Callable[..., object]) -> CompileResult:
         library = self.state.library = self.code(self.state.targetctx.codegen(), func.__qualname__)
         library.enable_object_caching()
-        with _no_collection():
+        with without_collecting():
             return super().compile_extra(func)
 
     def define_pipelines(self) -> list[PassManager]:
@@ -192,18 +192,6 @@ class _PartCompiler(_Compiler):
         # With no machine code there is nothing to call, but Numba wants a built-in of its own.
         self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda *_: [].copy)
         return super().compile_extra(func)
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Compiling makes millions of objects that live on, which Python would search many times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def without_runtime(function: Callable[..., object], shelf: Shelf | None = None) -> Any:

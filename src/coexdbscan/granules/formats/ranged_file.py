@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from coexdbscan.store.catalog import without_collecting
+from coexdbscan.core.collector import without_collecting
 
 CACHE_BYTES = 2**26
 HEAD_BYTES = 2**18  # the least that is fetched for a read that was not announced

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from coexdbscan.core.collector import without_collecting
 from coexdbscan.errors import JobError
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.listing import Stock, take_stock
@@ -22,7 +23,7 @@ from coexdbscan.pipeline.books.restore import Rewrite, changed_features
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.storage.location import Location
-from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked, without_collecting
+from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked
 from coexdbscan.store.commits import changes_from, differences
 from coexdbscan.store.manifest import Manifest
 from coexdbscan.store.metadata import DamagedError
