@@ -54,6 +54,22 @@ class WorkerError(CoExDBSCANError):
     """The Dask workers are missing, unfit for the run, or no longer making progress."""
 
 
+class TaskKilledWorkerError(WorkerError):
+    """A task was lost with its workers, and then killed processes that ran nothing else.
+
+    Attributes
+    ----------
+    cause : str
+        How the last process ended, such as "was ended by signal 11 (Segmentation fault)".
+    task : Task
+        The task, as it was submitted to the executor.
+    """
+
+    def __init__(self, message: str, cause: str = "", task: object = None) -> None:
+        super().__init__(message)
+        self.cause, self.task = cause, task
+
+
 class LockedError(CoExDBSCANError):
     """Another run is writing the same result."""
 

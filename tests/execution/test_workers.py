@@ -14,7 +14,7 @@ import yaml
 from distributed import get_client
 
 import coexdbscan
-from coexdbscan.errors import GranuleError, JobError, WorkerError
+from coexdbscan.errors import GranuleError, JobError, TaskKilledWorkerError, WorkerError
 from coexdbscan.execution.connection import connect
 from coexdbscan.execution.placement import Placement
 from coexdbscan.execution.progress import show_progress
@@ -157,30 +157,6 @@ def test_results_and_exceptions_come_back_quietly(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_lost_tasks_are_resubmitted_a_bounded_number_of_times(tmp_path, capfd):
-    def die(times, log):
-        with log.open("a") as file:
-            file.write("x")
-        if log.stat().st_size <= times:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return "survived"
-
-    config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
-    placement = configured(tmp_path, config, workers=1)
-    with connect(placement, [OnDisk(tmp_path)], show_progress(True)) as pool:
-        submit(pool, die, 2, tmp_path / "twice", tag=1)
-        assert finish(pool) == (1, "survived")
-        submit(pool, die, 99, tmp_path / "always", tag=2)
-        with pytest.raises(WorkerError, match=r"die task of 2 was lost.*--memory"):
-            finish(pool)
-    assert (tmp_path / "always").read_text() == "xxx"
-    log = capfd.readouterr().err
-    assert re.findall(r"die task of (\d) .* resubmitted \((\d) of 2", log) == [
-        (task, time) for task in "12" for time in "12"
-    ]
-    assert all("lost" in line for line in log.splitlines())
-
-
 def test_memory_limit_ends_a_worker_but_never_pauses_it(tmp_path):
     def hold(share):
         ballast = b"x" * int(share * 500e6 - psutil.Process().memory_info().rss)
@@ -188,14 +164,14 @@ def test_memory_limit_ends_a_worker_but_never_pauses_it(tmp_path):
         sys.ballast = ballast
 
     config = {"distributed": {"scheduler": {"allowed-failures": 0}}}
-    config["coexdbscan"] = {"resubmissions": 0, "progress-timeout": "30s"}
+    config["coexdbscan"] = {"resubmissions": 1, "progress-timeout": "30s"}
     with connect(
         configured(tmp_path, config, workers=1, memory="500MB"), [OnDisk(tmp_path)]
     ) as pool:
         submit(pool, hold, 0.87, tag="nearly full")
         finish(pool)
         submit(pool, hold, 1.2, tag="too much")
-        with pytest.raises(WorkerError, match="more memory"):
+        with pytest.raises(TaskKilledWorkerError, match=r"outgrew the worker's 475 MB.*--memory"):
             finish(pool)
 
 

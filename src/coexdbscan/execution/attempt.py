@@ -7,12 +7,16 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from typing import TypeAlias
 
 import coexdbscan
 from coexdbscan.core.compile import cache
 from coexdbscan.errors import WorkerError
 from coexdbscan.redaction import redact
 from coexdbscan.storage.location import Location
+
+# A pickled result with None, or a pickled exception with its traceback.
+Answer: TypeAlias = tuple[bytes, str | None]
 
 
 @contextmanager
@@ -57,7 +61,7 @@ def check(version: str, markers: bytes) -> None:
             raise WorkerError(f"{worker} cannot write {folder}: {error.strerror}") from None
 
 
-def attempt(version: str, markers: bytes, call: bytes) -> tuple[bytes, str | None]:
+def attempt(version: str, markers: bytes, call: bytes) -> Answer:
     """Run a pickled call. Return its pickled result and new kernels, or exception and traceback.
 
     The call stays pickled until the worker has passed the check, so Dask neither searches its

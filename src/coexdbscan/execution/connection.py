@@ -27,6 +27,8 @@ _TUNING = {
     "distributed.diagnostics.nvml": False,
     # With this set, glibc maps and faults in every array afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # A task that is lost with a second worker comes back to the pool, which isolates it.
+    "distributed.scheduler.allowed-failures": 1,
     "distributed.scheduler.work-stealing-interval": "100ms",
     # Tasks hold memory that Dask can neither spill nor free by pausing.
     "distributed.worker.memory.pause": False,

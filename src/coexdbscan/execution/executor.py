@@ -38,7 +38,10 @@ class Executor(Protocol):
     def submit(self, task: Task) -> None: ...
 
     def next(self) -> tuple[Task, object]:
-        """Wait for a task to finish, and return it with its result, or raise its exception."""
+        """Wait for a task to finish, and return it with its result, or raise its exception.
+
+        After TaskKilledWorkerError, as after a task's own exception, the other tasks go on.
+        """
 
 
 class Threads:

@@ -2,6 +2,9 @@
 
 Dask's `as_completed` would wait for ever on a cluster with no workers or a hung task, and Dask does
 not retry a task whose workers were killed too often. The manual's timeouts cover both.
+
+A task that Dask gives up on is submitted again in `isolation`, which tells a task that kills
+workers from the tasks that were only lost beside it.
 """
 
 import asyncio
@@ -15,9 +18,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from coexdbscan import __version__
-from coexdbscan.errors import WorkerError
-from coexdbscan.execution.attempt import attempt, check
+from coexdbscan.errors import TaskKilledWorkerError, WorkerError
+from coexdbscan.execution.attempt import Answer, attempt, check
 from coexdbscan.execution.executor import Task
+from coexdbscan.execution.isolation import Crash, attempt_in_child
 from coexdbscan.execution.placement import Patience
 from coexdbscan.execution.progress import Progress
 from coexdbscan.execution.signals import Interruptions
@@ -29,8 +33,8 @@ if TYPE_CHECKING:
     from coexdbscan.execution.kernels import SharedKernels
 
 _SURVEY_SECONDS = 0.5
-# What `attempt` returned, or why Dask could not run it.
-_Outcome: TypeAlias = tuple[bytes, str | None] | BaseException
+# What the worker returned, or why Dask could not run the task.
+_Outcome: TypeAlias = Answer | Crash | BaseException
 
 
 class Crew(Protocol):
@@ -56,7 +60,9 @@ class WorkerTraceback(Exception):
 class _Sent:
     task: Task
     pickled: bytes
-    losses: int = 0
+    is_isolated: bool = False
+    losses: int = 0  # how often Dask has given up on the task, since the latest new suspect
+    crashes: int = 0  # how many of the task's own processes have died
 
 
 class Pool:
@@ -106,7 +112,10 @@ class Pool:
             sent = self._tasks.pop(future)
             future.release()
             if isinstance(outcome, BaseException):
-                self._resubmit(sent, outcome)
+                self._retry_lost(sent, outcome)
+                continue
+            if isinstance(outcome, Crash):
+                self._retry_crashed(sent, outcome)
                 continue
             pickled, trace = outcome
             if trace is not None:
@@ -141,7 +150,7 @@ class Pool:
     def _send(self, sent: _Sent) -> None:
         self._require_scheduler()
         future = self._client.submit(
-            attempt,
+            attempt_in_child if sent.is_isolated else attempt,
             __version__,
             self._markers,
             sent.pickled,
@@ -217,21 +226,44 @@ class Pool:
         if self._client.status != "running":
             raise WorkerError("lost the Dask scheduler, or its client was closed")
 
-    def _resubmit(self, sent: _Sent, error: BaseException) -> None:
+    def _retry_lost(self, sent: _Sent, error: BaseException) -> None:
+        """Resubmit, in isolation, a task that Dask gave up on. Raise if that happened too often."""
         from distributed import KilledWorker
 
         if not isinstance(error, KilledWorker | CancelledError | asyncio.CancelledError | OSError):
             raise _unfit(error) from error
+        if not sent.is_isolated:
+            # This new suspect may be what cost the isolated tasks their workers.
+            for other in self._tasks.values():
+                other.losses = 0
+        sent.is_isolated = True
         sent.losses += 1
         if sent.losses > self._patience.resubmissions:
             raise WorkerError(
-                f"{sent.task} was lost with its worker again and again; give each worker "
-                "more memory (--memory) or a longer walltime, or lower tiles.max_points"
+                f"{sent.task} was lost with its worker again and again; look in the workers' logs "
+                "for what ended them, such as a walltime, pre-emption or too little memory "
+                "(--memory)"
             ) from error
         self._progress.event(
-            f"{sent.task} was lost with its worker, and is resubmitted "
-            f"({sent.losses} of {self._patience.resubmissions} times)"
+            f"{sent.task} was lost with its worker, and is resubmitted in a process of its own"
         )
+        self._send(sent)
+
+    def _retry_crashed(self, sent: _Sent, crash: Crash) -> None:
+        """Resubmit a task whose own process died, or raise TaskKilledWorkerError.
+
+        A single crash is not proof, as the process may have been killed from outside.
+        """
+        sent.crashes += 1
+        if sent.crashes >= self._patience.resubmissions:
+            raise TaskKilledWorkerError(
+                f"{sent.task} kills its worker: run alone, its process {crash.cause}. A crash "
+                "points to a damaged file or a faulty library. For lack of memory, which may also "
+                "show as signal 9, raise --memory or lower tiles.max_points",
+                crash.cause,
+                sent.task,
+            )
+        self._progress.event(f"{sent.task} is resubmitted, as its process {crash.cause}")
         self._send(sent)
 
 

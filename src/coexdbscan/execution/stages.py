@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
+from coexdbscan.errors import TaskKilledWorkerError
 from coexdbscan.execution.executor import Executor, Task
 from coexdbscan.execution.progress import Progress
 from coexdbscan.redaction import redact
@@ -58,9 +59,15 @@ def run_here(stages: Stages[T]) -> T:
 
 
 class Work(NamedTuple, Generic[T]):
+    """A generator of stages, and how to run it.
+
+    A task's exception ends `Workers.run`, unless the work `handles` its type. It is then raised in
+    `stages`, once the stage has ended. That includes TaskKilledWorkerError.
+    """
+
     subject: str  # how messages and Dask's dashboard name it
     stages: Stages[T]
-    handles: tuple[type[Exception], ...] = ()  # raised in `stages`, once their stage has ended
+    handles: tuple[type[Exception], ...] = ()
     is_shown: bool = True  # in the progress
 
 
@@ -115,6 +122,15 @@ class Workers:
                 active.unfinished += 1
                 executor.submit(task)
 
+        def next_finished() -> tuple[Task, object]:
+            try:
+                return executor.next()
+            except TaskKilledWorkerError as error:
+                active, bundle = in_flight[id(error.task)]
+                if not isinstance(error, active.work.handles):
+                    raise
+                return cast(Task, error.task), [_Failure(error)] * (bundle.stop - bundle.start)
+
         while True:
             while ended:
                 yield ended.popleft()
@@ -128,7 +144,7 @@ class Workers:
                 continue
             if not executor.pending:
                 return
-            task, results = executor.next()
+            task, results = next_finished()
             active, bundle = in_flight.pop(id(task))
             active.results[bundle] = cast(list[object], results)
             active.unfinished -= 1

@@ -13,13 +13,16 @@ import os
 import pickle
 import shutil
 import sys
+import traceback
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 _WATCH_SECONDS = 0.1
-_CRASHES_PER_WORKER = 3
+_FAILED_STARTS_PER_WORKER = 3
+# A worker's exit status if it never joined. Any other may come from a task, through a C library.
+_CANNOT_START = 113
 
 
 def _work(scheduler: str, threads: int, memory: int) -> None:
@@ -33,7 +36,11 @@ def _work(scheduler: str, threads: int, memory: int) -> None:
         await worker.finished()
         os._exit(0)  # Without waiting for a task whose result nobody can fetch.
 
-    asyncio.run(serve())
+    try:
+        asyncio.run(serve())
+    except Exception:
+        traceback.print_exc()
+        os._exit(_CANNOT_START)
 
 
 def _limit_memory(worker: BaseProcess, memory: int) -> None:
@@ -52,9 +59,9 @@ def _supervise(scheduler: str, count: int, threads: int, memory: int) -> int:
     """Keep `count` workers alive until told to stop, and return the exit status."""
     fork = multiprocessing.get_context("fork")
     workers: list[BaseProcess] = []
-    crashes = 0
+    failed_starts = 0
     try:
-        while crashes < _CRASHES_PER_WORKER * count:
+        while failed_starts < _FAILED_STARTS_PER_WORKER * count:
             while len(workers) < count:
                 workers.append(fork.Process(target=_work, args=(scheduler, threads, memory)))
                 workers[-1].start()
@@ -63,7 +70,7 @@ def _supervise(scheduler: str, count: int, threads: int, memory: int) -> int:
             for worker in list(workers):
                 _limit_memory(worker, memory)
                 if worker.exitcode is not None:
-                    crashes += worker.exitcode > 0
+                    failed_starts += worker.exitcode == _CANNOT_START
                     workers.remove(worker)
         return 1
     finally:
