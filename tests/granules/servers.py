@@ -17,7 +17,12 @@ class Request(NamedTuple):
 
 
 class Server(ThreadingHTTPServer):
-    """`files` has bytes by path. `intercept` may give (status, headers), "drop" or "cut"."""
+    """`files` has bytes by path. `intercept` may give (status, headers), or one of these faults:
+
+    "drop" sends no answer, and "cut" half of the body. "unmeasured" does that with no length.
+    "from the start" sends the first bytes for any range. "gzip" sends PATH.gz for PATH unasked,
+    as is otherwise done for a client that accepts gzip. Ranges are then of PATH.gz, as in nginx.
+    """
 
     request_queue_size = 128
 
@@ -71,6 +76,9 @@ class Handler(BaseHTTPRequestHandler):
         if verdict == "drop":
             return
         path, query = unquote(url.path).strip("/"), dict(parse_qsl(url.query))
+        accepts_gzip = "gzip" in request.headers.get("accept-encoding", "") or verdict == "gzip"
+        is_encoded = accepts_gzip and f"{path}.gz" in server.files
+        path += ".gz" * is_encoded
         status, headers, body = 200, {}, b""
         if isinstance(verdict, tuple):
             status, headers = verdict
@@ -84,16 +92,22 @@ class Handler(BaseHTTPRequestHandler):
                 "ETag": f'"{crc32(body[:65536])}"',
                 "Last-Modified": self.date_time_string(0),
             }
+            headers |= {"Content-Encoding": "gzip"} if is_encoded else {}
             if "range" in request.headers:
                 first, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
+                if verdict == "from the start":
+                    first, last = 0, last - first
+                last = min(last, len(body) - 1)
+                headers["Content-Range"] = f"bytes {first}-{last}/{len(body)}"
                 status, body = 206, body[first : last + 1]
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        length = {} if verdict == "unmeasured" else {"Content-Length": len(body)}
+        for name, value in (headers | length).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
             server.sent += len(body)
-            self.wfile.write(body[: len(body) // 2] if verdict == "cut" else body)
+            self.wfile.write(body[: len(body) // 2] if verdict in ("cut", "unmeasured") else body)
 
     do_HEAD = do_GET
 

@@ -1,6 +1,7 @@
 """What reading an archive over a network costs, survives and keeps secret."""
 
 import gc
+import gzip
 import itertools
 import json
 import os
@@ -141,6 +142,44 @@ def test_passing_failures_are_survived(serve, small, tmp_path, fault, protocol):
     assert remote_sum == local_sum
 
 
+def numbered_csv(rows):
+    return ("lon,lat,x\n" + "".join(f"1.25,2.25,{row:09}\n" for row in range(rows))).encode()
+
+
+@pytest.mark.parametrize("verdict", [None, "gzip", "from the start"])
+@pytest.mark.parametrize("rows", [100, 40_000])
+@pytest.mark.parametrize("name", ["a.csv", "a.nc"])
+def test_a_server_that_keeps_a_gzipped_copy(serve, tmp_path, name, rows, verdict):
+    content = numbered_csv(rows)
+    if name == "a.nc":
+        content = soundings(tmp_path / name, x=np.arange(rows)).read_bytes()
+    server = serve({name: content, f"{name}.gz": gzip.compress(content)}, lambda request: verdict)
+    job = make_job(f"{server.url}/{name}", variables=["x"])
+    if verdict == "from the start" and rows > 100:
+        with pytest.raises(GranuleError, match="only part of what was asked"):
+            values(job)
+    else:
+        assert values(job) == list(range(rows))
+    assert {request.headers["accept-encoding"] for request in server.requests} == {"identity"}
+
+
+@pytest.mark.parametrize("rows", [100, 40_000])
+def test_a_body_that_ends_early_with_no_stated_length_is_asked_for_again(serve, rows):
+    faults = ["unmeasured"] * 2
+    server = serve(
+        {"a.csv": numbered_csv(rows)},
+        lambda request: faults.pop() if faults and request.method == "GET" else None,
+    )
+    assert values(make_job(f"{server.url}/a.csv", variables=["x"])) == list(range(rows))
+
+
+def test_gzip_that_is_sent_unasked_must_be_whole(serve):
+    content = numbered_csv(1000)
+    server = serve({"a.csv": content, "a.csv.gz": gzip.compress(content)[:-99]}, lambda _: "gzip")
+    with pytest.raises(GranuleError, match="truncated"):
+        values(make_job(f"{server.url}/a.csv", variables=["x"]))
+
+
 def test_retry_after_is_obeyed(serve, small, monkeypatch):
     answers = []
     server = serve(small, lambda request: answers.pop() if answers else None)
@@ -193,7 +232,81 @@ def test_the_earthdata_login(serve, small, tmp_path):
     assert values(make_job(f"{data.url}/b/a.nc", variables=["x"])) == [1, 2, 3]
     assert len(login.requests) == 1
     assert not any("authorization" in each.headers for each in data.requests + signed.requests)
-    assert not any("cookie" in each.headers for each in login.requests + signed.requests)
+    assert "cookie" not in login.requests[0].headers
+
+
+@pytest.mark.parametrize(
+    ("attributes", "receivers"),
+    [
+        ("Domain=archive.test; Path=/", {"data.archive.test"}),
+        ("Path=/", {"auth.archive.test"}),
+        ("Domain=archive.test; Path=/back", {"auth.archive.test"}),
+        ("Domain=archive.test; Path=/; Secure", set()),
+        ("Domain=other.test; Path=/", set()),
+    ],
+)
+def test_a_cookie_goes_where_rfc_6265_says(serve, small, monkeypatch, attributes, receivers):
+    """One server plays every host, as their proxy."""
+
+    def redirect(request):
+        if request.headers["host"] == "other.test":
+            return None
+        if request.headers["host"] == "auth.archive.test":
+            back = {"Location": "http://data.archive.test/b/a.nc"}
+            return 302, back | {"Set-Cookie": f"session=1; {attributes}"}
+        if "cookie" in request.headers:
+            return 302, {"Location": "http://other.test/b/a.nc"}
+        return 302, {"Location": "http://auth.archive.test/back"}
+
+    proxy = serve(small, redirect)
+    monkeypatch.setenv("http_proxy", proxy.url)
+    job = make_job("http://data.archive.test/b/a.nc", variables=["x"])
+    if "data.archive.test" in receivers:
+        assert values(job) == [1, 2, 3]
+    else:
+        with pytest.raises(JobError, match="too many redirects"):
+            values(job)
+    assert {r.headers["host"] for r in proxy.requests if "cookie" in r.headers} == receivers
+
+
+def behind_login(serve, files, login):
+    known = basic(login)
+    return serve(files, lambda r: None if r.headers.get("authorization") == known else (401, {}))
+
+
+@pytest.mark.parametrize(
+    ("netrc", "password"),
+    [
+        ("machine a login b password c\n\n# a note\n{entry} password hush # mine\n", "hush"),
+        ("{entry} port 443 protocol https password hush", "hush"),
+        ("{entry} password hush port {port}\n{entry} password other port 21\n", "hush"),
+        ("macdef init\ncd /\nmachine 127.0.0.1\n\n{entry}\r\n\tpassword\r\n#hüsh\r\n", "#hüsh"),
+        ('\ufeff{entry} password "a \\"b\\" c"\nmachine a password "open\n', 'a "b" c'),
+        ("{entry} password hush\nmashine a login b password c\n", "hush"),
+    ],
+)
+def test_a_netrc_file_as_other_programs_take_it(serve, small, tmp_path, netrc, password):
+    server = behind_login(serve, small, f"me:{password}")
+    text = netrc.format(entry="machine 127.0.0.1 login me", port=server.server_port)
+    (tmp_path / "netrc").write_bytes(text.encode() + b"\n# Latin-1: \xe9\n")
+    assert values(make_job(f"{server.url}/b/a.nc", variables=["x"])) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'machine 127.0.0.1 login me password "hush',
+        "machine 127.0.0.1 login me pasword hush",
+        "mashine 127.0.0.1 login me password hush",
+        "machine 127.0.0.1 login me password",
+    ],
+)
+def test_a_faulty_netrc_line_is_named_only_if_a_login_fails(serve, small, tmp_path, line):
+    (tmp_path / "netrc").write_text(f"machine a login b password c\n\n{line}\n")
+    assert values(make_job(f"{serve(small).url}/b/a.nc", variables=["x"])) == [1, 2, 3]
+    with pytest.raises(JobError, match=r"HTTP 401, and line 3 of .*netrc is not und") as caught:
+        values(make_job(f"{behind_login(serve, small, 'me:hush').url}/b/a.nc"))
+    assert "hush" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -323,6 +436,59 @@ def test_faults_of_a_catalogue(catalogue):
         read(job)
     del items[0]["assets"]
     with pytest.raises(JobError, match=r"not a STAC item collection: features\.0\.assets"):
+        list_granules(make_job(publish()))
+
+
+def search(serve, *pages):
+    """Serve pages of (item numbers, other keys), each but the last with a link to the next."""
+    files = {}
+    for number, (members, keys) in enumerate(pages):
+        assets = [{"data": {"href": f"g{member}.nc", "file:size": 1}} for member in members]
+        items = [{"id": a["data"]["href"], "properties": {}, "assets": a} for a in assets]
+        links = [{"rel": "next", "href": f"{number + 1}.json"}] * (number + 1 < len(pages))
+        files[f"{number}.json"] = json.dumps({"features": items, "links": links, **keys}).encode()
+    return make_job(f"{serve(files).url}/0.json")
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        [([1, 2], {}), ([], {}), ([], {}), ([3, 4], {})],
+        [([], {"numberMatched": 4}), ([1, 2, 3, 4], {})],
+        [([1, 2], {"numberMatched": 4}), ([3, 4], {"numberMatched": 5})],
+        [([1, 2], {"context": {"matched": 2}}), ([3, 4], {"context": None})],
+        [([1, 2, 3, 4], {"numberMatched": 4}), *[([], {})] * 200],
+    ],
+)
+def test_a_search_is_followed_to_its_end(serve, pages):
+    assert [g.name for g in list_granules(search(serve, *pages))] == [f"g{n}.nc" for n in "1234"]
+
+
+@pytest.mark.parametrize(
+    ("pages", "cause"),
+    [
+        ([([1, 2], {"numberMatched": 4})], "matched 4 items, but its pages hold 2"),
+        ([([1, 2], {"context": {"matched": 4}}), ([], {})], "matched 4 items, .* hold 2"),
+        ([([1, 2], {"numberMatched": 4}), ([2, 3], {})], "matched 4 items, .* hold 3"),
+        ([([1, 2], {}), *[([], {})] * 200], "100 pages in a row are empty"),
+    ],
+)
+def test_an_incomplete_search_stops_the_run(serve, pages, cause):
+    with pytest.raises(JobError, match=cause):
+        list_granules(search(serve, *pages))
+
+
+def test_of_one_file_on_the_web_and_on_s3_the_web_copy_is_read(catalogue):
+    server, items, publish = catalogue
+    for item in items:
+        name = item["id"]
+        hrefs = {f"s3_{name}": f"s3://b/{name}.nc", f"2020/{name}": f"{server.url}/data/{name}.nc"}
+        data = {"roles": ["data"], "file:size": item["assets"]["product"]["file:size"]}
+        item["assets"] = {key: {"href": href, **data} for key, href in hrefs.items()}
+    assert values(make_job(publish(), variables=["x"])) == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    assert list_granules(make_job(publish(), asset="s3_*"))[2].location == "s3://b/g3.nc"
+    items[0]["assets"]["s3_g1"]["href"] = "s3://b/other.nc"
+    with pytest.raises(JobError, match="no one asset that is clearly its data"):
         list_granules(make_job(publish()))
 
 

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.table_layout import HEAD_CHARACTERS, find_layout
@@ -20,6 +21,8 @@ _STAC = (".json", ".geojson")
 _STAC_ENDPOINTS = ("/search", "/items")
 _READABLE_TYPE = re.compile(r"netcdf|hdf5|zarr", re.IGNORECASE)
 _HOUR = 3600 * SECOND
+_MATCHED = AliasChoices("numberMatched", "numMatched", AliasPath("context", "matched"))
+_MOST_EMPTY_PAGES = 100  # in a row
 
 Moment = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=time.tzinfo or UTC))]
 
@@ -65,8 +68,11 @@ class _Item(BaseModel):
 
 
 class _Collection(BaseModel):
+    """One page of items. `matched` counts the items of all the pages, if the server tells."""
+
     features: list[_Item]
     links: list[_Link] = []
+    matched: int | None = Field(None, validation_alias=_MATCHED)
 
 
 class GranuleList:
@@ -78,22 +84,7 @@ class GranuleList:
     def granules(self, asset: str | None) -> list[Listed]:
         if without_secrets(self.location).lower().endswith(_TEXT):
             return self._lines()
-        listed: list[Listed] = []
-        seen: set[str] = set()
-        page: str | None = self.location
-        while page:
-            if page in seen:
-                raise self._error("its `next` links go round in a circle")
-            seen.add(page)
-            collection = self._collection(page)
-            listed += [self._item(item, page, asset) for item in collection.features]
-            link = next((link for link in collection.links if link.rel == "next"), None)
-            if link and link.method != "GET":
-                raise self._error(
-                    "it is one page of a search by POST. Save all the items in a file"
-                )
-            page = self._resolved(link.href, page) if link and collection.features else None
-        return listed
+        return [self._item(item, page, asset) for item, page in self._items()]
 
     def is_table(self) -> bool:
         """Whether a `.txt` file has headings above numbers, as NASA's FIRMS files do."""
@@ -136,6 +127,42 @@ class GranuleList:
             return f"{scheme}://{urljoin(f'http://{rest}', href).partition('://')[2]}"
         return os.path.normpath(os.path.join(os.path.dirname(base), href))  # noqa: PTH118, PTH120
 
+    def _items(self) -> Iterator[tuple[_Item, str]]:
+        """Yield each item with the address of its page. Raises JobError if any are left out."""
+        page, pages_seen = self.location, {self.location}
+        # Pages can overlap while a catalogue changes, and a repeated item makes up for no other.
+        items_seen: set[tuple[str, ...]] = set()
+        matched: int | None = None
+        empty_pages = 0
+        while True:
+            collection = self._collection(page)
+            for item in collection.features:
+                items_seen.add((item.id, *(without_secrets(a.href) for a in item.assets.values())))
+                yield item, page
+            # The first count holds. Later ones include what was added since, or only what is left.
+            matched = collection.matched if matched is None else matched
+            empty_pages = 0 if collection.features else empty_pages + 1
+            link = next((link for link in collection.links if link.rel == "next"), None)
+            has_all = matched is not None and len(items_seen) >= matched
+            if link is None or (has_all and empty_pages):
+                break
+            if link.method != "GET":
+                raise self._error(
+                    "it is one page of a search by POST. Save all the items in a file"
+                )
+            if empty_pages >= _MOST_EMPTY_PAGES:
+                raise self._error(f"{empty_pages} pages in a row are empty, yet link to another")
+            page = self._resolved(link.href, page)
+            if page in pages_seen:
+                raise self._error("its `next` links go round in a circle")
+            pages_seen.add(page)
+        if matched is not None and not has_all:
+            raise self._error(
+                f"the search matched {matched:,} items, but its pages hold {len(items_seen):,} and "
+                "link to no more. Raise its `limit`, or list several narrower searches. In a saved "
+                "file that is meant to hold only these, delete `numberMatched` and `context`"
+            )
+
     def _collection(self, page: str) -> _Collection:
         try:
             return _Collection.model_validate_json(self.read(page).decode("utf-8-sig"))
@@ -163,19 +190,26 @@ class GranuleList:
         )
 
     def _asset(self, item: _Item, key: str | None) -> _Asset:
-        keys = [key] if key in item.assets else []
+        """Return the asset to read. `key` may be a pattern, as keys may differ among items."""
         if key is None:
             data = [k for k, asset in item.assets.items() if "data" in (asset.roles or [k])]
             readable = [k for k, asset in item.assets.items() if self._is_readable(asset)]
             keys = [k for k in data if k in readable] or readable or data or list(item.assets)
-        if len(keys) != 1:
-            problem = (
-                f"has no asset {key!r}" if key else "has no one asset that is clearly its data"
-            )
+        else:
+            keys = [key] if key in item.assets else [k for k in item.assets if fnmatchcase(k, key)]
+        assets = [item.assets[k] for k in keys]
+        # NASA lists a file on the web and on S3, which serves only machines in its own region.
+        on_the_web = {_file_name(asset.href) for asset in assets if is_web(asset.href)}
+        assets = [a for a in assets if not _is_in_bucket(a) or _file_name(a.href) not in on_the_web]
+        if len(assets) != 1:
+            problem = "has no one asset that is clearly its data"
+            if key:
+                problem = f"has {'more than one' if assets else 'no'} asset {key!r}"
             raise self._error(
-                f"the item {item.id} {problem}. Set input.asset to one of: {', '.join(item.assets)}"
+                f"the item {item.id} {problem}. Set input.asset to one of: "
+                f"{', '.join(item.assets)}, or to a pattern with * if the keys differ among items"
             )
-        return item.assets[keys[0]]
+        return assets[0]
 
     def _is_readable(self, asset: _Asset) -> bool:
         is_named = asset.href.partition("?")[0].rstrip("/").lower().endswith(self.suffixes)
@@ -185,6 +219,10 @@ class GranuleList:
 def is_list(location: str) -> bool:
     path = without_secrets(location).lower()
     return path.endswith(_TEXT + _STAC) or (is_web(path) and path.endswith(_STAC_ENDPOINTS))
+
+
+def _is_in_bucket(asset: _Asset) -> bool:
+    return is_url(asset.href) and not is_web(asset.href)
 
 
 def _file_name(location: str) -> str:

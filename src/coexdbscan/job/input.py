@@ -314,7 +314,7 @@ class Input(Section):
     In a dict, it may also be a `Result`, an xarray Dataset, a pandas or Dask DataFrame, or a list.
     """
     asset: str | None = None
-    """The key of the asset to read from each STAC item. It does not change the job."""
+    """The key, or a pattern for it, of each STAC item's asset. It does not change the job."""
     storage_options: dict[str, object] = Field({}, repr=False)
     """fsspec's options for opening URLs, such as `{anon: true}` or `{endpoint_url: ...}`.
 

@@ -2,7 +2,9 @@
 
 import glob
 import re
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -18,9 +20,14 @@ _VERSION_KEYS = (
     *("ETag", "etag", "Last-Modified", "LastModified", "mtime", "updated", "created"),
     *("modify", "CRC"),  # of FTP, and of a zip file's members
 )
-_TIME_KEYS = (
-    *("Last-Modified", "LastModified", "last_modified", "mtime", "updated", "created", "modify"),
-)
+# Where file systems state a time, and how to read it if it is text.
+_TIME_PARSERS: dict[str, Callable[[str], datetime]] = {
+    "Last-Modified": parsedate_to_datetime,  # HTTP
+    "modify": lambda text: datetime.strptime(text[:14], "%Y%m%d%H%M%S"),  # FTP
+    **dict.fromkeys(
+        ("LastModified", "last_modified", "mtime", "updated", "created"), datetime.fromisoformat
+    ),
+}
 REQUESTS_AT_ONCE = 32
 
 
@@ -76,25 +83,22 @@ class RemoteFolders(Folders):
         is_folder = info["type"] == "directory"
         stamp = str(info.get("created", "")) if "file" in self.fs.protocol else ""
         size = info.get("size") or 0
-        times = (_seconds(info[key]) for key in _TIME_KEYS if key in info)
-        touched = max(filter(None, times), default=None)
+        touched = max(_times(info), default=None)
         name = self.name(path.rpartition("/")[2])
         return Entry(name, path, is_folder, size, version, stamp, touched)
 
 
-def _seconds(moment: object) -> float | None:
-    """A time as fsspec's file systems give it, in seconds since 1970. None if it is no time."""
-    if isinstance(moment, int | float):
-        return moment
-    text = str(moment)
-    try:
-        if text[:1].isalpha():  # HTTP
-            parsed = parsedate_to_datetime(text)
-        else:  # ISO 8601, but that FTP leaves out the T
-            parsed = datetime.fromisoformat(re.sub(r"^(\d{8})(?=\d)", r"\1T", text))
-    except ValueError:
-        return None
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+def _times(info: Mapping[str, object]) -> Iterator[float]:
+    """Yield each time that a file system states for a file, in seconds since 1970."""
+    for key, parse in _TIME_PARSERS.items():
+        moment = info.get(key)
+        if isinstance(moment, str):
+            with suppress(ValueError):  # a server's malformed time counts as none
+                moment = parse(moment)
+        if isinstance(moment, datetime):
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if isinstance(moment, int | float) and moment:
+            yield moment
 
 
 class WebFolders(RemoteFolders):
@@ -108,14 +112,16 @@ class WebFolders(RemoteFolders):
         ]
 
     def _find(self, path: str) -> Entry:
+        from aiohttp import ClientResponseError
+
         try:
             info = self.fs.info(path + self.remote.query)
         except FileNotFoundError as error:
             # Over HTTP, fsspec reports every failure as a missing file.
             cause = error.__cause__
-            if cause and getattr(cause, "status", None) != 404:
-                raise cause from None
-            raise
+            if cause is None or (isinstance(cause, ClientResponseError) and cause.status == 404):
+                raise
+            raise cause from None
         is_folder = info.get("url", path).partition("?")[0].endswith("/")
         return self._entry(info | {"name": path, "type": "directory" if is_folder else "file"})
 

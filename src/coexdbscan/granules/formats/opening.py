@@ -5,31 +5,26 @@ import mmap
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path, PurePath
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO, cast
 
 from coexdbscan.errors import CoExDBSCANError, GranuleError, JobError, MissingExtraError
 from coexdbscan.granules.failures import cause_of, is_from_storage
-from coexdbscan.granules.folders.urls import locate
 from coexdbscan.granules.formats import compressed
 from coexdbscan.granules.formats.granule_file import GranuleFile
-from coexdbscan.granules.formats.ranged_file import HEAD_BYTES, RangedFile
+from coexdbscan.granules.formats.remote_file import open_remote
 from coexdbscan.granules.formats.tables.opening import open_table
 from coexdbscan.granules.formats.with_companions import OpenCompanion, WithCompanions, blaming
 from coexdbscan.granules.frames import Partition
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
-from coexdbscan.granules.retries import cut_short, retried
 from coexdbscan.job.paths import is_url, without_secrets
 
 _HEAD_BYTES = 512
 _COPY_BYTES = 8 * 2**20
 _HDF4 = b"\x0e\x03\x13\x01"
-_SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 
 @contextmanager
@@ -93,7 +88,7 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
         return ZarrFile(granule.location, options)
     remote = is_url(granule.location)
     stream = stack.enter_context(
-        _open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
+        open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115
     )
     head = stream.read(_HEAD_BYTES)
     is_compressed = head.startswith(compressed.SIGNATURES)
@@ -150,35 +145,6 @@ def _open_hdf4(path: str, stack: ExitStack) -> GranuleFile:
     except ImportError:
         raise MissingExtraError.of("HDF4 needs pyhdf", "hdf4") from None
     return stack.enter_context(open_hdf4(path))
-
-
-def _open_remote(granule: Granule, options: Mapping[str, object]) -> BinaryIO:
-    remote = locate(granule.location, options)
-    fs, path = remote.fs, remote.path + remote.query
-
-    def measure() -> int:
-        return retried(partial(fs.info, path))["size"] or 0
-
-    def fetch(start: int, stop: int) -> bytes:
-        content = fs.cat_file(path, start=start, end=stop)
-        if len(content) != stop - start:
-            raise cut_short()
-        return content
-
-    if fs.protocol in _SLOW_TO_SEEK or (granule.size or measure()) <= 2 * HEAD_BYTES:
-        return io.BytesIO(retried(partial(fs.cat_file, path)))
-    # The size is asked for again, because a list may be out of date.
-    with ThreadPoolExecutor(2 if fs.async_impl else 1) as pool:
-        asked = pool.submit(retried, partial(fs.cat_file, path, start=0, end=HEAD_BYTES))
-        measured = pool.submit(measure)
-    head, size = asked.result(), measured.result()
-    # A web server that does not serve ranges answers with the whole file.
-    if len(head) > HEAD_BYTES or len(head) == size:
-        return io.BytesIO(head)
-    if not size or len(head) < HEAD_BYTES:
-        return io.BytesIO(retried(partial(fs.cat_file, path)))
-    file = RangedFile(lambda *ends: retried(partial(fetch, *ends)), size, head, fs.async_impl)
-    return cast(BinaryIO, file)
 
 
 def _refuse_other_formats(head: bytes) -> None:
