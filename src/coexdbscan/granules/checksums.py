@@ -44,7 +44,7 @@ def _checksum(granule: Granule, options: Mapping[str, object]) -> str:
     part = part_suffix(granule.name)
     if granule.dataset is not None or granule.frame is not None:
         return hashlib.sha256(f"{granule.fingerprint}{part}".encode()).hexdigest()[:24]
-    folders, root = folders_of(granule.location, options)
+    folders, root = folders_of(granule.location, options, granule.endpoint)
     paths = [root]
     if granule.is_zarr:
         # Where a web server lists no folder, the metadata and the observations must do.

@@ -36,6 +36,7 @@ class Granule(NamedTuple):
     store_length: int = 0  # the observations of that whole store
     is_from_folder: bool = False  # and so not asked for by its name or by a glob
     companions: tuple["Paired", ...] = ()
+    endpoint: str = ""  # of S3, as the process that listed it knows it, for workers that do not
 
     @property
     def folder(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.granules.failures import cause_of, is_from_storage
 from coexdbscan.granules.folders.local import Entry, Folders, Wanted
-from coexdbscan.granules.folders.opening import folders_of
+from coexdbscan.granules.folders.opening import folders_of, with_endpoints
 from coexdbscan.granules.folders.remote import REQUESTS_AT_ONCE
 from coexdbscan.granules.granule import Granule, short_digest
 from coexdbscan.granules.lists import GranuleList, Listed, is_list
@@ -56,7 +56,7 @@ def find_granules(
             return finder.granules(fixed, parts)
         return _described(source.granules(asset), options, key)
 
-    return _explained(search, pattern, key)
+    return with_endpoints(_explained(search, pattern, key))
 
 
 def _explained(search: Callable[[], list[Granule]], pattern: str, key: str) -> list[Granule]:

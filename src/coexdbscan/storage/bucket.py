@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.redaction import redact
-from coexdbscan.storage.clients import client_for
+from coexdbscan.storage.clients import STALL_SECONDS, client_for, upload_seconds
 from coexdbscan.storage.location import Location, Put
 
 if TYPE_CHECKING:
@@ -50,7 +50,8 @@ class ChangedError(OSError):
 class InBucket(Location):
     bucket: str  # such as s3://name
     key: str
-    endpoint: str = ""
+    endpoint: str = ""  # the driver's, for workers that name none
+    stall_seconds: float = STALL_SECONDS  # how long the store may be silent
 
     is_remote = True
 
@@ -68,9 +69,14 @@ class InBucket(Location):
     def __truediv__(self, name: str) -> Self:
         return replace(self, key=f"{self.key}/{name}".lstrip("/"))
 
-    def ask(self, exchange: Callable[["ObjectStore"], T]) -> T:
+    def client(self, upload_bytes: int = 0) -> "ObjectStore":
+        """Return a client that waits long enough to send so many bytes in one request."""
+        seconds = upload_seconds(upload_bytes, self.stall_seconds)
+        return client_for(self.bucket, self.endpoint, seconds)
+
+    def ask(self, exchange: Callable[["ObjectStore"], T], upload_bytes: int = 0) -> T:
         """Repeat an exchange that breaks off. Any failure becomes an OSError that names this."""
-        client = client_for(self.bucket, self.endpoint)
+        client = self.client(upload_bytes)
         for attempt in range(1, _ATTEMPTS):
             began = time.monotonic()
             try:
@@ -120,7 +126,7 @@ class InBucket(Location):
         upload.finish()
 
     def put(self, data: bytes, durable: bool = False) -> None:
-        self.ask(lambda client: client.put(self.key, data, use_multipart=False))
+        self.ask(lambda client: client.put(self.key, data, use_multipart=False), len(data))
 
     @contextmanager
     def writing(self) -> Iterator[Put]:
@@ -141,15 +147,31 @@ class InBucket(Location):
         return None
 
     def put_over(self, old: Versioned | None, data: bytes) -> Versioned | None:
-        """Replace that version, or create the object if it is None. Return None if too late."""
+        """Replace that version, or create the object if it is None. Return None if too late.
+
+        A write can be stored though its answer is lost, so a failure is checked against what the
+        object holds. If an OSError is raised even so, the write may or may not have taken place.
+        """
         mode = old.version if old else "create"
-        try:
-            done = self.ask(lambda client: client.put(self.key, data, mode=mode))
-        except (ChangedError, FileNotFoundError):
-            # An earlier attempt may have worked, and only its answer got lost.
-            found = self.get_versioned()
-            return found if found and found.data == data else None
-        return Versioned(data, _version_in(done))
+        failures = 0
+        while True:
+            try:
+                done = self.ask(lambda client: client.put(self.key, data, mode=mode), len(data))
+                return Versioned(data, _version_in(done))
+            except (ChangedError, FileNotFoundError):
+                return self._version_holding(data)
+            except OSError as error:
+                if error.errno != errno.EIO:
+                    raise
+                if stored := self._version_holding(data):
+                    return stored
+                failures += 1
+                if failures == _ATTEMPTS:
+                    raise
+
+    def _version_holding(self, data: bytes) -> Versioned | None:
+        found = self.get_versioned()
+        return found if found and found.data == data else None
 
     def get(self) -> bytes:
         return self.ask(lambda client: bytes(client.get(self.key).bytes()))
@@ -207,7 +229,7 @@ class _Upload:
         location = self._location
         with location.translating():
             self._parts = self._parts or open_writer(
-                client_for(location.bucket, location.endpoint),
+                location.client(2 * _PART_BYTES),
                 location.key,
                 buffer_size=_PART_BYTES,
                 max_concurrency=4,

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from coexdbscan.errors import JobError
 from coexdbscan.storage.bucket import InBucket
-from coexdbscan.storage.clients import s3_endpoint
+from coexdbscan.storage.cloud_settings import s3_settings
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
 
@@ -46,5 +46,5 @@ def locate(place: Place, field: str = "", to_write: bool = False) -> Location:
         )
     if {"", ".", ".."} & {*key.split("/")} and key:
         raise JobError(f"{prefix}the URL may have no empty, . or .. part")
-    endpoint = s3_endpoint() if scheme == "s3" else ""
+    endpoint = s3_settings().endpoint if scheme == "s3" else ""
     return InBucket(f"{scheme}://{host}", unquote(key) if is_web else key, endpoint)

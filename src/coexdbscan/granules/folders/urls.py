@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from coexdbscan.errors import JobError
 from coexdbscan.granules.retries import retried
 from coexdbscan.job.paths import is_web, links_of
+from coexdbscan.storage.cloud_settings import fsspec_options
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -32,14 +33,17 @@ class Remote(NamedTuple):
         return f"{self.caches}{link}{self.query}{self.containers}"
 
 
-def locate(url: str, options: Mapping[str, object]) -> Remote:
-    """Connect to a URL's file system, past any cache in front, which could hide a replacement."""
+def locate(url: str, options: Mapping[str, object], endpoint: str = "") -> Remote:
+    """Connect to a URL's file system, past any cache in front, which could hide a replacement.
+
+    `endpoint` serves for S3 if neither the options nor this process name one.
+    """
     from fsspec.core import url_to_fs
 
     links = links_of(url)
     protocols = [link.partition("://")[0] for link in links]
     try:
-        fs, path = retried(lambda: url_to_fs(url, **_keywords(protocols, options)))
+        fs, path = retried(lambda: url_to_fs(url, **_keywords(protocols, options, endpoint)))
     except ImportError as error:
         package = next((_PACKAGES[p] for p in protocols if p in _PACKAGES), "'coexdbscan[remote]'")
         raise JobError(f"input.granules: {error}. Try: pip install {package}") from None
@@ -58,7 +62,7 @@ def locate(url: str, options: Mapping[str, object]) -> Remote:
     return Remote(fs, path, caches, host, query, "".join(f"::{each}" for each in containers))
 
 
-def _keywords(protocols: list[str], options: Mapping[str, object]) -> dict[str, Any]:
+def _keywords(protocols: list[str], options: Mapping[str, object], endpoint: str) -> dict[str, Any]:
     """fsspec's options for each link of a chain. Those under no protocol are for the first."""
     from fsspec import available_protocols
 
@@ -73,4 +77,4 @@ def _keywords(protocols: list[str], options: Mapping[str, object]) -> dict[str, 
             from coexdbscan.granules.folders.web import connect
 
             own.setdefault("get_client", connect)
-    return keywords
+    return {name: fsspec_options(name, own, endpoint) for name, own in keywords.items()}

@@ -85,7 +85,7 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
     if granule.is_zarr:
         from coexdbscan.granules.formats.zarr_store import ZarrFile
 
-        return ZarrFile(granule.location, options)
+        return ZarrFile(granule.location, options, granule.endpoint)
     remote = is_url(granule.location)
     stream = stack.enter_context(
         open_remote(granule, options) if remote else Path(granule.location).open("rb", 0)  # noqa: SIM115

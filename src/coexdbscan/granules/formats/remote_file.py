@@ -18,7 +18,7 @@ _SLOW_TO_SEEK = ("ftp", "zip", "tar")
 
 def open_remote(granule: Granule, options: Mapping[str, object]) -> BinaryIO:
     """Return a granule's file, for reading. An answer of the wrong length is asked for again."""
-    remote = locate(granule.location, options)
+    remote = locate(granule.location, options, granule.endpoint)
     fs, path = remote.fs, remote.path + remote.query
     # Some web servers send gzip unasked. aiohttp would unpack it in memory, and overlook a missing
     # end. As it is, it is read like any other compressed granule.

@@ -116,8 +116,8 @@ def _remote_store(remote: Remote) -> Store:
 class ZarrFile(GranuleFile):
     """Reads each array's own metadata, because the consolidated copy may be stale."""
 
-    def __init__(self, location: str, options: Mapping[str, object]) -> None:
-        self.remote = locate(location, options) if is_url(location) else None
+    def __init__(self, location: str, options: Mapping[str, object], endpoint: str) -> None:
+        self.remote = locate(location, options, endpoint) if is_url(location) else None
         self.store = _remote_store(self.remote) if self.remote else location
         try:
             self.root = zarr.open_group(self.store, mode="r", use_consolidated=False)

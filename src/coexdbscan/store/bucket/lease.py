@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coexdbscan.errors import JobError, LockedError, ResultError
@@ -18,6 +19,7 @@ from coexdbscan.store.work import this_writer
 
 _RENEWALS = 6  # in the time that a lease lasts
 _MOST_SECONDS = 86400
+_LEAST_STALL_SECONDS = 5
 
 
 class Terms(NamedTuple):
@@ -48,6 +50,7 @@ class Lease:
         self._is_store_tested = False
         self._renewing = threading.Lock()
         self._held: Versioned | None = None
+        self._unanswered: set[bytes] = set()  # renewals that failed, but may have been stored
         self.terms = Terms()
 
     @property
@@ -90,6 +93,9 @@ class Lease:
 
     def _acquire(self, check: Callable[[], object]) -> None:
         seconds = _seconds(self._duration)
+        # A renewal that gets no answer must be given up in time for another to keep the lease.
+        stall_seconds = min(max(seconds / 3, _LEAST_STALL_SECONDS), self._file.stall_seconds)
+        self._file = replace(self._file, stall_seconds=stall_seconds)
         found, terms = self.look()
         if found is None or terms.holder or not terms.is_fenced:
             check()
@@ -141,10 +147,27 @@ class Lease:
         with self._renewing:
             terms, began = self.terms._replace(**changes), time.time()
             if self._held:
-                self._held = self._file.put_over(self._held, self._encoded(terms))
+                self._held = self._replace(self._held, self._encoded(terms))
             if self._held is None:
                 raise LockedError(
                     f"{self._result} was taken over by another run, as this one stood still for "
                     f"over {terms.seconds:g} s. It has committed nothing since."
                 )
             self.terms, self._written = terms, began
+
+    def _replace(self, held: Versioned, data: bytes) -> Versioned | None:
+        """Write over this holder's last renewal, even one of which it never heard.
+
+        Return None if the lease is another's. No two renewals have the same bytes.
+        """
+        earlier = self._unanswered.copy()
+        self._unanswered.add(data)
+        written = self._file.put_over(held, data)
+        while written is None and earlier:
+            found = self._file.get_versioned()
+            if found is None or found.data not in earlier:
+                break
+            earlier.remove(found.data)
+            written = self._file.put_over(found, data)
+        self._unanswered.clear()
+        return written
