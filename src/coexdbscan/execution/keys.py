@@ -7,16 +7,50 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from distributed import Security
 
 from coexdbscan.errors import JobError
 
+# Before and after now. The key lasts only for its run, so a narrower span would protect nothing.
+_VALIDITY = timedelta(days=365)
+
 
 def new_keys() -> Security:
-    """One new key and certificate for every role, which trust only each other."""
-    return Security.temporary(tls_ciphers=None)  # A site's ciphers may not suit this key.
+    """Make one key and certificate for every role, which trust only each other.
+
+    Dask's `Security.temporary` dates its certificate from this second, so a node whose clock lags
+    would reject it.
+    """
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "coexdbscan")])
+    now = datetime.now(UTC)
+    certificate = (
+        x509.CertificateBuilder()
+        .issuer_name(name)
+        .subject_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _VALIDITY)
+        .not_valid_after(now + _VALIDITY)
+        .sign(key, SHA256())
+    )
+    certificate_text = certificate.public_bytes(Encoding.PEM).decode()
+    key_text = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    roles = "client", "scheduler", "worker"
+    return Security(
+        require_encryption=True,
+        tls_ciphers=None,  # A site's ciphers may not suit this key.
+        tls_ca_file=certificate_text,
+        **{f"tls_{role}_cert": certificate_text for role in roles},
+        **{f"tls_{role}_key": key_text for role in roles},
+    )
 
 
 @contextmanager
