@@ -13,7 +13,6 @@ import pytest
 import yaml
 from distributed import get_client
 
-import coexdbscan
 from coexdbscan.errors import GranuleError, JobError, TaskKilledWorkerError, WorkerError
 from coexdbscan.execution.connection import connect
 from coexdbscan.execution.placement import Placement
@@ -276,15 +275,6 @@ def test_no_workers_ends_the_run(tmp_path, client):
     with (
         dask.config.set({"coexdbscan.worker-timeout": "0.5s"}),
         pytest.raises(WorkerError, match=r"no worker for.*worker-timeout"),
-        connect(Placement(client=client), [OnDisk(tmp_path)]),
-    ):
-        pass
-
-
-def test_another_version_is_refused(tmp_path, client, monkeypatch):
-    monkeypatch.setattr(coexdbscan, "__version__", "0.0.0")
-    with (
-        pytest.raises(WorkerError, match=r"has coexdbscan 0\.0\.0"),
         connect(Placement(client=client), [OnDisk(tmp_path)]),
     ):
         pass

@@ -1,4 +1,8 @@
-"""What runs on a worker around each task: the check that the worker is fit, and the task's call."""
+"""What runs on a worker around each task: the check that the worker is fit, and the task's call.
+
+A worker finds `check` and `attempt` by name in its own code. Their names and arguments must
+stay as they are, so that a worker of another release can say that it differs from the driver.
+"""
 
 import pickle
 import socket
@@ -9,9 +13,9 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import TypeAlias
 
-import coexdbscan
 from coexdbscan.core.compile import cache
 from coexdbscan.errors import WorkerError
+from coexdbscan.execution.identity import code_identity
 from coexdbscan.redaction import redact
 from coexdbscan.storage.location import Location
 
@@ -37,13 +41,13 @@ def marked(folders: Sequence[Location]) -> Iterator[bytes]:
 
 
 @lru_cache(maxsize=8)
-def check(version: str, markers: bytes) -> None:
-    """Raise WorkerError unless this process has the driver's version and shares its folders."""
+def check(driver_code: str, markers: bytes) -> None:
+    """Raise WorkerError unless this process has the driver's code and shares its folders."""
     worker = f"a worker on {socket.gethostname()}"
-    if coexdbscan.__version__ != version:
+    if code_identity() != driver_code:
         raise WorkerError(
-            f"{worker} has coexdbscan {coexdbscan.__version__}, but this run has {version}; "
-            "install the same version on every node"
+            f"{worker} has coexdbscan {code_identity()}, but this run has {driver_code}; "
+            "install the same code on every node, and restart any workers that were running"
         )
     folders, name = pickle.loads(markers)
     for folder in folders:
@@ -61,17 +65,16 @@ def check(version: str, markers: bytes) -> None:
             raise WorkerError(f"{worker} cannot write {folder}: {error.strerror}") from None
 
 
-def attempt(version: str, markers: bytes, call: bytes) -> Answer:
+def attempt(driver_code: str, markers: bytes, call: bytes) -> Answer:
     """Run a pickled call. Return its pickled result and new kernels, or exception and traceback.
 
-    The call stays pickled until the worker has passed the check, so Dask neither searches its
-    arguments nor imports its modules on the scheduler. An exception travels as a value, which Dask
-    does not log.
+    The call stays pickled until the worker has passed the check, as other code might misread it.
+    An exception travels as a value, which Dask does not log.
     """
     import cloudpickle
 
     try:
-        check(version, markers)
+        check(driver_code, markers)
         function = pickle.loads(call)
         return cloudpickle.dumps((function(), cache.take_offered())), None
     except Exception as error:

@@ -31,7 +31,7 @@ class Crash(NamedTuple):
     cause: str
 
 
-def attempt_in_child(version: str, markers: bytes, call: bytes) -> Answer | Crash:
+def attempt_in_child(driver_code: str, markers: bytes, call: bytes) -> Answer | Crash:
     """Do what `attempt` does, in a child of this Dask worker and within the worker's memory limit.
 
     Raises OSError if the child ends before it reaches the task, which is then not to blame.
@@ -44,7 +44,7 @@ def attempt_in_child(version: str, markers: bytes, call: bytes) -> Answer | Cras
             command, stdin=subprocess.PIPE, stdout=output, env=environment
         ) as child:
             assert child.stdin is not None
-            pickle.dump((version, markers, call), child.stdin)
+            pickle.dump((driver_code, markers, call), child.stdin)
             child.stdin.flush()
             if not _ends_within(child, limit):
                 child.kill()
@@ -95,7 +95,10 @@ def _exit_with_parent() -> None:
 def main() -> None:
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the task prints must not mix with the answer.
-    request = pickle.load(sys.stdin.buffer)
+    try:
+        request = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):  # The worker died while it sent the request.
+        os._exit(1)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     output.write(_STARTED)
     output.flush()

@@ -12,15 +12,16 @@ import pickle
 import queue
 import time
 import uuid
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from coexdbscan import __version__
 from coexdbscan.errors import TaskKilledWorkerError, WorkerError
 from coexdbscan.execution.attempt import Answer, attempt, check
 from coexdbscan.execution.executor import Task
+from coexdbscan.execution.identity import code_identity
 from coexdbscan.execution.isolation import Crash, attempt_in_child
 from coexdbscan.execution.placement import Patience
 from coexdbscan.execution.progress import Progress
@@ -54,6 +55,21 @@ class Crew(Protocol):
 
 class WorkerTraceback(Exception):
     """Where on its worker a task failed."""
+
+
+@dataclass
+class _CallOnLoad:
+    """A call that is made by unpickling it, so that the task which Dask sees names no code of ours.
+
+    A worker that cannot import a task's function shuts down without telling the client why. This
+    way the ImportError is the task's exception, and reaches the user.
+    """
+
+    function: Callable[..., object]
+    arguments: tuple[object, ...]
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return self.function, self.arguments
 
 
 @dataclass
@@ -132,7 +148,7 @@ class Pool:
         self.next()
         self._survey()
         if self._crew is None:
-            answers = self._client.run(check, __version__, self._markers, on_error="return")
+            answers = self._client.run(check, code_identity(), self._markers, on_error="return")
             for answer in answers.values():
                 # A worker that has just left is no reason to stop.
                 if answer is not None and not isinstance(answer, OSError):
@@ -149,11 +165,11 @@ class Pool:
 
     def _send(self, sent: _Sent) -> None:
         self._require_scheduler()
+        function = attempt_in_child if sent.is_isolated else attempt
+        call = _CallOnLoad(function, (code_identity(), self._markers, sent.pickled))
         future = self._client.submit(
-            attempt_in_child if sent.is_isolated else attempt,
-            __version__,
-            self._markers,
-            sent.pickled,
+            pickle.loads,
+            pickle.dumps(call),
             key=(sent.task.stage, sent.task.subject, uuid.uuid4().hex),
             priority=sent.task.priority,
         )
@@ -272,6 +288,6 @@ def _unfit(error: BaseException) -> WorkerError:
     if isinstance(error, WorkerError):
         return error
     return WorkerError(
-        f"the Dask cluster cannot run this run's tasks ({type(error).__name__}: {error}); "
-        f"install coexdbscan {__version__} for the scheduler and every worker"
+        f"a worker cannot run this run's tasks ({type(error).__name__}: {error}); this run has "
+        f"coexdbscan {code_identity()}, so install the same code on every node"
     )

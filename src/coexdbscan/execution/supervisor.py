@@ -19,6 +19,8 @@ from importlib import import_module
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from coexdbscan.execution.identity import code_identity
+
 _WATCH_SECONDS = 0.1
 _FAILED_STARTS_PER_WORKER = 3
 # A worker's exit status if it never joined. Any other may come from a task, through a C library.
@@ -95,6 +97,7 @@ def _configure(config: dict[str, object]) -> None:
 def main(folder: str) -> None:
     gc.disable()  # Imports make no garbage, and frozen objects stay shared between the forks.
     import_module("coexdbscan.execution.servers")
+    code_identity()  # Now, as the files may change before a worker is forked with this code.
     with suppress(ImportError):  # A task that needs the module reports what is wrong with it.
         for module in ("pipeline.run", "pipeline.methods.registry", "granules.formats.hdf5"):
             import_module(f"coexdbscan.{module}")
