@@ -1,5 +1,7 @@
 # coexdbscan run job.yaml --dask htcondor.yaml
 # Workers as HTCondor jobs. Every key of dask-jobqueue's htcondor section is accepted.
+# This file passes `condor_submit -dry-run`, but has never been run on a real HTCondor pool. Try it
+# with a small job first.
 jobqueue:
   htcondor:
     name: coexdbscan

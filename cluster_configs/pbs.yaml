@@ -1,5 +1,6 @@
 # coexdbscan run job.yaml --dask pbs.yaml
 # Workers as PBS jobs. Every key of dask-jobqueue's pbs section is accepted.
+# This file has never been run on a real PBS. Try it with a small job first.
 jobqueue:
   pbs:
     name: coexdbscan
@@ -7,7 +8,7 @@ jobqueue:
     processes: 8                  # workers in each job; one for each core is fastest
     memory: 32GB                  # for each job
     walltime: "02:00:00"          # a job that reaches it is replaced
-    # resource-spec: nodes=1:ppn=8,mem=32gb   # for Torque; the default suits PBS Pro
+    # resource-spec: "nodes=1:ppn={cores},mem={mib_per_job}mb"   # for Torque, not for PBS Pro
     # queue: workq
     # account: my-project
     log-directory: dask-logs      # below the folder where the run starts

@@ -7,9 +7,11 @@ jobqueue:
     processes: 8                  # workers in each job; one for each core is fastest
     memory: 32GB                  # for each job
     walltime: "02:00:00"          # a job that reaches it is replaced
-    # Grid Engine is asked only for what these two lines say. Their names vary between sites.
-    resource-spec: m_mem_free=4G  # for each core
-    job-extra-directives: [-pe smp 8, -S /bin/bash]
+    # Grid Engine is asked only for what the next two settings say. The run fills in the braces from
+    # the settings above, or from --memory. Use your site's names: `qconf -sc` lists the resources,
+    # such as h_vmem or m_mem_free, and `qconf -spl` the parallel environments.
+    resource-spec: "mem_free={mib_per_core}M"
+    job-extra-directives: ["-pe smp {cores}", "-S /bin/bash"]
     # queue: all.q
     # project: my-project
     log-directory: dask-logs      # below the folder where the run starts

@@ -17,6 +17,7 @@ from coexdbscan.execution import render
 from coexdbscan.execution.batch import BatchSystem
 from coexdbscan.execution.local import module_path
 from coexdbscan.execution.placement import Placement, refuse_unknown, whole_number, worker_bytes
+from coexdbscan.execution.resources import fitted_requests
 from coexdbscan.execution.servers import QuietWorker
 
 # Shell and directives by intent, and settings that reach no script as they are written.
@@ -53,11 +54,14 @@ class JobTemplate:
         if self.processes > cores:
             raise JobError(f"{self._section}.processes: a job has only {cores} cores")
         self.threads = cores // self.processes
+        field, memory = f"{self._section}.memory", self.setting("memory")
         if placement.memory is not None:
             self.worker_memory = worker_bytes("memory", placement.memory)
         else:
-            field = f"{self._section}.memory"
-            self.worker_memory = worker_bytes(field, self.setting("memory"), self.processes)
+            self.worker_memory = worker_bytes(field, memory, self.processes)
+        job_bytes = self.worker_memory * self.processes
+        growth = job_bytes / worker_bytes(field, memory) if memory else 1
+        self._settings |= fitted_requests(self._settings, cores, job_bytes, growth)
 
     def setting(self, key: str) -> object:
         return self._settings.get(key)
