@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from distributed import Client, LocalCluster
 
@@ -19,3 +21,17 @@ def client():
         Client(cluster) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Put a shell program on the PATH. It logs its arguments in NAME.log, a call on each line."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    def install(name, body=""):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho "$@" >>{name}.log\n{body}\n')
+        (tmp_path / name).chmod(0o700)
+        return tmp_path / f"{name}.log"
+
+    return install

@@ -11,56 +11,15 @@ from pathlib import Path
 
 import dask
 import pytest
-import yaml
 
-from coexdbscan.errors import JobError, WorkerError
+from coexdbscan.errors import JobError
 from coexdbscan.execution.batch import BatchSystem, JobId
-from coexdbscan.execution.connection import connect
 from coexdbscan.execution.keys import new_keys
 from coexdbscan.execution.placement import Placement
-from coexdbscan.execution.scripts import JobTemplate
-from coexdbscan.storage.disk import OnDisk
+from tests.execution.queues import failure, placed, template
 
 CONFIGS = Path(__file__).parents[2] / "cluster_configs"
 ODD = """a b'c"d $(touch x) `touch x` $HOME; touch x"""
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    """Put a shell program on the PATH. It logs its arguments in NAME.log, a call on each line."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-
-    def install(name, body=""):
-        (tmp_path / name).write_text(f'#!/bin/sh\necho "$@" >>{name}.log\n{body}\n')
-        (tmp_path / name).chmod(0o700)
-        return tmp_path / f"{name}.log"
-
-    return install
-
-
-def placed(folder, queue, settings=(), **sections):
-    loopback = {"scheduler-options": {"host": "127.0.0.1"}}
-    config = {"jobqueue": {queue: {"cores": 1, "memory": "1GB", **loopback, **dict(settings)}}}
-    config["distributed"] = {
-        "adaptive": {"interval": "20ms"},
-        "deploy": {"lost-worker-timeout": "50ms"},
-        **sections,
-    }
-    config["coexdbscan"] = {"worker-timeout": "1s"}
-    (folder / "dask.yaml").write_text(yaml.safe_dump(config))
-    return Placement(dask=folder / "dask.yaml")
-
-
-def template(placement):
-    with dask.config.set({"jobqueue": placement.config["jobqueue"]}):
-        return JobTemplate(placement)
-
-
-def failure(placement, folder):
-    with pytest.raises(WorkerError) as caught, connect(placement, [OnDisk(folder)]):
-        pass
-    return str(caught.value)
 
 
 def system(name):
@@ -84,6 +43,45 @@ def test_shipped_configurations_render(tmp_path, monkeypatch, queue, directive):
     assert directive in script
     assert "--nthreads 1 --memory-limit 3.73GiB --nworkers 8" in script
     assert placement.worker_count() == 32
+
+
+@pytest.mark.parametrize(
+    ("queue", "from_file", "from_option"),
+    [
+        ("slurm", "--mem=30G", "--mem=45G"),
+        ("pbs", ":mem=30GB", ":mem=45GB"),
+        ("sge", "-l mem_free=3815M", "-l mem_free=5723M"),
+        ("lsf", '-R "rusage[mem=30518MB/host]"', '-R "rusage[mem=45777MB/host]"'),
+        ("htcondor", "DaskWorkerMemory = 32000000000", "DaskWorkerMemory = 48000000000"),
+    ],
+)
+def test_shipped_configurations_ask_for_what_workers_may_use(
+    tmp_path, monkeypatch, queue, from_file, from_option
+):
+    monkeypatch.chdir(tmp_path)
+    for memory, request in [(None, from_file), ("6GB", from_option)]:
+        placement = Placement(dask=CONFIGS / f"{queue}.yaml", memory=memory)
+        assert f"{request}\n" in template(placement).system("tls://127.0.0.1:1", {}).script
+
+
+@pytest.mark.parametrize(
+    ("queue", "settings", "memory", "directive"),
+    [
+        ("sge", {"resource-spec": "m_mem_free=1G,gpu_mem=2G"}, "3GB", "m_mem_free=3G,gpu_mem=2G"),
+        ("sge", {"job-extra-directives": ["-l h_vmem=1.5G"]}, "3GB", "-l h_vmem=5G"),
+        ("sge", {"resource-spec": "h_vmem=1.5G"}, "500MB", "-l h_vmem=1.5G"),
+        ("sge", {"resource-spec": "h_data={mib_per_job}M"}, "3GB", "-l h_data=2862M"),
+        ("pbs", {"resource-spec": "nodes=1:ppn={cores},mem=1gb"}, "3GB", "nodes=1:ppn=1,mem=3gb"),
+        ("slurm", {"job-mem": "1200M"}, "3GB", "--mem=3600M"),
+        ("slurm", {"job-extra-directives": ["--mem-per-cpu 1G"]}, "3GB", "--mem-per-cpu 3G"),
+        ("lsf", {"mem": 10**9, "lsf-units": "mb"}, "3GB", "-M 3000"),
+    ],
+)
+def test_a_request_that_is_spelt_out_grows_with_the_memory_option(
+    tmp_path, queue, settings, memory, directive
+):
+    placement = replace(placed(tmp_path, queue, settings), memory=memory)
+    assert f"{directive}\n" in template(placement).system("tls://127.0.0.1:1", {}).script
 
 
 def test_settings_in_a_job_script_stay_text(tmp_path):
@@ -182,7 +180,16 @@ def test_equal_numbers_on_two_clusters_are_two_jobs(command):
         'case "$1" in --clusters=a) echo "7|PENDING|Priority";; --clusters=down) exit 1; esac',
     )
     jobs = [JobId("7", "a"), JobId("7", "b"), JobId("7", "down")]
-    assert system("slurm").states(jobs) == {jobs[0]: "pending (Priority)", jobs[1]: None}
+    states = system("slurm").states(jobs)
+    expected = ["pending (Priority)", "ended", "state unknown (exit status 1)"]
+    assert [str(states[job]) for job in jobs] == expected
+
+
+def test_htcondor_is_asked_at_the_scheduler_that_took_the_job(command):
+    asked = command("condor_q")
+    submit = ["condor_submit", "-spool", "-rem", "far", "-pool", "other"]
+    replace(system("htcondor"), submit_command=submit).states([JobId("7")])
+    assert asked.read_text().startswith("-name far -pool other 7 ")
 
 
 def test_keys_given_as_text_stay_out_of_the_script(tmp_path, command):

@@ -5,6 +5,7 @@ log a refused submission. The manual promises more, so only its scripts are used
 """
 
 import itertools
+import re
 import threading
 import time
 from collections import defaultdict
@@ -18,6 +19,7 @@ from distributed import Client, Scheduler, Security
 from coexdbscan import __version__
 from coexdbscan.errors import WorkerError
 from coexdbscan.execution.batch import BatchSystem, JobId
+from coexdbscan.execution.job_states import ENDED, FAILED, JobState
 from coexdbscan.execution.keys import new_keys
 from coexdbscan.execution.placement import Placement, seconds
 from coexdbscan.execution.progress import Progress
@@ -27,13 +29,14 @@ from coexdbscan.storage.location import Location
 
 _FAILED_ROUNDS = 3
 _MOST_NAMED = 10  # jobs in one line of the log
+_SUBMITTED = JobState("submitted")
 
 
 @dataclass
 class _Submitted:
     job: JobId
     connected: bool = False
-    state: str = "submitted"  # until it connects
+    state: JobState = _SUBMITTED  # until it connects
     asked_after: bool = False
     seen: float = field(default_factory=time.monotonic)
 
@@ -66,6 +69,7 @@ class JobCrew:
         self._names = (f"job{number}" for number in itertools.count())
         self._refusals = self._stillborn = 0
         self._complaint = ""
+        self._start_failure = ""  # the latest that the batch system gave a reason for
         self._failure: Exception | None = None
         self._stopping = threading.Event()
         self._keeper: threading.Thread | None = None
@@ -134,15 +138,24 @@ class JobCrew:
         lost = [name for name, job in overdue.items() if job.connected]
         ended = self._ended(system, [name for name in overdue if name not in lost])
         self._stillborn += len(ended)
-        for name in lost + ended:
-            how = "has no worker left" if name in lost else "ended before it connected"
-            self._log(f"job {self._jobs[name].job}: {how}")
+        for name in lost:
+            self._log(f"job {self._jobs[name].job}: has no worker left")
+        for name in ended:
+            submitted = self._jobs[name]
+            if submitted.state.name == FAILED:
+                self._start_failure = f"job {submitted.job} {submitted.state}; "
+                self._log(f"job {submitted.job}: {submitted.state}")
+            else:
+                self._log(f"job {submitted.job}: ended before it connected")
         self._cancel(system, lost + ended)
         if not present and self._stillborn >= _FAILED_ROUNDS * self._count:
-            raise WorkerError(f"{self._stillborn} jobs ended before they connected; {self.advice}")
+            raise WorkerError(
+                f"{self._stillborn} jobs ended before they connected; "
+                f"{self._start_failure}{self.advice}"
+            )
 
     def _ended(self, system: BatchSystem, overdue: list[str]) -> list[str]:
-        """Those of the overdue jobs that have left the queue. It logs how the waiting ones stand.
+        """Return the overdue jobs that have ended or cannot start, and log how the others stand.
 
         To spare the controller, one question serves all jobs, and is put only when one of them
         is new or overdue.
@@ -156,22 +169,30 @@ class JobCrew:
             if overdue:
                 each.seen = time.monotonic()
             each.asked_after = True
-            state = states.get(each.job)
-            if state and state != each.state:
-                each.state = state
+            state = states.get(each.job, each.state)
+            if not _is_over(state) and _is_news(state, each.state):
                 changed.append(each)
+            each.state = state
         for line in _by_state(changed):
             self._log(line)
-        gone = {job for job, state in states.items() if state is None}
-        return [name for name in overdue if self._jobs[name].job in gone]
+        return [name for name in overdue if _is_over(self._jobs[name].state)]
 
     def _cancel(self, system: BatchSystem, names: list[str]) -> None:
         system.cancel([self._jobs.pop(name).job for name in names])
 
 
+def _is_over(state: JobState) -> bool:
+    return state.name in (ENDED, FAILED)
+
+
+def _is_news(state: JobState, before: JobState) -> bool:
+    """Whether more than figures have changed. Reasons quote loads and free memory, which drift."""
+    return re.sub(r"\d", "", str(state)) != re.sub(r"\d", "", str(before))
+
+
 def _by_state(submitted: Iterable[_Submitted]) -> list[str]:
     """A line for each state in which there are jobs that have not connected."""
-    groups: dict[str, list[JobId]] = defaultdict(list)
+    groups: dict[JobState, list[JobId]] = defaultdict(list)
     for each in submitted:
         if not each.connected:
             groups[each.state].append(each.job)
