@@ -1,21 +1,27 @@
-"""HDF4, and files compressed with gzip or bzip2."""
+"""HDF4, netCDF-3 headers, and files that are compressed."""
 
 import bz2
 import contextlib
 import gc
 import gzip
 import json
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 from pyhdf.HDF import HC, HDF
 from pyhdf.SD import SD, SDC
 from pyhdf.VS import VS
+from scipy.io import netcdf_file
 
 from coexdbscan.errors import GranuleError, MissingExtraError
-from coexdbscan.granules.formats import compressed
+from coexdbscan.granules.formats import compressed, compressed_blocks
+from coexdbscan.granules.formats.opening import open_granule
+from coexdbscan.granules.listing import list_granules
 from tests.granules.reading import dates, make_job, read, soundings
 from tests.granules.servers import serving
 
@@ -161,6 +167,52 @@ def test_bad_compressed_files_are_refused(tmp_path, monkeypatch, content, messag
     (tmp_path / "a.nc.gz").write_bytes(content)
     with pytest.raises(GranuleError, match=message):
         read(make_job(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["a.nc", "a.zarr"])
+def test_a_chunk_that_is_too_large_to_unpack_is_refused(tmp_path, monkeypatch, name):
+    dataset = xr.Dataset(dict.fromkeys(["lon", "lat"], ("n", np.ones(1000))))
+    if name == "a.nc":
+        dataset.to_netcdf(tmp_path / name, encoding={"lon": {"zlib": True}})
+    else:
+        dataset.to_zarr(tmp_path / name, zarr_format=2)
+    monkeypatch.setattr(compressed_blocks, "MOST_BLOCK_BYTES", 8000)
+    assert len(read(make_job(tmp_path / name)).index) == 1000
+    monkeypatch.setattr(compressed_blocks, "MOST_BLOCK_BYTES", 7999)
+    with pytest.raises(GranuleError, match="lon has a chunk that unpacks to"):
+        read(make_job(tmp_path / name))
+
+
+def test_no_damaged_byte_of_a_netcdf3_header_crashes_the_reader(tmp_path):
+    """The reader has 256 MiB to spare, and may fail only with a GranuleError."""
+    command = [sys.executable, "-m", "tests.granules.header_fuzz", tmp_path, "1", "16", "128"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    cases = done.stdout.splitlines()
+    assert done.returncode == 0, (cases[-1:], done.stderr[-2000:])
+    assert len(cases) > 2000
+    assert not [case for case in cases if "alloc" in case.lower()]
+
+
+def test_a_damaged_length_of_a_dimension_does_not_pass_for_a_smaller_grid(tmp_path):
+    path = soundings(tmp_path / "a.nc", None, "NETCDF3_CLASSIC", v=np.arange(9.0))
+    path.write_bytes(path.read_bytes().replace(b"n\0\0\0\0\0\0\x09", b"n\0\0\0\0\0\0\x08"))
+    with pytest.raises(GranuleError, match="damaged"):
+        read(make_job(path))
+
+
+@pytest.mark.parametrize(("records", "with_records"), [(0, "v"), (3, "v"), (1, "vw"), (3, "vw")])
+def test_netcdf3_records_from_another_writer_pass_the_check(tmp_path, records, with_records):
+    with netcdf_file(tmp_path / "a.nc", "w") as file:
+        file.createDimension("scan", None)
+        file.createDimension("n", 3)
+        for name in "lon", "lat":
+            file.createVariable(name, "f4", ["n"])[:] = [1, 2, 3]
+        for name in with_records:
+            variable = file.createVariable(name, "i2", ["scan", "n"])
+            for record in range(records):
+                variable[record] = [4, 5, 6]
+    with open_granule(list_granules(make_job(tmp_path))[0], {}) as opened:
+        assert opened.array("v").read((slice(None), slice(None))).tolist() == [[4, 5, 6]] * records
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,34 @@
 
 import bz2
 import gzip
+import tracemalloc
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from coexdbscan import run
 from coexdbscan.errors import GranuleError
-from coexdbscan.granules import parts
+from coexdbscan.granules import parts, reader
+from coexdbscan.granules.formats import compressed_blocks
+from coexdbscan.granules.formats.tables import csv_file, csv_text, parquet
 from coexdbscan.granules.listing import list_granules
 from tests.granules.reading import dates, job_dict, make_job, read, soundings
 
 CSV = "lon,lat,time,v\n1.5,2.25,2024-02-13 10:00,1234.5\n-3.5,4.5,2024-02-01 22:30,7\n"
 EUROPEAN = CSV.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(params=["one block", "many blocks"])
+def blocks(request, monkeypatch):
+    """With many, a file is parsed a row or less at a time, and all its cells wait on disk."""
+    if request.param == "many blocks":
+        monkeypatch.setattr(csv_text, "BLOCK_BYTES", 7)
+        monkeypatch.setattr(csv_file, "_TABLE_MEMORY_BYTES", 0)
+        monkeypatch.setattr(csv_file, "_CONVERSION_MEMORY_BYTES", 0)
 
 
 def spelled(first, second):
@@ -54,7 +68,7 @@ def read_text(tmp_path, content, name="a.csv", **keys):
         ),
     ],
 )
-def test_csv_as_people_save_it(tmp_path, content, name):
+def test_csv_as_people_save_it(tmp_path, blocks, content, name):
     slab = read_text(tmp_path, content, name)
     assert (slab.index.tolist(), slab.lon.tolist()) == ([0, 1], [1.5, -3.5])
     assert slab.values["v"].tolist() == [1234.5, 7]
@@ -68,17 +82,96 @@ def test_csv_as_people_save_it(tmp_path, content, name):
         (EUROPEAN.replace("1234,5", "1.234"), "line 2.*'1.234'.*decimal", {"decimal": ","}),
         (CSV.replace(",7", ",cloud"), "line 3.*missing: cloud", {"missing": "cloud"}),
         (("Zürich\n" + CSV).encode("cp1252"), "line 1.*cp1252", {"encoding": "cp1252"}),
+        (CSV + '5,6,2024-02-01,"7\n8,9,2024-02-01,1\n', "line 4 opens a quote", None),
+        (CSV + "#5,6,2024-02-01,7\n", "line 4 starts with '#5'", None),
         (CSV + "5,6\n", "line 4 has 2 columns", None),
         ("site,lon,lat,v\na,1,2,3\nTotal,1,2,3\n", "line 3 starts with 'Total'", None),
     ],
 )
-def test_doubt_names_the_line_and_a_key_that_settles_it(tmp_path, content, message, keys):
+def test_doubt_names_the_line_and_a_key_that_settles_it(tmp_path, blocks, content, message, keys):
     with pytest.raises(GranuleError, match=message):
         read_text(tmp_path, content)
     if keys:
         slab = read_text(tmp_path, content, table=keys)
         assert slab.values["v"][0] in (1234, 1234.5)
         assert dates(slab.time, "M")[0] == "2024-02"
+
+
+def test_a_quoted_line_break_ends_no_row(tmp_path, blocks):
+    notes = ['"a\r\nb"', '5" of rain', ' "c,""\n"""', '""', '"\nü\n"']
+    rows = [f"1,{note},2,2024-02-13,{number}\r\n" for number, note in enumerate(notes)]
+    slab = read_text(tmp_path, 'A 2" title\r\nlon,note,lat,time,v\r\n' + "".join(rows))
+    assert slab.values["v"].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_the_last_row_settles_how_the_first_is_read(tmp_path, blocks):
+    rows = ["1;2;01/02/2024;1.234"] * 300 + ["1;2;13/02/2024;0,5"]
+    slab = read_text(tmp_path, "\n".join(["lon;lat;time;v", *rows]))
+    assert (slab.values["v"][0], dates(slab.time, "D")[0]) == (1234, "2024-02-01")
+
+
+@pytest.mark.parametrize(("start", "filling"), [("", "3"), ('"', "1,2,3\n")])
+def test_a_row_without_end_is_refused(tmp_path, monkeypatch, start, filling):
+    monkeypatch.setattr(csv_text, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(csv_text, "_LONGEST_ROW", 5000)
+    content = gzip.compress(f"{CSV}1,2,2024-02-13,{start}{filling * 10_000}".encode())
+    with pytest.raises(GranuleError, match="line 4 starts a row of over 5,000 characters"):
+        read_text(tmp_path, content, "a.csv.gz")
+
+
+def peak_bytes(path):
+    """The most that Python and Arrow hold while a table's slabs are read, and its rows."""
+    job = make_job(str(path), variables=["v"], table={"split": False})
+    rows, arrow_bytes, before = 0, 0, pa.total_allocated_bytes()
+    tracemalloc.start()
+    try:
+        for slab in reader.read_granule(job, list_granules(job)[0]):
+            rows += len(slab.index)
+            arrow_bytes = max(arrow_bytes, pa.total_allocated_bytes() - before)
+        return tracemalloc.get_traced_memory()[1] + arrow_bytes, rows
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet"])
+def test_memory_does_not_grow_with_a_tables_length(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(reader, "SLAB_OBSERVATIONS", 20_000)
+    for module, limit in (
+        *((csv_file, "_TABLE_MEMORY_BYTES"), (csv_file, "_CONVERSION_MEMORY_BYTES")),
+        *((csv_text, "BLOCK_BYTES"), (parquet, "_BUFFER_BYTES"), (parquet, "_BATCH_ROWS")),
+    ):
+        monkeypatch.setattr(module, limit, 2**16)
+    peaks = []
+    for rows in 300_000, 1_200_000:
+        if name == "a.parquet":
+            columns = dict.fromkeys(["lon", "lat", "v"], np.linspace(1, 2, rows))
+            pq.write_table(pa.table(columns), tmp_path / name, row_group_size=rows)
+        else:
+            (tmp_path / name).write_bytes(gzip.compress(b"lon,lat,v\n" + b"1,2,3\n" * rows))
+        peak, count = peak_bytes(tmp_path / name)
+        assert count == rows
+        peaks.append(peak)
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_parquet_is_read_in_any_order_across_batches_and_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 4)
+    pq.write_table(pa.table({"v": range(50)}), tmp_path / "a.parquet", row_group_size=11)
+    with (tmp_path / "a.parquet").open("rb") as stream:
+        column = parquet.ParquetTable(stream, None, None).array("v")
+        for start, stop in (0, 5), (0, 5), (5, 23), (24, 25), (45, 50), (12, 13), (0, 50):
+            assert column.read((slice(start, stop),)).tolist() == list(range(start, stop))
+
+
+def test_a_parquet_page_that_is_too_large_to_unpack_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(compressed_blocks, "MOST_BLOCK_BYTES", 40_000)
+    table = pa.table(dict.fromkeys(["lon", "lat"], np.ones(6000)))
+    job = make_job(str(tmp_path / "a.parquet"))
+    pq.write_table(table, tmp_path / "a.parquet", use_dictionary=False, data_page_size=30_000)
+    assert len(read(job).index) == 6000
+    pq.write_table(table, tmp_path / "a.parquet", use_dictionary=False)
+    with pytest.raises(GranuleError, match=r"the column l.. has a page that unpacks to"):
+        read(job)
 
 
 def test_a_heading_in_another_case_serves_only_if_nothing_else_could_be_meant(tmp_path):

@@ -37,7 +37,8 @@ def unpack(stream: BinaryIO, head: bytes, target: IO[bytes]) -> None:
 
 def _is_damage(error: Exception) -> bool:
     """Whether the decompressor raised it, and not the disk or the network below."""
-    return isinstance(error, gzip.BadGzipFile | zlib.error) or str(error) == "Invalid data stream"
+    is_from_bz2 = type(error) is OSError and error.errno is None  # which has no class of its own
+    return is_from_bz2 or isinstance(error, gzip.BadGzipFile | zlib.error)
 
 
 def _refuse_endless(packed: int, unpacked: int) -> None:

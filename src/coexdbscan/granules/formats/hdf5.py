@@ -15,6 +15,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
+from coexdbscan.granules.formats.compressed_blocks import refuse_large_block
 from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
 from coexdbscan.granules.formats.hdf5_deflate import DeflatedChunks, cache_bytes
 from coexdbscan.granules.formats.hdf5_extents import Extents
@@ -166,6 +167,7 @@ class _Array:
         if not out.size or (self.deflated and self.deflated.read(ranges, out)):
             return out
         self.deflated = None
+        self._refuse_large_chunks()
         if counts == self.written:
             self.dataset.read(h5s.ALL, h5s.ALL, out)
         else:
@@ -175,6 +177,12 @@ class _Array:
             space.select_hyperslab(starts, counts, steps)
             self.dataset.read(h5s.create_simple(counts), space, out)
         return out
+
+    def _refuse_large_chunks(self) -> None:
+        creation = self.dataset.get_create_plist()
+        if creation.get_layout() == h5d.CHUNKED and creation.get_nfilters():
+            size = math.prod(creation.get_chunk()) * self.dtype.itemsize
+            refuse_large_block(self.path, size, "chunk", "nccopy -c DIMENSION/1000 OLD NEW")
 
     def _pad(self, values: NDArray, shape: tuple[int, ...]) -> NDArray:
         """Add missing values for the records that were never written."""

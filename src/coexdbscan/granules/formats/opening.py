@@ -1,7 +1,6 @@
 """Open a granule with the library for its format."""
 
 import io
-import mmap
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -108,10 +107,8 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
     if head.startswith(b"CDF"):
         from coexdbscan.granules.formats.netcdf3 import open_netcdf3
 
-        content = (
-            head + stream.read() if remote else mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ)
-        )
-        return stack.enter_context(open_netcdf3(content))
+        path = _copied(stream, stack) if remote else granule.location
+        return stack.enter_context(open_netcdf3(path))
     from coexdbscan.granules.formats.hdf5 import open_hdf5
 
     return stack.enter_context(open_hdf5(stream if remote else granule.location))

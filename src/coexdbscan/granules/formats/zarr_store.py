@@ -1,6 +1,7 @@
 """Zarr v2 and v3 stores, with the conventions that xarray writes."""
 
 import base64
+import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -16,12 +17,15 @@ from zarr.storage import FsspecStore, MemoryStore
 
 from coexdbscan.granules.folders.opening import remote_folders
 from coexdbscan.granules.folders.urls import Remote, locate
+from coexdbscan.granules.formats.compressed_blocks import refuse_large_block
 from coexdbscan.granules.formats.granule_file import DOUBTFUL_FILL, GranuleFile, Key
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.retries import retried, retried_async
 from coexdbscan.job.paths import is_url
 
 Member = zarr.Array | zarr.Group | None
+
+_RECHUNK = "xarray.open_zarr(OLD).drop_encoding().chunk('auto').to_zarr(NEW)"
 
 
 class _Array:
@@ -71,6 +75,8 @@ class _Array:
         return len(zeroed) < len(numeric) and not any(map(_is_position, zeroed))
 
     def read(self, key: Key) -> NDArray:
+        size = math.prod(self.array.chunks) * self.dtype.itemsize
+        refuse_large_block(self.path, size, "chunk", _RECHUNK)
         return np.asarray(self.array[key])
 
 

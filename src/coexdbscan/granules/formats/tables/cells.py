@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coexdbscan.granules.formats.tables.spool import SpooledColumn
 from coexdbscan.granules.table_layout import position_named
 from coexdbscan.job.quantities import SECOND, TIME_LIMIT, instant, instant_ns
 
@@ -64,9 +66,12 @@ def marks_proven(values: Iterable[str]) -> set[str]:
     return found
 
 
-def _first(cells: pa.ChunkedArray, chosen: pa.ChunkedArray) -> str | None:
-    found = cells.filter(chosen)
-    return found[0].as_py() if len(found) else None
+def _matching(pattern: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.match_substring_regex(cells, pattern)
+
+
+def _not_matching(pattern: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.invert(_matching(pattern, cells))
 
 
 def _not_a(kind: str, value: str, name: str) -> CellError:
@@ -76,7 +81,7 @@ def _not_a(kind: str, value: str, name: str) -> CellError:
     return CellError(value, f"is not a {kind}", fixes)
 
 
-def to_numbers(cells: pa.ChunkedArray, name: str, given: str | None, usual: str) -> pa.ChunkedArray:
+def to_numbers(cells: SpooledColumn, name: str, given: str | None, usual: str) -> SpooledColumn:
     """`given` is the job's decimal mark. `usual` is that of the other columns, or ""."""
     for kind in pa.int64(), pa.uint64():
         with suppress(pa.ArrowInvalid):
@@ -84,28 +89,32 @@ def to_numbers(cells: pa.ChunkedArray, name: str, given: str | None, usual: str)
     if (given or usual) == ".":
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.float64())
-    fits = {mark: pc.match_substring_regex(cells, pattern) for mark, pattern in _NUMBERS.items()}
-    odd = _first(cells, pc.invert(pc.or_(*fits.values())))
-    if odd is not None:
-        raise _not_a("number", odd, name)
-    misfits = {mark: _first(cells, pc.invert(fit)) for mark, fit in fits.items()}
-    marks = [mark for mark in ([given] if given else fits) if misfits[mark] is None]
+    misfits = {mark: cells.first(partial(_not_matching, form)) for mark, form in _NUMBERS.items()}
+    marks = [mark for mark in ([given] if given else misfits) if misfits[mark] is None]
     if not marks:
+        odd = cells.first(partial(_not_matching, "|".join(_NUMBERS.values())))
+        if odd is not None:
+            raise _not_a("number", odd, name)
         mark = given or usual or "."
         problem = f"does not have the decimal mark {mark!r}. Write all numbers in one way"
         raise CellError(misfits[mark] or "", problem, {})
     mark = marks[0]
     if len(marks) > 1:
         mark = usual or "."
-        doubtful = _first(cells, pc.match_substring_regex(cells, f"[^{usual}\\d+\\-−eE'\u2019 ]"))
+        doubtful = cells.first(partial(_matching, f"[^{usual}\\d+\\-−eE'\u2019 ]"))
         if doubtful is not None and re.search("[.,]", doubtful):
             fixes = {f"If the decimal mark is {m!r}": {"decimal": m} for m in marks}
             raise CellError(doubtful, "may have decimals or thousands", fixes)
-    plain = pc.replace_substring_regex(cells, rf"{_GROUPING[mark]}|^\+", "")
-    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
+    plain = cells.map(partial(_plain_numbers, mark))
     with suppress(pa.ArrowInvalid):
         return plain.cast(pa.int64())
     return plain.cast(pa.float64())
+
+
+def _plain_numbers(mark: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Respell numbers that have this decimal mark as Arrow reads them."""
+    ungrouped = pc.replace_substring_regex(cells, rf"{_GROUPING[mark]}|^\+", "")
+    return pc.replace_substring(pc.replace_substring(ungrouped, ",", "."), "−", "-")
 
 
 def to_times_of_day(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
@@ -120,28 +129,45 @@ def to_times_of_day(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
     return pc.take(pa.array(lengths, pa.duration("ns")), pc.index_in(cells, distinct))
 
 
-def to_dates(cells: pa.ChunkedArray, name: str, order: str | None) -> pa.ChunkedArray:
+def to_dates(cells: SpooledColumn, name: str, order: str | None) -> SpooledColumn:
     """In UTC, unless a value gives its zone. One order of day and month must fit every value."""
     for kind in pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
         with suppress(pa.ArrowInvalid):
             return cells.cast(kind).cast(pa.timestamp("ns"))
-    distinct = pc.unique(cells).drop_null()
-    values = distinct.to_pylist()
-    readings: dict[str, list[int]] = {each: [] for each in ([order] if order else _ORDERS)}
-    for value in values:
-        times = {each: _instant(value, each, bool(order)) for each in readings}
-        readings = {each: readings[each] for each, time in times.items() if time is not None}
-        if not readings:
-            raise _not_a("date, written as the others are", value, name)
-        for each, found in readings.items():
-            found.append(times[each] or 0)
-    for value, *alternatives in zip(values, *readings.values(), strict=True):
-        if len(set(alternatives)) > 1:
+    readings = {each: SpooledColumn(cells.spool) for each in ([order] if order else _ORDERS)}
+    for piece in cells:
+        instants = _instants_by_order(piece, name, list(readings), bool(order))
+        readings = {each: readings[each] for each in instants}
+        for each, column in readings.items():
+            column.append(instants[each])
+    chosen, *others = readings.values()
+    for piece, first, *alternatives in zip(cells, chosen, *others, strict=True) if others else ():
+        doubtful = piece.filter(reduce(pc.or_, (pc.not_equal(first, a) for a in alternatives)))
+        if len(doubtful):
             words = {"d": "day", "m": "month", "y": "year"}
             fixes = {f"If the {words[o[0]]} is first": {"date_order": o} for o in readings}
-            raise CellError(value, "can be read as more than one date", fixes)
-    chosen = pa.array(next(iter(readings.values())), pa.timestamp("ns"))
-    return pc.take(chosen, pc.index_in(cells, distinct))
+            raise CellError(doubtful[0].as_py(), "can be read as more than one date", fixes)
+    return chosen
+
+
+def _instants_by_order(
+    cells: pa.ChunkedArray, name: str, orders: list[str], is_given: bool
+) -> dict[str, pa.ChunkedArray]:
+    """Return the cells' times in each of these orders that fits them all. At least one must."""
+    distinct = pc.unique(cells).drop_null()
+    readings: dict[str, list[int]] = {order: [] for order in orders}
+    for value in distinct.to_pylist():
+        times = {order: _instant(value, order, is_given) for order in readings}
+        readings = {order: readings[order] for order, time in times.items() if time is not None}
+        if not readings:
+            raise _not_a("date, written as the others are", value, name)
+        for order, found in readings.items():
+            found.append(times[order] or 0)
+    positions = pc.index_in(cells, distinct)
+    return {
+        order: pc.take(pa.array(found, pa.timestamp("ns")), positions)
+        for order, found in readings.items()
+    }
 
 
 def _instant(value: str, order: str, is_given: bool) -> int | None:

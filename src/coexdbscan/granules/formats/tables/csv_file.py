@@ -1,12 +1,15 @@
-"""Delimited text, or some of its lines. A column is converted only when it is read."""
+"""Delimited text, or some of its lines. A column is converted only when it is read.
+
+The text is parsed a block at a time, and its cells are spooled, so a table of any length takes
+bounded memory. A column's type, decimal mark and order of dates are still settled by all its cells.
+"""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Set
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property, reduce
-from itertools import islice
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -15,8 +18,10 @@ import pyarrow.csv
 
 from coexdbscan.granules.formats.tables import cells
 from coexdbscan.granules.formats.tables.columns import TableFile
+from coexdbscan.granules.formats.tables.csv_text import Block, CsvText
+from coexdbscan.granules.formats.tables.spool import Spool, SpooledColumn
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.table_layout import HEAD_CHARACTERS, find_layout, spelled_as
+from coexdbscan.granules.table_layout import find_layout, spelled_as
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.tables import TableFormat
 
@@ -25,75 +30,59 @@ _MISSING = (
     *("nan", "-nan", "nat", "null", "none"),
 )
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
+# Only a quote at the start of a cell opens one.
+_SPACES_OUTSIDE_QUOTES = re.compile(r'(?<![^ \t\r\n])(?P<quoted>("[^"]*")+)|[ \t]+')
 _SAMPLE_ROWS = 200
-_BLOCK_BYTES = 2**24
+_SAMPLE_CHARACTERS = 200  # of each cell
+_TABLE_MEMORY_BYTES = 192 * 2**20
+_CONVERSION_MEMORY_BYTES = 64 * 2**20
 _TYPES = {"text": pa.string(), "date": pa.timestamp("ns"), "time of day": pa.duration("ns")}
 
 
 class CsvTable(TableFile):
     """With a `part`, the granule has the lines that start in that range of the file's bytes.
 
-    `named` are the columns that the job names.
+    `named` are the columns that the job names. `stack` closes what the table keeps on disk.
     """
 
     def __init__(
-        self, stream: BinaryIO, keys: TableFormat, named: Set[str], part: range | None
+        self,
+        stream: BinaryIO,
+        keys: TableFormat,
+        named: Set[str],
+        part: range | None,
+        stack: ExitStack,
     ) -> None:
-        self._stream, self._keys, self._start = stream, keys, 0
-        first = self._decoded(self._lines(range(HEAD_CHARACTERS) if part else None))
-        layout = find_layout(first)
+        self._keys, self._text = keys, CsvText(stream, keys.encoding, part)
+        layout = find_layout(self._text.head)
         if layout is None:
             raise MisfitError(
                 "has no row of column names above its numbers. Add one, such as lon,lat,value"
             )
         self._layout = layout
-        self._text = self._decoded(self._lines(part)) if part else first
-        self._skipped = 0 if self._start else layout.lines
-        if part and self._text.count('"') % 2:
-            offer = self._offer({"split": False})
-            raise MisfitError(f"may have a quoted line break where it is split. Set {offer}")
-        self._cells = self._parse()
+        blocks: Iterable[Block] = self._text.blocks(layout)
+        if part:
+            blocks = list(blocks)
+            if sum(block.text.count('"') for block in blocks) % 2:
+                offer = self._offer({"split": False})
+                raise MisfitError(f"may have a quoted line break where it is split. Set {offer}")
+        self._spool = stack.enter_context(closing(Spool(_TABLE_MEMORY_BYTES)))
+        self._cells = [SpooledColumn(self._spool) for _ in layout.headings]
+        for block in blocks:
+            for column, piece in zip(self._cells, self._parse(block).columns, strict=True):
+                column.append(piece)
+        self._refuse_doubtful_comment()
+        self._refuse_total()
         self._kinds: dict[int, str] = {}
-        self._converted: dict[int, pa.ChunkedArray] = {}
-        super().__init__(spelled_as({*named, *keys.text}, layout.headings), self._cells.num_rows)
+        self._converted: dict[int, SpooledColumn] = {}
+        super().__init__(spelled_as({*named, *keys.text}, layout.headings), len(self._cells[0]))
 
-    def _lines(self, part: range | None) -> bytes:
-        if part is None:
-            self._stream.seek(0)
-            return self._stream.read()
-        self._start = self._line_start(part.start)
-        stop = self._line_start(part.stop)
-        self._stream.seek(self._start)
-        return self._stream.read(stop - self._start)
-
-    def _line_start(self, position: int) -> int:
-        """That of the first line that starts at `position` or later."""
-        if not position:
-            return 0
-        self._stream.seek(position - 1)
-        ahead = self._stream.read(HEAD_CHARACTERS)
-        end = re.search(rb"\r\n|\r|\n", ahead)
-        return position - 1 + (end.end() if end else len(ahead))
-
-    def _decoded(self, content: bytes) -> str:
-        try:
-            return content.decode(self._keys.encoding)
-        except UnicodeDecodeError as error:
-            line = self._lines_before() + error.object.count(b"\n", 0, error.start) + 1
-            raise MisfitError(
-                f"line {line} is not {error.encoding} text. Save the file as UTF-8, or name its "
-                f"encoding under input, as in {as_lines({'table': {'encoding': 'cp1252'}})} "
-                "(or utf-16, for Excel's Unicode text)"
-            ) from None
-
-    def _parse(self) -> pa.Table:
+    def _parse(self, block: Block) -> pa.Table:
         """Every cell as text, without empty rows, comments and repeats of the headings."""
-        headings, delimiter = self._layout.headings, self._layout.delimiter
-        above = re.match(rf"([^\r\n]*(\r\n|\r|\n|$)){{{self._skipped}}}", self._text)
-        body = self._text[above.end() if above else 0 :]
+        headings, delimiter, body = self._layout.headings, self._layout.delimiter, block.text
         if delimiter == " ":
-            body = re.sub(r'("[^"]*")|[ \t]+', lambda match: match[1] or " ", body)
-            body = re.sub(r"(?m)^ | (?=\r?$)", "", body)
+            body = _SPACES_OUTSIDE_QUOTES.sub(lambda match: match["quoted"] or " ", body)
+            body = re.sub(r"(?<![^\r\n]) | (?![^\r\n])", "", body)  # at the ends of lines
         elif f'{delimiter} "' in body:
             body = body.replace(f'{delimiter} "', f'{delimiter}"')
         uneven: list[str] = []
@@ -104,11 +93,12 @@ class CsvTable(TableFile):
             return "error" if uneven else "skip"
 
         names = [str(number) for number in range(len(headings))]
+        content = body.encode() + b"\n"
         try:
             table = pyarrow.csv.read_csv(
-                pa.BufferReader(body.encode() + b"\n"),
+                pa.BufferReader(content),
                 pyarrow.csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=_BLOCK_BYTES
+                    column_names=names, use_threads=False, block_size=len(content) + 1
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge
@@ -118,36 +108,28 @@ class CsvTable(TableFile):
         except pa.ArrowInvalid:
             if not uneven:
                 raise
-            raise self._uneven(uneven[0]) from None
+            raise self._uneven(block, uneven[0]) from None
         if '"' in body:
-            self._refuse_open_quotes(table)
-        table = self._without_blanks(table)
-        self._refuse_total(table)
-        return table
+            self._refuse_open_quotes(block, table)
+        return self._without_blanks(table)
 
     def _is_blank(self, line: str) -> bool:
         is_comment = line.lstrip().startswith("#") and not line.startswith("#N/A")
         return is_comment or not line.strip(f'{self._layout.delimiter} \t"\x1a')
 
-    def _refuse_open_quotes(self, table: pa.Table) -> None:
+    def _refuse_open_quotes(self, block: Block, table: pa.Table) -> None:
         """A quote that is not closed takes the following rows into its cell."""
         delimiter = re.escape(self._layout.delimiter)
         row = rf"[\r\n]([^\r\n]*{delimiter}){{{table.num_columns - 1}}}"
         for column in table.columns:
             for cell in column.filter(pc.match_substring_regex(column, row))[:1].to_pylist():
-                before = self._text[: self._text.find('"' + cell.partition('"')[0])]
-                line = self._lines_before() + before.count("\n") + 1
+                opening = '"' + cell.partition('"')[0].rstrip()
+                before = block.text[: block.text.find(opening)]
+                line = self._lines_above(block) + before.count("\n") + 1
                 raise MisfitError(f"line {line} opens a quote that takes in other rows. Close it")
 
     def _without_blanks(self, table: pa.Table) -> pa.Table:
         first = pc.utf8_trim_whitespace(table.column(0))
-        commented = pc.match_substring_regex(first, "^#([^A-Z]|$)")
-        if pc.any(commented).as_py() and not pc.all(commented).as_py():
-            value = first.filter(commented)[0].as_py()
-            raise MisfitError(
-                f"{self._line_of(0, value)} starts with {value!r:.40} and has every column, so it "
-                "may be a comment or a row. Delete the line, or its #"
-            )
         for row in [""] * table.num_columns, self._layout.headings:
             if pc.any(pc.equal(first, row[0])).as_py():
                 pairs = zip(map(pc.utf8_trim_whitespace, table.columns), row, strict=True)
@@ -155,49 +137,74 @@ class CsvTable(TableFile):
                 table, first = table.filter(differs), first.filter(differs)
         return table
 
-    def _refuse_total(self, table: pa.Table) -> None:
+    def _refuse_doubtful_comment(self) -> None:
+        """A # in front of every row is part of its first cell. In front of some, it may not be."""
+
+        def is_commented(piece: pa.ChunkedArray) -> pa.ChunkedArray:
+            return pc.match_substring_regex(pc.utf8_trim_whitespace(piece), "^#([^A-Z]|$)")
+
+        column = self._cells[0]
+        value = column.first(is_commented)
+        if value and column.first(lambda piece: pc.invert(is_commented(piece))) is not None:
+            raise MisfitError(
+                f"{self._line_of(0, value.strip())} starts with {value.strip()!r:.40} and has "
+                "every column, so it may be a comment or a row. Delete the line, or its #"
+            )
+
+    def _refuse_total(self) -> None:
         """A spreadsheet's sums may pass for a position."""
-        last = table.column(0)[-1].as_py().strip() if table.num_rows else ""
+        rows = len(self._cells[0])
+        last = self._cells[0].slice(rows - 1, rows)[0].as_py().strip() if rows else ""
         if _TOTAL.fullmatch(last):
             raise MisfitError(
                 f"{self._line_of(0, last)} starts with {last!r}, so it is probably not an "
                 "observation. Delete the line"
             )
 
-    def _present(self, number: int) -> pa.ChunkedArray:
-        """A column's cells, with nulls for the words that mean missing."""
-        column = pc.utf8_trim_whitespace(self._cells.column(number))
-        words = pa.array([*_MISSING, *(word.lower() for word in self._keys.missing)])
-        return pc.if_else(pc.is_in(pc.utf8_lower(column), words), None, column)
+    @contextmanager
+    def _present(self, number: int) -> Iterator[SpooledColumn]:
+        """Yield a column's cells, with nulls for the words that mean missing.
 
-    def _kind(self, number: int) -> str:
-        if self.name_of(number) in self._keys.text:
+        They, and all columns that are made from them, last until the end of the block.
+        """
+        words = pa.array([*_MISSING, *(word.lower() for word in self._keys.missing)])
+
+        def with_nulls(piece: pa.ChunkedArray) -> pa.ChunkedArray:
+            piece = pc.utf8_trim_whitespace(piece)
+            return pc.if_else(pc.is_in(pc.utf8_lower(piece), words), None, piece)
+
+        with closing(Spool(_CONVERSION_MEMORY_BYTES)) as spool:
+            yield self._cells[number].map(with_nulls, spool)
+
+    def _kind(self, number: int, present: SpooledColumn) -> str:
+        name = self.name_of(number)
+        if name in self._keys.text:
             return "text"
-        present = self._present(number).drop_null()
-        name = self.name_of(number).lower()
-        if not len(present) and re.search("date|time", name):  # as on a day with no observation
-            has_day = "date" not in name and "date" in "".join(self._layout.headings).lower()
-            return "time of day" if has_day else "date"
-        spread = range(0, len(present), len(present) // _SAMPLE_ROWS + 1)
-        return cells.kind_of(present.take(pa.array(spread, pa.int64())).to_pylist())
+        sample = _spread_sample(present)
+        if not sample and re.search("date|time", name.lower()):  # as on a day with no observation
+            headings = "".join(self._layout.headings).lower()
+            return "time of day" if "date" not in name.lower() and "date" in headings else "date"
+        return cells.kind_of(sample)
 
     @cached_property
     def _usual_mark(self) -> str:
         """The decimal mark that the first rows prove, or that the delimiter implies, or ""."""
-        columns = self._cells.slice(0, _SAMPLE_ROWS).columns
-        marks = cells.marks_proven({c.strip() for column in columns for c in column.to_pylist()})
+        rows = min(_SAMPLE_ROWS, self.rows)
+        sample = {cell.strip() for column in self._cells for cell in _heads(column.slice(0, rows))}
+        marks = cells.marks_proven(sample)
         if not marks and self._layout.delimiter != ";":
             return "."
         return marks.pop() if len(marks) == 1 else ""
 
     def type_of(self, number: int) -> pa.DataType:
         if number not in self._converted:
-            kind = self._kinds[number] = self._kind(number)
-            if kind != "number":
-                return _TYPES[kind]
-            # A fault is reported if the column is read, and not when it is only looked at.
-            with suppress(cells.CellError):
-                self._converted[number] = self._convert(number)
+            with self._present(number) as present:
+                kind = self._kinds[number] = self._kind(number, present)
+                if kind != "number":
+                    return _TYPES[kind]
+                # A fault is reported if the column is read, and not when it is only looked at.
+                with suppress(cells.CellError):
+                    self._convert(number, present)
         return self._converted[number].type if number in self._converted else pa.float64()
 
     def column_attributes(self, number: int) -> Mapping[str, object]:
@@ -205,23 +212,25 @@ class CsvTable(TableFile):
         return {"units": units} if units else {}
 
     def values(self, number: int, start: int, stop: int) -> pa.ChunkedArray:
+        if self._kinds[number] == "text":
+            return pc.utf8_trim_whitespace(self._cells[number].slice(start, stop))
         if number not in self._converted:
             try:
-                self._converted[number] = self._convert(number)
+                with self._present(number) as present:
+                    self._convert(number, present)
             except cells.CellError as error:
                 raise self._explained(number, error) from None
-        return self._converted[number].slice(start, stop - start)
+        return self._converted[number].slice(start, stop)
 
-    def _convert(self, number: int) -> pa.ChunkedArray:
+    def _convert(self, number: int, present: SpooledColumn) -> None:
         kind, name = self._kinds[number], self.name_of(number)
-        if kind == "text":
-            return pc.utf8_trim_whitespace(self._cells.column(number))
-        present = self._present(number)
         if kind == "number":
-            return cells.to_numbers(present, name, self._keys.decimal, self._usual_mark)
-        if kind == "date":
-            return cells.to_dates(present, name, self._keys.date_order)
-        return cells.to_times_of_day(present, name)
+            values = cells.to_numbers(present, name, self._keys.decimal, self._usual_mark)
+        elif kind == "date":
+            values = cells.to_dates(present, name, self._keys.date_order)
+        else:
+            values = present.map(lambda piece: cells.to_times_of_day(piece, name))
+        self._converted[number] = values.map(lambda piece: piece, self._spool)
 
     # Messages
 
@@ -239,9 +248,9 @@ class CsvTable(TableFile):
             merged[key] = merged.get(key, []) + value if isinstance(value, list) else value
         return as_lines({"table": merged})
 
-    def _uneven(self, text: str) -> MisfitError:
+    def _uneven(self, block: Block, text: str) -> MisfitError:
         width = len(self._layout.headings)
-        for line, row in self._rows():
+        for line, row in self._rows(block):
             if len(row) != width and not self._is_blank(self._layout.delimiter.join(row)):
                 return MisfitError(
                     f"line {line} has {len(row)} columns where the headings have {width}: "
@@ -252,20 +261,36 @@ class CsvTable(TableFile):
         )
 
     def _line_of(self, number: int, value: str) -> str:
-        for line, row in self._rows():
-            if len(row) > number and row[number].strip() == value:
-                return f"line {line}"
+        unquoted = value.partition('"')[0]
+        for block in self._text.blocks(self._layout):
+            for line, row in self._rows(block) if unquoted in block.text else ():
+                if len(row) > number and row[number].strip() == value:
+                    return f"line {line}"
         return "a line"
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """Each row after its line number, which Arrow does not keep."""
-        lines = islice(io.StringIO(self._text, newline=None), self._skipped, None)
+        lines = io.StringIO(block.text, newline=None)
         reader = csv.reader(lines, delimiter=self._layout.delimiter, skipinitialspace=True)
-        above = self._lines_before() + self._skipped
+        above = self._lines_above(block)
         with suppress(csv.Error):
             yield from ((above + reader.line_num, row) for row in reader)
 
-    def _lines_before(self) -> int:
-        self._stream.seek(0)
-        sizes = (min(_BLOCK_BYTES, self._start - at) for at in range(0, self._start, _BLOCK_BYTES))
-        return sum(self._stream.read(size).count(b"\n") for size in sizes)
+    def _lines_above(self, block: Block) -> int:
+        return self._text.lines_before_part + block.lines_above
+
+
+def _spread_sample(present: SpooledColumn) -> list[str]:
+    """Return up to _SAMPLE_ROWS of the cells that are not null, evenly spaced."""
+    step = (len(present) - present.null_count) // _SAMPLE_ROWS + 1
+    sample: list[str] = []
+    passed = 0
+    for piece in map(pc.drop_null, present):
+        rows = range(-passed % step, len(piece), step)
+        sample += _heads(piece.take(pa.array(rows, pa.int64())))
+        passed += len(piece)
+    return sample
+
+
+def _heads(texts: pa.ChunkedArray) -> list[str]:
+    return pc.utf8_slice_codeunits(texts, 0, _SAMPLE_CHARACTERS).to_pylist()

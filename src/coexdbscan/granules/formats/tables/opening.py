@@ -20,8 +20,8 @@ def open_table(
     if head.startswith(b"PAR1"):
         from coexdbscan.granules.formats.tables.parquet import ParquetTable
 
-        source = stream if is_url(granule.location) else granule.location
-        return stack.enter_context(closing(ParquetTable(source, granule.part)))
+        path = None if is_url(granule.location) else granule.location
+        return stack.enter_context(closing(ParquetTable(stream, path, granule.part)))
     is_other = not head or head.lstrip().startswith(_OTHER_FORMATS)
     is_text = granule.table or is_named_as_text(without_secrets(granule.location))
     if is_other or not is_text:
@@ -29,4 +29,4 @@ def open_table(
     from coexdbscan.granules.formats.tables.csv_file import CsvTable
 
     keys = granule.table or TableFormat.model_construct()
-    return CsvTable(stream, keys, granule.columns, granule.part)
+    return CsvTable(stream, keys, granule.columns, granule.part, stack)
