@@ -79,7 +79,7 @@ class S3Folders(RemoteFolders):
         """One page of what starts so, and the token for the next. s3fs has no call for one page."""
         bucket, _, prefix = start.partition("/")
         more |= {"ContinuationToken": token} if token else {}
-        more |= {"RequestPayer": "requester"} if self.fs.requester_pays else {}
+        more |= self.fs.req_kw  # which says whether the requester pays
         answer = retried(
             partial(self.fs.call_s3, "list_objects_v2", Bucket=bucket, Prefix=prefix, **more)
         )
