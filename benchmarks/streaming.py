@@ -169,7 +169,7 @@ def _ten_years(folder, days, per_day, rng):
             for granule in (granules[_name(day, number)] for number in range(1, per_day)):
                 made_up = {"name": granule.name, "fingerprint": granule.fingerprint}
                 made_up |= {"stamp": granule.stamp, "dropped": {"where": int(rng.integers(10**6))}}
-                made_up |= {"digests": [digest_of(int(rng.integers(2**62)), {})]}
+                made_up |= {"digests": [digest_of(int(rng.integers(2**62)), {}, ())]}
                 members.append(members[0]._replace(**made_up))
                 store.catalog.put(members[-1])
             [start] = members[0].windows

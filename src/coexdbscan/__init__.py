@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that a worker never pays for scikit-learn, nor the estimator for Dask.
 # They are listed in __init__.pyi, where type checkers and editors see them too.

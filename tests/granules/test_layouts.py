@@ -187,8 +187,9 @@ def test_each_drop_has_one_reason(tmp_path):
     )
     keys = {"where": "x < 5", "features": {"y": "z + 1", "z": "log(x)"}}
     got = read(make_job(path, variables=["x"], region={"west": 170, "east": -170}, **keys))
-    assert got.index.tolist() == [5, 6]
-    reasons = ["missing position", "outside region", "missing x", "where", "missing z"]
+    assert got.index.tolist() == [4, 5, 6]
+    assert np.isnan(got.values["y"]).tolist() == [True, False, False]
+    reasons = ["missing position", "outside region", "missing x", "where"]
     assert got.dropped == dict.fromkeys(reasons, 1)
 
 
@@ -204,7 +205,7 @@ def test_regions(tmp_path, west, east, kept):
 def test_where_may_use_features_and_positions(tmp_path):
     path = soundings(tmp_path / "a.nc", x=[-1.0, 1, 4, 9], lat=[0, 0, 0, 50])
     got = read(make_job(path, variables=["x"], features={"r": "sqrt(x)"}, where="r > 1 > lat"))
-    assert (got.values["r"].tolist(), got.dropped) == ([2], {"missing r": 1, "where": 2})
+    assert (got.values["r"].tolist(), got.dropped) == ([2], {"where": 3})
 
 
 def test_a_latitude_of_120_suggests_a_swap(tmp_path):

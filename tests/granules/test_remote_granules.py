@@ -243,7 +243,7 @@ def test_web_ftp_and_s3_tell_the_age_of_a_granule(web, ftp, s3, monkeypatch):
     places = {f"{web.url}/day": {}, f"{ftp}/day": {}, "s3://archive/day": s3[1]}
     for place, options in places.items():
         job = make_job(place, storage_options=options, min_age="10 min")
-        assert take_stock(job) == ([], ["1/a b.nc", "c.nc", "d.zarr"])
+        assert take_stock(job)[:2] == ([], ["1/a b.nc", "c.nc", "d.zarr"])
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", partial(float, time.time() + 610))
             assert take_stock(job).arriving == []

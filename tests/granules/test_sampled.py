@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from coexdbscan import run
+from coexdbscan import open_result, run
 from coexdbscan.analysis.advice.check import check
 from coexdbscan.errors import JobError
 from coexdbscan.granules.gridded import field, sampler
@@ -83,8 +83,9 @@ def test_edges_are_included_and_gaps_are_not_crossed(tmp_path):
     hours, lon = [0, 18, 48, 66, 19, 67, 0, 0], [-10, 5, -2, 0, 0, 0, 6, 180]
     swath(tmp_path / "swath.nc", hours, lon, [0, 5] * 4)
     slab = sampled(tmp_path, optional=False)
-    assert (slab.index.tolist(), slab.dropped) == ([0, 1, 2, 3], {"missing u": 4})
-    assert sampled(tmp_path, optional=False, max_gap="30h").index.tolist() == [0, 1, 2, 3, 4]
+    assert np.isfinite(slab.values["u"]).tolist() == [True] * 4 + [False] * 4
+    bridged = sampled(tmp_path, optional=False, max_gap="30h")
+    assert np.isfinite(bridged.values["u"]).tolist() == [True] * 5 + [False] * 3
 
 
 @pytest.mark.parametrize(
@@ -179,7 +180,7 @@ def test_a_change_in_the_files_redoes_only_its_windows(tmp_path, client, optiona
     for number in range(3):
         write(number)
     assert run(job(), client=client, progress=False).units == {"u": "m s**-1"}
-    assert check(job()).kept == (8 if optional else 6)
+    assert check(job()).kept == 8
     write(9)
     assert redo() == ([], [], 0)
     write(3)
@@ -190,9 +191,7 @@ def test_a_change_in_the_files_redoes_only_its_windows(tmp_path, client, optiona
     assert redo() == ([2], [2], 1)
     folder = folder.rename(tmp_path / "moved")
     assert redo() == ([], [], 0)
+    fresh = run(job(tmp_path / "z"), client=client, progress=False)
     (folder / "0.nc").unlink()
-    assert redo() == ([1], [1] if optional else [], 1)
-    kept, fresh = (
-        run(job(each), client=client, progress=False) for each in (output, tmp_path / "z")
-    )
-    pd.testing.assert_frame_equal(ranked(kept), ranked(fresh))
+    assert redo() == ([], [], 0)
+    pd.testing.assert_frame_equal(ranked(open_result(output)), ranked(fresh))

@@ -79,7 +79,8 @@ def to_format_1(result):
         lost = {each.name: sum(n["count"] for n in each.lost_in(start)) for each in members}
         window["duplicates"] = {name: count for name, count in lost.items() if count}
         attributes = attributes_of(group)
-        del attributes["digests"]
+        for later in ("digests", "stamps", "rows"):
+            del attributes[later]
         write_group(OnDisk(group), attributes)
     for group in [*manifest.catalog, *manifest.spans]:
         shutil.rmtree(result.path / group)
@@ -87,5 +88,6 @@ def to_format_1(result):
     rows = [{field: getattr(record, field) for field in fields} for record in records]
     write_group(OnDisk(result.path / "granules-00000001"), {"granules": rows})
     content |= {"format": 1, "catalog": "granules-00000001"}
-    del content["spans"]
+    for later in ("spans", "held", "missing", "sampled_files", "base"):
+        del content[later]
     write_group(OnDisk(result.path), root)

@@ -1,4 +1,6 @@
-"""Whatever an archive goes through, its result equals a fresh run over what was not forgotten."""
+"""Whatever an archive goes through, its result loses nothing, and equals a fresh run."""
+
+import os
 
 import pytest
 
@@ -7,21 +9,36 @@ from tests.pipeline.rolling import use_threads
 
 # Each seed, with what it is known to reach. Between them they reach every kind of event.
 SEEDS = {
-    8: "format 1, arrive, purge, recall, replace, forget, rebuilt, held, move, duplicates: error",
-    17: "kill, reprocess, scratch limit, feature, duplicates: last",
-    88: "format 1, glob, eps, period, rebuilt in overwrite",
-    128: "kill in overwrite, work folder lost, refused, tiles",
+    41: (
+        "arrive, compared, damaged, duplicates: last, eps, feed moves on, feed stopped, forget, "
+        "glob, hold purged, hole, hole forgotten, kill in overwrite, late grid, move, "
+        "part of a granule pruned, period, prune, purge, rebuilt, rebuilt in overwrite, recall, "
+        "removed: corrected, removed: forgotten, replace, reprocess, scratch limit, "
+        "secured in a hold, work folder lost"
+    ),
+    28: (
+        "duplicates: error, earlier format, feature, kill, mended, purge in a hold, tiles, "
+        "undefined feature"
+    ),
+    11: ("grid purged, refused, restore"),
+    16: ("held"),
 }
+MORE_SEEDS = range(1000, 1000 + int(os.environ.get("COEXDBSCAN_NIGHTS", "0")))
+
+
+def play(folder, seed):
+    nights = Nights(folder, seed, is_sampled=seed % 2 == 1)
+    if seed % 4 == 0:
+        nights.start_from_release()
+        nights.day()
+    return nights.play(8)
 
 
 @pytest.mark.filterwarnings("error:.*is incomplete")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, *MORE_SEEDS])
 def test_nights(tmp_path, monkeypatch, seed):
     use_threads(monkeypatch)
-    nights = Nights(tmp_path, seed)
-    if seed % 4 == 0:
-        nights.start_from_format_1()
-        nights.day()
-    seen = nights.play(8)
-    assert seen["compared"] >= 2
-    assert {*SEEDS[seed].split(", ")} <= seen.keys()
+    seen = play(tmp_path, seed)
+    if seed in SEEDS:
+        assert seen["compared"] >= 2
+        assert {*SEEDS[seed].split(", ")} <= seen.keys()

@@ -104,6 +104,7 @@ def values_after(job, client, **options):
 @pytest.mark.parametrize("new_name", ["t_v1.csv", "t_v2.csv"])
 def test_old_rows_go_with_the_first_new_part_that_is_read(tmp_path, monkeypatch, client, new_name):
     job = table_job(tmp_path, monkeypatch)
+    job["input"]["replaced"] = "corrects"
     write_rows(tmp_path / "t_v1.csv", 30)
     assert values_after(job, client) == list(range(30))
     write_rows(tmp_path / new_name, 33, bad=range(1, 33, 5))

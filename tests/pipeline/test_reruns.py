@@ -94,7 +94,7 @@ def test_vanished_input_is_kept_until_pruned(archive):
     assert (result.summary.held, result.summary.vanished) == ({}, ["b.nc", "h.nc"])
     pd.testing.assert_frame_equal(ranked(result), ranked(whole), check_exact=True)
     assert status(archive.output)["state"] == "complete"
-    with pytest.raises(JobError, match="--prune"):
+    with pytest.raises(JobError, match="--forget"):
         archive.run({"window": "2d"}, overwrite=True)
     archive.assert_fresh(archive.run(prune=True))
 
@@ -255,7 +255,7 @@ def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
     assert spills == [8, 7, 6, 5, 4, 3, 2, 1]
 
 
-def test_a_granule_that_was_never_committed_may_simply_be_removed(archive, monkeypatch):
+def test_a_granule_that_leaves_before_it_is_committed_is_a_hole(archive, monkeypatch):
     monkeypatch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
     archive.put("y", 9)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -265,8 +265,9 @@ def test_a_granule_that_was_never_committed_may_simply_be_removed(archive, monke
     archive.path("y").unlink()
     archive.put("z", 9)
     result = archive.run()
-    assert result.summary.complete
+    assert (list(result.summary.lost), result.windows.partial.iloc[-1]) == (["y.nc"], True)
     archive.assert_fresh(result)
+    assert archive.run(forget="y.nc").summary.complete
 
 
 def test_an_overwrite_that_would_lose_a_granule_waits(archive):

@@ -263,7 +263,7 @@ def test_windows_that_read_their_own_granules(tmp_path, client, monkeypatch, tro
             archive.run()
         assert (len(caught.value.summary.windows), len(caught.value.summary.held)) == (39, 1)
         archive.path("a30").unlink()
-        result = archive.run()
+        result = archive.run(forget="a30.nc")
     # Only windows between those read ahead and the large one take it, and timing sets how many.
     assert sum(map(bool, taken)) > (0 if trouble == "large" else 15)
     monkeypatch.setattr(Timetable, "set_apart_confined", lambda *_, **__: None)

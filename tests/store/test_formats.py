@@ -252,7 +252,10 @@ def test_verify_names_damage_and_its_advice_works(stored):
     assert command().exit_code == 0
 
     (stored.output / read_manifest(OnDisk(stored.output)).catalog[0] / "zarr.json").write_text("")
-    assert "--overwrite --prune" in command().output
+    assert "the input of a job with another output" in command().output
+    job = {"input": {"granules": stored.output, "variables": ["speed"]}, "window": "1d"}
+    job |= {"clustering": {"eps": "1 km", "min_samples": 1}, "output": stored.folder / "saved"}
+    assert ranked(run(job, stored.client, progress=False)).speed.tolist() == before.speed.tolist()
     pd.testing.assert_frame_equal(ranked(stored.run(overwrite=True, prune=True)), before)
     assert command().exit_code == 0
 

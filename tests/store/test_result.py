@@ -110,7 +110,7 @@ def test_plain_xarray_reads_the_store(result):
     plain = xr.open_zarr(result.path, group=group, consolidated=False).load()
     ours = result.window("2020-01-01").observations.drop_vars("window").compute()
     xr.testing.assert_equal(plain, ours)
-    assert (plain.lon.units, plain.a.units, manifest["format"]) == ("degrees_east", "K", 2)
+    assert (plain.lon.units, plain.a.units, manifest["format"]) == ("degrees_east", "K", 3)
     table = xr.open_zarr(result.path, group=f"{group}/clusters", consolidated=False).table
     sizes = table[:, table.statistics.index("size")]
     np.testing.assert_array_equal(sizes, result.window("2020-01-01").clusters()["size"])

@@ -48,7 +48,7 @@ def facts(result: StoredResult) -> dict[str, str]:
             "joins",
         )
     }
-    windows = f"{len(records):,}"
+    windows, partial = f"{len(records):,}", manifest.partial_windows()
     if records and manifest.job["window"]:
         ends = dict.fromkeys(window_name(result, records[k].start) for k in (0, -1))
         windows += f" of {manifest.job['window']}, starting {' to '.join(ends)}"
@@ -65,6 +65,8 @@ def facts(result: StoredResult) -> dict[str, str]:
         "Columns": ", ".join(manifest.columns),
         "Incomplete": f"{counted(len(manifest.pending), 'window')} absent or out of date"
         * bool(manifest.pending),
+        "Partial": f"{counted(len(partial), 'window')} without a forgotten, lost or skipped granule"
+        * bool(partial),
         "Skipped": counted(len(manifest.skipped), "unreadable granule") * bool(manifest.skipped),
         "Updated": f"{manifest.updated} by coexdbscan {manifest.versions['coexdbscan']}",
     }

@@ -2,6 +2,7 @@
 
 import json
 
+from coexdbscan.store.publishing import without_folders
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import now
 
@@ -11,5 +12,5 @@ def provenance(result: StoredResult, made: str) -> dict[str, str]:
     source = "a selection of the clusters of a result" if result.selection else "a result"
     return result.manifest.cf_attributes() | {
         "history": f"{now()} {made} from {source} that was updated {result.manifest.updated}",
-        "coexdbscan_job": json.dumps(result.manifest.job),
+        "coexdbscan_job": json.dumps(without_folders(result.manifest.job)),
     }

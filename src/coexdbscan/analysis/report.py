@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from os import PathLike
@@ -13,6 +14,7 @@ from coexdbscan.analysis.extra import require
 from coexdbscan.analysis.yaml_text import yaml_text
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.publishing import without_folders
 from coexdbscan.store.result import Moment, StoredResult
 
 if TYPE_CHECKING:
@@ -68,7 +70,7 @@ def write_report(
             drops=overview.drops(result),
             read=int(granules[["kept", "dropped"]].to_numpy().sum()),
             granules=granules[granules["dropped"] > 0].nlargest(_MOST_GRANULES, "dropped"),
-            job=yaml_text(result.manifest.job),
+            job=yaml_text(without_folders(result.manifest.job)),
         )
         file.write(page.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
 
@@ -94,7 +96,7 @@ def _held_out(result: StoredResult) -> _HeldOut | None:
     try:
         table = held_out_error(result)
     except (CoExDBSCANError, OSError) as error:
-        return _HeldOut(why_not=str(error))
+        return _HeldOut(why_not=re.sub(r"(?<![\w/:])/\S*/", "", str(error)))  # without folders
     share = table["observations"][0] / sum(record.clustered for record in result.records)
     return _HeldOut(overview.table_html(table), share)
 

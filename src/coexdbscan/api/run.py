@@ -59,7 +59,7 @@ def run(
         Build the result anew, even if a different job made it. If only the clustering or
         features changed, this uses the stored observations.
     prune : bool
-        Remove from the result the granules that have vanished from the input.
+        Remove from the result, or from its chosen windows, every granule that has left the input.
     forget : str or list of str
         Remove only those of them whose names match one of these globs.
     skip_unreadable : bool
@@ -85,7 +85,7 @@ def run(
     summary = update(job, where, request)
     if progress:
         say(str(summary))
-    result = Result(locate(summary.output), job=job)
+    result = Result(locate(summary.output), job=None if summary.postponed else job)
     result.summary = summary
     return result
 

@@ -17,6 +17,7 @@ from coexdbscan.cli.grid import grid
 from coexdbscan.cli.init import init
 from coexdbscan.cli.plot import plot
 from coexdbscan.cli.predict import predict
+from coexdbscan.cli.publish import publish
 from coexdbscan.cli.report import report
 from coexdbscan.cli.run import run
 from coexdbscan.cli.stability import stability
@@ -31,7 +32,7 @@ from coexdbscan.redaction import redact
 
 INTERRUPTED = 130
 _COMMANDS = [demo, init, check, run, status, verify]
-_COMMANDS += [plot, report, export]
+_COMMANDS += [plot, report, export, publish]
 _COMMANDS += [suggest, sweep, stability, aggregate, grid, predict, track]
 
 

@@ -18,7 +18,7 @@ INCOMPLETE = 3
 @click.argument("job", type=PATH)
 @options.where
 @click.option("--overwrite", is_flag=True, help="Build the result anew, even if the job changed.")
-@click.option("--prune", is_flag=True, help="Remove granules that have vanished from the input.")
+@click.option("--prune", is_flag=True, help="Remove every granule that has left the input.")
 @click.option(
     "--forget",
     metavar="GLOB",
@@ -42,7 +42,7 @@ def run(job: Path, dry_run: bool, as_json: bool, **choices: Any) -> None:
       0  the result, or the chosen part of it, is up to date
       1  the run failed, or bad granules held their windows; finished work is kept
       2  the job or an option is wrong
-      3  granules were skipped, or windows wait for missing ones
+      3  granules were skipped or lost, or windows wait for missing ones
       4  another run holds the lock
     """
     from coexdbscan.api import run as api

@@ -85,10 +85,17 @@ class _Active(Generic[T]):
 
 
 class Workers:
-    """An executor, with the progress that is shown of it."""
+    """An executor, with the progress that is shown of it.
+
+    Attributes
+    ----------
+    is_waiting : bool
+        After an exception, whether it came while `run` waited, and so not in the midst of any work.
+    """
 
     def __init__(self, executor: Executor, progress: Progress) -> None:
         self.executor, self.progress = executor, progress
+        self.is_waiting = False
 
     def run(self, work: Iterable[Work[T] | None]) -> Iterator[T]:
         """Run work side by side, earliest first, and yield each outcome as it comes.
@@ -99,6 +106,7 @@ class Workers:
         executor, waiting, position = self.executor, iter(work), 0
         in_flight: dict[int, tuple[_Active[T], slice]] = {}
         ended: deque[T] = deque()
+        self.is_waiting = False
 
         def advance(active: _Active[T]) -> None:
             stages = active.work.stages
@@ -144,7 +152,9 @@ class Workers:
                 continue
             if not executor.pending:
                 return
+            self.is_waiting = True
             task, results = next_finished()
+            self.is_waiting = False
             active, bundle = in_flight.pop(id(task))
             active.results[bundle] = cast(list[object], results)
             active.unfinished -= 1

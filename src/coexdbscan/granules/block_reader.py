@@ -18,14 +18,21 @@ from coexdbscan.granules.cf.fills import (
 )
 from coexdbscan.granules.cf.texts import holds_text
 from coexdbscan.granules.cf.times import decode_parts
-from coexdbscan.granules.gridded.sampler import Sampler
+from coexdbscan.granules.gridded.sampler import Sampler, awaiting
 from coexdbscan.granules.layout import BoundVariable, Layout
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.slab import Slab, inside, outside_period, spans_by_window, window_starts
+from coexdbscan.granules.slab import (
+    Slab,
+    in_seconds,
+    inside,
+    outside_period,
+    spans_by_window,
+    window_starts,
+)
 from coexdbscan.granules.view import Block, View, flatten
 from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
-from coexdbscan.job.quantities import NO_TIME, SECOND
+from coexdbscan.job.quantities import NO_TIME
 
 # A swath may count on past 360 to stay continuous, but not for a second turn.
 _LONGITUDE_LIMIT = 720
@@ -74,12 +81,7 @@ class BlockReader:
             return self._empty()
         whole = stored = self._variables()
         known: dict[str, NDArray] = {"lon": lon, "lat": lat, "time": time}
-        if self.samplers and self.kept:
-            self.sought = spans_by_window(
-                time[self.keep], None if window is None else window[self.keep]
-            )
-        if self.job.input.where:
-            self._apply_where(self.job.input.where, known, stored)
+        self._apply_where(known, stored, window)
         rows = self._rows()
         known = {name: array[rows] for name, array in known.items()}
         stored = {name: StoredValues(s.decoder, s.stored[rows]) for name, s in stored.items()}
@@ -88,26 +90,28 @@ class BlockReader:
         self.keep = np.ones(self.kept, bool)
         self._refuse_words(self.job.numbers, stored)
         values = self._evaluate(self.job.columns, known, stored, {})
-        finite = self._rows()
         slab = Slab(
-            index[finite],
-            known["lon"][finite],
-            known["lat"][finite],
-            known["time"][finite],
-            None if window is None else window[rows][finite],
-            {name: values[name][finite] for name in self.job.columns},
+            index,
+            known["lon"],
+            known["lat"],
+            known["time"],
+            None if window is None else window[rows],
+            {name: values[name] for name in self.job.columns},
             self.dropped,
             self._units(),
             self.sought,
-            {name: each.stored[finite] for name, each in stored.items() if each.is_integer},
+            {name: each.stored for name, each in stored.items() if each.is_integer},
             [name for name, each in stored.items() if each.decoder.words(each.stored)],
         )
-        # Only what is kept can do harm, so a `where` that leaves fills out is enough.
-        kept = finite if isinstance(rows, slice) else rows[finite]
-        self._refuse_unwritten_positions(slab)
+        # A fill can do harm only if it is clustered, so a `where` that leaves it out is enough.
+        for name in self.job.required:
+            self.keep &= known["time"] != NO_TIME if name == "time" else ~np.isnan(values[name])
+        defined = slice(None) if self.keep.all() else np.flatnonzero(self.keep)
+        kept = defined if isinstance(rows, slice) else rows[defined]
+        self._refuse_unwritten_positions(slab.lon[defined], slab.lat[defined])
         self._refuse_fills_in_time(kept)
         for name, (decoder, column) in stored.items():
-            column = column[self.keep & ~self.gaps[name]] if name in self.gaps else column[finite]
+            column = column[self.keep & ~self.gaps[name]] if name in self.gaps else column[defined]
             doubtful = [value for value in decoder.doubtful if value in column]
             if doubtful:
                 self._found_fills(name, doubtful, fill_errors.BY_DEFAULT)
@@ -134,9 +138,9 @@ class BlockReader:
                             [part.view for part in self.layout.times], view, found
                         )
 
-    def _refuse_unwritten_positions(self, slab: Slab) -> None:
+    def _refuse_unwritten_positions(self, kept_lon: NDArray, kept_lat: NDArray) -> None:
         lon, lat = self.layout.lon, self.layout.lat
-        on_equator = slab.lon[slab.lat == 0]
+        on_equator = kept_lon[kept_lat == 0]
         if np.count_nonzero(on_equator == 0) < SHORTEST_RUN:
             return
         if 0 in lon.decoder.not_fills | lat.decoder.not_fills:
@@ -247,7 +251,7 @@ class BlockReader:
         clocks = [part.clock for part in self.layout.times]
         self.stored_times = [self._read(part.view) for part in self.layout.times]
         time = flatten(decode_parts(clocks, self.stored_times), self.block)
-        if self.job.needs_time:
+        if self.job.drops_untimed:
             self._drop("missing time", time == NO_TIME)
         window = window_starts(time, lon, self.job.window) if self.job.window else None
         if self.job.input.period:
@@ -265,14 +269,27 @@ class BlockReader:
         }
 
     def _apply_where(
-        self, where: str, known: dict[str, NDArray], stored: dict[str, StoredValues]
+        self, known: dict[str, NDArray], stored: dict[str, StoredValues], window: NDArray | None
     ) -> None:
-        condition = expressions.parse(where)
-        self._refuse_words(condition.numbers, stored)
-        values = self._evaluate(sorted(condition.names), known, stored, {})
-        self._drop(
-            "where", ~expressions.holds(condition(values, self._or_absent(stored), _wide(stored)))
-        )
+        """Drop the rows that fail `input.where`. A row whose sample is still to come stays."""
+        on_granule, on_samples = self.job.conditions
+        if self.job.input.where:
+            self._refuse_words(expressions.parse(self.job.input.where).numbers, stored)
+        values: dict[str, NDArray] = {}
+
+        def fails(condition: expressions.Expression) -> NDArray[np.bool_]:
+            self._evaluate(sorted(condition.names), known, stored, values)
+            return ~expressions.holds(condition(values, self._or_absent(stored), _wide(stored)))
+
+        for condition in on_granule:
+            self._drop("where", fails(condition))
+        if self.samplers and self.kept:
+            windows = None if window is None else window[self.keep]
+            self.sought = spans_by_window(known["time"][self.keep], windows)
+        for condition in on_samples:
+            failing = fails(condition)
+            samplers = {name: self.samplers[name] for name in self.job.samples_in(condition)}
+            self._drop("where", failing & ~awaiting(samplers, values, known["time"]))
 
     def _refuse_words(self, numbers: frozenset[str], stored: dict[str, StoredValues]) -> None:
         """Text may be used as a number only where it spells one."""
@@ -297,8 +314,6 @@ class BlockReader:
             )
         values = np.full(len(self.keep), np.nan)
         values[rows] = sampler(known["lon"][rows], known["lat"][rows], known["time"][rows])
-        if name not in self.job.may_be_missing:
-            self._drop(f"missing {name}", np.isnan(values))
         return values
 
     def _evaluate(
@@ -308,7 +323,7 @@ class BlockReader:
         stored: dict[str, StoredValues],
         values: dict[str, NDArray],
     ) -> dict[str, NDArray[np.float64]]:
-        """Add to `values` the named ones and their parts. Drops rows where a feature fails."""
+        """Add to `values` the named ones and their parts. An undefined feature is NaN."""
         for name in names:
             if name in values:
                 continue
@@ -317,7 +332,7 @@ class BlockReader:
                 if name in self.gaps:
                     values[name] = np.where(self.gaps[name], np.nan, values[name])
             elif name in known:
-                values[name] = known[name] / SECOND if name == "time" else known[name]
+                values[name] = in_seconds(known[name]) if name == "time" else known[name]
             elif name in self.job.sampled:
                 values[name] = known[name] = self._sample(name, known)
             elif name in self.job.late_features or name in self.job.input.variables:
@@ -326,12 +341,7 @@ class BlockReader:
                 feature = expression_of(self.job.features[name])
                 self._evaluate(sorted(feature.names), known, stored, values)
                 result = feature(values, self._or_absent(stored), _wide(stored))
-                result = result.astype(np.float64, copy=False)
-                values[name] = result if result.ndim else np.full(len(self.keep), result)
-                if name in self.job.may_be_missing:
-                    values[name] = np.where(np.isfinite(values[name]), values[name], np.nan)
-                else:
-                    self._drop(f"missing {name}", ~np.isfinite(values[name]))
+                values[name] = expressions.as_feature(result, len(self.keep))
         return values
 
 

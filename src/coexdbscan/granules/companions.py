@@ -8,6 +8,7 @@ from coexdbscan.granules.folders.remote import REQUESTS_AT_ONCE
 from coexdbscan.granules.granule import Granule, Paired, short_digest
 from coexdbscan.granules.pairing import shared_part, where_to_look, why_unpaired
 from coexdbscan.granules.search import GRANULES_KEY, NoGranulesError, find_granules, is_glob
+from coexdbscan.granules.suffixes import choose_files
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import is_url, without_secrets
@@ -49,11 +50,10 @@ def _companion_files(
     job: Job, key: str, patterns: list[str], is_beside: bool
 ) -> dict[str, list[Granule]]:
     def find(pattern: str) -> list[Granule]:
+        # In a granule's own folder, a file that is absent may yet arrive.
+        asking = GRANULES_KEY if is_beside else key
         try:
-            # In a granule's own folder, a file that is absent may yet arrive.
-            return find_granules(
-                pattern, job.input.storage_options, GRANULES_KEY if is_beside else key
-            )
+            return choose_files(find_granules(pattern, job.input.storage_options, asking))[0]
         except NoGranulesError:
             return []
 

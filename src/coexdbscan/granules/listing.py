@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from coexdbscan.errors import JobError
@@ -11,7 +11,7 @@ from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.in_memory import open_granules
 from coexdbscan.granules.parts import byte_ranges, part_name
 from coexdbscan.granules.search import NoGranulesError, find_granules, nothing_matches
-from coexdbscan.granules.suffixes import preference
+from coexdbscan.granules.suffixes import choose_files
 from coexdbscan.granules.table_layout import PARQUET_SUFFIXES, is_named_as_text
 from coexdbscan.granules.versions import superseded
 from coexdbscan.job.input import DATASET
@@ -26,6 +26,7 @@ class Stock(NamedTuple):
 
     granules: list[Granule]  # without those that are still arriving, and without older versions
     arriving: list[str]  # the names of those that are younger than `input.min_age`
+    passed_over: Mapping[str, str] = {}  # files of a readable kind that are not read, and why
 
 
 def take_stock(job: Job) -> Stock:
@@ -34,7 +35,8 @@ def take_stock(job: Job) -> Stock:
         return Stock(open_granules(job), [])
     # Read first, or a file that grew during a long listing would pass with its old size.
     now = time.time()
-    granules, arriving = _matching(job), []
+    granules, passed_over = _matching(job)
+    arriving = []
     for name in sorted(job.input.companions):
         granules = with_companion(job, name, granules)
     if job.input.min_age_seconds:
@@ -44,12 +46,12 @@ def take_stock(job: Job) -> Stock:
     if job.input.versions:
         older = superseded(job.input.versions, (granule.name for granule in granules))
         granules = _without(granules, older)
-    return Stock(_in_parts(job, granules), arriving)
+    return Stock(_in_parts(job, granules), arriving, passed_over)
 
 
 def list_granules(job: Job) -> list[Granule]:
     """The granules that a job would read, sorted bytewise by name. There is at least one."""
-    granules, arriving = take_stock(job)
+    granules, arriving, _ = take_stock(job)
     if not granules:
         raise JobError(
             f"input.min_age: no granule is old enough. {counted(len(arriving), 'granule')}, "
@@ -73,23 +75,19 @@ def _without(granules: list[Granule], names: Container[str]) -> list[Granule]:
     return [granule for granule in granules if granule.name not in names]
 
 
-def _matching(job: Job) -> list[Granule]:
+def _matching(job: Job) -> tuple[list[Granule], dict[str, str]]:
+    """The granules, and why other files are passed over."""
     options, asset = job.input.storage_options, job.input.asset
     found = [
         granule
         for pattern in job.input.granules
         for granule in find_granules(pattern, options, output=job.output, asset=asset)
     ]
-    places = [preference(granule.name, granule.is_zarr) for granule in found]
-    best = min(places, default=0)
-    by_location: dict[str, Granule] = {}
-    for granule, place in zip(found, places, strict=True):
-        if place == best or not granule.is_from_folder:
-            by_location.setdefault(granule.location, granule)
-    if not by_location:
+    chosen, passed_over = choose_files(found)
+    if not chosen:
         raise NoGranulesError(nothing_matches(job.input.granules))
     by_name: dict[str, Granule] = {}
-    for granule in by_location.values():
+    for granule in chosen:
         other = by_name.setdefault(granule.name, granule)
         if other is not granule:
             advice = (
@@ -101,7 +99,7 @@ def _matching(job: Job) -> list[Granule]:
                 f"input.granules: {without_secrets(other.location)} and "
                 f"{without_secrets(granule.location)} would both be named {granule.name}. " + advice
             )
-    return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name))
+    return sorted(by_name.values(), key=lambda granule: os.fsencode(granule.name)), passed_over
 
 
 def _in_parts(job: Job, granules: list[Granule]) -> list[Granule]:

@@ -18,7 +18,7 @@ def part_name(whole: str, start: int) -> str:
 
 def whole_name(name: str) -> str:
     """The name of the table or store that a part is of. Any other name stays as it is."""
-    return _SUFFIX.sub("", name)
+    return _SUFFIX.sub("", name) if "#" in name else name
 
 
 def part_suffix(name: str) -> str:

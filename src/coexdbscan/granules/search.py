@@ -15,7 +15,7 @@ from coexdbscan.granules.folders.remote import REQUESTS_AT_ONCE
 from coexdbscan.granules.granule import Granule, short_digest
 from coexdbscan.granules.lists import GranuleList, Listed, is_list
 from coexdbscan.granules.results import stored_windows
-from coexdbscan.granules.suffixes import ARRAY_SUFFIXES, PREFERENCES, SUFFIXES, preference
+from coexdbscan.granules.suffixes import ARRAY_SUFFIXES, NETCDF_OR_HDF5, SUFFIXES
 from coexdbscan.job.paths import escaped_name, is_url, without_secrets
 from coexdbscan.store.markers import LOCK, is_manifest
 from coexdbscan.store.metadata import METADATA
@@ -131,8 +131,8 @@ def nothing_matches(patterns: tuple[str, ...], key: str = GRANULES_KEY) -> str:
         return f"{message}. Separate folders with /"
     if not any(map(is_glob, patterns)):
         return (
-            f"{message}. A folder is searched for Zarr stores and {', '.join(PREFERENCES[0])} "
-            "files, or else for HDF4, compressed, Parquet or CSV files"
+            f"{message}. A folder is searched for Zarr stores and {', '.join(NETCDF_OR_HDF5)} "
+            "files, which may be compressed, or else for HDF4, Parquet or CSV files"
         )
     return message
 
@@ -192,9 +192,7 @@ class _Search:
             raise error(nothing_matches((self.folders.location(path),), self.key))
         if entry.is_folder and not self._markers(entry.path):
             found = self._match(path, ["**", "*"], ())
-            known = [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
-            best = min((preference(e.name, e.is_folder) for e in known), default=0)
-            return path, [e for e in known if preference(e.name, e.is_folder) == best]
+            return path, [e for e in found if e.is_folder or e.name.lower().endswith(SUFFIXES)]
         return entry.path.rpartition("/")[0], [entry]
 
     def _insides(self, folder: str) -> list[Entry]:

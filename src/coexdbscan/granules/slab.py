@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.sphere import wrap_longitude
 from coexdbscan.job.input import Box, Period, Windowing
-from coexdbscan.job.quantities import DAY, NO_TIME, instant_ns
+from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, instant_ns
 
 
 class Slab(NamedTuple):
     """The observations kept from part of a granule. All arrays have one length.
 
     `time` and `window` (its start) are nanoseconds since 1970, and `time` is NO_TIME where it is
-    unknown. `values` has the job's columns, which are finite but for `job.may_be_missing` and text.
+    unknown. `values` has the job's columns, which are NaN where a feature is undefined, an optional
+    variable is missing, or text spells no number.
     `dropped` counts each of the other observations once, under the first reason that applies.
     `sought` has, by window, the first and last time at which gridded files were sampled.
     `integers` has the stored values of the variables that are unpacked integers, and `words`
@@ -60,8 +61,23 @@ def spans_by_window(
         return {0 if window is None else int(window[0]): span}
     order = np.argsort(window, kind="stable")
     starts, cuts = np.unique(window[order], return_index=True)
-    first, last = (each.reduceat(time[order], cuts).tolist() for each in (np.minimum, np.maximum))
-    return dict(zip(starts.tolist(), zip(first, last, strict=True), strict=True))
+    time = time[order]
+    last = np.maximum.reduceat(time, cuts)
+    first = np.minimum.reduceat(np.where(time == NO_TIME, last.max(), time), cuts)
+    spans = zip(np.minimum(first, last).tolist(), last.tolist(), strict=True)
+    return dict(zip(starts.tolist(), spans, strict=True))
+
+
+def widen(spans: dict[int, tuple[int, int]], more: Mapping[int, tuple[int, int]]) -> None:
+    """Extend what `spans_by_window` gave for some rows by what it gave for others."""
+    for start, span in more.items():
+        times = [time for time in (*span, *spans.get(start, ())) if time != NO_TIME]
+        spans[start] = (min(times), max(times)) if times else span
+
+
+def in_seconds(time: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Times as expressions see them: in seconds since 1970, and NaN where unknown."""
+    return np.where(time == NO_TIME, np.nan, time / SECOND)
 
 
 def inside(region: Box, lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:

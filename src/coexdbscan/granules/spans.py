@@ -1,7 +1,7 @@
 """Learn which windows a granule may have observations in, from its name or from its times alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -63,6 +63,21 @@ def named_span(job: Job, granule: Granule) -> Span | None:
     if bound:
         return _span(job, *bound)
     return None if job.window else _ONLY_WINDOW
+
+
+def is_dated_by_name(job: Job, granule: Granule) -> bool:
+    """Whether a granule's name bounds its times, so that no replacement can have others."""
+    has_date = job.input.dates is not None and job.input.dates.bound(granule.name) is not None
+    return has_date or any(part.pattern for part in job.input.time)
+
+
+def times_of(job: Job, granule: Granule) -> Iterator[NDArray[np.int64]]:
+    """A granule's known times, a block at a time and before any filter. Raises GranuleError."""
+    with open_granule(granule, job.input.storage_options) as file:
+        layout = Layout(job, file, granule.name)
+        for _, block in slab_blocks(layout, granule.indices) if layout.times else ():
+            times = decode_parts([p.clock for p in layout.times], _stored(layout.times, block))
+            yield times[times != NO_TIME]
 
 
 def probe(job: Job, granule: Granule) -> Probe:
@@ -193,14 +208,18 @@ def _blocks(file: GranuleFile, parts: Sequence[BoundTime], grid: Grid | None) ->
     return [block for _, block in grid.blocks(limit)] if grid.size else []
 
 
+def _stored(parts: Sequence[BoundTime], block: Block) -> list[NDArray]:
+    stored = [part.view.read(block) for part in parts]
+    # Times that differ by level have one more axis, and any level may be the one chosen.
+    return [values if values.ndim > len(block) else values[..., None] for values in stored]
+
+
 def _extremes(parts: Sequence[BoundTime], blocks: Sequence[Block]) -> list[int]:
     """The earliest and the latest known time of each block."""
     clocks = [part.clock for part in parts]
     extremes = []
     for block in blocks:
-        stored = [part.view.read(block) for part in parts]
-        # Times that differ by level have one more axis, and any level may be the one chosen.
-        stored = [values if values.ndim > len(block) else values[..., None] for values in stored]
+        stored = _stored(parts, block)
         times = _decode_ends(clocks, stored)
         if times is None:
             times = decode_parts(clocks, stored)

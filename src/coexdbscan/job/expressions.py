@@ -130,6 +130,22 @@ class Expression:
             + [side for n in nodes if _is_bitwise(n) for side in ast.iter_child_nodes(n)]
         )
 
+    @property
+    def needs_granule(self) -> bool:
+        """Whether it tests a flag or text, which stored columns cannot answer."""
+        return bool(self.flagged or self.texts)
+
+    def terms(self) -> list["Expression"]:
+        """The conditions that it joins with `and` or `&`, or else itself alone."""
+        match self._tree:
+            case ast.BoolOp(ast.And(), operands):
+                pass
+            case ast.BinOp(left, ast.BitAnd(), right) if _is_condition(self._tree):
+                operands = [left, right]
+            case _:
+                return [self]
+        return [term for operand in operands for term in parse(ast.unparse(operand)).terms()]
+
     def __call__(
         self, values: Columns, stored: Mapping[str, Stored], integers: Columns | None = None
     ) -> NDArray:
@@ -149,6 +165,15 @@ class Expression:
 def holds(result: NDArray) -> NDArray[np.bool_]:
     """An expression's result as a condition, which NaN does not meet."""
     return result if result.dtype == bool else (result != 0) & ~np.isnan(result)
+
+
+def as_feature(result: NDArray, rows: int) -> NDArray[np.float64]:
+    """An expression's result as a column, in which every undefined value is the same NaN."""
+    values = result.astype(np.float64, copy=False)
+    if not values.ndim:
+        values = np.full(rows, values)
+    is_defined = np.isfinite(values)
+    return values if is_defined.all() else np.where(is_defined, values, np.nan)
 
 
 @lru_cache(maxsize=256)

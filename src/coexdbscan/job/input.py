@@ -330,6 +330,12 @@ class Input(Section):
 
     Names that are equal without that part are versions of one granule, and the newest is used.
     """
+    replaced: Literal["extends", "corrects"] | None = None
+    """What it means when a granule is replaced by one of the same name and later times.
+
+    With `extends`, as in a feed, the earlier observations stay. With `corrects`, they go. Without
+    this key, such a replacement stops the run. It does not change the job.
+    """
     min_age: Margin | None = None
     """A file that changed more recently than this, such as `10 min`, is left for a later run."""
     companions: dict[CompanionName, Companion] = Field({})

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
@@ -38,9 +38,16 @@ RESERVED = (
     *expressions.CONSTANTS,
 )
 # Keys of `input` that only choose granules, and so are no part of a job's identity.
-_CHOOSING_KEYS = ("asset", "dates", "versions", "min_age", "companions")
+_CHOOSING_KEYS = ("asset", "dates", "versions", "min_age", "companions", "replaced")
 # Storage options that are known to hold no secret, and may be recorded in a result.
 _PUBLIC_OPTIONS = ("anon", "endpoint_url", "profile", "requester_pays", "token_env")
+
+
+class Conditions(NamedTuple):
+    """The terms of `input.where`, all of which must hold."""
+
+    on_granule: list[expressions.Expression]
+    on_samples: list[expressions.Expression]  # undecided until the gridded files have arrived
 
 
 class Job(Section):
@@ -51,8 +58,8 @@ class Job(Section):
     features: dict[str, Feature] = Field({})
     """New values to compute and store for each observation, by name.
 
-    Each is an expression, a local feature or a sampled one. An expression that is NaN or infinite
-    drops its observation, unless it uses a local feature or something optional.
+    Each is an expression, a local feature or a sampled one. An undefined value is stored as NaN.
+    Its observation is set aside, unless the feature uses a local feature or something optional.
     """
     window: Windowing | None = None
     """Time is cut into windows of this length, such as `90 min`, `1d` or `12h solar`.
@@ -179,9 +186,9 @@ class Job(Section):
     @cached_property
     def late_features(self) -> list[str]:
         """The local features and those made from them, each after its parts."""
-        return self._with_derived({n for n, f in self.features.items() if isinstance(f, Local)})
+        return self.with_derived({n for n, f in self.features.items() if isinstance(f, Local)})
 
-    def _with_derived(self, names: set[str]) -> list[str]:
+    def with_derived(self, names: set[str]) -> list[str]:
         """These columns and the features that are made from them, each after its parts."""
         parts = {name: sorted(expression_of(f).names) for name, f in sorted(self.features.items())}
         found = sorted(names - parts.keys())
@@ -197,10 +204,47 @@ class Job(Section):
 
     @cached_property
     def may_be_missing(self) -> frozenset[str]:
-        """The columns in which NaN drops no observation."""
+        """The columns in which NaN does not by itself drop an observation, or set it aside."""
         specs = {**self.input.variables, **self.sampled}
         optional = {name for name, spec in specs.items() if spec.optional}
-        return frozenset([*self.late_features, *self._with_derived(optional)])
+        return frozenset([*self.late_features, *self.with_derived(optional)])
+
+    @cached_property
+    def from_samples(self) -> list[str]:
+        """The sampled features and those made from them while reading, each after its parts."""
+        derived = self.with_derived(set(self.sampled))
+        return [name for name in derived if name not in self.late_features]
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The columns in which NaN sets an observation aside, even for local features."""
+        features = [name for name in sorted(self.features) if name not in self.may_be_missing]
+        return [*features, "time"] if self.needs_time and not self.drops_untimed else features
+
+    @cached_property
+    def read_columns(self) -> list[str]:
+        """The stored columns that only a granule can give: variables, flags and text tests."""
+        features = [
+            name
+            for name, feature in sorted(self.features.items())
+            if expression_of(feature).needs_granule and name not in self.from_samples
+        ]
+        return [*self.input.variables, *features]
+
+    @cached_property
+    def conditions(self) -> "Conditions":
+        """`input.where`, split by whether its terms need a sampled value."""
+        terms = expressions.parse(self.input.where).terms() if self.input.where else []
+        on_samples = [term for term in terms if not term.names.isdisjoint(self.from_samples)]
+        return Conditions([term for term in terms if term not in on_samples], on_samples)
+
+    def samples_in(self, expression: expressions.Expression) -> list[str]:
+        """The sampled features that an expression uses, directly or through other features."""
+        return [
+            name
+            for name in self.sampled
+            if not expression.names.isdisjoint(self.with_derived({name}))
+        ]
 
     @cached_property
     def filters(self) -> frozenset[str]:
@@ -223,9 +267,14 @@ class Job(Section):
     @cached_property
     def needs_time(self) -> str | None:
         """A field that needs each observation's time, if any does."""
-        if self.window or self.input.period:
+        if self.drops_untimed:
             return "window" if self.window else "input.period"
         return self._uses().get("time")
+
+    @property
+    def drops_untimed(self) -> bool:
+        """Whether an observation with no time has no place in the result."""
+        return bool(self.window or self.input.period)
 
     @cached_property
     def bit_fields(self) -> frozenset[str]:

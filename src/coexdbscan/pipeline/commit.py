@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from coexdbscan import __version__
+from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.execution.progress import Progress
+from coexdbscan.execution.stages import Workers
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.books.contents import inputs
 from coexdbscan.pipeline.books.ledger import Ledger
@@ -36,6 +38,7 @@ class Written(NamedTuple):
     group: Location
     outcome: Outcome
     files: TileFiles | None = None  # on scratch, if it had tiles
+    is_held: bool = False  # the group has only observations that wait for the window
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Committer:
             "stored" if each.name in assembled.restored else self.ledger.read[each.name]
             for each in members
         ]
-        content = digest([inputs(members, start), sources])
+        content = digest([inputs(members, start), sources, assembled.window.duplicates])
         files = TileFiles(self.scratch / f"{start}-{content}-{recipe.max_points}")
         return files, Destination.of(self.new_group(start), start, members, recipe)
 
@@ -67,13 +70,21 @@ class Committer:
         )
 
     @contextmanager
-    def committing(self, source: GranuleSource, progress: Progress) -> Iterator["_Commits"]:
-        """A failure in the block still commits the windows that were written."""
-        commits = _Commits(self, source, progress)
+    def committing(self, source: GranuleSource, workers: Workers) -> Iterator["_Commits"]:
+        """A failure in the block still commits the windows that were written, where that is safe.
+
+        A signal or an error of the system can strike between two changes that belong together.
+        Then nothing more is committed, unless the driver was only waiting for its workers.
+        """
+        commits = _Commits(self, source, workers.progress)
         try:
             yield commits
-        finally:
-            commits.flush()
+        except BaseException as error:
+            is_in_order = workers.is_waiting or isinstance(error, CoExDBSCANError)
+            if is_in_order and not commits.is_under_way:
+                commits.flush()
+            raise
+        commits.flush()
 
     def commit(self, pending: list[int]) -> None:
         manifest = self.store.manifest
@@ -84,7 +95,8 @@ class Committer:
         assembled, counts = written.assembled, written.outcome._asdict()
         start = assembled.window.start
         self.ledger.amend(assembled.amendments)
-        counts["duplicates"] = self._note_duplicates(assembled, written.outcome)
+        is_held = written.is_held
+        counts["duplicates"] = 0 if is_held else self._note_duplicates(assembled, written.outcome)
         record = WindowRecord(
             start=start,
             group=written.group.name,
@@ -94,6 +106,8 @@ class Committer:
             version=__version__,
             **counts,
         )
+        if is_held:
+            return self.store.add_held(record)
         self.store.add_window(record)
         self.ledger.review(start)
         self.summary.windows.append(record)
@@ -107,7 +121,7 @@ class Committer:
             lost[loser][members[winner].key] += count
         for number, member in enumerate(members):
             record = self.ledger.records[member.name]
-            for each in record.lost_in(start) if member.name in assembled.restored else ():
+            for each in assembled.left_out.get(member.name, ()):
                 lost[number][each["to"]] += each["count"]
             if record.lost or number in lost:
                 here = [Lost(window=start, to=to, count=n) for to, n in lost[number].items()]
@@ -122,18 +136,22 @@ class _Commits:
     def __init__(self, committer: Committer, source: GranuleSource, progress: Progress) -> None:
         self._committer, self._source, self._progress = committer, source, progress
         self._ready: list[Written] = []
+        self.is_under_way = False  # it stays true if a change breaks off
         self._due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
 
     def take(self, windows: list[Written]) -> None:
+        self.is_under_way = True
         for written in windows:
             self._committer.add(written)
             self._ready.append(written)
+        self.is_under_way = False
         if time.monotonic() >= self._due or self._source.is_short_of_room:
             self.flush()
 
     def flush(self) -> None:
         if not self._ready:
             return
+        self.is_under_way = True
         began, pending = time.monotonic(), self._source.pending()
         self._committer.commit(pending)
         ended = time.monotonic()
@@ -146,3 +164,4 @@ class _Commits:
             if written.files:
                 written.files.folder.remove()
             self._source.release(written.assembled.window.start)
+        self.is_under_way = False

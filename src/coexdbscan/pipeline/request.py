@@ -9,7 +9,6 @@ from coexdbscan.errors import JobError
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.spans import Span
 from coexdbscan.job.quantities import instant, instant_ns
-from coexdbscan.store.catalog import GranuleRecord
 
 ALWAYS = Span(-(2**63), 2**63)
 
@@ -41,12 +40,16 @@ class Request(NamedTuple):
     def chooses(self, start: int) -> bool:
         return self.chosen.first <= start <= self.chosen.last
 
-    def forgets(self, record: GranuleRecord) -> bool:
-        """Whether a granule is to go from the result, if it has left the input."""
+    def reaches(self, starts: Sequence[int]) -> bool:
+        """Whether a granule with these windows, which may be none, concerns this run."""
+        return any(map(self.chooses, starts)) if starts else self.chosen == ALWAYS
+
+    def forgets(self, name: str, folder: str) -> bool:
+        """Whether a granule is to go from the chosen windows, if it has left the input."""
         if self.prune or not self.forget:
             return self.prune
-        names = {record.name, whole_name(record.name)}
-        spellings = [s for n in names for s in (n, n.rpartition("/")[2], record.folder + n)]
+        names = {name, whole_name(name)}
+        spellings = [s for n in names for s in (n, n.rpartition("/")[2], folder + n)]
         return any(
             text == glob or fnmatchcase(text, glob) for glob in self.forget for text in spellings
         )

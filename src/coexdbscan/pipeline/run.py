@@ -1,9 +1,10 @@
 """A run: as each window is read, plan, cluster, merge and write it, and commit it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
-from coexdbscan.errors import GranuleError, ResultError
+from coexdbscan.errors import GranuleError, ResultError, TaskKilledWorkerError
 from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.pipeline.commit import Committer, Written
 from coexdbscan.pipeline.recipe import Recipe
@@ -14,7 +15,7 @@ from coexdbscan.pipeline.stages.plan import plan, refuse_if_too_large
 from coexdbscan.pipeline.stages.survey import survey
 from coexdbscan.pipeline.stages.write import Destination, Outcome, cluster_and_write, write
 from coexdbscan.pipeline.stream.read import Due, GranuleSource
-from coexdbscan.pipeline.stream.shortcut import Shortcut, take_all
+from coexdbscan.pipeline.stream.shortcut import Shortcut, Taken, take_all
 from coexdbscan.pipeline.warmup import Warmer
 from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.pipeline.windows.window import Window
@@ -38,13 +39,15 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
             files.folder.remove()
             source.release(due.start, error)
             return []
-        is_tiled = not recipe.is_one_tile(assembled.window.size)
-        return [Written(assembled, destination.group, outcome, files if is_tiled else None)]
+        tiles = None if recipe.is_one_tile(assembled.window.size) else files
+        return [Written(assembled, destination.group, outcome, tiles, due.is_held)]
 
     def cut_short(shortcuts: list[Shortcut]) -> Stages[list[Written]]:
         groups = [committer.new_group(each.start) for each in shortcuts]
         given = committer.job, recipe, committer.ledger.series, shortcuts, groups
-        made = yield from once("cluster", partial(take_all, *given), len(shortcuts))
+        made: list[Taken | None] = [None] * len(shortcuts)
+        with suppress(TaskKilledWorkerError):  # the usual way will find the cause
+            made = yield from once("cluster", partial(take_all, *given), len(shortcuts))
         return [
             Written(taken.assembled, group, taken.outcome)
             for shortcut, group, taken in zip(shortcuts, groups, made, strict=True)
@@ -60,12 +63,12 @@ def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Comm
             elif isinstance(step, list):
                 yield from warmer.before(0)
                 others = f" or one of the next {len(step) - 1}" if len(step) > 1 else ""
-                yield Work(step[0].title + others, cut_short(step))
+                yield Work(step[0].title + others, cut_short(step), (TaskKilledWorkerError,))
             else:
                 yield step
 
     steps = work()
-    with committer.committing(source, workers.progress) as commits:
+    with committer.committing(source, workers) as commits:
         while not source.is_finished:  # it may wait for the room that a commit frees
             for written in workers.run(steps):
                 commits.take(written or [])

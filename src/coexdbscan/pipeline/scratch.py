@@ -1,6 +1,7 @@
 """The scratch folder of a run. It outlives a failure, so that the next run can resume."""
 
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -64,10 +65,15 @@ def using_scratch(work: WorkPlace, folder: Location) -> Iterator[None]:
     except BaseException as error:
         with suppress(OSError, LockedError):  # spills are of no use to a job that has to change
             must_change = isinstance(error, NothingKeptError | TooManyWindowsError)
-            if must_change or not any(name.startswith("spill-") for name in folder.names()):
+            if must_change or not any(map(_is_reusable, folder.names())):
                 clear_scratch(work)
         raise
     clear_scratch(work)
+
+
+def _is_reusable(name: str) -> bool:
+    """Whether an entry on scratch is a spill, or the folder of a window's tiles."""
+    return bool(re.match(r"spill-|-?\d+-", name))
 
 
 def clear_scratch(work: WorkPlace) -> None:

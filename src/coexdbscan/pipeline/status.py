@@ -7,8 +7,10 @@ from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.granules.listing import take_stock
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.quantities import SECOND, duration_text
-from coexdbscan.pipeline.books.opening import Standing, open_books
+from coexdbscan.pipeline.books.opening import open_books
+from coexdbscan.pipeline.books.standing import Standing
 from coexdbscan.pipeline.request import Request
+from coexdbscan.pipeline.summary import lost_text
 from coexdbscan.storage.locate import Place, locate
 from coexdbscan.store.catalog import Catalog
 from coexdbscan.store.commits import differences
@@ -74,6 +76,8 @@ class Status(TypedDict, total=False):
     done: list[DoneWindow]
     pending: list[str]
     skipped: dict[str, str]
+    lost: dict[str, str]  # granules that were never stored nor forgotten, and why
+    partial: list[str]  # windows that lack a granule which was forgotten, lost or skipped
     input: Arrivals
     draft: Draft | None
     runs: list[Run]  # oldest first
@@ -89,12 +93,14 @@ def status(path: Place) -> Status:
     result = StoredResult(work.output)
     manifest = result.manifest
     arrivals = _arrivals(result, manifest)
-    lost = lost_windows(result.root, result.records)
-    manifest.pending = sorted({*manifest.pending, *lost})
+    damaged = lost_windows(result.root, result.records)
+    manifest.pending = sorted({*manifest.pending, *damaged})
+    problems = {name: each.problem for name, each in manifest.missing.items() if each.problem}
+    lost = {name: why for name, why in problems.items() if name not in manifest.skipped}
     runs = read_runs(result.root)
     complete = last_complete(runs)
     return report | {
-        "state": _state(manifest, arrivals),
+        "state": "incomplete" if lost else _state(manifest, arrivals),
         "updated": manifest.updated,
         "versions": manifest.versions,
         "granules": len(result.catalog),
@@ -103,6 +109,8 @@ def status(path: Place) -> Status:
         ],
         "pending": [start_text(start) for start in manifest.pending],
         "skipped": manifest.skipped,
+        "lost": lost,
+        "partial": [start_text(start) for start in sorted(manifest.partial_windows())],
         "input": arrivals,
         "draft": _draft(work, manifest),
         "runs": [cast(Run, run._asdict()) for run in runs],
@@ -160,7 +168,9 @@ def _arrivals(result: StoredResult, manifest: Manifest) -> Arrivals:
     changed = [name for name in ledger.unread if name not in same and name not in manifest.skipped]
     arrivals: Arrivals = {"new_or_replaced": changed, "vanished": ledger.vanished()}
     if ledger.series:
-        starts = {start for record in same.values() for start in ledger.resampled(record)}
+        starts = {start for record in same.values() for start in ledger.gridded.outdated(record)}
+        for record in map(ledger.records.__getitem__, arrivals["vanished"]):
+            starts.update(set(ledger.gridded.outdated(record)).intersection(record.windows))
         arrivals["resampled"] = [start_text(start) for start in sorted(starts)]
     return arrivals
 
@@ -178,6 +188,7 @@ def problem(report: Status, max_age_ns: int | None = None) -> str | None:
     lacking = [
         ("window", "pending", report["pending"]),
         ("granule", "skipped", list(report["skipped"])),
+        ("granule", "lost (see --forget)", list(report["lost"])),
         ("granule", "new or replaced", arrivals.get("new_or_replaced")),
         ("window", "with changed gridded files", arrivals.get("resampled")),
     ]
@@ -227,7 +238,10 @@ def status_text(report: Status) -> str:
         f"pending   {_span(report['pending'])}",
         f"granules  {report['granules']:,} read, {len(report['skipped']):,} skipped",
         *(f"skipped   {why}" for why in report["skipped"].values()),
+        *(f"lost      {lost_text(name, why)}" for name, why in report["lost"].items()),
     ]
+    if report["partial"]:
+        lines.append(f"partial   {_span(report['partial'])}")
     arrivals = report["input"]
     if "error" in arrivals:
         lines.append(f"input     cannot be listed: {arrivals['error']}")

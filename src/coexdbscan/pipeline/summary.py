@@ -1,6 +1,8 @@
 """What a run did, for the closing message."""
 
+import shlex
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,11 +22,14 @@ class RunSummary:
     restored: set[str] = field(default_factory=set)  # granules that the result stood in for
     dropped: Counter[str] = field(default_factory=Counter)
     windows: list[WindowRecord] = field(default_factory=list)  # those written
+    removed: Counter[str] = field(default_factory=Counter)  # stored observations, by reason
     windows_removed: int = 0
     windows_in_result: int = 0
     not_chosen: int = 0  # windows that are out of date, outside --from and --until
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
     held: dict[str, str] = field(default_factory=dict)  # windows that could not be made, and why
+    lost: dict[str, str] = field(default_factory=dict)  # granules that left unstored, and why
+    passed_over: dict[str, str] = field(default_factory=dict)  # files of another kind, and why
     vanished: list[str] = field(default_factory=list)
     forgotten: list[str] = field(default_factory=list)
     forgot_none: bool = False  # though --forget was given
@@ -37,7 +42,7 @@ class RunSummary:
     @property
     def complete(self) -> bool:
         """Whether the windows that the run was asked for reflect all the input."""
-        return not self.skipped and not self.held
+        return not (self.skipped or self.held or self.lost)
 
     @property
     def outcome(self) -> str:
@@ -48,10 +53,12 @@ class RunSummary:
 
     def counts(self) -> dict[str, float]:
         granules = ["restored", "skipped", "vanished", "forgotten", "never_stored", "arriving"]
+        granules += ["lost", "passed_over"]
         totals = ["observations", "duplicates", "set_aside", "noise", "clusters"]
         return {
             "granules_read": self.granules_read,
             **{f"granules_{name}": len(getattr(self, name)) for name in granules},
+            "observations_removed": self.removed.total(),
             "windows_written": len(self.windows),
             "windows_removed": self.windows_removed,
             "windows_held": len(self.held),
@@ -67,9 +74,12 @@ class RunSummary:
             "outcome": self.outcome,
             **self.counts(),
             "dropped": dict(self.dropped),
+            "removed": dict(self.removed),
             "written": sorted(start_text(window.start) for window in self.windows),
             "skipped": self.skipped,
             "held": self.held,
+            "lost": self.lost,
+            "passed_over": self.passed_over,
             "postponed": self.postponed,
         }
 
@@ -77,12 +87,13 @@ class RunSummary:
         lines = self._work() if self.windows else ["No window was computed."]
         if not self.windows and self.complete:
             lines = ["No window needed computing."]
+        if self.removed:
+            lines.append(f"Removed {removals_text(self.removed)}.")
         if self.windows_removed:
             lines.append(f"Removed {counted(self.windows_removed, 'window')} with no input left.")
         notes = [
             ("Forgot {}, such as {}.", self.forgotten),
             ("The result keeps {} that left the input, such as {}.", self.vanished),
-            ("{}, such as {}, left the input before any window had them.", self.never_stored),
             ("Passed over {} younger than input.min_age, such as {}.", self.arriving),
         ]
         lines += [say.format(counted(len(who), "granule"), who[0]) for say, who in notes if who]
@@ -90,6 +101,8 @@ class RunSummary:
             lines.append("--forget matched no granule of the result that has left the input.")
         lines += _some([f"Skipped {why}" for why in self.skipped.values()])
         lines += _some([f"Held {title}: {why.rstrip('.')}." for title, why in self.held.items()])
+        lines += _some([lost_text(name, why) for name, why in self.lost.items()])
+        lines += _some([f"Passed over {name}, as {why}." for name, why in self.passed_over.items()])
         if self.not_chosen:
             lines.append(f"Left {counted(self.not_chosen, 'window')} outside --from and --until.")
         return "\n".join(filter(None, [*lines, self.advice, self._ending()]))
@@ -98,14 +111,14 @@ class RunSummary:
         if self.postponed and self.complete:
             return f"{self.output} is unchanged until the overwrite has done its other windows."
         if self.postponed:
-            return f"{self.output} is unchanged. Run again with those granules, or with --prune."
+            return f"{self.output} is unchanged until the overwrite has those granules too."
         windows = counted(self.windows_in_result, "window")
         return f"{self.output} has {windows}. The run took {self.seconds:.1f} s."
 
     def _work(self) -> list[str]:
         kept, noise, aside = map(self.total, ["observations", "noise", "set_aside"])
         dropped = self.dropped + Counter(duplicate=self.total("duplicates"))
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in dropped.most_common())
+        reasons = _by_reason(dropped)
         return [
             f"granules read  {self.granules_read:,}"
             + (f", and {len(self.restored):,} taken from the result" if self.restored else ""),
@@ -119,12 +132,28 @@ class RunSummary:
         ]
 
 
+def _by_reason(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{reason} {count:,}" for reason, count in Counter(counts).most_common())
+
+
+def removals_text(removed: Mapping[str, int]) -> str:
+    return f"{counted(sum(removed.values()), 'stored observation')} ({_by_reason(removed)})"
+
+
+def lost_text(name: str, why: str) -> str:
+    return (
+        f"The result lacks {name}, which was never stored ({why.rstrip('.')}). "
+        f"Restore it, or accept the hole with --forget {shlex.quote(name)}"
+    )
+
+
 class HeldError(GranuleError):
     """Bad granules held their own windows. `summary` says what the run did with the others."""
 
     def __init__(self, errors: list[str], summary: RunSummary) -> None:
         held = f"{counted(len(summary.held), 'window')} held, and {len(summary.windows):,} written."
-        super().__init__("\n".join([*_some(errors), held]))
+        removed = [f"Removed {removals_text(summary.removed)}."] if summary.removed else []
+        super().__init__("\n".join([*_some(errors), *removed, held]))
         self.errors, self.summary = errors, summary
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

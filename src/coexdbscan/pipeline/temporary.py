@@ -9,7 +9,8 @@ from typing import TypeVar
 from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.listing import Stock, list_granules
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.books.opening import Standing, open_books
+from coexdbscan.pipeline.books.opening import open_books
+from coexdbscan.pipeline.books.standing import Standing
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.run import process

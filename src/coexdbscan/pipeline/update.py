@@ -2,12 +2,15 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import cache
 
 from coexdbscan.errors import NothingKeptError, ScratchError
 from coexdbscan.execution.signals import Interruptions
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.books.opening import Books, Standing, open_books, take_input
+from coexdbscan.pipeline.books.opening import Books, as_needed, open_books, take_input
+from coexdbscan.pipeline.books.standing import Standing
 from coexdbscan.pipeline.commit import Committer
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
@@ -25,7 +28,6 @@ from coexdbscan.store.catalog import read_spans
 from coexdbscan.store.commits import Store
 from coexdbscan.store.places import work_place
 from coexdbscan.store.runs import recording
-from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import window_title
 
 _MOST_REPAIRS = 3  # of scratch, with no window finished in between
@@ -45,18 +47,30 @@ def update(job: Job, where: Where, request: Request) -> RunSummary:
             stack.enter_context(Interruptions())
             stack.enter_context(work.locked())
             old = work.existing_manifest()
+            request = as_needed(request, job, old)
             recorder = stack.enter_context(recording(work, is_result=old is not None))
             stock = take_input(job, work.output, old, request)
             store = Store(job, work, old, request.overwrite, on_creation=recorder.created)
             stack.enter_context(closing(store))
-            own = Standing(store.root, store.manifest, store.catalog)
-            overwritten = (work.output, old) if old and request.overwrite else None
-            books = open_books(job, stock, own, request, overwritten)
             scratch = scratch_folder(work, parent, store.manifest.identity, placement.is_local)
-            remembered = read_spans(store.root, store.manifest) if books.ledger.unread else {}
-            spans = Spans(job, books.ledger, remembered)
-            committer = Committer(job, store, books.ledger, spans, scratch, summary)
-            errors = _bring_up_to_date(work, books, committer, recipe, request, where)
+            with ExitStack() as working:
+
+                @cache
+                def session() -> Session:
+                    store.staging.make_folder()
+                    working.enter_context(using_scratch(work, scratch))
+                    return working.enter_context(open_session(where, scratch, store.staging))
+
+                own = Standing(store.root, store.manifest, store.catalog)
+                overwritten = (work.output, old) if old and request.overwrite else None
+                books = open_books(job, stock, own, request, overwritten, lambda: session().workers)
+                remembered = read_spans(store.root, store.manifest) if books.ledger.unread else {}
+                spans = Spans(job, books.ledger, remembered)
+                committer = Committer(job, store, books.ledger, spans, scratch, summary)
+                pending, errors = _bring_up_to_date(session, books, committer, recipe, request)
+            clear_scratch(work)
+            if store.manifest.windows or store.manifest.held or not errors:
+                _conclude(books, committer, request, pending)
 
             summary.advice = recipe.method.advice(summary.windows)
             summary.seconds = time.monotonic() - started
@@ -70,29 +84,21 @@ def update(job: Job, where: Where, request: Request) -> RunSummary:
 
 
 def _bring_up_to_date(
-    work: WorkPlace,
+    session: Callable[[], Session],
     books: Books,
     committer: Committer,
     recipe: Recipe,
     request: Request,
-    where: Where,
-) -> list[str]:
-    """Return what is wrong with the input, where that held some windows."""
-    job, ledger, store, summary = committer.job, books.ledger, committer.store, committer.summary
+) -> tuple[set[int], list[str]]:
+    """Return the windows that are still pending, and what is wrong with the input."""
+    job, ledger = committer.job, books.ledger
     timetable = Timetable(job, ledger, committer.spans, request.chosen)
-    pending, errors = {*ledger.outdated(), *timetable.expected()}, []
-    if timetable or any(ledger.members(start) for start in pending if request.chooses(start)):
-        store.staging.make_folder()
-        scratch = committer.scratch
-        with using_scratch(work, scratch), open_session(where, scratch, store.staging) as session:
-            source = _run_and_repair(session, books, committer, recipe, request)
-        pending, errors = set(source.pending()), source.errors
-        summary.held = {window_title(k, bool(job.window)): why for k, why in source.held.items()}
-    clear_scratch(work)
-    if errors and not store.manifest.windows:
-        return errors
-    _conclude(books, committer, request, pending)
-    return errors
+    pending = {*ledger.outdated(), *timetable.expected()}
+    if not timetable and not any(map(ledger.members, filter(request.chooses, pending))):
+        return pending, []
+    source = _run_and_repair(session(), books, committer, recipe, request)
+    committer.summary.held = {window_title(k, bool(job.window)): v for k, v in source.held.items()}
+    return set(source.pending()), source.errors
 
 
 def _run_and_repair(
@@ -123,28 +129,35 @@ def _conclude(books: Books, committer: Committer, request: Request, pending: set
     """Drop the windows that have no input left, record what is still missing, and sum up."""
     ledger, store, summary = books.ledger, committer.store, committer.summary
     manifest = store.manifest
-    if not manifest.windows and ledger.unread:
+    if not manifest.windows and not manifest.held and ledger.unread:
         raise NothingKeptError("no granule has observations in the windows from --from to --until")
-    ledger.require_observations()
+    if not ledger.faults:
+        ledger.require_observations()
     for start in sorted(filter(request.chooses, pending)):
         is_held = window_title(start, bool(committer.job.window)) in summary.held
         if not ledger.members(start) and not is_held:
             summary.windows_removed += start in manifest.windows
             store.drop_window(start)
             pending.remove(start)
-    if not pending:
-        ledger.drop_pruned()
-    spent_spans = manifest.spans and not ledger.unread
-    if spent_spans:
+    for start in manifest.held.keys() - pending:
+        store.drop_held(start)
+    if not ledger.unread:
         store.forget_spans()
-    state = sorted(pending), ledger.skipped | ledger.faults
-    is_behind = state != (manifest.pending, manifest.skipped) or store.is_behind()
-    if is_behind or spent_spans or summary.windows_removed or committer.spans.has_learned:
-        committer.commit(sorted(pending))
-    summary.postponed = not store.finish(books.must_keep)
+    manifest.pending, manifest.skipped = sorted(pending), ledger.skipped | ledger.faults
+    tried = [*ledger.read, *manifest.skipped]
+    ledger.absences.tidy(ledger.live(), tried, committer.job.input.versions)
+    if store.is_behind() or committer.spans.has_learned:
+        committer.commit(manifest.pending)
+    summary.postponed = not store.finish({*books.must_keep, *ledger.faults})
+    if not pending and not summary.postponed:
+        ledger.drop_pruned()  # only now, as the audit of each commit has needed their reasons
+        if not store.catalog.is_saved:
+            committer.commit([])
 
+    summary.removed, summary.lost = store.removed, ledger.absences.lost(request)
     summary.skipped, summary.forgotten = ledger.skipped, books.forgotten
     summary.vanished, summary.arriving = ledger.vanished(), sorted(ledger.arriving)
+    summary.passed_over = dict(books.passed_over)
     summary.forgot_none = bool(request.forget) and not books.forgotten
     summary.never_stored = ledger.never_stored
     summary.not_chosen = sum(not request.chooses(start) for start in pending)

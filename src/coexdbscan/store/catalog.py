@@ -6,12 +6,13 @@ changed, and merges small parts as a binary counter carries.
 
 import json
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -28,6 +29,11 @@ _PARTS_AHEAD = 32
 TEXT = "json"
 _SHARED = ("units", "folder", "integers")  # columns in which most rows are the same
 _UNDIGESTED = "file "
+DIGEST_PREFIX = "3:"  # the digests of format 2 covered features too, and cannot be compared
+_EARLIER_VERSION = re.compile(r"@(\d{6})(?=$|#)")
+
+# Why stored observations may leave a result, besides being found to be duplicates.
+FORGOTTEN, CORRECTED, CHANGED_INPUT = "forgotten", "corrected", "changed input"
 
 
 class Sampling(TypedDict):
@@ -37,6 +43,8 @@ class Sampling(TypedDict):
     first: int
     last: int
     sources: str  # a digest of what the gridded files had for those times
+    files: NotRequired[list[str]]  # a digest of the version of each of those files
+    values: NotRequired[str]  # a digest of the samples
 
 
 class Lost(TypedDict):
@@ -53,7 +61,7 @@ class GranuleRecord(NamedTuple):
     name: str
     fingerprint: str
     windows: list[int]  # the starts, in ns since 1970, of those in which it has observations
-    digests: list[str]  # of the observations that it gave each of them
+    digests: list[str]  # of what was read for each of them, without samples or arithmetic
     kept: int  # duplicates included, as only a window knows of those
     dropped: dict[str, int]
     units: dict[str, str]
@@ -66,6 +74,7 @@ class GranuleRecord(NamedTuple):
     integers: Mapping[str, int] = {}  # the `Traits` of the variables that hold whole numbers
     words: Sequence[str] = ()  # the variables with text that spells no number
     store_length: int = 0  # the observations of the whole Zarr store, if it is part of one
+    removal: str = ""  # in a pruned record, why its observations may leave the result
 
     @property
     def key(self) -> str:
@@ -75,9 +84,17 @@ class GranuleRecord(NamedTuple):
     def with_key(self, key: str) -> "GranuleRecord":
         return self._replace(alias="" if key == self.name else key)
 
-    def pruned(self) -> "GranuleRecord":
-        """The row that a forgotten granule keeps until no committed window mentions it."""
-        return GranuleRecord(self.name, "", [], [], 0, {}, {}, alias=self.alias, lost=self.lost)
+    def pruned(self, removal: str) -> "GranuleRecord":
+        """The row that a removed granule keeps until no committed window mentions it."""
+        empty = GranuleRecord(self.name, "", [], [], 0, {}, {})
+        return empty._replace(alias=self.alias, lost=self.lost, removal=removal)
+
+    def without_windows(self, starts: Container[int]) -> "GranuleRecord":
+        """The record less these windows. Its counts are left as they are."""
+        digests = zip(self.windows, self.digests, strict=True)
+        left = {start: digest for start, digest in digests if start not in starts}
+        sampled = [each for each in self.sampled if each["window"] not in starts]
+        return self._replace(windows=list(left), digests=list(left.values()), sampled=sampled or ())
 
     @property
     def is_pruned(self) -> bool:
@@ -98,6 +115,9 @@ class GranuleRecord(NamedTuple):
     def digest_in(self, start: int) -> str:
         return self.digests[self.windows.index(start)]
 
+    def sampling_in(self, start: int) -> Sampling | None:
+        return next((each for each in self.sampled if each["window"] == start), None)
+
 
 def undigested(fingerprint: str) -> str:
     """What stands for the digest of observations that format 1 stored, as it took none."""
@@ -108,10 +128,29 @@ def is_undigested(digest: str) -> bool:
     return digest.startswith(_UNDIGESTED)
 
 
+def is_older_digest(digest: str) -> bool:
+    """Whether an earlier format made it, so that the same rows would now get another."""
+    return not digest.startswith(DIGEST_PREFIX)
+
+
+def version_name(name: str, number: int) -> str:
+    """The name under which a result keeps an earlier content of a feed's file."""
+    return f"{name}@{number:06}"
+
+
+def version_of(name: str) -> tuple[str, int]:
+    """The file's name and the number that `version_name` joined, or else the name and 0."""
+    found = _EARLIER_VERSION.search(name) if "@" in name else None
+    return (name[: found.start()], int(found[1])) if found else (name, 0)
+
+
 def ranked(names: Iterable[str]) -> list[str]:
-    """Granules' names in order of rank, which is that of their bytes."""
+    """Granules' names in order of rank: by their bytes, with a feed's earlier contents first."""
     found = sorted(names)
-    return found if "".join(found).isascii() else sorted(found, key=os.fsencode)
+    together = "".join(found)
+    if together.isascii() and "@" not in together:
+        return found
+    return sorted(found, key=lambda name: os.fsencode(_EARLIER_VERSION.sub("\0\\1", name) + "\1"))
 
 
 class SpanRecord(NamedTuple):
@@ -195,6 +234,7 @@ class Catalog:
         self.records: dict[str, GranuleRecord] = {}
         self._parts: dict[str, list[str]] = {}  # the names that each stored one adds or removes
         self._edited: set[str] = set()
+        self._aliases: dict[str, str] = {}  # the name behind each key that is not a name
         if root and manifest:
             texts = ahead(root, partial(_read_part, root), manifest.catalog, _part_share)
             with without_collecting():
@@ -207,6 +247,10 @@ class Catalog:
                             self._load(group, next(texts))
                     except (KeyError, TypeError, ValueError) as error:
                         raise DamagedError(root / group / METADATA, str(error)) from None
+            if manifest.format < 3:  # which recorded no reason
+                for record in [each for each in self.records.values() if each.is_pruned]:
+                    self.put(record._replace(removal=FORGOTTEN))
+            self._aliases = {each.alias: each.name for each in self.records.values() if each.alias}
 
     def _load(self, group: str, text: bytes) -> None:
         part = json.loads(text)
@@ -224,10 +268,24 @@ class Catalog:
         if self.records.get(record.name) != record:
             self.records[record.name] = record
             self._edited.add(record.name)
+            if record.alias:
+                self._aliases[record.alias] = record.name
 
     def drop(self, name: str) -> None:
         del self.records[name]
         self._edited.add(name)
+
+    def rename(self, old: str, new: str) -> None:
+        """Give a granule another name. Its key stays, as windows refer to it."""
+        record = self.records[old]
+        self.drop(old)
+        self.put(record._replace(name=new).with_key(record.key))
+
+    def by_key(self, key: str) -> GranuleRecord | None:
+        for name in (self._aliases.get(key, key), key):
+            if name in self.records and self.records[name].key == key:
+                return self.records[name]
+        return None
 
     def save(self, root: Location, new_group: Callable[[str], str]) -> list[str]:
         """Write the changes, and return the groups of the whole. `new_group` names one."""

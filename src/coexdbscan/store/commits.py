@@ -3,11 +3,12 @@
 Tasks write groups in the work place. A commit moves them into the store, then replaces the
 manifest. A new store moves into place with its first commit. One that overwrites a result is put
 together as a draft, and moves into place when it is complete. In a bucket, all these places share
-their groups' keys, and nothing needs to move.
+their groups' keys, and nothing needs to move. Every commit must first pass the `audit`.
 """
 
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, LockedError
 from coexdbscan.storage.location import Location
+from coexdbscan.store.audit import Audit, State
 from coexdbscan.store.catalog import Catalog, SpanRecord, write_spans
 from coexdbscan.store.integrity import count_files, lost_windows
 from coexdbscan.store.manifest import FORMAT, Manifest, WindowRecord
@@ -52,6 +54,16 @@ def changes_from(manifest: Manifest, job: "Job") -> list[str]:
     return list(differences(manifest.identity, _identity(job)))
 
 
+def reads_otherwise(manifest: Manifest, job: "Job") -> str:
+    """The first change to the job that bears on how granules are read, or "" if there is none."""
+    identity = _identity(job)
+    for key in ("input", "window"):
+        for change in differences(manifest.identity[key], identity[key], key):
+            if not change.startswith("input.duplicates"):  # which applies after reading
+                return change
+    return ""
+
+
 def is_draft_for(job: "Job", draft: Manifest) -> bool:
     return draft.job["input"] == job.document()["input"] and not changes_from(draft, job)
 
@@ -78,6 +90,8 @@ class Store:
         Where commits go: the output, or a folder that will take its place.
     staging : Location
         Where tasks write groups.
+    removed : Counter
+        How many observations this run's commits have taken out of the result, by reason.
     """
 
     def __init__(
@@ -103,12 +117,15 @@ class Store:
             self.root, self.manifest = self.output, old
         self._expected = [self.manifest.stored]  # what the file of the manifest may hold
         note_losses(self.root, self.manifest)
+        self._as_committed = self.manifest.encode() if self.manifest.job else b""
         self._is_current = (self.manifest.format, self.manifest.identity) == (
             FORMAT,
             fresh.identity,
         )
         self.manifest.identity = fresh.identity
         self.catalog = Catalog(self.root, self.manifest)
+        self._audit = Audit(self.catalog, bool(job.conditions.on_samples))
+        self._committed, self.removed = State.of(self.root, self.manifest), Counter[str]()
         self._staged: list[str] = []
         self._unfinished_commits = 0
         self.new_name = work.new_name
@@ -145,25 +162,40 @@ class Store:
 
     def add_window(self, record: WindowRecord) -> None:
         """Take a group from staging. Readers see it after the next commit."""
+        self._take(record)
         self.drop_window(record.start)
-        self._work.remove_unfinished(record.group)
         self.manifest.windows[record.start] = record
+
+    def add_held(self, record: WindowRecord) -> None:
+        """Take from staging the observations that wait for a window."""
+        self._take(record)
+        self.drop_held(record.start)
+        self.manifest.held[record.start] = record
+
+    def _take(self, record: WindowRecord) -> None:
+        self._work.remove_unfinished(record.group)
         self._staged.append(record.group)
 
     def drop_window(self, start: int) -> None:
+        self.drop_held(start)
         if start in self.manifest.windows:
             self._retire(self.manifest.windows.pop(start).group)
+
+    def drop_held(self, start: int) -> None:
+        if start in self.manifest.held:
+            self._retire(self.manifest.held.pop(start).group)
 
     def _retire(self, group: str) -> None:
         if self.root == self.output:
             self.manifest.retired[group] = time.time()
 
     def is_behind(self) -> bool:
-        """Whether a commit would record another catalogue, format or job."""
+        """Whether a commit would record anything new."""
         recorded, job = self.manifest.job, self._job.document()
         return (
             not self._is_current
             or not self.catalog.is_saved
+            or self.manifest.encode() != self._as_committed
             or any(job[key] != recorded.get(key) for key in ("input", "features"))
         )
 
@@ -190,13 +222,17 @@ class Store:
         while self._staged:
             (self.staging / self._staged[-1]).move_to(self.root / self._staged[-1])
             self._staged.pop()
+        removed = self._audit.removals(self._committed, State.of(self.root, manifest))
         self._write_manifest(self.root)
+        if not self._overwritten:
+            self.removed += removed
         if self._on_creation:
             self._on_creation(self.root)
             self._on_creation = None
         if self.root != self.output and self._overwritten is None:
             self.root.move_to(self.output, durable=True)
             self.root = self.output
+        self._committed = State.of(self.root, manifest)
         self._unfinished_commits -= 1
         self._is_current = True
 
@@ -216,7 +252,7 @@ class Store:
         self._expected.append(new)  # a write that is interrupted may have taken place
         if not any(self._work.replace_manifest(root, old, new) for old in expected):
             raise LockedError(f"{file} was changed by another writer during this run. Run again.")
-        self._expected = [new]
+        self._expected, self._as_committed = [new], new
 
     def finish(self, must_keep: Collection[str] = ()) -> bool:
         """Put a committed draft in place of the result that it overwrites, unless it has less.
@@ -227,12 +263,18 @@ class Store:
         if old:
             if manifest.pending or any(name in must_keep for name in manifest.skipped):
                 return False
+            before, after = State.of(self.output, old), State.of(self._draft, manifest)
+            if reads_otherwise(old, self._job):
+                removed = self._audit.removals_in_all(before, after)
+            else:
+                removed = self._audit.removals(before, after)
             for group in manifest.groups():
                 (self._draft / group).move_to(self.output / group)
             manifest.retired = old.retired | dict.fromkeys(old.groups(), time.time())
-            self._expected = [old.stored]
+            manifest.base, self._expected = "", [old.stored]
             self._write_manifest(self.output)
             self.root, self._overwritten = self.output, None
+            self._committed, self.removed = State.of(self.output, manifest), removed
             self._work.remove_draft()
         return True
 

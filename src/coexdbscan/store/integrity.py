@@ -128,9 +128,10 @@ def verify(path: Location) -> Verification:
         damage = list(_damage(path / record.group, read_chunks=True))
         return damage, not damage and CHECKSUM not in read_attributes(path / record.group)
 
-    for damage, is_unchecked in ahead(path, check, manifest.windows.values(), lambda _: 1 / 16):
+    report.windows = len(manifest.windows)
+    records = *manifest.windows.values(), *manifest.held.values()
+    for damage, is_unchecked in ahead(path, check, records, lambda _: 1 / 16):
         report.damage += damage
-        report.windows += 1
         report.unchecked += is_unchecked
     what = "the folders of the damaged windows" if path.is_remote else "the damaged files"
     report.remedy = (
@@ -151,7 +152,7 @@ def verify(path: Location) -> Verification:
         except DamagedError as error:
             report.damage.append(error)
             report.remedy = (
-                f"Restore {name} from a backup, or run the job with --overwrite --prune, which "
-                "builds the result anew from the granules that are present."
+                f"Restore {name} from a backup. Without one, keep the observations by making this "
+                "result the input of a job with another output."
             )
     return report

@@ -3,7 +3,7 @@
 It lives in the attributes of the Zarr root, so replacing that file commits a change.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from coexdbscan.store.metadata import (
     encode_group,
 )
 
-FORMAT = 2
+FORMAT = 3
 
 
 class NoResultError(ResultError):
@@ -49,6 +49,14 @@ class WindowRecord(NamedTuple):
         return self.observations - self.set_aside
 
 
+class Absence(NamedTuple):
+    """A granule whose observations some windows lack."""
+
+    windows: list[int]  # those that it may belong to, if they are known
+    problem: str = ""  # why it was never stored. Empty once the user has forgotten the granule.
+    folder: str = ""  # where it lay, less its name
+
+
 @dataclass
 class Manifest:
     job: dict[str, Any]
@@ -58,6 +66,12 @@ class Manifest:
     catalog: list[str] = field(default_factory=list)  # the groups that list granules, oldest first
     spans: list[str] = field(default_factory=list)  # the same for unread granules' time spans
     windows: dict[int, WindowRecord] = field(default_factory=dict)
+    # For windows that cannot be made yet: new granules' observations, stored without labels.
+    held: dict[int, WindowRecord] = field(default_factory=dict)
+    missing: dict[str, Absence] = field(default_factory=dict)  # by the granule's name
+    # For each sampled feature, the first time in every gridded file that a run has seen.
+    sampled_files: dict[str, list[int]] = field(default_factory=dict)
+    base: str = ""  # in a draft: the state of the result when the draft last took from it
     pending: list[int] = field(default_factory=list)  # windows that are absent or out of date
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
     retired: dict[str, float] = field(default_factory=dict)  # replaced groups, and since when
@@ -69,7 +83,13 @@ class Manifest:
 
     def groups(self) -> list[str]:
         """The names of the groups that make up the result."""
-        return [*self.catalog, *self.spans, *(record.group for record in self.windows.values())]
+        records = *self.windows.values(), *self.held.values()
+        return [*self.catalog, *self.spans, *(record.group for record in records)]
+
+    def partial_windows(self) -> set[int]:
+        """The windows that lack, or may lack, a granule that was forgotten, lost or skipped."""
+        starts = {start for absence in self.missing.values() for start in absence.windows}
+        return starts & self.windows.keys()
 
     def shares_groups(self, other: "Manifest") -> bool:
         return not set(self.groups()).isdisjoint(other.groups())
@@ -88,8 +108,10 @@ class Manifest:
         }
 
     def encode(self) -> bytes:
-        windows = [self.windows[start]._asdict() for start in sorted(self.windows)]
-        content = {"format": self.format, **vars(self), "windows": windows}
+        content = {"format": self.format, **vars(self)}
+        for key, records in (("windows", self.windows), ("held", self.held)):
+            content[key] = [records[start]._asdict() for start in sorted(records)]
+        content["missing"] = {name: each._asdict() for name, each in self.missing.items()}
         del content["stored"], content["older_duplicates"]
         return encode_group({**self.cf_attributes(), "coexdbscan": content})
 
@@ -97,6 +119,11 @@ class Manifest:
 def _known(content: Mapping[str, object], names: Collection[str]) -> dict[str, Any]:
     """Leave out what a later version added, which needs no new format if it is optional."""
     return {name: content[name] for name in names if name in content}
+
+
+def _by_start(stored: Iterable[Mapping[str, object]]) -> dict[int, WindowRecord]:
+    records = (WindowRecord(**_known(each, WindowRecord._fields)) for each in stored)
+    return {record.start: record for record in records}
 
 
 def _from_format_1(known: dict[str, Any]) -> None:
@@ -129,8 +156,12 @@ def read_manifest(result: Location) -> Manifest:
         raise DamagedError(file, "it has no checksum")
     try:
         known = _known(content, [each.name for each in fields(Manifest)])
-        records = (WindowRecord(**_known(each, WindowRecord._fields)) for each in known["windows"])
-        known["windows"] = {record.start: record for record in records}
+        known["windows"] = _by_start(known["windows"])
+        known["held"] = _by_start(known.get("held", ()))
+        known["missing"] = {
+            name: Absence(**_known(each, Absence._fields))
+            for name, each in known.get("missing", {}).items()
+        }
         if found == 1:
             _from_format_1(known)
         known["stored"] = stored

@@ -252,10 +252,14 @@ class StoredResult:
 
     @property
     def windows(self) -> "pd.DataFrame":
-        """One row per window, by its start, with its revision, counts and time of writing."""
+        """One row per window, by its start, with its revision, counts and time of writing.
+
+        `partial` says that a window lacks a granule that was forgotten, lost or skipped.
+        """
         import pandas as pd
 
         table = pd.DataFrame(self.records, columns=WindowRecord._fields)
+        table["partial"] = table["start"].isin(self.manifest.partial_windows())
         table.index = pd.DatetimeIndex(table.pop("start").astype("datetime64[ns]"), name="window")
         return table.drop(columns=["inputs", "duplicates", "files"])
 

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 from dask.system import CPU_COUNT
@@ -21,6 +22,7 @@ from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.granules.slab import Slab, split_by_window
+from coexdbscan.granules.spans import named_span, probe
 from coexdbscan.job.model import Job
 from coexdbscan.job.quantities import NO_TIME, SECOND
 from coexdbscan.partitioning.cells import cell_keys
@@ -38,6 +40,7 @@ from coexdbscan.store.places import work_place
 _MOST_GRANULES = 32
 _MOST_OBSERVATIONS = 2_000_000
 _MOST_SLABS = 2
+_MOST_TIMED = 256  # granules that are opened for their times alone
 _PROBES = 300
 
 
@@ -51,6 +54,7 @@ class _Sample:
         self.extremes: dict[str, list[float]] = {}
         self.fills: dict[str, set[float]] = {}
         self.granules = self.examined = self.cells = self.kept = 0
+        self.spilled = 0  # each granule's observations, once for each of its windows
         middle, last = len(granules) // 2, len(granules) - 1
         outwards = sorted(range(len(granules)), key=lambda position: abs(position - middle))
         for position in dict.fromkeys([0, last, *outwards]):
@@ -75,7 +79,9 @@ class _Sample:
         require_same_units([(first.name, self.slabs[0].units), (granule.name, slabs[0].units)])
         self.granules += 1
         self.cells += layout.grid.size
-        self.kept += sum(len(slab.index) for slab in slabs)
+        kept = sum(len(slab.index) for slab in slabs)
+        self.kept += kept
+        self.spilled += kept * len(set().union(*map(split_by_window, slabs)))
         self.examined += sum(len(slab.index) + sum(slab.dropped.values()) for slab in slabs)
 
 
@@ -153,7 +159,22 @@ def _forecast(
     return Forecast(observations, windows, largest, len(loads), int(loads.max()), memory)
 
 
-def _footprint(job: Job, granules: list[Granule], forecast: Forecast, workers: int) -> Footprint:
+def _busiest_share(job: Job, granules: list[Granule]) -> float:
+    """The largest share of the bytes whose granules may touch one window, where that is quick."""
+    may_open = len(granules) <= _MOST_TIMED
+    changes = Counter[int]()  # in the bytes at hand, from each window's start on
+    for granule in granules:
+        span = named_span(job, granule) or (probe(job, granule).span if may_open else None)
+        if span and span.first <= span.last:
+            changes[span.first] += granule.size
+            changes[span.last + 1] -= granule.size
+    busiest = max(accumulate(changes[start] for start in sorted(changes)), default=0)
+    return busiest / max(1, sum(granule.size for granule in granules))
+
+
+def _footprint(
+    job: Job, granules: list[Granule], sample: _Sample, forecast: Forecast, workers: int
+) -> Footprint:
     load = Workload(
         len(granules),
         sum(granule.size for granule in granules),
@@ -161,6 +182,8 @@ def _footprint(job: Job, granules: list[Granule], forecast: Forecast, workers: i
         forecast.windows,
         forecast.largest_window,
         forecast.tiles,
+        sample.spilled / sample.kept,
+        _busiest_share(job, granules),
     )
     return footprint(Recipe.of(job), load, workers)
 
@@ -214,7 +237,9 @@ def check(job: Job, workers: int | None = None) -> Report:
         chosen=share,
         neighbours=neighbours,
         forecast=forecast,
-        footprint=_footprint(job, granules, forecast, workers or CPU_COUNT) if forecast else None,
+        footprint=_footprint(job, granules, sample, forecast, workers or CPU_COUNT)
+        if forecast
+        else None,
         fills=_fills(job, sample),
         changes=_changes(job),
     )

@@ -1,5 +1,6 @@
 """What `coexdbscan check` finds, and how it is printed."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -112,8 +113,9 @@ class Report:
         needs = self.footprint
         assert needs is not None
         return [
-            f"  scratch space: at least {_size(needs.least_scratch)}, for the largest window, "
-            f"and at its peak {_size(needs.peak_scratch)} on {counted(needs.workers, 'worker')}",
+            f"  scratch space: {_size(needs.peak_scratch)} at its peak on "
+            f"{counted(needs.workers, 'worker')}. The lowest --scratch-limit that will do is "
+            f"{_size(math.ceil(needs.least_scratch * 1.005))}",  # so that rounding cannot lower it
             f"  inodes: about {needs.result_inodes:,} in the result, "
             f"and {needs.scratch_inodes:,} on scratch",
         ]

@@ -12,6 +12,7 @@ from coexdbscan.job.hints import as_yaml
 from coexdbscan.store.chunk import Chunk, integer_columns, together
 from coexdbscan.store.groups import Column, columns_of
 from coexdbscan.store.integers import Traits
+from coexdbscan.store.publishing import without_folders
 from coexdbscan.store.result import StoredResult
 
 # Microseconds, as cftime reads nothing finer.
@@ -57,7 +58,8 @@ def write_observations(result: StoredResult, path: str, tracks: TrackNumbers | N
 
 
 def _columns(result: StoredResult, integers: dict[str, Traits]) -> dict[str, Column]:
-    job, columns = result.manifest.job, columns_of(result.manifest.columns, result.units, integers)
+    job = without_folders(result.manifest.job)
+    columns = columns_of(result.manifest.columns, result.units, integers)
     for name in result.manifest.columns:
         feature = job["features"].get(name, name)
         columns[name].attributes["long_name"] = (

@@ -80,7 +80,7 @@ def _open(granule: Granule, options: Mapping[str, object], stack: ExitStack) -> 
     if granule.window:
         from coexdbscan.granules.formats.result_window import open_window
 
-        return stack.enter_context(open_window(granule.location, granule.window))
+        return stack.enter_context(open_window(granule.location, granule.window, granule.endpoint))
     if granule.is_zarr:
         from coexdbscan.granules.formats.zarr_store import ZarrFile
 

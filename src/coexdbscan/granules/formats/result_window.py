@@ -5,6 +5,7 @@ They are stored by tile. Labels can depend on rank, so the order is that of the 
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import IO
 
@@ -15,6 +16,7 @@ from coexdbscan.granules.formats.granule_file import GranuleFile, Key
 from coexdbscan.granules.formats.sorted_rows import SortedRows, temporary_file
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.results import StoredWindow
+from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import StoredArray, open_array, stored_columns
@@ -77,10 +79,14 @@ class WindowFile(GranuleFile):
 
 
 @contextmanager
-def open_window(group: str, window: StoredWindow) -> Iterator[WindowFile]:
+def open_window(group: str, window: StoredWindow, endpoint: str) -> Iterator[WindowFile]:
+    """`endpoint` is that of S3 as the driver knows it, for a worker that has none."""
+    place = locate(group)
+    if isinstance(place, InBucket) and endpoint:
+        place = replace(place, endpoint=endpoint)
     try:
         with temporary_file() as temporary:
-            yield WindowFile(locate(group), window, temporary)
+            yield WindowFile(place, window, temporary)
     except DamagedError as error:
         raise MisfitError(
             f"cannot be read: {error.finding}. If its result was updated meanwhile, run again. "

@@ -37,13 +37,26 @@ class Sampler:
         self._boxes: deque[_Box] = deque()
         self._grids: dict[int, tuple[Axis, Axis]] = {}  # by file
 
-    def __call__(self, lon: NDArray, lat: NDArray, time: NDArray[np.int64]) -> NDArray[np.float64]:
-        """A value for each observation, or NaN. It does not depend on the other observations."""
+    def __call__(
+        self, lon: NDArray, lat: NDArray, time: NDArray[np.int64], stored: NDArray | None = None
+    ) -> NDArray[np.float64]:
+        """A value for each observation, or NaN. It does not depend on the other observations.
+
+        Where the files for a time have been purged, the value that a result stored takes their
+        place. The caller may have those values as `stored`. Otherwise they are looked up.
+        """
         values = np.empty(len(lon))
         for start in range(0, len(lon), _AT_ONCE):
             rows = slice(start, start + _AT_ONCE)
             values[rows] = self._in_time(lon[rows] % 360, lat[rows], time[rows])
-        return np.where(np.isnan(values), np.nan, values)  # duplicates are compared by their bits
+        if stored is not None or self.series.stored:
+            lacking = np.flatnonzero(self.series.lacks_files(time))
+            if stored is not None:
+                earlier = stored[lacking]
+            elif self.series.stored:
+                earlier = self.series.stored.at(lon[lacking], lat[lacking], time[lacking])
+            values[lacking] = np.where(np.isnan(earlier), values[lacking], earlier)
+        return np.where(np.isnan(values), np.nan, values)  # digests are taken of their bits
 
     def _by_method(self, bracket: Bracket) -> Bracket:
         return bracket.nearest() if self.series.spec.method == "nearest" else bracket
@@ -133,6 +146,16 @@ class Sampler:
 
 def samplers_of(series: Mapping[str, Series]) -> dict[str, Sampler]:
     return {name: Sampler(each) for name, each in series.items()}
+
+
+def awaiting(
+    samplers: Mapping[str, Sampler], values: Mapping[str, NDArray], time: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """Which observations lack one of these samples for want of a file that may yet arrive."""
+    waits = np.zeros(len(time), np.bool_)
+    for name, sampler in samplers.items():
+        waits |= np.isnan(values[name]) & sampler.series.lacks_files(time)
+    return waits
 
 
 def _with_margin(first: int, last: int) -> range:

@@ -1,6 +1,6 @@
 """The files of a sampled feature, and which step of which file holds each time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,9 @@ from coexdbscan.granules.cf.units import same_units
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.axes import Axis, Bracket
 from coexdbscan.granules.gridded.field import open_field, place_in_year
+from coexdbscan.granules.gridded.stored_samples import StoredSamples
 from coexdbscan.granules.search import find_granules
+from coexdbscan.granules.suffixes import choose_files
 from coexdbscan.job.features import Sampled
 from coexdbscan.job.model import Job
 from coexdbscan.job.paths import without_secrets
@@ -27,14 +29,31 @@ class _Steps(NamedTuple):
     position: NDArray[np.intp]  # in its file
 
 
+class Sources(NamedTuple):
+    """JSON data that changes if a value in some span of time may. It names no file."""
+
+    units: str
+    times: list[int]  # of the steps that bear on the span
+    joined: list[bool]  # whether values are interpolated between each step and the next
+    versions: list[tuple[str, str]]  # the fingerprint and stamp of each step's file
+
+
 class Series:
-    """Lists a feature's files and reads their times. It is small enough to go with each task."""
+    """Lists a feature's files and reads their times. It is small enough to go with each task.
+
+    Attributes
+    ----------
+    stored : StoredSamples or None
+        The values that the result has already, if it has any.
+    """
 
     def __init__(self, name: str, spec: Sampled, options: Mapping[str, object]) -> None:
         self.name, self.spec, self.options = name, spec, options
         self.files = _list_files(f"features.{name}.sample", spec.sample, options)
         self.units, self.is_static = "", False
+        self.stored: StoredSamples | None = None
         self._times: list[Sequence[int]] = []
+        self._purged: list[int] = []  # the first times of purged files that lay between others
         for file in self.files:
             self._add(file)
         self._refuse_repeats()
@@ -93,8 +112,31 @@ class Series:
         found = axis.bracket(keys)
         return found._replace(inside=found.inside & (time != NO_TIME))
 
-    def sources(self, first: int, last: int) -> list[object]:
-        """JSON data that changes if a value between these times may. It names no file."""
+    def remember(self, first_times: Iterable[int]) -> list[int]:
+        """Take the first time of each file that earlier runs saw, and return those to remember.
+
+        A gap that such a file has left may be narrow enough to interpolate across, but the values
+        that came from the file are better.
+        """
+        if self.is_static or self.spec.climatology:
+            return []
+        nodes = self.steps.axis.nodes
+        seen = np.unique([*first_times, *(min(times) for times in self._times if times)])
+        is_between = (seen > nodes[0]) & (seen < nodes[-1])
+        self._purged = seen[is_between & ~np.isin(seen, nodes)].tolist()
+        return seen.tolist()
+
+    def lacks_files(self, time: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which times have no file, because it has not arrived or has been purged."""
+        found = self.bracket(time)
+        lacks = ~found.inside & (time != NO_TIME)
+        if self._purged:
+            steps_before_gaps = np.searchsorted(self.steps.axis.nodes, self._purged) - 1
+            lacks |= found.inside & (found.share > 0) & np.isin(found.lower, steps_before_gaps)
+        return lacks
+
+    def sources(self, first: int, last: int) -> Sources:
+        """What the files have for the times from `first` to `last`."""
         axis = self.steps.axis
         if self.is_static or self.spec.climatology:
             days = [*range(first, min(last, first + 5 * 366 * DAY), DAY), last]
@@ -109,7 +151,8 @@ class Series:
             )
         files = [self.files[number] for number in self.steps.file[steps]]
         versions = [(file.fingerprint, file.stamp) for file in files]
-        return [self.units, axis.nodes[steps].tolist(), axis.joined[steps[:-1]].tolist(), versions]
+        joined = axis.joined[steps[:-1]].tolist()
+        return Sources(self.units, axis.nodes[steps].tolist(), joined, versions)
 
 
 def index_series(job: Job) -> dict[str, Series]:
@@ -119,12 +162,10 @@ def index_series(job: Job) -> dict[str, Series]:
 
 
 def _list_files(key: str, patterns: Sequence[str], options: Mapping[str, object]) -> list[Granule]:
-    found = {
-        file.location: file for pattern in patterns for file in find_granules(pattern, options, key)
-    }
+    found = [file for pattern in patterns for file in find_granules(pattern, options, key)]
     if not found:
         raise JobError(f"{key}: no file matches {', '.join(map(without_secrets, patterns))}")
-    return [found[location] for location in sorted(found)]
+    return sorted(choose_files(found)[0], key=lambda file: file.location)
 
 
 def _compact(times: list[int]) -> Sequence[int]:

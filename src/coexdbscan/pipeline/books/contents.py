@@ -1,11 +1,11 @@
 """Digests of what a granule gives a window, and of all that a window is made from.
 
-The first is a sum over rows. So it is the same for the rows of a granule and for those in a
-result, which are in another order, and it says nothing of the file's name, time or bytes.
+The first is a sum over rows, and covers only what was read. So it is the same for the rows of a
+granule and for those in a result, which are in another order, and it says nothing of the file's
+name, time or bytes.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.granules.parts import part_suffix
 from coexdbscan.pipeline.digest import digest
-from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.store.catalog import DIGEST_PREFIX, GranuleRecord, Sampling
 from coexdbscan.store.integers import EXACT_BELOW, converted
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -36,7 +36,7 @@ def _as_hashed(integers: NDArray) -> NDArray[np.uint64]:
 
 
 def row_hashes(columns: Sequence[NDArray]) -> NDArray[np.uint64]:
-    """`columns` are index, time, lon, lat, and the variables and features that are not late."""
+    """`columns` are index, time, lon, lat, and then any variables and features."""
     hashes = np.full(len(columns[0]), _MIX)
     for position, column in enumerate(columns):
         if position > 1 and column.dtype.kind != "f":
@@ -45,41 +45,35 @@ def row_hashes(columns: Sequence[NDArray]) -> NDArray[np.uint64]:
     return hashes
 
 
-def digest_of(total: int, units: Mapping[str, str]) -> str:
-    """`total` is the sum of the rows' hashes."""
-    return digest([total % 2**64, units])[:16]
-
-
-class Tally(NamedTuple):
-    """What some chunks gave of one granule."""
-
-    rows: int
-    total: int  # of their hashes, if it was asked for
-    dropped: Counter[str]
+def digest_of(total: int, units: Mapping[str, str], names: Container[str]) -> str:
+    """`total` is the sum of the hashes of rows with the columns `names`."""
+    own_units = {name: each for name, each in units.items() if name in names}
+    return DIGEST_PREFIX + digest([total % 2**64, own_units])[:16]
 
 
 class Amendment(NamedTuple):
-    """What a changed job makes of a granule's stored rows in one window."""
+    """What sampling a granule's stored rows anew has made of them in one window."""
 
-    start: int
     before: str  # their digest
-    tally: Tally
+    sampling: Sampling
+    units: Mapping[str, str]  # of the sampled features
+    dropped: int  # by `input.where`
+    after: str  # the digest of the rows that are left, or "" if there are none
 
     def applied_to(self, record: GranuleRecord) -> GranuleRecord:
-        digests = dict(zip(record.windows, record.digests, strict=True))
-        if digests.get(self.start) != self.before:  # it has been read since, as the job is now
-            return record
-        digests[self.start] = digest_of(self.tally.total, record.units)
-        if not self.tally.rows and self.tally.dropped:
-            del digests[self.start]
-        dropped = self.tally.dropped
-        more = {reason: record.dropped.get(reason, 0) + dropped[reason] for reason in dropped}
-        return record._replace(
-            windows=list(digests),
-            digests=list(digests.values()),
-            kept=record.kept - dropped.total(),
-            dropped=record.dropped | more,
-        )
+        start = self.sampling["window"]
+        if start not in record.windows or record.digest_in(start) != self.before:
+            return record  # the granule has been read since
+        others = [each for each in record.sampled if each["window"] != start]
+        sampled = sorted([*others, self.sampling], key=lambda each: each["window"])
+        if self.dropped:
+            digests = dict(zip(record.windows, record.digests, strict=True)) | {start: self.after}
+            record = record._replace(
+                digests=list(digests.values()),
+                kept=record.kept - self.dropped,
+                dropped=record.dropped | {"where": record.dropped.get("where", 0) + self.dropped},
+            ).without_windows(() if self.after else [start])
+        return record._replace(sampled=sampled, units={**record.units, **self.units})
 
 
 def copies(members: Iterable[GranuleRecord]) -> dict[int, int]:
@@ -98,4 +92,6 @@ def inputs(members: Sequence[GranuleRecord], start: int) -> str:
     contents = [[record.digest_in(start) for record in members], list(copies(members))]
     # The same rows may pass to another part, and the window must then be written with its key.
     parts = [suffix for record in members if (suffix := part_suffix(record.name))]
-    return digest([*contents, parts] if parts else contents)
+    samplings = (record.sampling_in(start) for record in members if record.sampled)
+    samples = [each["values"] for each in samplings if each and "values" in each]
+    return digest([*contents, *filter(None, [parts, samples])])

@@ -1,41 +1,35 @@
 """From a job, its input and the result as it stands to a run's ledger, or to a refusal."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from coexdbscan.core.collector import without_collecting
 from coexdbscan.errors import JobError
-from coexdbscan.granules.gridded.series import index_series
+from coexdbscan.execution.stages import Workers
+from coexdbscan.granules.gridded.series import Series, index_series
+from coexdbscan.granules.gridded.stored_samples import StoredSamples
 from coexdbscan.granules.listing import Stock, take_stock
-from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.search import NoGranulesError
 from coexdbscan.granules.store_parts import with_stores_in_parts
-from coexdbscan.granules.versions import superseded
-from coexdbscan.job import expressions
-from coexdbscan.job.features import expression_of
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.books.contents import inputs
+from coexdbscan.pipeline.books.feeds import Feeds, follow_compression
+from coexdbscan.pipeline.books.inheriting import inherit
 from coexdbscan.pipeline.books.ledger import Ledger, names_by_window
-from coexdbscan.pipeline.books.memory import Memory, Supplier
+from coexdbscan.pipeline.books.memory import Supplier
 from coexdbscan.pipeline.books.renaming import Renaming, rename
 from coexdbscan.pipeline.books.restore import Rewrite, changed_features
+from coexdbscan.pipeline.books.standing import Standing
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked
-from coexdbscan.store.commits import changes_from, differences
-from coexdbscan.store.manifest import Manifest
+from coexdbscan.store.commits import changes_from
+from coexdbscan.store.manifest import Absence, Manifest
 from coexdbscan.store.metadata import DamagedError
-from coexdbscan.text import counted, window_title
-
-
-class Standing(NamedTuple):
-    """A result, or the draft of one, as a run finds it."""
-
-    root: Location
-    manifest: Manifest
-    catalog: Catalog
+from coexdbscan.text import window_title
 
 
 class Books(NamedTuple):
@@ -43,6 +37,8 @@ class Books(NamedTuple):
     supplier: Supplier
     forgotten: list[str]
     must_keep: Collection[str]  # the granules without which an overwrite may not take place
+    unreadable: Mapping[str, str]  # why the times of some replaced granules cannot be read
+    passed_over: Mapping[str, str]
 
 
 def take_input(job: Job, output: Location, old: Manifest | None, request: Request) -> Stock:
@@ -54,6 +50,12 @@ def take_input(job: Job, output: Location, old: Manifest | None, request: Reques
     if old and not request.overwrite:
         _refuse_changes(output, changes_from(old, job))
     return stock
+
+
+def as_needed(request: Request, job: Job, old: Manifest | None) -> Request:
+    """A result that has only held observations, and no window yet, may change its job freely."""
+    is_free = old is not None and not old.windows and bool(changes_from(old, job))
+    return request._replace(overwrite=True) if is_free else request
 
 
 def _stock(job: Job, old: Manifest | None, request: Request) -> Stock:
@@ -83,32 +85,78 @@ def open_books(
     own: Standing,
     request: Request,
     overwritten: tuple[Location, Manifest] | None = None,
+    workers: Callable[[], Workers] | None = None,
 ) -> Books:
-    """`own` is what the run adds to: the result, or a draft that is to replace `overwritten`."""
-    memories = [Memory(own.root, own.manifest.windows, Rewrite.of(job, job))]
-    must_keep: Collection[str] = ()
-    if overwritten:
-        root, old = overwritten
-        memories.append(Memory(root, old.windows, Rewrite.of(job, load_reading_job(old.job))))
-        earlier = Standing(root, old, _old_catalog(root, old, request))
-        stock = _in_parts(job, stock, own.catalog, earlier.catalog.records.values())
-        must_keep = _inherit(job, stock, own.catalog, earlier, request)
-    else:
-        stock = _in_parts(job, stock, own.catalog)
-        if own.manifest.job:
-            _bring_up_to_date(job, stock, own, request)
-    series = index_series(job) if stock.granules else {}
-    ledger = Ledger(job, stock, own.catalog, own.manifest.windows, series)
-    supplier = Supplier(ledger, memories, prefers_stored=overwritten is not None)
+    """`own` is what the run adds to: the result, or a draft that is to replace `overwritten`.
 
-    vanished = ledger.vanished() if request.prune or request.forget else []
-    forgotten = [name for name in vanished if request.forgets(ledger.records[name])]
-    touched = {start for name in forgotten for start in ledger.records[name].windows}
-    for name in forgotten:
-        ledger.forget(name)
-    books = Books(ledger, supplier, forgotten, must_keep)
-    _refuse_what_was_never_stored(job, books, ledger.outdated() if overwritten else touched)
+    Without `workers` no granule is opened, and every replaced one counts as a correction.
+    """
+    earlier = Standing(*overwritten, _old_catalog(*overwritten, request)) if overwritten else None
+    results = [own, earlier] if earlier else [own]
+    stock = _in_parts(job, stock, own.catalog, earlier.catalog.records.values() if earlier else ())
+    renaming = Renaming(set(), set(), set())
+    if earlier and _globs(earlier.manifest.job) != _globs(job.document()):
+        renaming = rename(earlier.catalog, job, stock.granules, _globs(earlier.manifest.job))
+    elif not earlier and own.manifest.job:
+        _bring_up_to_date(job, stock, own, request)
+
+    unreadable: dict[str, str] = {}
+    for result in results:
+        follow_compression(stock.granules, result.catalog)
+        if workers:
+            feeds = Feeds(job, stock.granules, request, workers)
+            unreadable |= feeds.follow(result.catalog, partial(_groups_in, results))
+    must_keep = inherit(job, stock, own, earlier, renaming, request) if earlier else set()
+
+    stored_job = load_reading_job(earlier.manifest.job) if earlier else job
+    series = _gridded_files(job, stock, own, earlier or own, stored_job)
+    memories = own.memories(Rewrite.of(job, job, series))
+    if earlier:
+        memories += earlier.memories(Rewrite.of(job, stored_job, series))
+    ledger = Ledger(job, stock, own.catalog, own.manifest, series)
+    supplier = Supplier(ledger, memories, prefers_stored=earlier is not None)
+
+    forgotten, touched = _forget(ledger, supplier, request)
+    books = Books(ledger, supplier, forgotten, must_keep, unreadable, stock.passed_over)
+    _refuse_what_was_never_stored(job, books, ledger.outdated() if earlier else touched)
     return books
+
+
+def _groups_in(results: Iterable[Standing], start: int) -> list[Location]:
+    return [group for result in results for group in result.groups(start)]
+
+
+def _gridded_files(
+    job: Job, stock: Stock, own: Standing, result: Standing, stored_job: Job
+) -> dict[str, Series]:
+    """The series of each sampled feature, which knows the values that `result` has stored."""
+    changed = changed_features(job, stored_job)
+    try:
+        series = index_series(job)
+    except JobError:
+        if stock.granules or not job.sampled.keys().isdisjoint(changed):
+            raise
+        return {}  # with no granule to read, the stored values will do
+    for name, each in series.items():
+        is_stored = name not in changed and (result.manifest.windows or result.manifest.held)
+        seen = result.manifest.sampled_files.get(name, ()) if is_stored else ()
+        own.manifest.sampled_files[name] = each.remember(seen)
+        each.stored = StoredSamples(result.root, name, stored_job.window) if is_stored else None
+    return series
+
+
+def _forget(ledger: Ledger, supplier: Supplier, request: Request) -> tuple[list[str], set[int]]:
+    """Take the granules that the user names out of the chosen windows. Return both."""
+    forgotten, touched = ledger.absences.forget(request), set[int]()
+    for name in ledger.vanished() if request.prune or request.forget else ():
+        record = ledger.records[name]
+        if request.forgets(name, record.folder) and request.reaches(record.windows):
+            starts = list(filter(request.chooses, record.windows))
+            is_whole = starts == record.windows
+            ledger.forget(name, None if is_whole else {k: supplier.rows(record, k) for k in starts})
+            forgotten.append(name)
+            touched.update(starts)
+    return ranked(forgotten), touched
 
 
 def _in_parts(job: Job, stock: Stock, own: Catalog, earlier: Iterable[GranuleRecord] = ()) -> Stock:
@@ -135,6 +183,9 @@ def _globs(job: dict) -> list[str]:
 def _bring_up_to_date(job: Job, stock: Stock, result: Standing, request: Request) -> None:
     """Migrate the digests of format 1, and follow the granules if the globs have changed."""
     manifest, records = result.manifest, result.catalog.records
+    for name, why in manifest.skipped.items() if manifest.format < 3 else ():
+        if name not in records:
+            manifest.missing[name] = Absence([], why)
     if manifest.format == 1:
         for start, members in _windows_of(result).items():
             named = sorted((record.name, record.fingerprint) for record in members)
@@ -152,12 +203,12 @@ def _bring_up_to_date(job: Job, stock: Stock, result: Standing, request: Request
         if start in current and any(record.name in renaming.unplaced for record in members):
             _declare_current(manifest, start, members)  # their order is no better known now
     for name in ranked(renaming.left_out | renaming.strangers):
-        if not request.forgets(records[name]):
+        if not request.forgets(name, records[name].folder):
             _refuse_changes(result.root, [_no_longer_included(name, renaming)])
 
 
 def _no_longer_included(name: str, renaming: Renaming) -> str:
-    change = f"input.granules: no longer includes {name} (see --forget and --prune)"
+    change = f"input.granules: no longer includes {name} (see --forget)"
     if name in renaming.strangers:
         return f"{change}. If the archive has moved, list its old and new globs for one run"
     return change
@@ -180,98 +231,3 @@ def _old_catalog(root: Location, old: Manifest, request: Request) -> Catalog:
         if not request.prune:
             raise
         return Catalog()
-
-
-def _inherit(
-    job: Job, stock: Stock, draft: Catalog, earlier: Standing, request: Request
-) -> set[str]:
-    """Give a draft the records whose stored rows it will use. Return what it must not skip."""
-    root, old, catalog = earlier
-    renaming = Renaming(set(), set(), set())
-    if _globs(old.job) != _globs(job.document()):
-        renaming = rename(catalog, job, stock.granules, _globs(old.job))
-    present = {granule.name for granule in stock.granules}
-    wholes = set(map(whole_name, present))
-    records = {name: each for name, each in catalog.records.items() if not each.is_pruned}
-    is_same_job = not changes_from(old, job)
-    obstacles = _Obstacles(job, old)
-    newer = superseded(job.input.versions, {*records, *present}) if job.input.versions else {}
-
-    for name in draft.records.keys() - present - records.keys():
-        draft.put(draft.records[name].pruned())  # the result has forgotten it since, or never knew
-    lost = {}
-    for name, record in records.items():
-        obstacle, is_split_anew = obstacles.to(record), whole_name(name) in wholes
-        if name in present:
-            if not obstacle and not is_same_job and name not in draft.records:
-                draft.put(record)
-        elif is_split_anew or name in renaming.left_out or (obstacle and name in newer):
-            continue
-        elif obstacle or name in renaming.strangers:
-            if record.kept + sum(record.dropped.values()) and not _goes(record, stock, request):
-                lost[name] = obstacle or "input.granules has no granule in common with the result"
-        elif name not in draft.records or draft.records[name].fingerprint != record.fingerprint:
-            draft.put(record)
-    if lost:
-        name = ranked(lost)[0]
-        raise JobError(
-            f"{counted(len(lost), 'granule')} of {root} left the input, such as {name}, and what "
-            f"was stored cannot stand in: {lost[name]}. Restore them, or add --forget or --prune "
-            "to overwrite it without them, or make this result the input of a job with another "
-            "output."
-        )
-    needed = {whole_name(name) for name, record in records.items() if record.kept}
-    return set() if request.prune else {n for n in (*records, *present) if whole_name(n) in needed}
-
-
-def _goes(record: GranuleRecord, stock: Stock, request: Request) -> bool:
-    return request.forgets(record) and whole_name(record.name) not in stock.arriving
-
-
-class _Obstacles:
-    """Why the rows that an older job stored may not be all that a job needs of a granule."""
-
-    def __init__(self, job: Job, old: Manifest) -> None:
-        stored = load_reading_job(old.job)
-        changed = changed_features(job, stored)
-        self._to_all = _obstacle_to_all(job, stored, old, changed)
-        self._numbers = job.numbers
-        self._reasons = {f"missing {name}" for name in changed_features(stored, job)}
-        if not job.needs_time:
-            self._reasons.add("missing time")
-        # If a new feature drops the last of some duplicates, an earlier one takes its place.
-        self._may_unseat = job.input.duplicates == "last" and {*changed} - job.may_be_missing
-
-    def to(self, record: GranuleRecord) -> str:
-        if self._to_all:
-            return self._to_all
-        for reason in sorted(self._reasons & record.dropped.keys()):
-            return f"the old job dropped some of its observations for {reason}"
-        for name in sorted(self._numbers.intersection(record.words)):
-            return f"{name} is used as a number, and holds text"
-        if self._may_unseat and record.lost:
-            return "some of its observations were dropped as duplicates"
-        return ""
-
-
-def _obstacle_to_all(job: Job, stored: Job, old: Manifest, changed: list[str]) -> str:
-    identity = job.identity()
-    for key in ("input", "window"):
-        for change in differences(old.identity[key], identity[key], key):
-            return f"the granules are read in another way ({change})"
-    filtered = expressions.parse(job.input.where).names if job.input.where else frozenset()
-    for name in (name for name in changed if name not in job.late_features):
-        expression = expression_of(job.features[name])
-        if name in job.sampled or expression.flagged or expression.texts or expression.bit_fields:
-            return f"features.{name} is computed while a granule is read"
-        if name in filtered:
-            return f"input.where uses features.{name}, which has changed"
-    for name in sorted((job.bit_fields ^ stored.bit_fields) & job.input.variables.keys()):
-        if name in job.bit_fields or name not in _bit_fields_of_clustering(old):
-            return f"{name} is decoded in another way when its bits are used"
-    return ""
-
-
-def _bit_fields_of_clustering(old: Manifest) -> frozenset[str]:
-    where = old.job["clustering"].get("where")
-    return expressions.parse(where).bit_fields if where else frozenset()

@@ -1,19 +1,19 @@
 """The tasks that take granules' observations back out of a result, with no granule opened."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.errors import ResultError
+from coexdbscan.granules.gridded.sampler import Sampler, awaiting, samplers_of
+from coexdbscan.granules.gridded.series import Series
+from coexdbscan.granules.slab import in_seconds, spans_by_window, widen
 from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
 from coexdbscan.job.model import Job
-from coexdbscan.job.quantities import NO_TIME, SECOND
-from coexdbscan.pipeline.books.contents import Tally, row_hashes
+from coexdbscan.pipeline.books.contents import row_hashes
 from coexdbscan.pipeline.windows.observations import INDEX_BITS
 from coexdbscan.pipeline.windows.spill import spill_columns
 from coexdbscan.storage.location import Location
@@ -26,55 +26,47 @@ _PLACE = ("index", "time", "lon", "lat")
 class Rewrite(NamedTuple):
     """How stored observations become a job's. Late features are left to be derived as usual."""
 
-    columns: Sequence[str]
-    early: Sequence[str]
-    variables: Sequence[str]
-    formulas: Mapping[str, str]  # of the early features that are not stored, each after its parts
-    may_be_missing: frozenset[str]
-    needs_time: bool
-    changes_rows: bool  # and so the granules' digests
+    job: Job
+    changed: Sequence[str]  # the features that are not stored as the job defines them
+    series: Mapping[str, Series]  # empty if there are no gridded files, and stored samples stay
 
     @classmethod
-    def of(cls, job: Job, stored: Job) -> "Rewrite":
+    def of(cls, job: Job, stored: Job, series: Mapping[str, Series]) -> "Rewrite":
         """`stored` is the job that made the result."""
-        early = early_columns(job)
-        changed = [name for name in changed_features(job, stored) if name in early]
-        formulas = {name: expression_of(job.features[name]).text for name in changed}
-        changes_rows = bool(formulas) or early != early_columns(stored)
-        needs_time = bool(job.needs_time)
-        return cls(
-            job.columns,
-            early,
-            list(job.input.variables),
-            formulas,
-            job.may_be_missing,
-            needs_time,
-            changes_rows,
-        )
-
-
-def early_columns(job: Job) -> list[str]:
-    """The columns that reading a granule fills."""
-    return [name for name in job.columns if name not in job.late_features]
+        return cls(job, changed_features(job, stored), series)
 
 
 def changed_features(job: Job, other: Job) -> list[str]:
     """The features of `job` that `other` lacks or makes otherwise, each after its parts."""
     ours, theirs = job.identity()["features"], other.identity()["features"]
-    parts = {name: sorted(expression_of(each).names) for name, each in sorted(job.features.items())}
-    changed: list[str] = []
-    for name in filter(parts.__contains__, TopologicalSorter(parts).static_order()):
-        if ours[name] != theirs.get(name) or not set(parts[name]).isdisjoint(changed):
-            changed.append(name)
-    return changed
+    return job.with_derived({name for name in ours if ours[name] != theirs.get(name)})
+
+
+class Tally(NamedTuple):
+    """What some chunks gave of one granule."""
+
+    rows: int = 0
+    dropped: int = 0  # by `input.where`, on new samples
+    read_hashes: int = 0  # the sum for what was read, where it is needed
+    sample_hashes: int = 0  # and for the samples
+    times: tuple[int, int] | None = None  # the first and last that were sampled
 
 
 def tally_up(parts: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
+    """Add up the tallies of several chunks, by the granules' numbers."""
     found: dict[int, Tally] = {}
+    spans: dict[int, tuple[int, int]] = {}
     for part in parts:
+        widen(spans, {number: tally.times for number, tally in part.items() if tally.times})
         for number, tally in part.items():
-            rows, total, dropped = found.get(number, Tally(0, 0, Counter()))
-            found[number] = Tally(rows + tally.rows, total + tally.total, dropped + tally.dropped)
+            before = found.get(number, Tally())
+            found[number] = Tally(
+                before.rows + tally.rows,
+                before.dropped + tally.dropped,
+                before.read_hashes + tally.read_hashes,
+                before.sample_hashes + tally.sample_hashes,
+                spans.get(number),
+            )
     return found
 
 
@@ -82,50 +74,87 @@ def restore_chunk(
     chunk: Chunk, wanted: NDArray[np.bool_], rewrite: Rewrite, file: Location | None, by_cell: bool
 ) -> dict[int, Tally]:
     """Spill the rows of the granules whose numbers are `wanted`. With no `file`, only hash them."""
-    granule = chunk.read("granule")
-    stored = [name for name in (*_PLACE, *rewrite.early) if name not in rewrite.formulas]
-    large = large_columns(chunk, rewrite)
+    job, large = rewrite.job, large_columns(chunk, rewrite)
+    early = [name for name in job.columns if name not in job.late_features]
     values = {
         name: chunk.read_integers(name, large[name])
         if name in large
         else _as_eight_bytes(chunk.read(name))
-        for name in stored
+        for name in ("granule", *_PLACE, *early)
+        if name not in rewrite.changed
     }
-    keep = wanted[granule]
-    dropped = [Counter[str]() for _ in wanted]
-
-    def drop(reason: str, bad: NDArray[np.bool_]) -> None:
-        counts = np.bincount(granule[keep & bad])
-        for number in np.flatnonzero(counts):
-            dropped[number][reason] += int(counts[number])
-        keep[bad] = False
-
-    if rewrite.needs_time:
-        drop("missing time", values["time"] == NO_TIME)
-    for name, formula in rewrite.formulas.items():
-        found = np.broadcast_to(_evaluate(name, formula, values), len(keep))
-        values[name] = np.where(np.isfinite(found), found, np.nan)
-        if name not in rewrite.may_be_missing:
-            drop(f"missing {name}", np.isnan(values[name]))
-    if not keep.all():
-        granule, values = granule[keep], {name: each[keep] for name, each in values.items()}
-
-    totals = np.zeros(len(wanted), np.uint64)
-    if file is None or rewrite.changes_rows or any(dropped):
-        np.add.at(totals, granule, row_hashes([values[name] for name in (*_PLACE, *rewrite.early)]))
+    values = _only(values, wanted[values["granule"]])
+    spans, dropped = {}, np.zeros(len(wanted), np.int64)
     if file is not None:
-        rank = granule.astype(np.int64) << INDEX_BITS | values["index"]
+        if rewrite.series and len(values["granule"]):
+            spans = spans_by_window(values["time"], values["granule"])
+        fails = _Features(rewrite, values).bring_up_to_date()
+        dropped = np.bincount(values["granule"][fails], minlength=len(wanted))
+        values = _only(values, ~fails)
+        rank = values["granule"].astype(np.int64) << INDEX_BITS | values["index"]
         late = np.broadcast_to(np.nan, len(rank))
-        others = [values.get(name, late) for name in (*_PLACE[1:], *rewrite.columns)]
+        others = [values.get(name, late) for name in (*_PLACE[1:], *job.columns)]
         spill_columns(file, [rank, *others], by_cell)
-    counts = np.bincount(granule, minlength=len(wanted))
-    numbers = np.flatnonzero(wanted).tolist()
-    return {k: Tally(int(counts[k]), int(totals[k]), dropped[k]) for k in numbers}
+
+    def hashes(names: Iterable[str], are_needed: object) -> list[int]:
+        totals = np.zeros(len(wanted), np.uint64)
+        if are_needed:
+            np.add.at(totals, values["granule"], row_hashes([values[n] for n in (*_PLACE, *names)]))
+        return totals.tolist()
+
+    rows = np.bincount(values["granule"], minlength=len(wanted))
+    read = hashes(job.read_columns, file is None or job.conditions.on_samples)
+    samples = hashes(job.sampled, spans)
+    return {
+        k: Tally(int(rows[k]), int(dropped[k]), read[k], samples[k], spans.get(k))
+        for k in np.flatnonzero(wanted).tolist()
+    }
+
+
+def _only(values: dict[str, NDArray], keep: NDArray[np.bool_]) -> dict[str, NDArray]:
+    return values if keep.all() else {name: column[keep] for name, column in values.items()}
+
+
+class _Features:
+    """Computes, in `values`, the features that a new job or new gridded files change."""
+
+    def __init__(self, rewrite: Rewrite, values: dict[str, NDArray]) -> None:
+        self._job, self._changed, self._values = rewrite.job, rewrite.changed, values
+        self._samplers: dict[str, Sampler] = samplers_of(rewrite.series)
+        self._resampled = np.zeros(len(values["granule"]), np.bool_)  # rows with another sample
+
+    def bring_up_to_date(self) -> NDArray[np.bool_]:
+        """Return which rows fail `input.where` on their new samples."""
+        job, values = self._job, self._values
+        for name in self._samplers:
+            self._sample(name)
+        for name in job.with_derived({*self._changed, *self._samplers}):
+            if name in job.sampled or name in job.late_features:
+                continue
+            if name in self._changed or self._resampled.any():
+                found = _evaluate(f"features.{name}", expression_of(job.features[name]), values)
+                values[name] = expressions.as_feature(found, len(self._resampled))
+        fails = np.zeros(len(self._resampled), np.bool_)
+        for condition in job.conditions.on_samples if self._samplers else ():
+            samplers = {name: self._samplers[name] for name in job.samples_in(condition)}
+            lacks_sample = np.any([np.isnan(values[name]) for name in samplers], axis=0)
+            is_open = (self._resampled | lacks_sample) & ~awaiting(samplers, values, values["time"])
+            if self._resampled.any() or not condition.needs_granule:
+                found = _evaluate("input.where", condition, _only(values, is_open))
+                fails[is_open] |= ~expressions.holds(found)
+        return fails
+
+    def _sample(self, name: str) -> None:
+        values = self._values
+        stored = values.get(name, np.full(len(self._resampled), np.nan))
+        found = self._samplers[name](values["lon"], values["lat"], values["time"], stored)
+        self._resampled |= (found != stored) & ~(np.isnan(found) & np.isnan(stored))
+        values[name] = found
 
 
 def large_columns(chunk: Chunk, rewrite: Rewrite) -> dict[str, Traits]:
     """The variables that are restored as integers."""
-    found = {name: chunk.traits(name) for name in rewrite.variables}
+    found = {name: chunk.traits(name) for name in rewrite.job.input.variables}
     return {name: traits for name, traits in found.items() if Traits.LARGE in traits}
 
 
@@ -135,19 +164,21 @@ def _as_eight_bytes(values: NDArray) -> NDArray:
     return values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
 
 
-def _evaluate(name: str, formula: str, values: Mapping[str, NDArray]) -> NDArray[np.float64]:
-    """A granule's float32 values are compared as such, and a result does not say which were."""
-    expression = expressions.parse(formula)
+def _evaluate(
+    key: str, expression: expressions.Expression, values: Mapping[str, NDArray]
+) -> NDArray:
+    """Evaluate on stored columns. Raises ResultError where only the granules could tell."""
+    if expression.needs_granule:
+        raise ResultError(f"{key} tests a flag or text, whose meaning was not stored")
     known = {part: values[part] for part in expression.names}
     integers = {p: v for p, v in known.items() if v.dtype.kind != "f" and p != "time"}
     known |= {part: converted(each, np.float64) for part, each in integers.items()}
     if "time" in known:
-        known["time"] = known["time"] / SECOND
-    found = expression(known, {}, integers).astype(np.float64, copy=False)
+        known["time"] = in_seconds(known["time"])
+    found = expression(known, {}, integers)
+    # A granule's float32 values are compared as such, and a result does not say which were.
     if expression.compares and not np.array_equal(
         found, expression.on_columns(known, integers), True
     ):
-        raise ResultError(
-            f"features.{name} compares values whose precision in the granules was not stored"
-        )
+        raise ResultError(f"{key} compares values whose precision in the granules was not stored")
     return found

@@ -30,7 +30,7 @@ class Units:
     @property
     def are_open(self) -> bool:
         """Whether granules yet to be read decide them."""
-        return not self._usual and len(self._ledger.unread) > len(self._ledger.records)
+        return not self._usual and len(self._ledger.unread) > len(list(self._ledger.live()))
 
     def _is_trusted(self, record: GranuleRecord) -> bool:
         if record.name in self._ledger.read:
@@ -66,5 +66,7 @@ class Units:
                 usual, example = self._usual[variable]
                 if not same_units(units, usual):
                     clash = f"{variable} has units {units!r}, but {usual!r} in {example}"
+                    if record.name not in self._ledger.present:
+                        clash += ". It has left the input: restore a sound copy, or --forget it"
                     found[record.name] = f"{record.name}: {clash}"
         return found

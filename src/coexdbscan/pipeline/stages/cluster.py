@@ -9,7 +9,7 @@ from coexdbscan.partitioning.cells import Rectangle, cell_keys
 from coexdbscan.partitioning.halos import OWNED
 from coexdbscan.pipeline.methods.method import Tiling
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.stages.plan import plan_without_duplicates
+from coexdbscan.pipeline.stages.plan import plan_again
 from coexdbscan.pipeline.windows.duplicates import Loss
 from coexdbscan.pipeline.windows.observations import RANK
 from coexdbscan.pipeline.windows.tiles import Span, Tiled, TileFiles, TileNote, column
@@ -23,18 +23,18 @@ def cluster(
     """Cluster the planned tiles. None says that the window is to be one tile after all."""
     assert recipe.tiling
     tiled = yield from _cluster_tiles(recipe, window, files, loads)
-    has_duplicates = any(note.duplicates for note in tiled.all_notes.values())
-    if not (has_duplicates and recipe.tiling.changes_labels):
+    notes = tiled.all_notes.values()
+    if not (recipe.tiling.changes_labels and any(note.has_uncounted for note in notes)):
         return tiled
 
-    # Where the tiling is part of the result, duplicates must have no say in it. Only tiles can
-    # find them, so a window without any pays nothing, and one with some may start again.
-    if recipe.is_one_tile(tiled.size):
-        what = f"{window.title}, with its duplicates,"
+    # Where the tiling is part of the result, duplicates and rows with an undefined feature must
+    # have no say in it. Only tiles can find them, so a window with some may start again.
+    if recipe.is_one_tile(tiled.size - sum(note.undefined for note in notes)):
+        what = f"{window.title}, with its duplicates and undefined values,"
         recipe.require_room(window.size, what, "lower tiles.max_points")
         return None
-    files = TileFiles(files.folder / "without-duplicates")
-    loads = yield from plan_without_duplicates(recipe, tiled, files)
+    files = TileFiles(files.folder / "recounted")
+    loads = yield from plan_again(recipe, tiled, files)
     if loads:
         tiled = yield from _cluster_tiles(recipe, window, files, loads)
     return tiled
@@ -54,10 +54,10 @@ def _cluster_tiles(
 def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
     finished = note_of(files.file("tile", number), verify=True)  # by an interrupted run
     if finished:
-        count, aside, duplicates, outbox = finished
+        count, aside, duplicates, undefined, outbox = finished
         if not aside or note_of(files.file("aside", number), verify=True):
             lost = [Loss(*loss) for loss in duplicates]
-            return TileNote(count, aside, lost, [Span(*span) for span in outbox])
+            return TileNote(count, aside, lost, undefined, [Span(*span) for span in outbox])
 
     window, plan = files.planned
     box = Rectangle(*plan.boxes[number].tolist())
@@ -65,7 +65,7 @@ def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
     owned = np.flatnonzero(tile.zone == OWNED)
     aside = len(tile.set_aside)
     if not len(owned) and not aside:
-        return TileNote(0, 0, [], [])
+        return TileNote(0, 0, [], 0, [])
     if aside:
         columns = enumerate(tile.set_aside.columns)
         with writing_arrays(files.file("aside", number)) as writer:
@@ -76,7 +76,8 @@ def _cluster_tile(tiling: Tiling, files: TileFiles, number: int) -> TileNote:
         outbox = tiling.cluster(tile, plan, writer) if len(owned) else []
         for position in range(RANK + 1, len(window.names)):
             writer.add_rows(column(position), tile.observations.columns[position], owned)
-        keys = cell_keys(tile.duplicates["lon"], tile.duplicates["lat"])
-        writer.add_sorted("duplicate_keys", np.sort(keys).astype(np.int64))
-        writer.note = note = TileNote(len(owned), aside, tile.losses, outbox)
+        undefined = tile.set_aside.take(np.flatnonzero(window.derivation.undefined(tile.set_aside)))
+        keys = [cell_keys(each["lon"], each["lat"]) for each in (tile.duplicates, undefined)]
+        writer.add_sorted("uncounted_keys", np.sort(np.concatenate(keys)).astype(np.int64))
+        writer.note = note = TileNote(len(owned), aside, tile.losses, len(undefined), outbox)
     return note

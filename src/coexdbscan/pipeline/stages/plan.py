@@ -29,12 +29,12 @@ def plan(recipe: Recipe, window: Window, files: TileFiles) -> Stages[list[int]]:
     return loads
 
 
-def plan_without_duplicates(recipe: Recipe, tiled: Tiled, files: TileFiles) -> Stages[list[int]]:
-    """Plan again, in other files, as if the duplicates that the tiles found were not there.
+def plan_again(recipe: Recipe, tiled: Tiled, files: TileFiles) -> Stages[list[int]]:
+    """Plan again, in other files, without the duplicates and undefined rows that the tiles found.
 
-    Return the loads, which include duplicates, or none if the tiles are the same as before.
+    Return the loads, which include those rows, or none if the tiles are the same as before.
     """
-    tiles = [tile for tile, note in tiled.all_notes.items() if note.duplicates]
+    tiles = [tile for tile, note in tiled.all_notes.items() if note.has_uncounted]
     loads = yield from once("plan", partial(_replan, recipe, tiled.files, tiles, files))
     if loads:
         _require_room(recipe, tiled.window, loads)
@@ -58,7 +58,7 @@ def _replan(recipe: Recipe, old: TileFiles, tiles: list[int], new: TileFiles) ->
         counts = window.count_below(keys)
         for tile in tiles:
             with old.open("tile", tile) as file:
-                counts -= file.search("duplicate_keys", keys)
+                counts -= file.search("uncounted_keys", keys)
         return counts
 
     boxes = plan_tiles(count_kept_below, halo, recipe.max_points, recipe.tiles.size).boxes

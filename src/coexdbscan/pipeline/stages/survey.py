@@ -11,7 +11,7 @@ from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OWNED, Halo
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.windows.derivation import Derivation, Surveys, cells_of, statistic_of
+from coexdbscan.pipeline.windows.derivation import Derivation, Surveys, statistic_of
 from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import save_arrays
@@ -79,6 +79,6 @@ def _survey_tile(files: TileFiles, names: list[str], halo: float, number: int) -
     for name in names:
         local = features[name]
         assert isinstance(local, Local)
-        cells, first = cells_of(local, tile.observations)
+        cells, first = window.derivation.cells(local, tile.observations)
         own = cells.take(statistic_of(local), np.flatnonzero(tile.zone[first] == OWNED))
         save_arrays(surveys.file(name, number), **own._asdict())

@@ -1,9 +1,9 @@
 """Write: a clustered window becomes a group of the result, whole or a chunk at a time."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages.merge import Merged
 from coexdbscan.pipeline.stages.writer import Labelled, WindowWriter
 from coexdbscan.pipeline.windows.duplicates import Loss
-from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.pipeline.windows.observations import INDEX_BITS, Observations
 from coexdbscan.pipeline.windows.spill import check_count
 from coexdbscan.pipeline.windows.tiles import Tiled, TileFiles, column
 from coexdbscan.pipeline.windows.window import Window
@@ -30,7 +30,7 @@ from coexdbscan.text import start_text
 
 class Destination(NamedTuple):
     group: Location
-    attributes: dict[str, object]
+    attributes: dict[str, Any]
 
     @classmethod
     def of(
@@ -40,6 +40,7 @@ class Destination(NamedTuple):
             "window_start": start_text(start),
             "granules": [record.key for record in members],
             "fingerprints": [record.fingerprint for record in members],
+            "stamps": [record.stamp for record in members],
             "digests": [record.digest_in(start) for record in members],
             "halo_degrees": recipe.tiling.halo.width if recipe.tiling else 0,
         }
@@ -83,7 +84,8 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
         window.integers.alone(),
     )
     with group.writing() as put:
-        writer.declare({**attributes, "tiles": [GLOBE]}, put)
+        writer.declare(put)
+        writer.describe(attributes, [GLOBE], _rows_by_granule(observations), put)
         parts = []
         for chunk, (a, b) in enumerate(writer.chunks()):
             rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])
@@ -101,13 +103,20 @@ def write(
     writer = WindowWriter(
         recipe, destination.group, count, merged.clusters, window.units, window.integers.alone()
     )
-    declare = partial(_declare, files, writer, list(tiled.all_notes), destination.attributes)
-    yield from once("write", declare)
+    yield from once("write", partial(_declare, writer))
 
     chunks = enumerate(_spans(tiled, writer.chunks()))
-    noise = yield from each("write", [partial(_write, files, writer, *chunk) for chunk in chunks])
-    table = range(len(writer.table_chunks()))
-    clustered = yield from each("write", [partial(_tabulate, files, writer, k) for k in table])
+    written = yield from each("write", [partial(_write, files, writer, *chunk) for chunk in chunks])
+    noise, rows = (
+        [each.noise for each in written],
+        sum((each.rows for each in written), Counter[int]()),
+    )
+    describe = partial(
+        _describe, files, writer, list(tiled.all_notes), destination.attributes, rows
+    )
+    tabulate = [partial(_tabulate, files, writer, k) for k in range(len(writer.table_chunks()))]
+    clustered = yield from each("write", tabulate)
+    yield from once("write", describe)
 
     notes, aside = tiled.all_notes.values(), count - sum(tiled.loads)
     duplicates = [loss for note in notes for loss in note.duplicates]
@@ -147,15 +156,39 @@ def _spans(tiled: Tiled, chunks: list[tuple[int, int]]) -> Iterator[list[_Rows]]
         yield spans
 
 
-def _declare(
-    files: TileFiles, writer: WindowWriter, tiles: list[int], attributes: dict[str, object]
+def _declare(writer: WindowWriter) -> None:
+    with writer.folder.writing() as put:
+        writer.declare(put)
+
+
+def _describe(
+    files: TileFiles,
+    writer: WindowWriter,
+    tiles: list[int],
+    attributes: dict[str, Any],
+    rows: Counter[int],
 ) -> None:
     with writer.folder.writing() as put:
-        writer.declare({**attributes, "tiles": files.planned[1].boxes[tiles].tolist()}, put)
+        writer.describe(attributes, files.planned[1].boxes[tiles].tolist(), rows, put)
 
 
-def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_Rows]) -> int:
-    """Write one chunk of observations, which these spans make up, and count its noise."""
+def _rows_by_granule(observations: Observations) -> Counter[int]:
+    """The rows come in long runs of one granule, which are quicker to count than the rows."""
+    granule = observations["rank"] >> INDEX_BITS
+    starts = np.flatnonzero(np.append(True, granule[1:] != granule[:-1]))[: len(granule)]
+    counts = np.bincount(granule[starts], np.diff(starts, append=len(granule)))
+    return Counter({int(number): int(counts[number]) for number in np.flatnonzero(counts)})
+
+
+class _ChunkCounts(NamedTuple):
+    noise: int
+    rows: Counter[int]  # by granule
+
+
+def _write(
+    files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_Rows]
+) -> _ChunkCounts:
+    """Write one chunk of observations, which these spans make up."""
     names, count = writer.recipe.names, sum(span.stop - span.start for span in spans)
     columns = np.empty((len(names), count), np.int64)
     labels, core = np.full(count, SET_ASIDE, np.int32), np.zeros(count, np.bool_)
@@ -175,7 +208,7 @@ def _write(files: TileFiles, writer: WindowWriter, chunk: int, spans: Sequence[_
         labelled = Labelled(Observations(names, columns, writer.integers.large), labels, core)
         present, moments = writer.write_observations(chunk, labelled, put)
     save_arrays(files.file("moments", chunk), labels=present, **moments._asdict())
-    return int((labels == NOISE).sum())
+    return _ChunkCounts(int((labels == NOISE).sum()), _rows_by_granule(labelled.observations))
 
 
 def _tabulate(files: TileFiles, writer: WindowWriter, chunk: int) -> int:

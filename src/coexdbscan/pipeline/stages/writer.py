@@ -1,8 +1,9 @@
 """Writing a clustered window as a Zarr group, whole or a chunk at a time."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,8 +40,8 @@ class WindowWriter:
     def _table(self) -> Table:
         return Table(self.recipe, self.units)
 
-    def declare(self, attributes: dict[str, object], put: Put) -> None:
-        """Write all metadata. It comes first, as it makes the folders for the chunks."""
+    def declare(self, put: Put) -> None:
+        """Write the arrays' metadata. It comes first, as it makes the folders for the chunks."""
         statistics, table = self._table.names(), self.folder / TABLE
         for folder in (self.folder, self.folder / TABLE_GROUP):
             folder.make_folder()
@@ -55,9 +56,15 @@ class WindowWriter:
         column = Column("float64", "NaN", {"statistics": statistics})
         groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS, put)
         groups.write_group(self.folder / TABLE_GROUP, {}, put)
+
+    def describe(
+        self, attributes: dict[str, Any], tiles: Sequence[object], rows: Counter[int], put: Put
+    ) -> None:
+        """Write the group's own metadata. `rows` counts the observations of each granule."""
         conventions = {"Conventions": "CF-1.11", "featureType": "point"}
-        columns = {"columns": list(self.recipe.columns)}
-        groups.write_group(self.folder, conventions | attributes | columns, put)
+        counts = [rows[number] for number in range(len(attributes.get("granules", ())))]
+        contents = {"tiles": tiles, "rows": counts, "columns": list(self.recipe.columns)}
+        groups.write_group(self.folder, conventions | attributes | contents, put)
 
     @property
     def files(self) -> int:

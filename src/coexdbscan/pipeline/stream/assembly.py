@@ -7,17 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from coexdbscan.execution.stages import Stages, each
+from coexdbscan.granules.slab import widen
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.books.contents import Amendment, Tally, copies
+from coexdbscan.pipeline.books.contents import Amendment, copies, digest_of
 from coexdbscan.pipeline.books.memory import Memory
-from coexdbscan.pipeline.books.restore import large_columns, restore_chunk, tally_up
+from coexdbscan.pipeline.books.restore import Rewrite, Tally, large_columns, restore_chunk, tally_up
+from coexdbscan.pipeline.books.sampling import sampling, units_of
 from coexdbscan.pipeline.stream.batches import Spill
 from coexdbscan.pipeline.windows.derivation import Derivation
 from coexdbscan.pipeline.windows.integers import Integers
 from coexdbscan.pipeline.windows.spill import Segments, check_count
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.location import Location
-from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.store.catalog import GranuleRecord, Lost
 from coexdbscan.store.chunk import chunks_of
 from coexdbscan.store.integers import Traits
 from coexdbscan.text import window_title
@@ -29,6 +31,7 @@ class Assembled(NamedTuple):
     window: Window
     members: list[GranuleRecord]  # with the amendments
     restored: set[str]  # those whose rows came from a result
+    left_out: dict[str, list[Lost]]  # the duplicates that their stored rows already lack
     amendments: dict[str, Amendment]
 
 
@@ -75,18 +78,19 @@ def assemble(
 ) -> Assembled:
     """`spills` are given with their segments in this window."""
     size = sum(spill.segments[k][1] for spill, segments in spills for k in segments)
-    by_key, amendments, names = {record.key: record for record in members}, {}, set()
+    by_key, amendments = {record.key: record for record in members}, {}
+    left_out: dict[str, list[Lost]] = {}
     for memory, found in restored.items():
         for key, tally in found.tallies.items():
             record = by_key[key]
             size += tally.rows
-            names.add(record.name)
-            if memory.rewrite.changes_rows or tally.dropped:
-                amendments[record.name] = Amendment(start, record.digest_in(start), tally)
+            left_out[record.name] = memory.duplicates(key, start)
+            if memory.rewrite.series and (tally.times or record.sampling_in(start)):
+                amendments[record.name] = _amendment(memory.rewrite, record, start, tally)
                 by_key[key] = amendments[record.name].applied_to(record)
     members = [record for record in by_key.values() if start in record.windows]
     if all(record.windows == [start] for record in members):
-        lost = sum(record.duplicates for record in members if record.name in names)
+        lost = sum(each["count"] for record in members for each in left_out.get(record.name, ()))
         check_count("finding the spills", sum(record.kept for record in members) - lost, size)
 
     by_name = {record.name: number for number, record in enumerate(members)}
@@ -116,5 +120,17 @@ def assemble(
         derivation=Derivation.of(job),
         copies=copies(members),
         integers=Integers.of(members, as_stored),
+        variables=tuple(job.input.variables),
     )
-    return Assembled(window, members, names, amendments)
+    return Assembled(window, members, set(left_out), left_out, amendments)
+
+
+def _amendment(rewrite: Rewrite, record: GranuleRecord, start: int, tally: Tally) -> Amendment:
+    spans, earlier = {start: tally.times} if tally.times else {}, record.sampling_in(start)
+    if earlier:  # it also covers the rows that were dropped by input.where, or as duplicates
+        widen(spans, {start: (earlier["first"], earlier["last"])})
+    found = sampling(rewrite.series, start, spans[start], tally.sample_hashes)
+    left = (
+        digest_of(tally.read_hashes, record.units, rewrite.job.read_columns) if tally.rows else ""
+    )
+    return Amendment(record.digest_in(start), found, units_of(rewrite.series), tally.dropped, left)

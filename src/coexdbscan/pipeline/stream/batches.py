@@ -4,18 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from numpy.typing import NDArray
+
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.sampler import samplers_of
 from coexdbscan.granules.gridded.series import Series, index_series
 from coexdbscan.granules.reader import read_granule
-from coexdbscan.granules.slab import split_by_window
+from coexdbscan.granules.slab import split_by_window, widen
 from coexdbscan.granules.spans import Span, named_span, probe
 from coexdbscan.job.model import Job
-from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.books.contents import digest_of, row_hashes
-from coexdbscan.pipeline.books.restore import early_columns
-from coexdbscan.pipeline.books.sampling import samplings
+from coexdbscan.pipeline.books.sampling import sampling
 from coexdbscan.pipeline.limits import require_few_windows
 from coexdbscan.pipeline.windows.integers import RetypedError, working_values
 from coexdbscan.pipeline.windows.observations import INDEX_BITS
@@ -61,7 +61,7 @@ class _Batch:
         room: float,
     ) -> None:
         self._job, self._committed, self._series, self._room = job, committed, series, room
-        self._samplers, self._early = samplers_of(series), early_columns(job)
+        self._samplers = samplers_of(series)
         self._windows: set[int] = set()
         self._pieces = self.size = 0
         self.spiller = spiller
@@ -79,8 +79,9 @@ class _Batch:
     def add(self, granule: Granule, traits: dict[str, Traits]) -> None:
         """`traits` gathers those of its variables, and holds any that an earlier try found."""
         words: set[str] = set()
+        read_columns = self._job.read_columns
         kept, dropped, units = 0, Counter[str](), {}
-        totals = Counter[int]()  # of the rows' hashes, by window
+        totals, sample_totals = Counter[int](), Counter[int]()  # of the rows' hashes, by window
         sought: dict[int, tuple[int, int]] = {}
         for slab in read_granule(self._job, granule, self._samplers):
             rows = split_by_window(slab, self._refuse_many)
@@ -91,10 +92,11 @@ class _Batch:
             values = slab.values | working_values(slab, self._job.input.variables, traits, kept > 0)
             words.update(slab.words)
             place = [slab.time, slab.lon, slab.lat]
-            hashes = row_hashes([slab.index, *place, *(values[name] for name in self._early)])
-            for start, own in rows.items():
-                totals[start] += int((hashes if len(rows) == 1 else hashes[own]).sum())
-            _widen(sought, slab.sought)
+            _add_hashes(totals, [slab.index, *place, *(values[n] for n in read_columns)], rows)
+            if self._series:
+                samples = (values[name] for name in self._job.sampled)
+                _add_hashes(sample_totals, [slab.index, *place, *samples], rows)
+            widen(sought, slab.sought)
             rank = slab.index | len(self.records) << INDEX_BITS
             self.spiller.add([rank, *place, *(values[n] for n in self._job.columns)], rows)
             kept += len(slab.index)
@@ -103,18 +105,19 @@ class _Batch:
         if not sought:  # no change in the files will have it read again
             units = {name: each for name, each in units.items() if name not in self._series}
         windows = sorted(totals)
+        sampled = [sampling(self._series, k, sought[k], sample_totals[k]) for k in sorted(sought)]
         self.records.append(
             GranuleRecord(
                 name=granule.name,
                 fingerprint=granule.fingerprint,
                 windows=windows,
-                digests=[digest_of(totals[start], units) for start in windows],
+                digests=[digest_of(totals[start], units, read_columns) for start in windows],
                 kept=kept,
                 dropped=dict(dropped),
                 units=units,
                 stamp=granule.stamp,
                 folder=granule.folder,
-                sampled=samplings(sought, self._series) or (),
+                sampled=sampled or (),
                 integers={n: int(t) for n, t in traits.items() if Traits.FLOATS not in t},
                 words=sorted(words) or (),
                 store_length=granule.store_length,
@@ -122,10 +125,11 @@ class _Batch:
         )
 
 
-def _widen(spans: dict[int, tuple[int, int]], more: Mapping[int, tuple[int, int]]) -> None:
-    for start, span in more.items():
-        times = [time for time in (*span, *spans.get(start, ())) if time != NO_TIME]
-        spans[start] = (min(times), max(times)) if times else span
+def _add_hashes(totals: Counter[int], columns: list[NDArray], rows: Mapping[int, NDArray]) -> None:
+    """Add each row's hash to the total of its window. `rows` has the rows of each window."""
+    hashes = row_hashes(columns)
+    for start, own in rows.items():
+        totals[start] += int((hashes if len(rows) == 1 else hashes[own]).sum())
 
 
 def read_batch(

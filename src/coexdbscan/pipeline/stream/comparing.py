@@ -12,7 +12,7 @@ from coexdbscan.pipeline.books.contents import digest_of
 from coexdbscan.pipeline.books.ledger import Ledger
 from coexdbscan.pipeline.books.memory import Memory
 from coexdbscan.pipeline.stream.assembly import restore
-from coexdbscan.store.catalog import GranuleRecord, is_undigested
+from coexdbscan.store.catalog import GranuleRecord, is_older_digest, is_undigested
 
 _CHECKSUMS_PER_TASK = 8
 
@@ -52,7 +52,7 @@ class Comparer:
     def _alike(self, members: Sequence[GranuleRecord]) -> list[list[GranuleRecord]]:
         """Groups of granules that only their bytes can tell apart, where rows may have no time."""
         groups = defaultdict(list)
-        for record in members if not self._job.needs_time else ():
+        for record in members if not self._job.drops_untimed else ():
             size, digests = record.fingerprint.partition("-")[0], self._ledger.read.get(record.name)
             [digest] = digests or record.digests
             if not is_undigested(digest):
@@ -70,12 +70,14 @@ class Comparer:
                 ledger.put(ledger.records[name]._replace(checksum=checksum))
 
     def _restaged(self, start: int, members: Sequence[GranuleRecord]) -> list[GranuleRecord]:
-        """The granules of a window of format 1 that were read anew, if nothing else has changed."""
+        """The granules that were read anew since an earlier format stored them in a window."""
         then = self._memory.holdings(start)
-        if list(then) != [record.key for record in members]:
-            return []
-        changed = [each for each in members if each.digest_in(start) != then[each.key].digest]
-        return changed if all(is_undigested(then[each.key].digest) for each in changed) else []
+        older = (each for each in members if each.key in then)
+        return [
+            each
+            for each in older
+            if is_older_digest(then[each.key].digest) and not self._memory.has(each, start)
+        ]
 
     def _compare_rows(self, start: int, records: Sequence[GranuleRecord]) -> Stages[None]:
         """One that gave the same rows as are stored takes back what stood for their digest."""
@@ -86,7 +88,8 @@ class Comparer:
             return
         for name in (record.name for record in records):
             record = self._ledger.records[name]  # its other windows may have changed it meanwhile
-            if digest_of(found.tallies[record.key].total, record.units) == record.digest_in(start):
+            total = found.tallies[record.key].read_hashes
+            if digest_of(total, record.units, self._job.read_columns) == record.digest_in(start):
                 digests = dict(zip(record.windows, record.digests, strict=True))
                 digests[start] = then[record.key].digest
                 self._ledger.put(record._replace(digests=list(digests.values())))

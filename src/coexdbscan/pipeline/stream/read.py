@@ -5,17 +5,19 @@ granules are read too, or their rows are taken from the result.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from coexdbscan.errors import GranuleError, ResultError
+from coexdbscan.errors import GranuleError, ResultError, TaskKilledWorkerError
 from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.granule import Granule
-from coexdbscan.granules.spans import NOWHERE
+from coexdbscan.granules.parts import whole_name
+from coexdbscan.granules.spans import NOWHERE, named_span
 from coexdbscan.job.model import Job
+from coexdbscan.job.paths import without_secrets
 from coexdbscan.pipeline.books.memory import Memory, Supply
 from coexdbscan.pipeline.books.opening import Books
 from coexdbscan.pipeline.books.units import Units
@@ -31,6 +33,7 @@ from coexdbscan.pipeline.stream.room import Room
 from coexdbscan.pipeline.stream.shortcut import Shortcut, Taken
 from coexdbscan.pipeline.stream.spills import Spills
 from coexdbscan.pipeline.stream.timetable import Spans, Timetable, hull, windows_in
+from coexdbscan.pipeline.windows.derivation import ALL_ASIDE
 from coexdbscan.pipeline.windows.spill import spill_bytes, tile_bytes
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import GranuleRecord
@@ -50,6 +53,7 @@ class Due(NamedTuple):
     title: str
     size: int  # at most
     assemble: Stages[Assembled | None]
+    is_held: bool = False  # if so, its new observations are only to be stored
 
 
 # None says that nothing can start until something has ended.
@@ -75,12 +79,16 @@ class GranuleSource:
         keeps_all: bool = False,
     ) -> None:
         """A caller that `keeps_all` windows gains nothing by order, and can do without none."""
-        self._may_hold = job.window is not None and not keeps_all
+        self._streams = job.window is not None and not keeps_all
+        # Once there is a result, sound granules must get into it before they are purged.
+        self._has_result = any(memory.windows for memory in books.supplier.memories)
+        self._obstacles: dict[int, str] = {}  # why some windows cannot be made
+        self._suspects: set[str] = set()  # the granules of a batch that killed its worker
         self._job, self._request, self._workers = job, request, session.workers
         self._ledger, self._supplier = books.ledger, books.supplier
         self._spills, self._agenda = Spills(session.scratch), Agenda(request)
         self._room = Room(request.scratch_limit, self._spills, len(job.columns))
-        self._comparer = Comparer(job, books.ledger, books.supplier.memories[0])
+        self._comparer = Comparer(job, books.ledger, books.supplier.own_windows)
         self._reading: set[str] = set()
         self._ahead: deque[int] = deque()  # the first windows of the latest batches
         self._in_use: dict[int, ExitStack] = {}  # what each window that is being made holds
@@ -95,12 +103,15 @@ class GranuleSource:
         # Even if it is still on scratch, or the result would depend on what scratch has kept.
         for name in self._supplier.never_stored(ledger.outdated()):
             ledger.let_go(name)
+        for name, granule in list(ledger.unread.items()) if books.unreadable else ():
+            if why := books.unreadable.get(whole_name(name)):
+                self._note_failure(name, Failure(why, named_span(job, granule)))
         for spill in self._spills.left_over(partial(self._may_adopt, ledger.outgoing())):
             self._take(spill)
         if ledger.unread and not keeps_all:
             spans.learn_if_worthwhile(session.workers, request)
         self._timetable = Timetable(job, ledger, spans, request.chosen)
-        if self._may_hold and self._units.are_open and not spans.units:
+        if self._streams and self._units.are_open and not spans.units:
             spans.poll(session.workers, list(self._timetable))
         self._total = len(self._timetable)
         self._workers.progress.foresee("read", self._total)
@@ -145,7 +156,9 @@ class GranuleSource:
         self._in_use.pop(start).close()
         if error:
             self._fault(str(error))
-        self._close(start, str(error or ""))
+            self._obstacles[start] = str(error)
+            return self._agenda.wait(start, set())
+        self._close(start)
         if self._ledger.review(start):
             self._agenda.add([start])  # it was not made, or its granules changed meanwhile
 
@@ -156,19 +169,21 @@ class GranuleSource:
                 note = f"No granule has {spec.name}, so the optional variable {name} is all NaN."
                 self._workers.progress.note(note)
 
-    def _close(self, start: int, why_held: str = "") -> None:
+    def _close(self, start: int) -> None:
         self._agenda.at_work.remove(start)
         self._spills.release(start)
-        if why_held:
-            self._agenda.held[start] = why_held
+        if start in self._obstacles:
+            self._agenda.held[start] = self._obstacles[start]
 
     def _fault(self, why: str, is_local: bool = True) -> None:
-        """Stop at once, unless only some windows are known to suffer."""
-        if not (is_local and self._may_hold):
+        """Stop a first run at once, unless only some windows are known to suffer."""
+        if not (self._has_result or (is_local and self._streams)):
             raise GranuleError(why)
         if why not in self.errors:
             self.errors.append(why)
-            self._workers.progress.note(f"Holding the windows that this touches: {why}")
+            self._workers.progress.note(
+                f"Going on with the windows that this does not touch: {why}"
+            )
 
     # Deciding what a window needs
 
@@ -180,9 +195,16 @@ class GranuleSource:
             return
         for span, why in ledger.blocked:
             if span.first <= start <= span.last:
-                return self._close(start, why)
+                self._obstacles.setdefault(start, why)
         members = ledger.members(start)
         self._spills.keep_for(start, (record.name for record in members))
+        at_hand = {each.name for each in members if each.name in self._spills} | self._reading
+        if start in self._obstacles:
+            return (
+                yield from self._gather(
+                    start, *self._supplier.to_hold(start, members, at_hand), recipe
+                )
+            )
         comparison = self._comparer.next_for(start, members, self._request.skip_unreadable)
         if comparison:
             yield Work(self._title(start), self._then_again(start, comparison), (ResultError,))
@@ -193,11 +215,19 @@ class GranuleSource:
         for name, why in clashes.items():
             ledger.faults[name] = why
             self._fault(why)
-        at_hand = {each.name for each in members if each.name in self._spills} | self._reading
         supply = self._supplier.supply(start, members, at_hand)
         why = next(iter(clashes.values()), supply.lacking or self._comparer.doubt(start, members))
         if why:
-            self._close(start, why)
+            self._obstacles[start] = why
+            members, supply = self._supplier.to_hold(start, members, at_hand)
+        yield from self._gather(start, members, supply, recipe)
+
+    def _gather(
+        self, start: int, members: list[GranuleRecord], supply: Supply, recipe: Recipe
+    ) -> Iterator[Step]:
+        """Read what a window still lacks of these granules, or else hand the window over."""
+        if not members:
+            self._close(start)
         elif supply.read or any(record.name in self._reading for record in members):
             yield from self._read_members(start, members, supply.read)
         else:
@@ -215,7 +245,7 @@ class GranuleSource:
     ) -> Iterator[Step]:
         left, slots = deque(granules), self._workers.executor.slots
         while left:
-            count = self._room.batch_length(left, len(granules), slots)
+            count = self._batch_length(left, len(granules), slots)
             batch = [left.popleft() for _ in range(count)]
             room = yield from self._wait_for_room(self._room.needed_for(batch), start)
             yield self._read(batch, room, start)
@@ -245,7 +275,7 @@ class GranuleSource:
         needed = spill_bytes(stored, columns, 1) if stored else 0
         by_cell = not recipe.is_one_tile(size)
         needed += tile_bytes(size, columns) if by_cell else 0
-        if self._expects_tiles is None and not by_cell and self._may_hold:
+        if self._expects_tiles is None and not by_cell and self._streams:
             self._timetable.set_apart_confined(least=2 * self._workers.executor.slots)
             self._agenda.add(self._timetable.set_apart)
         self._expects_tiles = self._expects_tiles or by_cell
@@ -255,7 +285,7 @@ class GranuleSource:
         self._in_use[start] = ExitStack()
         self._in_use[start].enter_context(self._room.reserving(needed))
         stages = self._assemble(start, members, spills, supply.restore, by_cell)
-        yield Due(start, self._title(start), size, stages)
+        yield Due(start, self._title(start), size, stages, start in self._obstacles)
 
     def _assemble(
         self,
@@ -279,6 +309,9 @@ class GranuleSource:
                 memory.unusable[start] = getattr(error, "finding", str(error))
                 return None
         assembled = assemble(self._job, start, members, spills, restored)
+        if assembled.members and start in self._obstacles:
+            window = assembled.window._replace(duplicates=None, derivation=ALL_ASIDE)
+            return assembled._replace(window=window)
         if assembled.members:
             return assembled
         self._ledger.amend(assembled.amendments)
@@ -306,7 +339,7 @@ class GranuleSource:
         self._spills.keep_for(start, (record.name for record in members))
         self._in_use[start] = ExitStack()
         unread = self._timetable.set_apart[start]
-        keys = [ledger.free_key(granule.name) for granule in unread]
+        keys = [ledger.free_key(granule.name, granule.fingerprint) for granule in unread]
         return Shortcut(start, self._title(start), unread, keys, members, self._spills.files(start))
 
     def note_taken(self, shortcut: Shortcut, taken: Taken | None) -> bool:
@@ -336,6 +369,11 @@ class GranuleSource:
 
     # Reading
 
+    def _batch_length(self, granules: Iterable[Granule], total: int, slots: int) -> int:
+        """A granule that may have killed a worker is read alone."""
+        count = self._room.batch_length(granules, total, slots)
+        return 1 if any(each.name in self._suspects for each in islice(granules, count)) else count
+
     def _read_ahead(self) -> Work[None] | None:
         """The next batch of unread granules, if it is wanted soon and there is room."""
         timetable, room, slots = self._timetable, self._room, self._workers.executor.slots
@@ -347,7 +385,7 @@ class GranuleSource:
             is_far_ahead and timetable.first_window(next(iter(timetable))) > frontier
         ):
             return None
-        count = room.batch_length(timetable, self._total, slots)
+        count = self._batch_length(timetable, self._total, slots)
         wanted = room.needed_for(islice(timetable, count))
         if room.free - room.headroom < wanted and self._is_busy:
             return None
@@ -388,6 +426,12 @@ class GranuleSource:
                 self._room.learn(batch, 2 * error.args[0])
                 if are_unread:
                     self._timetable.put_back(batch)
+            except TaskKilledWorkerError as error:
+                self._suspects.update(names)
+                if len(batch) == 1:
+                    self._note_failure(names[0], _crash(self._job, batch[0], error.cause))
+                if are_unread:
+                    (self._timetable.finish if len(batch) == 1 else self._timetable.put_back)(batch)
             else:
                 self._room.learn(batch, spill.size)
                 self._take(spill)
@@ -398,7 +442,7 @@ class GranuleSource:
             self._reading.difference_update(names)
             self._agenda.note_tried(names)
 
-        return Work(names[0], stages(), (NoRoomError,))
+        return Work(names[0], stages(), (NoRoomError, TaskKilledWorkerError))
 
     def _may_adopt(self, outgoing: set[str], spill: Spill) -> bool:
         """Whether an earlier attempt's spill holds its granules as they are, or last were."""
@@ -424,10 +468,19 @@ class GranuleSource:
 
     def _note_failure(self, name: str, failure: Failure) -> None:
         ledger, skip = self._ledger, self._request.skip_unreadable
+        span = hull(failure.span or NOWHERE, ledger.windows_before(name))
         if not skip:
-            span = hull(failure.span or NOWHERE, ledger.windows_before(name))
             is_known = failure.span is not None or span.first <= span.last
             is_systematic = not ledger.records and len(ledger.faults) >= _MOST_FIRST_FAULTS
             self._fault(failure.why, is_known and not is_systematic)
             ledger.blocked.append((span, failure.why))
-        self._agenda.add(ledger.note_bad(name, failure.why, skip))
+        starts = windows_in(span, self._job, ledger)
+        self._agenda.add(ledger.note_bad(name, failure.why, starts, skip))
+
+
+def _crash(job: Job, granule: Granule, cause: str) -> Failure:
+    why = (
+        f"{without_secrets(granule.location)}: the process that read it {cause}. "
+        "The file is damaged, or needs more memory than a worker has"
+    )
+    return Failure(why, named_span(job, granule))

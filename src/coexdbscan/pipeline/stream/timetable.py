@@ -4,17 +4,17 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from coexdbscan.execution.stages import Stages, Work, Workers, once
+from coexdbscan.execution.stages import Workers
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.spans import Probe, Span, named_span, probe
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.books.ledger import Ledger
 from coexdbscan.pipeline.request import ALWAYS, Request
+from coexdbscan.pipeline.surviving import each_surviving
 from coexdbscan.store.catalog import SpanRecord
 
 FEW_GRANULES = 64  # and ...
 FEW_BYTES = 2**30  # ... so little that they may as well be read at once
-_PROBES_PER_TASK = 256
 _POLLED = 15
 _MOST_LISTED = 64  # of the windows in a span. A wider one is nearly always from a stray time.
 
@@ -30,10 +30,6 @@ def _version(granule: Granule) -> str:
 
 def _spread(granules: Sequence[Granule]) -> Sequence[Granule]:
     return granules[:: max(1, -(-len(granules) // _POLLED))]
-
-
-def _probe_all(job: Job, granules: Sequence[Granule]) -> list[Probe]:
-    return [probe(job, granule) for granule in granules]
 
 
 class Spans:
@@ -89,19 +85,9 @@ class Spans:
             self._probe(workers, _spread(granules))
 
     def _probe(self, workers: Workers, granules: Sequence[Granule]) -> None:
-        size = max(1, min(_PROBES_PER_TASK, len(granules) // (4 * workers.executor.slots)))
-
-        def work(batch: Sequence[Granule]) -> Work[None]:
-            def stages() -> Stages[None]:
-                probes = yield from once("scan", partial(_probe_all, self._job, batch), len(batch))
-                for granule, found in zip(batch, probes, strict=True):
-                    self._note(granule, found)
-
-            return Work(batch[0].name, stages())
-
-        workers.progress.foresee("scan", len(granules))
-        batches = (granules[start : start + size] for start in range(0, len(granules), size))
-        deque(workers.run(map(work, batches)), maxlen=0)
+        probes = each_surviving(workers, "scan", partial(probe, self._job), granules)
+        for granule, found in zip(granules, probes, strict=True):
+            self._note(granule, found or Probe(None, {}))
 
     def _note(self, granule: Granule, found: Probe) -> None:
         self.units.update(found.units.items())

@@ -46,12 +46,6 @@ def values_of(expression: expressions.Expression, observations: Observations) ->
     return np.broadcast_to(expression.on_columns(values, integers), len(observations))
 
 
-def cells_of(local: Local, observations: Observations) -> tuple[Cells, NDArray[np.int64]]:
-    """The observations' cells, and the first row in each."""
-    values = np.array(values_of(expression_of(local), observations), np.float64)
-    return summarise(statistic_of(local), observations["lon"], observations["lat"], values)
-
-
 class Surveys(NamedTuple):
     """The cells of each local feature on scratch, in one file for each of some tiles."""
 
@@ -80,12 +74,39 @@ class Derivation:
     where: str | None = None
     needed: tuple[str, ...] = ()  # the columns that the method reads, and that may be missing
     surveys: Surveys | None = None
+    required: tuple[str, ...] = ()  # the columns without which an observation counts for nothing
+    # The terms of `input.where` that may await a sample, each with the samples that it uses.
+    undecided: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @classmethod
     def of(cls, job: Job) -> "Derivation":
         features = {name: job.features[name] for name in job.late_features}
         needed = sorted(job.may_be_missing & job.clustering.uses().keys())
-        return cls(features, job.clustering.where, tuple(needed))
+        undecided = tuple((t.text, tuple(job.samples_in(t))) for t in job.conditions.on_samples)
+        where, required = job.clustering.where, tuple(job.required)
+        return cls(features, where, tuple(needed), required=required, undecided=undecided)
+
+    def undefined(self, observations: Observations) -> NDArray[np.bool_]:
+        """Which rows lack a required value, or await the sample that `input.where` needs.
+
+        They are stored, but have no more effect on the others than if they had been dropped.
+        """
+        found = np.zeros(len(observations), np.bool_)
+        for name in self.required:
+            found |= np.isnan(observations.numbers(name))
+        for text, samples in self.undecided:
+            condition = expressions.parse(text)
+            waits = np.any([np.isnan(observations[name]) for name in samples], axis=0)
+            if not condition.needs_granule:
+                waits &= ~expressions.holds(values_of(condition, observations))
+            found |= waits
+        return found
+
+    def cells(self, local: Local, observations: Observations) -> tuple[Cells, NDArray[np.int64]]:
+        """The observations' cells for a local feature, and the first row in each."""
+        values = np.array(values_of(expression_of(local), observations), np.float64)
+        values[self.undefined(observations)] = np.nan
+        return summarise(statistic_of(local), observations["lon"], observations["lat"], values)
 
     @property
     def needs_surveys(self) -> bool:
@@ -93,7 +114,7 @@ class Derivation:
 
     def fill_whole(self, observations: Observations) -> None:
         """Give a whole window's observations their late features."""
-        self._fill(observations, lambda name, local: cells_of(local, observations)[0])
+        self._fill(observations, lambda name, local: self.cells(local, observations)[0])
 
     def fill_tile(self, observations: Observations, box: Rectangle, halo: float) -> None:
         """The same for those within `halo` degrees of a rectangle."""
@@ -115,11 +136,14 @@ class Derivation:
 
     def set_aside(self, observations: Observations) -> NDArray[np.intp]:
         """The rows that are not to be clustered."""
-        if not self.where and not self.needed:
+        if not (self.where or self.needed or self.required or self.undecided):
             return np.empty(0, np.intp)
-        chosen = np.ones(len(observations), np.bool_)
+        chosen = ~self.undefined(observations)
         if self.where:
             chosen &= expressions.holds(values_of(expressions.parse(self.where), observations))
         for name in self.needed:
             chosen &= ~np.isnan(observations.numbers(name))
         return np.flatnonzero(~chosen)
+
+
+ALL_ASIDE = Derivation({}, where="0")

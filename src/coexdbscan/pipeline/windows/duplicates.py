@@ -10,7 +10,16 @@ from coexdbscan.core.compile.jit import kernel
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.job.quantities import NO_TIME
-from coexdbscan.pipeline.windows.observations import INDEX_BITS, LAT, LON, RANK, TIME, Observations
+from coexdbscan.pipeline.windows.displaced import refuse_displaced_copies
+from coexdbscan.pipeline.windows.observations import (
+    FIXED_COLUMNS,
+    INDEX_BITS,
+    LAT,
+    LON,
+    RANK,
+    TIME,
+    Observations,
+)
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -87,14 +96,20 @@ def losses(observations: Observations, duplicates: Duplicates) -> list[Loss]:
 
 
 def find_duplicates(
-    observations: Observations, policy: str, names: Sequence[str], copies: Mapping[int, int]
+    observations: Observations,
+    policy: str,
+    names: Sequence[str],
+    copies: Mapping[int, int],
+    variables: Sequence[str],
 ) -> Duplicates:
     """The rows to drop from observations in order of rank. `names` are the window's granules.
+
+    Only the `variables` are compared, as two processors may round a feature differently.
 
     Without a time, equal values at one place may be from different days. Such a row is dropped
     only if `copies` maps its granule's number to an earlier one with the same bytes.
     """
-    timed = _at_the_same_time(observations, policy, names)
+    timed = _at_the_same_time(observations, policy, names, variables)
     if not copies:
         return timed
     originals = np.full(len(names), -1)
@@ -106,7 +121,9 @@ def find_duplicates(
     return Duplicates(rows, winners[rows])
 
 
-def _at_the_same_time(observations: Observations, policy: str, names: Sequence[str]) -> Duplicates:
+def _at_the_same_time(
+    observations: Observations, policy: str, names: Sequence[str], variables: Sequence[str]
+) -> Duplicates:
     """The rows to drop of those that share a time and a place with another granule's.
 
     Equal values count once. Other values stop the run, unless `policy` is "keep" or "last".
@@ -116,11 +133,14 @@ def _at_the_same_time(observations: Observations, policy: str, names: Sequence[s
     firsts = {whole: number for number, whole in reversed(list(enumerate(wholes)))}
     tables = np.array([firsts[whole] for whole in wholes], np.int64)
     overlap = len(firsts) > 1 and len(observations) and _times_overlap(observations, len(names))
+    if overlap and policy != "keep":
+        refuse_displaced_copies(observations, names, tables)
     rows = _suspects(observations) if overlap else np.empty(0, np.int64)
     if not len(rows):
         return NO_DUPLICATES
-    columns = observations.take(rows).columns
-    for name, column in zip(observations.names[LON:], columns[LON:], strict=True):
+    compared = [*FIXED_COLUMNS, *variables]
+    columns = observations.take(rows).columns[[observations.names.index(n) for n in compared]]
+    for name, column in zip(compared[LON:], columns[LON:], strict=True):
         if name not in observations.large:
             column.view(np.float64)[:] += 0.0  # -0.0 equals 0.0
     granule = columns[RANK] >> INDEX_BITS

@@ -43,7 +43,13 @@ class TileNote(NamedTuple):
     owned: int  # and clustered
     set_aside: int
     duplicates: list[Loss]
+    undefined: int  # of those set aside, the ones that lack a required value
     outbox: list[Span]  # the other tiles that it has findings for, and where those are
+
+    @property
+    def has_uncounted(self) -> bool:
+        """Whether it has rows that must have no say in the tiling."""
+        return bool(self.duplicates or self.undefined)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class Window(NamedTuple):
     derivation: Derivation = Derivation({})
     copies: Mapping[int, int] = {}  # by number, the granules with the bytes of an earlier one
     integers: Integers = NO_INTEGERS
+    variables: tuple[str, ...] = ()  # the columns in which duplicates must agree
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -94,4 +95,6 @@ class Window(NamedTuple):
     def _duplicates(self, observations: Observations) -> Duplicates:
         if self.duplicates is None:
             return NO_DUPLICATES
-        return find_duplicates(observations, self.duplicates, self.granules, self.copies)
+        return find_duplicates(
+            observations, self.duplicates, self.granules, self.copies, self.variables
+        )

@@ -1,0 +1,50 @@
+"""Which granules a stored window holds, in which versions, and how many rows of each."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from coexdbscan.storage.location import Location
+from coexdbscan.store.catalog import undigested
+from coexdbscan.store.chunk import chunks_of
+from coexdbscan.store.metadata import read_attributes
+
+
+class Holding(NamedTuple):
+    """A granule in a stored window. Formats 1 and 2 recorded neither `stamp` nor `rows`."""
+
+    number: int  # in the window's column `granule`
+    digest: str
+    fingerprint: str
+    stamp: str | None
+    rows: int | None  # without those that were left out as duplicates
+
+    def is_of(self, fingerprint: str, stamp: str) -> bool:
+        """Whether it was read from this version of the file, by all signs."""
+        return self.fingerprint == fingerprint and self.stamp in (None, stamp)
+
+
+@lru_cache(maxsize=4)
+def holdings(group: Location) -> Mapping[str, Holding]:
+    """A window's granules by key, in order of rank. Raises DamagedError."""
+    attributes = read_attributes(group)
+    keys, fingerprints = attributes["granules"], attributes["fingerprints"]
+    digests = attributes.get("digests") or map(undigested, fingerprints)
+    stamps, rows = (attributes.get(name, repeat(None)) for name in ("stamps", "rows"))
+    found = map(Holding, range(len(keys)), digests, fingerprints, stamps, rows)
+    return dict(zip(keys, found, strict=True))
+
+
+def stored_rows(group: Location) -> dict[str, int]:
+    """How many rows a window has of each granule, by key. Raises DamagedError."""
+    found = holdings(group)
+    recorded = {key: each.rows for key, each in found.items() if each.rows is not None}
+    if len(recorded) == len(found):
+        return recorded
+    counts = np.zeros(len(found), np.int64)
+    for chunk in chunks_of(group, 0):
+        counts += np.bincount(chunk.read("granule"), minlength=len(found))
+    return dict(zip(found, counts.tolist(), strict=True))
