@@ -4,6 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
+from coexdbscan.pipeline.books.mixing import old_values_text
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import counted, start_text
 
@@ -68,6 +69,7 @@ def facts(result: StoredResult) -> dict[str, str]:
         "Partial": f"{counted(len(partial), 'window')} without a forgotten, lost or skipped granule"
         * bool(partial),
         "Skipped": counted(len(manifest.skipped), "unreadable granule") * bool(manifest.skipped),
+        "Old values": old_values_text(result.catalog.values()),
         "Updated": f"{manifest.updated} by coexdbscan {manifest.versions['coexdbscan']}",
     }
     return {heading: text for heading, text in found.items() if text}

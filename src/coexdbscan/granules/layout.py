@@ -16,6 +16,7 @@ from coexdbscan.granules.formats.granule_file import AT_POSITIONS, Array, Granul
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MendableError, MisfitError
+from coexdbscan.granules.positions import as_decoded, signed_degrees
 from coexdbscan.granules.projected import ProjectedArray, geographic
 from coexdbscan.granules.ragged import spread_instances
 from coexdbscan.granules.view import View, mark_level_axis
@@ -89,6 +90,7 @@ class Layout:
         self.lon = self._position("lon", job.input.lon, self._arrays())
         self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
         self._unproject()
+        self.lon, self.lat = self._signed("lon", self.lon), self._signed("lat", self.lat)
         level, specs = job.input.level, job.input.variables
         needed = [job.input.lon, job.input.lat, *job.input.time]
         needed += [spec for spec in specs.values() if not spec.optional]
@@ -148,6 +150,12 @@ class Layout:
             hint = nearest_names(name, self.file.paths())
             raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")
         return BoundVariable(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
+
+    def _signed(self, role: str, bound: BoundVariable) -> BoundVariable:
+        array, spec = signed_degrees(self.file, role, bound.decoder), bound.view.spec
+        if array is None:
+            return bound
+        return BoundVariable(View(array, spec), Decoder(self.file, array, as_decoded(spec)))
 
     def _unproject(self) -> None:
         """Replace the axes of a projected grid by positions, unless the job gives them units."""

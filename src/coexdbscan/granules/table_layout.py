@@ -17,7 +17,7 @@ _DELIMITERS = ",;\t| "
 _MOST_LINES = 1000
 _POSITION = re.compile(
     r"(decimal|center|centre)?_?((?P<lon>longitude|long?|lng)|latitude|lat)"
-    r"(_(dd|deg\w*|[en]|east|north|wgs_?84))*"
+    r"(_(dd|deg\w*|[ewns]|east|west|north|south|wgs_?84))*"
 )
 
 

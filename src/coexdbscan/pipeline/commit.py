@@ -14,6 +14,7 @@ from coexdbscan.execution.stages import Workers
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.books.contents import inputs
 from coexdbscan.pipeline.books.ledger import Ledger
+from coexdbscan.pipeline.books.mixing import admit_window
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages.write import Destination, Outcome
@@ -94,6 +95,8 @@ class Committer:
     def add(self, written: Written) -> None:
         assembled, counts = written.assembled, written.outcome._asdict()
         start = assembled.window.start
+        others = (each for each in self.store.manifest.windows.values() if each.start != start)
+        admit_window(self.job, assembled.window.units, () if written.is_held else others)
         self.ledger.amend(assembled.amendments)
         is_held = written.is_held
         counts["duplicates"] = 0 if is_held else self._note_duplicates(assembled, written.outcome)

@@ -7,6 +7,7 @@ from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.granules.listing import take_stock
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.quantities import SECOND, duration_text
+from coexdbscan.pipeline.books.mixing import old_values_text
 from coexdbscan.pipeline.books.opening import open_books
 from coexdbscan.pipeline.books.standing import Standing
 from coexdbscan.pipeline.request import Request
@@ -78,6 +79,7 @@ class Status(TypedDict, total=False):
     skipped: dict[str, str]
     lost: dict[str, str]  # granules that were never stored nor forgotten, and why
     partial: list[str]  # windows that lack a granule which was forgotten, lost or skipped
+    old_values: str  # a warning, if the result mixes old and corrected values
     input: Arrivals
     draft: Draft | None
     runs: list[Run]  # oldest first
@@ -111,6 +113,7 @@ def status(path: Place) -> Status:
         "skipped": manifest.skipped,
         "lost": lost,
         "partial": [start_text(start) for start in sorted(manifest.partial_windows())],
+        "old_values": old_values_text(result.catalog.values()),
         "input": arrivals,
         "draft": _draft(work, manifest),
         "runs": [cast(Run, run._asdict()) for run in runs],
@@ -242,6 +245,8 @@ def status_text(report: Status) -> str:
     ]
     if report["partial"]:
         lines.append(f"partial   {_span(report['partial'])}")
+    if report["old_values"]:
+        lines.append(f"mixed     {report['old_values']}")
     arrivals = report["input"]
     if "error" in arrivals:
         lines.append(f"input     cannot be listed: {arrivals['error']}")

@@ -36,6 +36,7 @@ class RunSummary:
     never_stored: list[str] = field(default_factory=list)  # read, but gone before a commit
     arriving: list[str] = field(default_factory=list)  # younger than input.min_age
     postponed: bool = False  # an overwrite waits, as it would have lost part of the old result
+    old_values: str = ""  # a warning, if the result mixes old and corrected values
     advice: str = ""
     seconds: float = 0.0
 
@@ -81,6 +82,7 @@ class RunSummary:
             "lost": self.lost,
             "passed_over": self.passed_over,
             "postponed": self.postponed,
+            "old_values": self.old_values,
         }
 
     def __str__(self) -> str:
@@ -105,7 +107,7 @@ class RunSummary:
         lines += _some([f"Passed over {name}, as {why}." for name, why in self.passed_over.items()])
         if self.not_chosen:
             lines.append(f"Left {counted(self.not_chosen, 'window')} outside --from and --until.")
-        return "\n".join(filter(None, [*lines, self.advice, self._ending()]))
+        return "\n".join(filter(None, [*lines, self.old_values, self.advice, self._ending()]))
 
     def _ending(self) -> str:
         if self.postponed and self.complete:

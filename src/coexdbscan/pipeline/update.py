@@ -9,6 +9,7 @@ from functools import cache
 from coexdbscan.errors import NothingKeptError, ScratchError
 from coexdbscan.execution.signals import Interruptions
 from coexdbscan.job.model import Job
+from coexdbscan.pipeline.books.mixing import old_values_text
 from coexdbscan.pipeline.books.opening import Books, as_needed, open_books, take_input
 from coexdbscan.pipeline.books.standing import Standing
 from coexdbscan.pipeline.commit import Committer
@@ -161,6 +162,7 @@ def _conclude(books: Books, committer: Committer, request: Request, pending: set
     summary.forgot_none = bool(request.forget) and not books.forgotten
     summary.never_stored = ledger.never_stored
     summary.not_chosen = sum(not request.chooses(start) for start in pending)
+    summary.old_values = "" if summary.postponed else old_values_text(ledger.records.values())
     summary.granules_read = len(ledger.read)
     summary.windows_in_result = len(manifest.windows)
     for name in filter(ledger.records.__contains__, ledger.read):

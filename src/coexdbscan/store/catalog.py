@@ -27,7 +27,8 @@ from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
 _PART_ROWS = 2**14
 _PARTS_AHEAD = 32
 TEXT = "json"
-_SHARED = ("units", "folder", "integers")  # columns in which most rows are the same
+# The columns in which most rows are the same.
+_SHARED = ("units", "folder", "integers", "read_by", "corrections")
 _UNDIGESTED = "file "
 DIGEST_PREFIX = "3:"  # the digests of format 2 covered features too, and cannot be compared
 _EARLIER_VERSION = re.compile(r"@(\d{6})(?=$|#)")
@@ -75,6 +76,8 @@ class GranuleRecord(NamedTuple):
     words: Sequence[str] = ()  # the variables with text that spells no number
     store_length: int = 0  # the observations of the whole Zarr store, if it is part of one
     removal: str = ""  # in a pruned record, why its observations may leave the result
+    read_by: str = ""  # the version that read it. Releases up to 0.2.0 did not say.
+    corrections: Sequence[str] = ()  # why its values differ from what those releases would store
 
     @property
     def key(self) -> str:
@@ -99,6 +102,11 @@ class GranuleRecord(NamedTuple):
     @property
     def is_pruned(self) -> bool:
         return not self.fingerprint
+
+    @property
+    def is_older(self) -> bool:
+        """Whether its stored values are those of release 0.2.0 or earlier."""
+        return not (self.read_by or self.is_pruned)
 
     @property
     def is_from_format_1(self) -> bool:

@@ -15,6 +15,8 @@ DOUBTFUL_FILL = "_DoubtfulFillValue"
 AT_POSITIONS = "_at_positions"
 # An attribute by which a format vouches that `add_offset` has CF's meaning.
 FOLLOWS_CF = "_follows_cf"
+# The attribute that holds the heading of a table's column, which may give its units too.
+HEADING = "_heading"
 
 Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negative
 

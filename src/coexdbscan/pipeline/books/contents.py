@@ -59,6 +59,7 @@ class Amendment(NamedTuple):
     units: Mapping[str, str]  # of the sampled features
     dropped: int  # by `input.where`
     after: str  # the digest of the rows that are left, or "" if there are none
+    corrections: frozenset[str]  # that changed the samples
 
     def applied_to(self, record: GranuleRecord) -> GranuleRecord:
         start = self.sampling["window"]
@@ -73,7 +74,9 @@ class Amendment(NamedTuple):
                 kept=record.kept - self.dropped,
                 dropped=record.dropped | {"where": record.dropped.get("where", 0) + self.dropped},
             ).without_windows(() if self.after else [start])
-        return record._replace(sampled=sampled, units={**record.units, **self.units})
+        corrections = sorted(self.corrections.union(record.corrections)) or ()
+        units = {**record.units, **self.units}
+        return record._replace(sampled=sampled, units=units, corrections=corrections)
 
 
 def copies(members: Iterable[GranuleRecord]) -> dict[int, int]:

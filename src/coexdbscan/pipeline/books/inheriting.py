@@ -61,7 +61,7 @@ def inherit(
         if record.is_pruned:
             give_up(record, record.removal)
         elif name in present:
-            if obstacle or is_same_job or obstacles.lacks_rows(record):
+            if obstacle or is_same_job or record.is_older or obstacles.lacks_rows(record):
                 # Reading it may yield nothing: if it is skipped, or outside input.period.
                 changed = CHANGED_INPUT if reads_otherwise(old, job) else ""
                 give_up(record, FORGOTTEN if request.prune else changed)

@@ -19,6 +19,7 @@ from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.books.absences import Absences
 from coexdbscan.pipeline.books.contents import Amendment, inputs
+from coexdbscan.pipeline.books.mixing import MixingGuard
 from coexdbscan.pipeline.books.sampling import GriddedFiles
 from coexdbscan.pipeline.digest import digest
 from coexdbscan.store.catalog import (
@@ -75,9 +76,12 @@ class Ledger:
         catalog: Catalog,
         manifest: Manifest,
         series: Mapping[str, "Series"],
+        overwritten: Mapping[str, GranuleRecord] | None = None,
     ) -> None:
+        """`overwritten` has the records of the result that the run replaces, if it does."""
         self.catalog, self.records, self.committed = catalog, catalog.records, manifest.windows
         self.series, self.gridded = series, GriddedFiles(series)
+        self._mixing = MixingGuard(self.records, overwritten, self.gridded)
         self.present = {granule.name: granule for granule in stock.granules}
         self.arriving = set(stock.arriving)
         self.absences = Absences(manifest, self.present.keys() | self.arriving)
@@ -228,7 +232,7 @@ class Ledger:
 
     def amend(self, amendments: Mapping[str, Amendment]) -> None:
         for name, amendment in amendments.items():
-            self.put(amendment.applied_to(self.records[name]))
+            self.put(self._mixing.admit(amendment.applied_to(self.records[name])))
 
     def drop_pruned(self) -> None:
         for name in [name for name, record in self.records.items() if record.is_pruned]:
@@ -239,6 +243,7 @@ class Ledger:
 
         Return the windows that this touches.
         """
+        record = self._mixing.admit(record)
         name, old = record.name, self.records.get(record.name)
         if (old is None or old.is_pruned) and (former := self._former_name(record)):
             self._older[name].append(former)
@@ -247,7 +252,8 @@ class Ledger:
         self.read[name] = record.digests
         self.unread.pop(name, None)
         same_counts = old and (old.kept, old.windows) == (record.kept, record.windows)
-        if old and same_counts and self.is_current(old):
+        is_corrected = old and old.is_older and record.corrections
+        if old and same_counts and self.is_current(old) and not is_corrected:
             # Its digests may be of an earlier format or job, and its gridded files may be gone.
             record = record._replace(
                 digests=old.digests, checksum=old.checksum, sampled=old.sampled

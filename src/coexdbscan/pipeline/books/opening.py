@@ -113,7 +113,8 @@ def open_books(
     memories = own.memories(Rewrite.of(job, job, series))
     if earlier:
         memories += earlier.memories(Rewrite.of(job, stored_job, series))
-    ledger = Ledger(job, stock, own.catalog, own.manifest, series)
+    overwritten_records = earlier.catalog.records if earlier else None
+    ledger = Ledger(job, stock, own.catalog, own.manifest, series, overwritten_records)
     supplier = Supplier(ledger, memories, prefers_stored=earlier is not None)
 
     forgotten, touched = _forget(ledger, supplier, request)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.errors import ResultError
+from coexdbscan.granules.corrections import noting
 from coexdbscan.granules.gridded.sampler import Sampler, awaiting, samplers_of
 from coexdbscan.granules.gridded.series import Series
 from coexdbscan.granules.slab import in_seconds, spans_by_window, widen
@@ -50,6 +51,7 @@ class Tally(NamedTuple):
     read_hashes: int = 0  # the sum for what was read, where it is needed
     sample_hashes: int = 0  # and for the samples
     times: tuple[int, int] | None = None  # the first and last that were sampled
+    corrections: frozenset[str] = frozenset()  # that changed the samples of its chunks
 
 
 def tally_up(parts: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
@@ -66,6 +68,7 @@ def tally_up(parts: Iterable[Mapping[int, Tally]]) -> dict[int, Tally]:
                 before.read_hashes + tally.read_hashes,
                 before.sample_hashes + tally.sample_hashes,
                 spans.get(number),
+                before.corrections | tally.corrections,
             )
     return found
 
@@ -85,10 +88,12 @@ def restore_chunk(
     }
     values = _only(values, wanted[values["granule"]])
     spans, dropped = {}, np.zeros(len(wanted), np.int64)
+    corrections: set[str] = set()
     if file is not None:
         if rewrite.series and len(values["granule"]):
             spans = spans_by_window(values["time"], values["granule"])
-        fails = _Features(rewrite, values).bring_up_to_date()
+        with noting() as corrections:
+            fails = _Features(rewrite, values).bring_up_to_date()
         dropped = np.bincount(values["granule"][fails], minlength=len(wanted))
         values = _only(values, ~fails)
         rank = values["granule"].astype(np.int64) << INDEX_BITS | values["index"]
@@ -105,8 +110,9 @@ def restore_chunk(
     rows = np.bincount(values["granule"], minlength=len(wanted))
     read = hashes(job.read_columns, file is None or job.conditions.on_samples)
     samples = hashes(job.sampled, spans)
+    noted = frozenset(corrections)
     return {
-        k: Tally(int(rows[k]), int(dropped[k]), read[k], samples[k], spans.get(k))
+        k: Tally(int(rows[k]), int(dropped[k]), read[k], samples[k], spans.get(k), noted)
         for k in np.flatnonzero(wanted).tolist()
     }
 

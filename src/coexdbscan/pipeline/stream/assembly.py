@@ -133,4 +133,5 @@ def _amendment(rewrite: Rewrite, record: GranuleRecord, start: int, tally: Tally
     left = (
         digest_of(tally.read_hashes, record.units, rewrite.job.read_columns) if tally.rows else ""
     )
-    return Amendment(record.digest_in(start), found, units_of(rewrite.series), tally.dropped, left)
+    units = units_of(rewrite.series)
+    return Amendment(record.digest_in(start), found, units, tally.dropped, left, tally.corrections)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from numpy.typing import NDArray
 
+from coexdbscan import __version__
 from coexdbscan.errors import GranuleError
+from coexdbscan.granules.corrections import noting
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.sampler import samplers_of
 from coexdbscan.granules.gridded.series import Series, index_series
@@ -78,6 +80,12 @@ class _Batch:
 
     def add(self, granule: Granule, traits: dict[str, Traits]) -> None:
         """`traits` gathers those of its variables, and holds any that an earlier try found."""
+        with noting() as corrections:
+            record = self._read(granule, traits)
+        self.records.append(record._replace(corrections=sorted(corrections) or ()))
+
+    def _read(self, granule: Granule, traits: dict[str, Traits]) -> GranuleRecord:
+        """Spill a granule's observations, and return its record."""
         words: set[str] = set()
         read_columns = self._job.read_columns
         kept, dropped, units = 0, Counter[str](), {}
@@ -106,22 +114,21 @@ class _Batch:
             units = {name: each for name, each in units.items() if name not in self._series}
         windows = sorted(totals)
         sampled = [sampling(self._series, k, sought[k], sample_totals[k]) for k in sorted(sought)]
-        self.records.append(
-            GranuleRecord(
-                name=granule.name,
-                fingerprint=granule.fingerprint,
-                windows=windows,
-                digests=[digest_of(totals[start], units, read_columns) for start in windows],
-                kept=kept,
-                dropped=dict(dropped),
-                units=units,
-                stamp=granule.stamp,
-                folder=granule.folder,
-                sampled=sampled or (),
-                integers={n: int(t) for n, t in traits.items() if Traits.FLOATS not in t},
-                words=sorted(words) or (),
-                store_length=granule.store_length,
-            )
+        return GranuleRecord(
+            name=granule.name,
+            fingerprint=granule.fingerprint,
+            windows=windows,
+            digests=[digest_of(totals[start], units, read_columns) for start in windows],
+            kept=kept,
+            dropped=dict(dropped),
+            units=units,
+            stamp=granule.stamp,
+            folder=granule.folder,
+            sampled=sampled or (),
+            integers={n: int(t) for n, t in traits.items() if Traits.FLOATS not in t},
+            words=sorted(words) or (),
+            store_length=granule.store_length,
+            read_by=__version__,
         )
 
 

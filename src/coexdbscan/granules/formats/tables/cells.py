@@ -83,7 +83,9 @@ def _not_a(kind: str, value: str, name: str) -> CellError:
 
 def to_numbers(cells: SpooledColumn, name: str, given: str | None, usual: str) -> SpooledColumn:
     """`given` is the job's decimal mark. `usual` is that of the other columns, or ""."""
-    for kind in pa.int64(), pa.uint64():
+    # In degrees and minutes, -0 is south of the equator, and only a float keeps its sign.
+    has_signed_zero = position_named(name) and cells.first(partial(_matching, "^[-−]0+$"))
+    for kind in () if has_signed_zero else (pa.int64(), pa.uint64()):
         with suppress(pa.ArrowInvalid):
             return cells.cast(kind)
     if (given or usual) == ".":
@@ -107,7 +109,7 @@ def to_numbers(cells: SpooledColumn, name: str, given: str | None, usual: str) -
             raise CellError(doubtful, "may have decimals or thousands", fixes)
     plain = cells.map(partial(_plain_numbers, mark))
     with suppress(pa.ArrowInvalid):
-        return plain.cast(pa.int64())
+        return plain.cast(pa.float64() if has_signed_zero else pa.int64())
     return plain.cast(pa.float64())
 
 

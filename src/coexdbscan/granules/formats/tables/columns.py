@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, GranuleFile, Key
+from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, HEADING, GranuleFile, Key
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.table_layout import column_name, position_named
 
@@ -63,7 +63,7 @@ class _Column:
         }
 
     def _described(self) -> dict[str, object]:
-        attrs: dict[str, object] = {}
+        attrs: dict[str, object] = {HEADING: self.path}
         if self.dtype.kind in "iu":
             # A table has nulls, so netCDF's default fills, such as 65535, are data in it.
             is_wide = self.dtype.itemsize == 8
