@@ -259,7 +259,7 @@ def test_bad_grids(results, options, message):
         ({"lat": 91}, "latitude 91"),
         ({"lon": np.nan}, "row 0 has lon nan"),
         ({"time": 5}, "unit of numbers"),
-        ({"time": "1/2/2020"}, "ISO 8601"),
+        ({"time": "1/2/2020"}, "more than one date"),
         ({"time": "9999-01-01"}, "1685 to 2254"),
         ({}, "column 'a'"),
     ],

@@ -46,11 +46,11 @@ def test_hhmm_is_added_to_a_formatted_attribute(tmp_path, clock):
 )
 def test_the_line_for_a_table_s_time_of_day_works(tmp_path, clock, units):
     path = tmp_path / "a.csv"
-    path.write_text("lon,lat,acq_date,acq_time\n" + "".join(f"1,2,2023-11-09,{c}\n" for c in clock))
-    time = ["acq_date", {"path": "acq_time", "units": units or "seconds"}]
+    path.write_text("lon,lat,obs_date,obs_time\n" + "".join(f"1,2,2023-11-09,{c}\n" for c in clock))
+    time = ["obs_date", {"path": "obs_time", "units": units or "seconds"}]
     assert times(path, time) == ["2023-11-09T00:34:00", "2023-11-09T23:05:00"]
     if units:
-        with pytest.raises(CoExDBSCANError, match=f"{{path: acq_time, units: {units}}}"):
+        with pytest.raises(CoExDBSCANError, match=f"{{path: obs_time, units: {units}}}"):
             times(path, None)
 
 

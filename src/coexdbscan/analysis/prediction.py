@@ -1,6 +1,7 @@
 """Labels for new points, from the core points of a stored result."""
 
 from collections.abc import Callable, Iterator, Mapping
+from datetime import date
 from functools import partial
 from itertools import product
 from os import PathLike
@@ -8,6 +9,7 @@ from typing import NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from coexdbscan.analysis.chunkwise import in_order, session_for
@@ -15,8 +17,11 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.prediction import Matches, nearest_core
 from coexdbscan.core.sphere import check_positions, unit_vectors, wrap_longitude
 from coexdbscan.errors import JobError
+from coexdbscan.granules.cf.times import as_nanoseconds
+from coexdbscan.granules.formats.tables.cells import plain_iso_times
 from coexdbscan.granules.slab import window_starts
-from coexdbscan.job.quantities import SECOND, duration_ns
+from coexdbscan.job.dates import parse_dates
+from coexdbscan.job.quantities import NO_TIME, SECOND, duration_ns
 from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.arrays import ArrayFile, save_arrays
 from coexdbscan.storage.location import Location
@@ -59,7 +64,7 @@ def predict(
         A result, some of its windows, or its path.
     points
         A table with `lon` and `lat` in degrees, `time` if the job has windows, and each name in the
-        job's `subspace`. Times are dates or ISO 8601 text, in UTC unless they give a zone.
+        job's `subspace`. Times are dates or their text, in UTC unless they give a zone.
     **where
         The options of `run` that say where, such as `client`. The default is this process.
 
@@ -102,16 +107,29 @@ def _column(table: pd.DataFrame, name: str) -> NDArray:
     if name == "time" and len(column) and column.dtype.kind in "iuf" and column.notna().any():
         raise JobError("points: time must hold dates, as the unit of numbers would be a guess")
     if name == "time":
-        times = pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601")
-        times = times.dt.tz_localize(None)
-        values = times.where(times.dt.year.between(1685, 2254)).to_numpy("datetime64[ns]")
+        values = _times(column)
     else:
         values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if not np.isfinite(values).all():
         row = int(np.argmin(np.isfinite(values)))
-        wanted = "an ISO 8601 time from 1685 to 2254" if name == "time" else "a finite number"
+        wanted = "a time from 1685 to 2254" if name == "time" else "a finite number"
         raise JobError(f"points: row {row} has {name} {column.iloc[row]}, which is not {wanted}")
     return values
+
+
+def _times(column: pd.Series) -> NDArray[np.datetime64]:
+    """Return dates, or the texts of dates, in UTC. NaT stands for anything else."""
+    if column.dtype.kind == "M":
+        return as_nanoseconds(pd.DatetimeIndex(column).values).view("M8[ns]")
+    positions, distinct = pd.factorize(column)
+    texts = [each.isoformat() if isinstance(each, date) else str(each) for each in distinct]
+    plain = plain_iso_times(pa.chunked_array([texts], pa.string()))
+    try:
+        times = np.array(parse_dates(texts), "M8[ns]") if plain is None else np.asarray(plain)
+    except ValueError as error:
+        raise JobError(f"points: the time {error}. Write the year first") from None
+    # pandas puts a missing value at -1.
+    return np.append(as_nanoseconds(times), NO_TIME)[positions].view("M8[ns]")
 
 
 def _cubes(coordinates: NDArray, steps: int = _STEPS) -> NDArray[np.uint16]:

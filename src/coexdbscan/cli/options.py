@@ -8,7 +8,8 @@ from typing import TypeVar
 import click
 
 from coexdbscan.analysis.options import parsed
-from coexdbscan.job.quantities import distance_km, instant
+from coexdbscan.job.dates import instant
+from coexdbscan.job.quantities import distance_km
 
 F = TypeVar("F", bound=Callable[..., None])
 

@@ -8,7 +8,7 @@ import click
 from coexdbscan.analysis.options import box
 from coexdbscan.cli import options, output
 from coexdbscan.cli.options import PATH, parsing
-from coexdbscan.job.quantities import instant
+from coexdbscan.job.dates import instant
 
 
 @click.command()

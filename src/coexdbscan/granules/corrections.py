@@ -7,20 +7,15 @@ are two ways to tell it of a correction.
   values really differ, or unaffected results will have to be rebuilt. Call it where the values are
   used, and not behind a cache that outlives a granule.
 - A feature that is computed for a whole window is known to differ from the job and the units
-  alone. It has a rule in `of_job`.
+  alone. It has a rule in `job_corrections.of_job`.
 
 A correction's name is stored in results and shown to users. It is a few plain words that fit after
 "this version corrects", such as "longitudes that count westwards".
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-
-from coexdbscan.granules.cf.units import full_turn
-from coexdbscan.job.features import Local, written
-from coexdbscan.job.model import Job
-from coexdbscan.store.units import units_of
 
 _NOTED: ContextVar[set[str]] = ContextVar("corrections")
 
@@ -39,16 +34,3 @@ def noting() -> Iterator[set[str]]:
         yield names
     finally:
         _NOTED.reset(token)
-
-
-def of_job(job: Job, units: Mapping[str, str]) -> set[str]:
-    """Return the corrections that change what a job computes for each window.
-
-    `units` are those of its variables and sampled features.
-    """
-    features = {name: written(feature) for name, feature in job.features.items()}
-    names = set()
-    for feature in job.features.values():
-        if isinstance(feature, Local) and full_turn(units_of(feature.of, features, units) or ""):
-            names.add("local statistics of a direction")
-    return names

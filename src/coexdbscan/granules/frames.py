@@ -36,7 +36,7 @@ def columns_to_read(frame: "pd.DataFrame | dd.DataFrame", named: set[str]) -> li
         if name in named
         or label in timed
         or position_named(name)
-        or re.search("(?i)time|date", name)
+        or re.search("(?i)time|date|hour|hr|hh|min|sec|utc", name)
     ]
 
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder, numbers
 from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
-from coexdbscan.granules.cf.time_clues import first_values, time_of_day_units
-from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch, is_duration
+from coexdbscan.granules.cf.time_clues import clock_columns
+from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
 from coexdbscan.granules.formats.granule_file import AT_POSITIONS, Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.like_groups import join_groups
@@ -177,28 +177,11 @@ class Layout:
 
     def _detect_time(self) -> None:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
-        self.times = [detected_time(self.job, self.file, near)]
+        self.times = detected_time(self.job, self.file, near)
         self.grid = self._grid()
         view = self.times[0].view
         if math.prod(view.shape) < self.grid.size:
             self._refuse_reference_time(view.array, near)
-        elif "date" in view.array.path.lower() and view.array.dims == ("row",):
-            self._refuse_date_alone(view.array)
-
-    def _refuse_date_alone(self, date: Array) -> None:
-        """A table may keep the time of day in a column of its own."""
-        wanted = date.path.lower().replace("date", "time")
-        for name in self.file.names(""):
-            clock = self.file.array(name) if name.lower() == wanted else None
-            if clock and date.dtype.kind == "M" and clock.dtype.kind != "M":
-                is_bare = clock.dtype.kind in "iuf" and not is_duration(clock)
-                units = time_of_day_units(first_values(self.file, clock)) if is_bare else []
-                fix = {"time": [date.path, {"path": name, "units": units[0]} if units else name]}
-                raise MendableError(
-                    f"{date.path} may be only the day. If {name} is the time of day, "
-                    f"set {as_lines(fix)} under input",
-                    fix,
-                )
 
     def _refuse_reference_time(self, time: Array, near: list[Array]) -> None:
         problem = f"{time.path} has one value for the whole swath, and may be only a reference time"
@@ -292,8 +275,8 @@ def given_times(job: Job, file: GranuleFile, granule_name: str | None) -> list[B
 
 def detected_time(
     job: Job, file: GranuleFile, near: list[Array], settled: Array | None = None
-) -> BoundTime:
-    """The time that belongs with the arrays `near`: the variables, then the positions."""
+) -> list[BoundTime]:
+    """The parts of the time that belongs with the arrays `near`: variables, then positions."""
     array = settled or detection.detect(file, "time", near, bool(job.needs_time))
     if array is None:
         fields = detection.time_fields(file, near) if job.needs_time else {}
@@ -304,4 +287,5 @@ def detected_time(
             "no variable is marked as time. Set input.time to a variable, an attribute, a date in "
             "the granule's name or a list of parts. The init command looks for them all"
         )
-    return BoundTime(View(array, _DETECTED), Clock(file, array, _DETECTED))
+    parts = [array, *clock_columns(file, array)]
+    return [BoundTime(View(part, _DETECTED), Clock(file, part, _DETECTED)) for part in parts]

@@ -148,7 +148,7 @@ def _find_times(job: Job, file: GranuleFile, name: str) -> _Times:
     positions = [] if job.input.time or settled else _positions(job, file, near)
     near += positions
     try:
-        parts = given_times(job, file, name) or [detected_time(job, file, near, settled)]
+        parts = given_times(job, file, name) or detected_time(job, file, near, settled)
     except MisfitError:
         layout = Layout(job, file, name)  # it finds times in more places, or else raises too
         if not layout.times:

@@ -18,9 +18,10 @@ from pydantic import (
 
 from coexdbscan.job.companions import Companion, CompanionName
 from coexdbscan.job.date_patterns import date_pattern
+from coexdbscan.job.dates import instant
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.paths import absolute, as_pattern, is_url
-from coexdbscan.job.quantities import SECOND, duration_ns, duration_text, instant
+from coexdbscan.job.quantities import SECOND, duration_ns, duration_text
 from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list, distinctive_regex
 from coexdbscan.job.tables import TableFormat
 from coexdbscan.job.time_formats import time_format

@@ -1,8 +1,8 @@
-"""Distances, durations and dates as people write them. Bad text raises ValueError."""
+"""Distances and durations as people write them. Bad text raises ValueError."""
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 NO_TIME = -(2**63)  # in int64 nanoseconds, as NumPy stores NaT
@@ -64,21 +64,6 @@ def duration_text(length_ns: int) -> str:
     """The inverse of `duration_ns`, in the largest unit that divides the length."""
     unit = next(u for u in ("d", "h", "min", "s", "ms", "ns") if length_ns % NANOSECONDS[u] == 0)
     return f"{length_ns // NANOSECONDS[unit]}{unit}"
-
-
-def instant(value: object) -> datetime:
-    """An ISO 8601 date or time, in UTC, which is also assumed where no zone is given."""
-    text = value.isoformat() if isinstance(value, date) else str(value)
-    try:
-        moment = datetime.fromisoformat(text.strip().removesuffix("UTC").strip())
-    except ValueError:
-        raise ValueError(
-            f"{text!r} is not a date such as 2017-06-01 or 2017-06-01T12:00:00Z"
-        ) from None
-    moment = moment.replace(tzinfo=moment.tzinfo or UTC)
-    if abs(instant_ns(moment)) > TIME_LIMIT:
-        raise ValueError(f"{text} is not between the years 1685 and 2255")
-    return moment.astimezone(UTC)
 
 
 def instant_ns(moment: datetime) -> int:

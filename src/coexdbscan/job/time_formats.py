@@ -1,10 +1,12 @@
 """Read a time that is written as text, by a `strptime` format such as `%d/%m/%Y %H:%M`."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from coexdbscan.job.quantities import instant, instant_ns
+from coexdbscan.job.dates import in_sixtieth_second, instant
+from coexdbscan.job.quantities import SECOND, instant_ns
 
 _EXAMPLE = datetime(2001, 11, 22, 13, 44, 55, tzinfo=UTC)
 
@@ -38,6 +40,16 @@ class TimeFormat:
         if not self.is_date:
             moment = moment.replace(year=1970)
         return instant_ns(instant(moment))
+
+    def leap_second(self, written: str) -> int | None:
+        """Return the time of a text whose second is 60, which strptime refuses, or else None."""
+        for match in re.finditer("60", written) if "%S" in self.text else ():
+            with suppress(ValueError):
+                time = self.nanoseconds(f"{written[: match.start()]}59{written[match.end() :]}")
+                into_minute = time % (60 * SECOND)
+                if into_minute >= 59 * SECOND:
+                    return in_sixtieth_second(time - into_minute, time % SECOND)
+        return None
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from coexdbscan.errors import JobError
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.spans import Span
-from coexdbscan.job.quantities import instant, instant_ns
+from coexdbscan.job.dates import instant
+from coexdbscan.job.quantities import instant_ns
 
 ALWAYS = Span(-(2**63), 2**63)
 

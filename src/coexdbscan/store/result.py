@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from coexdbscan.errors import JobError, ResultError
+from coexdbscan.job.dates import parse_date
 from coexdbscan.job.paths import as_pattern
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import locate
@@ -316,6 +317,8 @@ def _nanoseconds(moment: Moment) -> int:
     import pandas as pd
 
     with suppress(OverflowError, TypeError, ValueError):
+        if isinstance(moment, str):
+            return parse_date(f"{moment}-01" if len(moment) == 4 else moment)  # a year will do
         parsed = pd.Timestamp(moment)
         if parsed is not pd.NaT:
             microseconds = parsed.to_datetime64().astype("datetime64[us]").astype(np.int64)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from coexdbscan.granules.cf.times import TIME_OF_DAY
-from coexdbscan.job.quantities import DAY, SECOND, instant, instant_ns
+from coexdbscan.job.dates import instant, starts_with_time_of_day
+from coexdbscan.job.quantities import DAY, SECOND, instant_ns
 from coexdbscan.job.time_formats import time_format
 
 _YEAR = r"(?P<Y>19[5-9]\d|20\d\d)"
@@ -90,7 +90,7 @@ def written_clock(text: str) -> Written | None:
         return None
     colon, seconds, fraction, zone = match.groups("")
     form = f"%H{colon}%M" + f"{colon}%S" * bool(seconds) + ".%f" * bool(fraction) + zone
-    keys: dict[str, object] = {} if TIME_OF_DAY.fullmatch(text) else {"format": form}
+    keys: dict[str, object] = {} if starts_with_time_of_day(text) else {"format": form}
     try:
         return Written(keys, time_format(form).nanoseconds(text), _STEPS["S" if seconds else "M"])
     except ValueError:

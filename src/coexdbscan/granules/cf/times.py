@@ -7,9 +7,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules import corrections
 from coexdbscan.granules.cf.decoding import Decoder
 from coexdbscan.granules.cf.epochs import epoch_ns
 from coexdbscan.granules.cf.leap_seconds import without_leap_seconds
+from coexdbscan.granules.cf.time_clues import units_in_heading
 from coexdbscan.granules.formats.granule_file import (
     DECODED_FROM,
     Array,
@@ -19,6 +21,7 @@ from coexdbscan.granules.formats.granule_file import (
     units_of,
 )
 from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.job import dates
 from coexdbscan.job.hints import FILL_IN, as_yaml
 from coexdbscan.job.input import TimePart
 from coexdbscan.job.quantities import (
@@ -27,8 +30,6 @@ from coexdbscan.job.quantities import (
     NO_TIME,
     SECOND,
     TIME_LIMIT,
-    instant,
-    instant_ns,
 )
 from coexdbscan.job.time_formats import time_format
 
@@ -40,9 +41,9 @@ DIGIT_UNITS = {
     "hhmm": "%H%M",
 }
 _DATE_FIELDS = ("year", "month", "day of month", "day of year")
+_WERE_MISSING = "written times that were taken as missing"
 _FLOAT32_DIGITS = 7
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
-TIME_OF_DAY = re.compile(r"\d\d:\d\d(:\d\d(\.\d*)?)?Z?")
 # Round lengths of time. From the microsecond up, each divides the next.
 _TICKS = np.array(
     [1, *(10**power for power in range(3, 11)), *(60 * SECOND * n for n in (1, 5, 15, 60)), DAY]
@@ -76,7 +77,7 @@ class Clock:
         if self.decoder is None:
             self._from_first_value(array)
         elif self.format is None:
-            self._from_units(array, self.decoder.units)
+            self._from_units(array, self.decoder.units or units_in_heading(file, array))
         elif array.dtype == np.float32 and self.format.digits > _FLOAT32_DIGITS:
             raise MisfitError(f"{self.path} is float32, which cannot hold the digits {spec.format}")
         if self.format and array.dtype.kind not in "mM":
@@ -92,7 +93,7 @@ class Clock:
         digits = DIGIT_UNITS.get((self.spec.units or "").lower())
         if digits and text(first).isdigit():
             self.format = time_format(digits)
-        if array.dtype.kind != "m" and not TIME_OF_DAY.fullmatch(text(first)):
+        if array.dtype.kind != "m" and not dates.starts_with_time_of_day(text(first)):
             self.epoch_ns = 0
 
     def _from_units(self, array: Array, units: str) -> None:
@@ -166,9 +167,8 @@ class Clock:
             present = np.ones(counts.shape, bool) if missing is None else ~missing
             if present.any() and (times[present] == NO_TIME).all():
                 example = counts[present][0]
-                raise MisfitError(
-                    f"{self.path}: no value fits {self.decoder.units}, such as {example}"
-                )
+                units = self.decoder.units or self.unit
+                raise MisfitError(f"{self.path}: no value fits {units}, such as {example}")
         elif self.unit == "day of year":
             times = _round_times(_from_counts(counts, DAY, -DAY), self._doubt(stored, counts, DAY))
             times = np.where((counts >= 1) & (counts < 367), times, NO_TIME)
@@ -220,19 +220,14 @@ class Clock:
 
     def _from_objects(self, stored: NDArray) -> NDArray[np.int64]:
         if stored.dtype.kind in "mM":
-            return _from_numpy(stored)
+            return as_nanoseconds(stored)
         items = [text(item) for item in stored.ravel().tolist()]
         return self._from_texts(items).reshape(stored.shape)
 
     def _from_texts(self, items: Sequence[str]) -> NDArray[np.int64]:
-        day = "1970-01-01T" if self.epoch_ns is None else ""
-        times = {}
-        for item in set(items) - {""}:
-            with suppress(ValueError):  # such as N/A
-                if self.format:
-                    times[item] = self.format.nanoseconds(item)
-                else:
-                    times[item] = instant_ns(instant(day + item))
+        distinct = [item for item in dict.fromkeys(items) if item]
+        parsed = zip(distinct, self._parse(distinct), strict=True)
+        times = {item: time for item, time in parsed if time is not None}  # and not, say, N/A
         if not times and any(items):
             example = next(filter(None, items))
             if self.format:
@@ -245,9 +240,34 @@ class Clock:
             )
         return np.array([times.get(item, NO_TIME) for item in items], np.int64)
 
+    def _parse(self, texts: list[str]) -> list[int | None]:
+        """Return each text's nanoseconds, or None where it gives no time."""
+        if self.format:
+            return list(map(self._parse_by_format, texts))
+        is_date = self.epoch_ns is not None
+        try:
+            times = dates.parse_dates(texts) if is_date else [*map(dates.parse_time_of_day, texts)]
+        except (dates.AmbiguousDateError, dates.OddDateError) as error:
+            keys = as_yaml(self.spec.long_form(self.path, format="%d/%m/%Y %H:%M"))
+            raise MisfitError(f"{self.path}: {error}. Give its format, as in `{keys}`") from None
+        day = "" if is_date else "1970-01-01T"
+        pairs = zip(texts, times, strict=True)
+        if any(time is not None and not dates.is_plain_iso(day + each) for each, time in pairs):
+            corrections.note(_WERE_MISSING)
+        return times
 
-def _from_numpy(stored: NDArray) -> NDArray[np.int64]:
-    """NumPy wraps round in silence where a time does not fit in nanoseconds."""
+    def _parse_by_format(self, written: str) -> int | None:
+        assert self.format
+        with suppress(ValueError):
+            return self.format.nanoseconds(written)
+        time = self.format.leap_second(written)
+        if time is not None:
+            corrections.note(_WERE_MISSING)
+        return time
+
+
+def as_nanoseconds(stored: NDArray) -> NDArray[np.int64]:
+    """Return NumPy's times or durations, with NO_TIME where its own cast would wrap round."""
     nanoseconds = np.dtype(f"{stored.dtype.kind}8[ns]")
     times = stored.astype(nanoseconds)
     is_coarser = np.can_cast(stored.dtype, nanoseconds)

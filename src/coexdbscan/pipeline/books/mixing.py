@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from coexdbscan.errors import JobError
-from coexdbscan.granules import corrections
+from coexdbscan.granules import job_corrections
 from coexdbscan.job.model import Job
 from coexdbscan.store.catalog import GranuleRecord, ranked
 from coexdbscan.store.manifest import WindowRecord
@@ -60,7 +60,7 @@ class MixingGuard:
 
 def admit_window(job: Job, units: Mapping[str, str], others: Iterable[WindowRecord]) -> None:
     """Raise JobError if a new window would be computed unlike the result's `others`."""
-    names = corrections.of_job(job, units)
+    names = job_corrections.of_job(job, units)
     older = sum(window.version == _OLDER_VERSION for window in others) if names else 0
     if older:
         raise _refusal(names, "of this job", counted(older, "window"))
