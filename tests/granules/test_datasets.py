@@ -28,7 +28,8 @@ def test_index_coordinates():
 @pytest.mark.parametrize("product", PRODUCTS)
 def test_a_real_granule_reads_as_its_file_does(data, product, how):
     item = index_entry(data, product)
-    inputs = inputs_for(item)
+    # One group, opened alone, lacks the global attributes by which the table knows TEMPO.
+    inputs = inputs_for(item) | {"products": {"TEMPO GPS times": {"quirks": []}}}
     expected = read(make_job(item["path"], window="1d", **inputs))
     groups = {path.rpartition("/")[0] for path in (item["lon"], item["science"][0])}
     opened = [OPENERS[how](item["path"], group=group or None) for group in sorted(groups)]

@@ -8,6 +8,7 @@ import xarray as xr
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.cf.units import same_units
+from coexdbscan.granules.corrections import noting
 from tests.granules.reading import make_job, read, soundings
 
 i1, i2, f4 = np.int8, np.int16, np.float32
@@ -135,3 +136,47 @@ def test_units_compare_by_meaning():
 @pytest.mark.parametrize("units", ["10^15 molecules/cm^2", "mW/(m2 sr cm-1)", "1"])
 def test_units_are_kept_as_written(granule, units):
     assert read(make_job(granule(x=([1.0], {"units": units})), variables=["x"])).units["x"] == units
+
+
+@pytest.mark.parametrize(
+    ("attrs", "expected"),
+    [
+        ({"slope": "derived from the 30 m DEM"}, [1, 20, 1e20]),
+        ({"offset": "UTC+2", "valid_range": "see tables 3 and 4"}, [1, 20, 1e20]),
+        ({"missing_value": "1.0D+20"}, [1, 20]),
+        ({"missing_value": "1.e20f", "scale_factor": "5.0d-1"}, [0.5, 10]),
+        ({"valid_range": "[2 to 30]"}, [20]),
+        ({"scale": 1.0, "time_scale": 10, "Scaling": "linear"}, [1, 20, 1e20]),
+        ({"scale": 2, "scale_factor": 0.5}, [0.5, 10, 5e19]),
+    ],
+)
+def test_text_is_a_number_only_if_all_of_it_is(tmp_path, attrs, expected):
+    path = soundings(tmp_path / "a.nc", v=([1.0, 20, 1e20], attrs))
+    job = make_job(path, variables={"v": {"path": "v", "not_fill": 1e20}})
+    with noting() as corrections:
+        assert read(job).values["v"].tolist() == expected
+    was_misread = attrs.keys() & {"slope", "offset", "missing_value"}
+    assert corrections == ({"numbers in attributes that are text"} if was_misread else set())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, 100) for name in ("scale", "Scale", "SCALING_FACTOR", "ScaledBy", "multiplier")),
+        ("scale", "100"),
+        ("scale_factor", "1/100"),
+        ("radiance_scales", [0.5, 0.25]),
+    ],
+)
+def test_what_looks_like_a_scale_stops_until_the_job_gives_one(tmp_path, name, value):
+    path = soundings(tmp_path / "a.nc", v=(np.array([100, 250], "i2"), {name: value}))
+    with pytest.raises(GranuleError, match=rf'v has {name} = .*`{{path: v, scale: "<fill in>"}}`'):
+        read(make_job(path, variables=["v"]))
+    job = make_job(path, variables={"v": {"path": "v", "scale": 0.01}})
+    assert read(job).values["v"].tolist() == [1, 2.5]
+
+
+def test_what_looks_like_an_offset_stops_too(tmp_path):
+    path = soundings(tmp_path / "a.nc", v=([1, 2], {"radiance_offsets": [316.9, 316.9]}))
+    with pytest.raises(GranuleError, match="radiance_offsets = 316"):
+        read(make_job(path, variables={"v": {"path": "v", "scale": 2}}))

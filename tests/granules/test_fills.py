@@ -93,6 +93,21 @@ def test_positions_that_were_never_written(tmp_path, where):
     assert len(read(make_job(path, **as_data)).index) == 6
 
 
+@pytest.mark.parametrize(("lon", "lat"), [(0, -90), (180, 90), (-90, -90), (-9.99, -9.99)])
+def test_empty_cells_may_lie_at_a_pole_or_another_mark(tmp_path, lon, lat):
+    path = soundings(
+        tmp_path / "a.nc", lon=f4([5, 6, lon, lon, lon]), lat=f4([1, 2, lat, lat, lat])
+    )
+    as_missing, as_data = choices(path)
+    assert read(make_job(path, **as_missing)).index.tolist() == [0, 1]
+    assert len(read(make_job(path, **as_data)).index) == 5
+
+
+def test_a_station_at_the_pole_is_data(tmp_path):
+    path = soundings(tmp_path / "a.nc", lon=np.zeros(20), lat=np.full(20, -90.0))
+    assert len(read(make_job(path)).index) == 20
+
+
 def test_a_granule_with_no_position_written(tmp_path):
     as_missing, _ = choices(soundings(tmp_path / "a.nc", lon=np.zeros(20)))
     assert read(make_job(tmp_path, **as_missing)).dropped == {"where": 20}

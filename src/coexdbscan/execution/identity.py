@@ -23,11 +23,12 @@ def _source_digest() -> str:
 
 
 def _modules(package: Traversable, prefix: str = "") -> Iterator[tuple[str, Traversable]]:
-    """Yield the path and file of each module, sorted. Editors' files and caches are left out."""
+    """Yield the path and file of each module and table, sorted, without editors' files."""
     for entry in sorted(package.iterdir(), key=lambda entry: entry.name):
-        if entry.name == "__pycache__" or not entry.name.removesuffix(".py").isidentifier():
+        stem = entry.name.removesuffix(".py").removesuffix(".yaml")
+        if entry.name == "__pycache__" or not stem.isidentifier():
             continue
-        if entry.name.endswith(".py"):
+        if stem != entry.name:
             yield prefix + entry.name, entry
         elif entry.is_dir():
             yield from _modules(entry, f"{prefix}{entry.name}/")

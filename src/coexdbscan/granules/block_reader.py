@@ -10,8 +10,8 @@ from coexdbscan.core.sphere import check_positions, wrap_longitude
 from coexdbscan.granules import fill_errors
 from coexdbscan.granules.cf.decoding import Decoder, StoredValues
 from coexdbscan.granules.cf.fills import (
-    SHORTEST_RUN,
     as_written,
+    may_be_unwritten,
     may_hold_fill,
     undeclared_fills,
     unwritten_positions,
@@ -102,6 +102,7 @@ class BlockReader:
             self.sought,
             {name: each.stored for name, each in stored.items() if each.is_integer},
             [name for name, each in stored.items() if each.decoder.words(each.stored)],
+            self.layout.coverage.count_outside(known["time"]) if self.layout.coverage else 0,
         )
         # A fill can do harm only if it is clustered, so a `where` that leaves it out is enough.
         for name in self.job.required:
@@ -140,15 +141,16 @@ class BlockReader:
 
     def _refuse_unwritten_positions(self, kept_lon: NDArray, kept_lat: NDArray) -> None:
         lon, lat = self.layout.lon, self.layout.lat
-        on_equator = kept_lon[kept_lat == 0]
-        if np.count_nonzero(on_equator == 0) < SHORTEST_RUN:
-            return
-        if 0 in lon.decoder.not_fills | lat.decoder.not_fills:
+        if not may_be_unwritten(kept_lon, kept_lat):
             return
         angles = self.angles(lon), self.angles(lat)
-        count = unwritten_positions(*angles) if angles[0].shape == angles[1].shape else 0
-        if count:
-            raise fill_errors.at_zero(self.job.input, lon.view, count)
+        if angles[0].shape != angles[1].shape:
+            return
+        for run in unwritten_positions(*angles):
+            is_data = run.lon in lon.decoder.not_fills or run.lat in lat.decoder.not_fills
+            run = run._replace(lon=wrap_longitude([run.lon]).item())
+            if not is_data and ((kept_lon == run.lon) & (kept_lat == run.lat)).any():
+                raise fill_errors.at_one_place(self.job.input, lat.view, run)
 
     def _empty(self) -> Slab:
         whole, real = np.empty(0, np.int64), np.empty(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from coexdbscan.granules.cf.fills import looks_like_fill
+from coexdbscan.granules.cf.fills import Unwritten, looks_like_fill
 from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
 from coexdbscan.granules.view import View
 from coexdbscan.job.hints import as_lines, as_yaml
@@ -45,13 +45,14 @@ def in_time(parts: Sequence[View], culprit: View, values: Sequence[float]) -> Un
     return UndeclaredFillError(message, missing)
 
 
-def at_zero(inputs: Input, lon: View, count: int) -> UndeclaredFillError:
+def at_one_place(inputs: Input, lat: View, run: Unwritten) -> UndeclaredFillError:
     """A `fill` of 0 would drop the equator and the meridian, so the cure is a condition."""
-    elsewhere = "lon != 0 or lat != 0"
+    x, y = as_yaml(run.lon), as_yaml(run.lat)
+    elsewhere = f"lon != {x} or lat != {y}"
     missing = {"where": f"({inputs.where}) and ({elsewhere})" if inputs.where else elsewhere}
-    data = {"lon": _declaring(lon.spec, lon.array.path, "not_fill", [0])}
+    data = {"lat": _declaring(lat.spec, lat.array.path, "not_fill", [run.lat])}
     return UndeclaredFillError(
-        f"{count:,} positions in a row are exactly (0, 0), as in a file that was only partly "
+        f"{run.length:,} positions in a row are exactly ({x}, {y}), as in cells that were never "
         f"written. To leave them out, write {as_lines(missing)}. "
         f"If they are data, write {as_lines(data)}",
         missing,

@@ -2,21 +2,32 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules import corrections
 from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder, numbers
 from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
 from coexdbscan.granules.cf.time_clues import clock_columns
 from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
-from coexdbscan.granules.formats.granule_file import AT_POSITIONS, Array, GranuleFile, Key, text
+from coexdbscan.granules.coverage import Coverage, stated_coverage
+from coexdbscan.granules.formats.granule_file import (
+    AT_POSITIONS,
+    COUNTS_LEAP_SECONDS,
+    Array,
+    GranuleFile,
+    Key,
+    text,
+)
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.positions import as_decoded, signed_degrees
+from coexdbscan.granules.products.quirks import with_corrections
 from coexdbscan.granules.projected import ProjectedArray, geographic
 from coexdbscan.granules.ragged import spread_instances
 from coexdbscan.granules.view import View, mark_level_axis
@@ -60,12 +71,24 @@ class Layout:
 
     `times` starts with the part that gives the epoch. If it is empty, `no_time` says why.
     `variables` leaves out the optional ones that the granule lacks. Without `granule_name`, a time
-    that comes from the name is missing. `file` has like groups joined and ragged arrays spread.
+    that comes from the name is missing. `file` has its product's quirks corrected, like groups
+    joined and ragged arrays spread.
+
+    Without `with_variables`, only `times` and their `grid` are of use. They still tell when a
+    granule with a bad variable was observed.
     """
 
-    def __init__(self, job: Job, file: GranuleFile, granule_name: str | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        file: GranuleFile,
+        granule_name: str | None = None,
+        *,
+        with_variables: bool = True,
+    ) -> None:
         self.job, self._has_unfit_time = job, False
-        file = join_groups(file, job.input)
+        self._with_variables = with_variables
+        file = join_groups(with_corrections(file, job.input.products), job.input)
         # Looking for ragged arrays opens every array, so it waits until something does not fit.
         paths = [spec.name for spec in job.input.arrays()]
         try:
@@ -82,10 +105,18 @@ class Layout:
 
     def _resolve(self, file: GranuleFile, granule_name: str | None) -> None:
         job, self.file = self.job, file
+        if job.input.time and not self._with_variables:  # not even the positions are needed
+            self.variables: dict[str, BoundVariable] = {}
+            self.heights: BoundVariable | None = None
+            self.times = _given_times(job, file, granule_name)
+            views = [part.view for part in self.times]
+            widest = max(views, key=lambda view: len(view.shape))
+            self.grid = Grid(file, widest, widest, views, [widest])
+            return
         self.variables = {
             name: self._variable(name, spec)
             for name, spec in job.input.variables.items()
-            if not spec.optional or file.array(spec.name) is not None
+            if self._with_variables and (not spec.optional or file.array(spec.name) is not None)
         }
         self.lon = self._position("lon", job.input.lon, self._arrays())
         self.lat = self._position("lat", job.input.lat, [*self._arrays(), self.lon.view.array])
@@ -93,14 +124,14 @@ class Layout:
         self.lon, self.lat = self._signed("lon", self.lon), self._signed("lat", self.lat)
         level, specs = job.input.level, job.input.variables
         needed = [job.input.lon, job.input.lat, *job.input.time]
-        needed += [spec for spec in specs.values() if not spec.optional]
+        needed += [specs[name] for name in self.variables if not specs[name].optional]
         self.needs_level = any(LEVEL in spec.subscripts for spec in needed if spec)
         has_profile = self.needs_level or any(LEVEL in specs[n].subscripts for n in self.variables)
         self.heights = (
             self._bind("input.level.in", level.heights) if level and has_profile else None
         )
         self.no_time = ""
-        self.times = given_times(job, file, granule_name)
+        self.times = _given_times(job, file, granule_name)
         if self.times:
             self.grid = self._grid()
             return
@@ -118,7 +149,11 @@ class Layout:
             self.no_time = str(error)
 
     def _arrays(self) -> list[Array]:
-        return [bound.view.array for bound in self.variables.values()]
+        """The arrays of the job's variables, which guide the search for positions and times."""
+        if self._with_variables:
+            return [bound.view.array for bound in self.variables.values()]
+        paths = [spec.name for spec in self.job.input.variables.values()]
+        return list(filter(None, map(self.file.array, paths)))
 
     def _bind(self, key: str, spec: Variable, bit_field: bool = False) -> BoundVariable:
         view = _view(self.file, key, spec)
@@ -177,7 +212,7 @@ class Layout:
 
     def _detect_time(self) -> None:
         near = [*self._arrays(), self.lon.view.array, self.lat.view.array]
-        self.times = detected_time(self.job, self.file, near)
+        self.times = _detected_time(self.job, self.file, near)
         self.grid = self._grid()
         view = self.times[0].view
         if math.prod(view.shape) < self.grid.size:
@@ -224,6 +259,11 @@ class Layout:
                     {"variables": specs | {name: thinned}},
                 )
 
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """The span that the granule states for its times, if it has times and states one."""
+        return stated_coverage(self.file) if self.times else None
+
     def units(self) -> dict[str, str]:
         """Each variable's units, as written. The heights' are under their key."""
         named = self.variables | ({"input.level.in": self.heights} if self.heights else {})
@@ -259,12 +299,24 @@ def _time_view(file: GranuleFile, part: TimePart, granule_name: str | None) -> V
     return View(_Scalar(f"the attribute {part.attribute}", value), part)
 
 
-def given_times(job: Job, file: GranuleFile, granule_name: str | None) -> list[BoundTime]:
+def _bound_time(file: GranuleFile, view: View) -> BoundTime:
+    """Add the leap seconds that the table of products knows of, unless the job sees to them."""
+    spec = view.spec
+    assert isinstance(spec, TimePart)
+    clock = Clock(file, view.array, spec)
+    is_seen_to = spec.leap_seconds or spec.offset is not None or clock.epoch_ns is None
+    if COUNTS_LEAP_SECONDS in view.array.attrs and clock.is_count and not is_seen_to:
+        corrections.note("times that count leap seconds")
+        clock = Clock(file, view.array, spec.model_copy(update={"leap_seconds": True}))
+    return BoundTime(view, clock)
+
+
+def _given_times(job: Job, file: GranuleFile, granule_name: str | None) -> list[BoundTime]:
     """The parts of `input.time`, starting with the one that gives the epoch."""
     parts = []
     for part in job.input.time:
         view = _time_view(file, part, granule_name)
-        parts.append(BoundTime(view, Clock(file, view.array, part)))
+        parts.append(_bound_time(file, view))
     # An offset may count from the reference time and say so in its units. So only the part
     # with the earliest epoch is a date, and the others are durations.
     parts.sort(key=lambda part: (part.clock.epoch_ns is None, part.clock.epoch_ns or 0))
@@ -273,11 +325,9 @@ def given_times(job: Job, file: GranuleFile, granule_name: str | None) -> list[B
     return parts
 
 
-def detected_time(
-    job: Job, file: GranuleFile, near: list[Array], settled: Array | None = None
-) -> list[BoundTime]:
+def _detected_time(job: Job, file: GranuleFile, near: list[Array]) -> list[BoundTime]:
     """The parts of the time that belongs with the arrays `near`: variables, then positions."""
-    array = settled or detection.detect(file, "time", near, bool(job.needs_time))
+    array = detection.detect(file, "time", near, bool(job.needs_time))
     if array is None:
         fields = detection.time_fields(file, near) if job.needs_time else {}
         if fields:
@@ -288,4 +338,4 @@ def detected_time(
             "the granule's name or a list of parts. The init command looks for them all"
         )
     parts = [array, *clock_columns(file, array)]
-    return [BoundTime(View(part, _DETECTED), Clock(file, part, _DETECTED)) for part in parts]
+    return [_bound_time(file, View(part, _DETECTED)) for part in parts]

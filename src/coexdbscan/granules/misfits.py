@@ -17,3 +17,11 @@ class MendableError(MisfitError):
 
 class UndeclaredFillError(MendableError):
     """Values look like fills that nothing declares. The job must say, so skipping is no cure."""
+
+
+class PackingError(MisfitError):
+    """The job must give `keys`, which are scale, offset or both, to unpack the array at `path`."""
+
+    def __init__(self, message: str, path: str = "", keys: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.path, self.keys = path, keys

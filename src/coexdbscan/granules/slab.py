@@ -21,6 +21,7 @@ class Slab(NamedTuple):
     `sought` has, by window, the first and last time at which gridded files were sampled.
     `integers` has the stored values of the variables that are unpacked integers, and `words`
     names those with text that spells no number.
+    `outside_coverage` counts the times that lie outside the span which the granule states.
     """
 
     index: NDArray[np.int64]  # type: ignore[assignment]
@@ -34,6 +35,7 @@ class Slab(NamedTuple):
     sought: Mapping[int, tuple[int, int]] = {}
     integers: Mapping[str, NDArray] = {}
     words: Sequence[str] = ()
+    outside_coverage: int = 0
 
 
 def split_by_window(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Annotated, Literal, Protocol, Self, runtime_checkable
 
 from pydantic import (
@@ -21,10 +22,12 @@ from coexdbscan.job.date_patterns import date_pattern
 from coexdbscan.job.dates import instant
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.job.paths import absolute, as_pattern, is_url
+from coexdbscan.job.products import Product
 from coexdbscan.job.quantities import SECOND, duration_ns, duration_text
 from coexdbscan.job.schema import Formula, Number, Positive, Section, as_list, distinctive_regex
 from coexdbscan.job.tables import TableFormat
 from coexdbscan.job.time_formats import time_format
+from coexdbscan.job.yaml_file import read_yaml
 
 # Stands in `input.granules` for an open Dataset, which is too large to travel with the job.
 DATASET = "<xarray.Dataset>"
@@ -346,6 +349,8 @@ class Input(Section):
     """
     table: TableFormat | None = None
     """How CSV granules are written, where they cannot say, as in `{date_order: dmy}`."""
+    products: dict[str, Product] = Field({})
+    """Your own entries for the table of products, by title, or the path of a YAML file of them."""
     lon: Variable | None = None
     """The variable that holds each observation's longitude. It is detected if left out."""
     lat: Variable | None = None
@@ -384,6 +389,14 @@ class Input(Section):
     def _locate(cls, value: object, info: ValidationInfo) -> list[str]:
         given = [e.as_input() if isinstance(e, Earlier) else e for e in as_list(value)]
         return located(given, info, ", or else only Datasets and DataFrames")
+
+    @field_validator("products", mode="before")
+    @classmethod
+    def _read_products(cls, value: object, info: ValidationInfo) -> object:
+        """The entries become part of the job, so workers and results need no copy of the file."""
+        if not isinstance(value, str | os.PathLike):
+            return value
+        return read_yaml(Path(absolute(value, (info.context or {})["folder"])))
 
     @property
     def min_age_seconds(self) -> float:

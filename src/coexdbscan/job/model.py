@@ -292,6 +292,14 @@ class Job(Section):
         inputs = document["input"]
         for key in _CHOOSING_KEYS:
             inputs.pop(key, None)
+        # Only a product's quirks change what is read. Its other keys are for `init`.
+        products = {
+            title: {key: entry.get(key) for key in ("attributes", "has", "quirks")}
+            for title, entry in inputs.pop("products", {}).items()
+            if "quirks" in entry
+        }
+        if products:
+            inputs["products"] = products
         positions = [inputs[role] for role in ("lon", "lat") if role in inputs]
         # `not_fill` only answers a question that stopped a run, and changes no value.
         for spec in (*positions, *inputs.get("time", ()), *inputs.get("variables", {}).values()):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coexdbscan.errors import GranuleError
+from coexdbscan.granules.coverage import outside_text
 from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted, start_text
 
@@ -30,6 +31,7 @@ class RunSummary:
     held: dict[str, str] = field(default_factory=dict)  # windows that could not be made, and why
     lost: dict[str, str] = field(default_factory=dict)  # granules that left unstored, and why
     passed_over: dict[str, str] = field(default_factory=dict)  # files of another kind, and why
+    outside_coverage: dict[str, int] = field(default_factory=dict)  # doubtful times, by granule
     vanished: list[str] = field(default_factory=list)
     forgotten: list[str] = field(default_factory=list)
     forgot_none: bool = False  # though --forget was given
@@ -81,6 +83,7 @@ class RunSummary:
             "held": self.held,
             "lost": self.lost,
             "passed_over": self.passed_over,
+            "outside_coverage": self.outside_coverage,
             "postponed": self.postponed,
             "old_values": self.old_values,
         }
@@ -105,6 +108,8 @@ class RunSummary:
         lines += _some([f"Held {title}: {why.rstrip('.')}." for title, why in self.held.items()])
         lines += _some([lost_text(name, why) for name, why in self.lost.items()])
         lines += _some([f"Passed over {name}, as {why}." for name, why in self.passed_over.items()])
+        if self.outside_coverage:
+            lines.append(outside_text(self.outside_coverage))
         if self.not_chosen:
             lines.append(f"Left {counted(self.not_chosen, 'window')} outside --from and --until.")
         return "\n".join(filter(None, [*lines, self.old_values, self.advice, self._ending()]))

@@ -167,3 +167,5 @@ def _conclude(books: Books, committer: Committer, request: Request, pending: set
     summary.windows_in_result = len(manifest.windows)
     for name in filter(ledger.records.__contains__, ledger.read):
         summary.dropped.update(ledger.records[name].dropped)
+        if ledger.records[name].outside_coverage:
+            summary.outside_coverage[name] = ledger.records[name].outside_coverage

@@ -78,6 +78,7 @@ class GranuleRecord(NamedTuple):
     removal: str = ""  # in a pruned record, why its observations may leave the result
     read_by: str = ""  # the version that read it. Releases up to 0.2.0 did not say.
     corrections: Sequence[str] = ()  # why its values differ from what those releases would store
+    outside_coverage: int = 0  # its kept times that lie outside the span which it states
 
     @property
     def key(self) -> str:

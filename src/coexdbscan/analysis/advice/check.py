@@ -20,6 +20,7 @@ from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.revisits import Revisits, find_revisits
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.granules.slab import Slab, split_by_window
 from coexdbscan.granules.spans import named_span, probe
@@ -53,6 +54,7 @@ class _Sample:
         self.resolved: dict[str, str] = {}
         self.extremes: dict[str, list[float]] = {}
         self.fills: dict[str, set[float]] = {}
+        self.outside_coverage = Counter[str]()  # times, by granule
         self.granules = self.examined = self.cells = self.kept = 0
         self.spilled = 0  # each granule's observations, once for each of its windows
         middle, last = len(granules) // 2, len(granules) - 1
@@ -71,6 +73,7 @@ class _Sample:
             self.resolved = self.resolved or _resolved(layout)
         slabs = [look.slab for look in looks]
         self.slabs += slabs
+        self.outside_coverage[granule.name] = sum(slab.outside_coverage for slab in slabs)
         for look in looks:
             for name, pair in look.extremes.items():
                 self.extremes.setdefault(name, []).extend(pair)
@@ -112,11 +115,22 @@ def _ranges(sample: _Sample, late: dict[str, NDArray]) -> dict[str, str]:
     return ranges
 
 
+def _nanoseconds(seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+    return np.where(seconds > NO_TIME / SECOND, seconds * SECOND, NO_TIME).astype(np.int64)
+
+
+def _revisits(job: Job, columns: dict[str, NDArray]) -> Revisits | None:
+    """None where the job tells times apart within a window, and so means it to hold many."""
+    if "time" in job.clustering.uses():
+        return None
+    return find_revisits([(columns["lon"], columns["lat"], _nanoseconds(columns["time"]))])
+
+
 def _derive(job: Job, columns: dict[str, NDArray]) -> dict[str, NDArray]:
     """Fill in a window's late features, and return its columns for those that are clustered."""
-    time = np.where(columns["time"] > NO_TIME / SECOND, columns["time"] * SECOND, NO_TIME)
+    time = _nanoseconds(columns["time"])
     values = [columns[name].view(np.int64) for name in ("lon", "lat", *job.columns)]
-    arrays = np.array([np.arange(len(time)), time.astype(np.int64), *values])
+    arrays = np.array([np.arange(len(time)), time, *values])
     observations, derivation = Observations(Recipe.of(job).names, arrays), Derivation.of(job)
     derivation.fill_whole(observations)
     columns.update({name: observations[name] for name in job.late_features})
@@ -212,12 +226,13 @@ def check(job: Job, workers: int | None = None) -> Report:
     refuse_many = partial(require_few_windows, job)
     starts = {start for slab in sample.slabs for start in split_by_window(slab, refuse_many)}
     refuse_many(len(starts))
-    neighbours = forecast = None
+    neighbours = forecast = revisits = None
     share, late = 1.0, {}
     windows = by_window(sample.slabs)
     if windows:
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))
         forecast = _forecast(job, sample, len(granules), list(windows), busiest)
+        revisits = _revisits(job, busiest)
         chosen = _derive(job, busiest)
         share = len(chosen["lon"]) / len(busiest["lon"])
         late = {name: busiest[name] for name in job.late_features}
@@ -242,4 +257,6 @@ def check(job: Job, workers: int | None = None) -> Report:
         else None,
         fills=_fills(job, sample),
         changes=_changes(job),
+        outside_coverage=dict(+sample.outside_coverage),
+        revisits=revisits,
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from coexdbscan.analysis.advice.footprint import Footprint
+from coexdbscan.granules.coverage import outside_text
+from coexdbscan.granules.revisits import Revisits
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.limits import most_windows
@@ -45,6 +47,8 @@ class Report:
     footprint: Footprint | None
     fills: dict[str, Mapping[str, object]]  # the long form of variables with undeclared fills
     changes: list[str]  # from the job that made the existing output
+    outside_coverage: dict[str, int]  # the times that lie outside their granule's stated span
+    revisits: Revisits | None  # if the busiest window sees each place several times
 
     def __str__(self) -> str:
         lines = [
@@ -63,6 +67,10 @@ class Report:
             f"Write {as_lines({name: keys})} under variables"
             for name, keys in self.fills.items()
         ]
+        if self.outside_coverage:
+            lines.append(outside_text(self.outside_coverage))
+        if self.revisits:
+            lines.append(f"Check the job, since {self.revisits.advice()}.")
         if self.chosen < 1:
             lines.append(
                 f"{self.chosen:.1%} of a window would be clustered, and the rest set aside."

@@ -1,47 +1,37 @@
 """The conventions of CF and HDF-EOS for one variable: missing values, packing, flags and units."""
 
 import math
-import re
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules import corrections
+from coexdbscan.granules.cf.attributes import (
+    is_words_with_digits,
+    names_by_role,
+    numbers,
+    was_misread,
+)
 from coexdbscan.granules.formats.granule_file import (
     DEFAULT_FILLS,
     DOUBTFUL_FILL,
     FOLLOWS_CF,
+    UNCORRECTED,
     Array,
     GranuleFile,
     text,
     units_of,
 )
-from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.granules.misfits import MisfitError, PackingError
 from coexdbscan.job.expressions import as_bits, spelled_number
-from coexdbscan.job.hints import as_yaml, nearest_names
+from coexdbscan.job.hints import FILL_IN, as_yaml, nearest_names
 from coexdbscan.job.input import Variable
 
 _AS_DECLARED = Variable.model_construct(path="")
-_ROLES = {
-    "scale": ("scalefactor", "slope"),
-    "offset": ("addoffset", "offset", "intercept"),
-    "fill": ("fillvalue", "missingvalue", "codemissingvalue"),
-}
-
-
-def numbers(value: object) -> list[float]:
-    """An attribute as Python numbers. Some files hold them as text, such as `1b, 2b` or `0...3`."""
-    if value is None:
-        return []
-    array = np.asarray(value)
-    if array.dtype.kind in "iufb":
-        return array.ravel().tolist()
-    words = re.sub(r"\.{2,}", " ", text(value))
-    found = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", words)
-    return [int(item) if item.lstrip("+-").isdigit() else float(item) for item in found]
 
 
 def _as_meant(number: float) -> Decimal:
@@ -66,14 +56,6 @@ def _packing(scale: float, offset: float) -> tuple[float, float, float]:
     return float(factor * 10**digits), float(shift * 10**digits), float(10**digits)
 
 
-@lru_cache(maxsize=256)
-def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
-    """The attributes that give each of scale, offset and fill, in any case or punctuation."""
-    cf_first = sorted(names, key=lambda name: name not in ("scale_factor", "add_offset"))
-    plain = {name: re.sub(r"[_ ]", "", str(name)).lower() for name in cf_first}
-    return {role: [n for n in plain if plain[n] in known] for role, known in _ROLES.items()}
-
-
 def _came_from_hdf4(array: Array, file: GranuleFile) -> bool:
     if FOLLOWS_CF in array.attrs:
         return False
@@ -91,7 +73,7 @@ class Decoder:
         if array.dtype.kind not in "iufb":
             raise MisfitError(f"{array.path} holds {array.dtype.name} values, not numbers")
         self.array, self.spec = array, spec
-        self.spellings = _spellings(tuple(array.attrs))
+        self.spellings = names_by_role(tuple(array.attrs))
         self.packing = _packing(*self._scale_and_offset(file))
         self.is_packed = self.packing != (1, 0, 1)
         self.unsigned = array.dtype.kind == "i" and self._is_unsigned()
@@ -101,6 +83,26 @@ class Decoder:
         self.doubtful = set(self._numbers(DOUBTFUL_FILL)) - self.fills - self.not_fills
         self.is_flag = bit_field or "flag_meanings" in array.attrs or "flag_values" in array.attrs
         self.range = (-math.inf, math.inf) if bit_field else self._valid_range()
+        self._note_corrections(file, bit_field)
+
+    def _note_corrections(self, file: GranuleFile, bit_field: bool) -> None:
+        """Record the reasons for which these values differ from those of release 0.2.0."""
+        attrs, spec = self.array.attrs, self.spec
+        names = [*self.spellings["fill"], "valid_range", "valid_min", "valid_max"]
+        names += self.spellings["scale"] if spec.scale is None else []
+        names += self.spellings["offset"] if spec.offset is None else []
+        if any(was_misread(attrs[name]) for name in names if name in attrs):
+            corrections.note("numbers in attributes that are text")
+        if UNCORRECTED in attrs:
+            try:
+                plain = Decoder(file, cast(Array, attrs[UNCORRECTED]), spec, bit_field)
+            except MisfitError:
+                plain = None
+            if plain is None or plain._rules() != self._rules():
+                corrections.note("the quirks of a known product")
+
+    def _rules(self) -> tuple[object, ...]:
+        return self.packing, self.unsigned, self.fills, self.range
 
     def _text(self, name: str) -> str:
         return text(self.array.attrs[name]) if name in self.array.attrs else ""
@@ -122,6 +124,7 @@ class Decoder:
 
     def _scale_and_offset(self, file: GranuleFile) -> tuple[float, float]:
         """Only CF says which way an offset goes. HDF4 subtracts it, before scaling."""
+        self._refuse_unknown_packing()
         scale = self._one_number("scale", 1) if self.spec.scale is None else self.spec.scale
         if self.spec.offset is not None:
             return scale, self.spec.offset
@@ -134,19 +137,53 @@ class Decoder:
                 as_yaml(self.spec.long_form(self.array.path, scale=float(a), offset=float(shift)))
                 for shift in (b, -a * b)
             )
-            raise MisfitError(
+            raise PackingError(
                 f"{self.array.path} has the offset {offset:g}, but may not follow CF. See the "
                 f"product's guide. For scale × (stored - offset), as in HDF4, write `{hdf4}`. "
-                f"For stored × scale + offset, write `{cf}`"
+                f"For stored × scale + offset, write `{cf}`",
+                self.array.path,
+                ("scale", "offset"),
             )
         return scale, offset
+
+    def _refuse_unknown_packing(self) -> None:
+        """Stop at an attribute that looks like a scale or an offset, but cannot be applied."""
+        scale = self._unknown_attribute("scale", 1) if self.spec.scale is None else None
+        offset = self._unknown_attribute("offset", 0) if self.spec.offset is None else None
+        unknown = {key: name for key, name in (("scale", scale), ("offset", offset)) if name}
+        if not unknown:
+            return
+        said = " and ".join(f"{name} = {self._text(name):.40}" for name in unknown.values())
+        line = as_yaml(self.spec.long_form(self.array.path, **dict.fromkeys(unknown, FILL_IN)))
+        raise PackingError(
+            f"{self.array.path} has {said}, which looks like packing, but products differ in what "
+            f"they mean by it. See the product's guide, and write `{line}` such that a value is "
+            "stored × scale + offset. A scale of 1 and an offset of 0 keep the stored values",
+            self.array.path,
+            tuple(unknown),
+        )
+
+    def _unknown_attribute(self, role: str, neutral: float) -> str | None:
+        """Return the name of a seeming scale or offset, unless one that is understood is there."""
+        known = self.spellings[role]
+        if any(map(self._numbers, known)):
+            return None
+        for name in known:
+            # Unlike "slope" and "offset", CF's own names cannot be about anything else.
+            is_cf = name.lower().startswith(("scale", "add"))
+            if is_cf and is_words_with_digits(self.array.attrs[name]):
+                return name
+        others = self.spellings[f"unknown {role}"]
+        return next((name for name in others if set(self._numbers(name)) - {neutral}), None)
 
     def _one_number(self, role: str, default: float) -> float:
         for name in self.spellings[role]:
             if found := self._numbers(name):
                 if len(found) > 1 and len(set(found)) > 1:
-                    raise MisfitError(
-                        f"{self.array.path} has several values of {name}: give `{role}`"
+                    raise PackingError(
+                        f"{self.array.path} has several values of {name}: give `{role}`",
+                        self.array.path,
+                        (role,),
                     )
                 return float(found[0])
         return default

@@ -159,11 +159,10 @@ def _groups_above(path: str) -> list[str]:
     return groups
 
 
-def _named_in(attribute: str, file: GranuleFile, array: Array, called: str = "") -> Iterator[Array]:
-    """The arrays that an attribute such as `coordinates` names: all, or those so `called`."""
+def _named_in(attribute: str, file: GranuleFile, array: Array) -> Iterator[Array]:
+    """The arrays that an attribute such as `coordinates` names."""
     for paths in _places(text(array.attrs.get(attribute)), array.path):
-        if not called or posixpath.basename(paths[0]).lower() == called:
-            yield from islice(filter(None, map(file.array, paths)), 1)
+        yield from islice(filter(None, map(file.array, paths)), 1)
 
 
 @lru_cache(maxsize=1024)
@@ -205,20 +204,6 @@ def _declared(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array
                 rank = why, math.prod(array.shape), -position
                 ranked.setdefault(rank, {})[array.path] = array
     return list(ranked[max(ranked)].values()) if ranked else []
-
-
-def settled_time(file: GranuleFile, variables: Sequence[Array]) -> Array | None:
-    """What `detect` would take, where the variables declare it so clearly that it need not look."""
-    named = {
-        array.path: array
-        for owner in variables
-        for array in _named_in("coordinates", file, owner, called="time")
-    }
-    if len(named) != 1:
-        return None
-    [time] = named.values()
-    is_clear = all(_evidence("time", time) or [False])
-    return time if is_clear and all(each.shape == time.shape for each in variables) else None
 
 
 def _usual(file: GranuleFile, role: str, near: Sequence[Array]) -> list[Array]:

@@ -6,11 +6,12 @@ the others.
 
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-SHORTEST_RUN = 3
+_SHORTEST_RUN = 3
 _MOST = 8
 _INTEGER_LIMITS = [2**bits for bits in (15, 16, 31, 32, 63, 64)]
 # Among fewer positions than this, all at one place, none can stand out.
@@ -79,16 +80,44 @@ def _is_far(value: float, is_repeated: bool, others: NDArray) -> bool:
     return gap > 2 * max(high - low, abs(low), abs(high))
 
 
-def unwritten_positions(lon: NDArray, lat: NDArray) -> int:
-    """The length of a run of positions at exactly (0, 0), as in a half-written file, or else 0.
+class Unwritten(NamedTuple):
+    """A run of `length` observations at one place, which may stand for having none."""
+
+    lon: float
+    lat: float
+    length: int
+
+
+def _looks_unwritten(lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+    """Mark the places that products give to empty cells: a pole, or such as (0, 0) and (-1, -1)."""
+    return (np.abs(lat) == 90) | ((lon == lat) & (lat <= 0))
+
+
+def _repeats(lon: NDArray, lat: NDArray) -> NDArray[np.bool_]:
+    """Mark each position but the last that the next one repeats."""
+    return (lon[1:] == lon[:-1]) & (lat[1:] == lat[:-1])
+
+
+def may_be_unwritten(lon: NDArray, lat: NDArray) -> bool:
+    """A cheap first test of flat positions: whether one that looks unwritten is repeated."""
+    repeated = np.flatnonzero(_repeats(lon, lat))
+    return bool(_looks_unwritten(lon[repeated], lat[repeated]).any())
+
+
+def unwritten_positions(lon: NDArray, lat: NDArray) -> list[Unwritten]:
+    """Return the longest run at each place that looks unwritten, if the run stands out.
 
     Positions that are coarse, or given for each of many samples, repeat at other places too.
     """
     lon, lat = lon.ravel(), lat.ravel()
-    starts = np.flatnonzero(np.r_[True, (lon[1:] != lon[:-1]) | (lat[1:] != lat[:-1])])
+    starts = np.flatnonzero(np.r_[True, ~_repeats(lon, lat)])
     lengths = np.diff(starts, append=len(lon))
-    at_zero = (lon[starts] == 0) & (lat[starts] == 0)
-    longest = int(lengths[at_zero].max(initial=0))
-    if at_zero.all():
-        return longest if longest >= _FEWEST_ALONE else 0
-    return longest if longest >= SHORTEST_RUN * lengths[~at_zero].max() else 0
+    lon, lat = lon[starts], lat[starts]
+    is_suspect = _looks_unwritten(lon, lat)
+    if is_suspect.all():  # a station may stand at a pole, but none stands at (0, 0)
+        stands_out = (lat == 0) & (lengths >= _FEWEST_ALONE)
+    else:
+        stands_out = is_suspect & (lengths >= _SHORTEST_RUN * lengths[~is_suspect].max())
+    runs = sorted(zip(*(each[stands_out].tolist() for each in (lon, lat, lengths)), strict=True))
+    longest = {(x, y): Unwritten(x, y, length) for x, y, length in runs}
+    return list(longest.values())

@@ -15,6 +15,10 @@ DOUBTFUL_FILL = "_DoubtfulFillValue"
 AT_POSITIONS = "_at_positions"
 # An attribute by which a format vouches that `add_offset` has CF's meaning.
 FOLLOWS_CF = "_follows_cf"
+# Attributes of an array that the table of products has corrected: the array as the file has it,
+# and whether it is a time that counts leap seconds.
+UNCORRECTED = "_uncorrected"
+COUNTS_LEAP_SECONDS = "_counts_leap_seconds"
 # The attribute that holds the heading of a table's column, which may give its units too.
 HEADING = "_heading"
 

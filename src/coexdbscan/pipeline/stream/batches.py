@@ -87,6 +87,7 @@ class _Batch:
     def _read(self, granule: Granule, traits: dict[str, Traits]) -> GranuleRecord:
         """Spill a granule's observations, and return its record."""
         words: set[str] = set()
+        outside_coverage = 0
         read_columns = self._job.read_columns
         kept, dropped, units = 0, Counter[str](), {}
         totals, sample_totals = Counter[int](), Counter[int]()  # of the rows' hashes, by window
@@ -108,6 +109,7 @@ class _Batch:
             rank = slab.index | len(self.records) << INDEX_BITS
             self.spiller.add([rank, *place, *(values[n] for n in self._job.columns)], rows)
             kept += len(slab.index)
+            outside_coverage += slab.outside_coverage
             dropped.update({reason: int(count) for reason, count in slab.dropped.items() if count})
             units = slab.units
         if not sought:  # no change in the files will have it read again
@@ -129,6 +131,7 @@ class _Batch:
             words=sorted(words) or (),
             store_length=granule.store_length,
             read_by=__version__,
+            outside_coverage=outside_coverage,
         )
 
 

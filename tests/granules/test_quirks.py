@@ -1,0 +1,124 @@
+"""The table's corrections to hand-written jobs, a user's own entries, and doubtful times."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from coexdbscan import run
+from coexdbscan.analysis.advice.check import check
+from coexdbscan.errors import GranuleError, JobError
+from coexdbscan.granules.corrections import noting
+from coexdbscan.granules.listing import list_granules
+from coexdbscan.granules.products.table import with_quirks
+from coexdbscan.granules.spans import probe
+from coexdbscan.pipeline.methods.registry import load_job
+from tests.granules.reading import dates, job_dict, make_job, read, write
+
+ROW = ("n", [1.0, 2])
+COVERAGE = {
+    "time_coverage_start": "2018-10-25T05:37:00.0Z",
+    "time_coverage_end": "2018-10-25T05:37:20.0Z",
+}
+GLM = {"title": "GLM L2 Lightning Detections: Events, Groups, and Flashes"}
+OWN = """\
+Our radiometer:
+  attributes: {instrument: ^ours$}
+  quirks: {arrays: "tb_*", divide_by: gain, fill: 0}
+  confirmed_by: its guide
+"""
+
+
+def granule(folder, variables, **about):
+    return write(folder / "a.nc", {"lon": ROW, "lat": ROW, **variables}, **about)
+
+
+def lightning(folder, about, **attrs):
+    """Events at 1 and 19 seconds past 05:37, if their times are read as unsigned."""
+    stored = np.array([6 * 2500, 24 * 2500], "u2").view("i2")
+    packing = {"scale_factor": 0.0004, "add_offset": -5.0, "units": "s since 2018-10-25 05:37"}
+    return granule(folder, {"event_time_offset": ("n", stored, packing | attrs)}, **about)
+
+
+def radiometer(folder, instrument="ours"):
+    tb = "n", np.array([0, 2505], "i2"), {"gain": 10}
+    return granule(folder, {"tb_19": tb}, instrument=instrument)
+
+
+def test_shipped_quirks_are_ruled_out_by_attributes_alone():
+    assert all(entry.attributes and entry.quirks for entry in with_quirks({}).values())
+
+
+@pytest.mark.parametrize(("attrs", "differs"), [({}, True), ({"_Unsigned": "true"}, False)])
+def test_a_quirk_applies_to_reading_and_to_probing(tmp_path, attrs, differs):
+    job = make_job(lightning(tmp_path, GLM, **attrs), window="1s")
+    with noting() as corrections:
+        times = read(job).time
+    assert dates(times) == ["2018-10-25T05:37:01", "2018-10-25T05:37:19"]
+    assert list(probe(job, *list_granules(job)).span) == times.tolist()
+    assert bool(corrections) == differs
+
+
+def test_a_quirk_leaves_alone_the_arrays_that_do_not_fit_it(tmp_path):
+    job = make_job(lightning(tmp_path, GLM, add_offset=0.0))
+    assert dates(read(job).time) == ["2018-10-25T05:37:06", "2018-10-25T05:36:57"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"leap_seconds": True}, {"offset": -8}])
+def test_leap_seconds_are_taken_off_once(tmp_path, keys):
+    count = (np.datetime64("2015-01-21T00:00:08") - np.datetime64("1993-01-01")).astype(float)
+    attrs = {"long_name": "TAI Time at Start of Scan", "units": "Seconds since 1993-1-1"}
+    variables = {"Scan_Start_Time": ("n", [count, count], attrs)}
+    path = granule(tmp_path, variables, HDFEOSVersion="HDFEOS_V2.19")
+    with noting() as corrections:
+        times = read(make_job(path, time={"path": "Scan_Start_Time", **keys})).time
+    assert dates(times) == ["2015-01-21T00:00:00"] * 2
+    assert bool(corrections) == (not keys)
+
+
+def test_times_outside_the_stated_coverage_are_reported(tmp_path, client):
+    job = make_job(lightning(tmp_path, COVERAGE), output=str(tmp_path / "out.zarr"))
+    report = "1 of the times in a.nc lie outside the file's own time_coverage_start"
+    assert report in str(check(job))
+    summary = run(job, client=client).summary
+    assert report in str(summary)
+    assert summary.as_json()["outside_coverage"] == {"a.nc": 1}
+    lightning(tmp_path, COVERAGE | GLM)
+    assert "time_coverage" not in str(check(job))
+
+
+def test_an_entry_of_ones_own_travels_with_the_job(tmp_path):
+    (tmp_path / "ours.yaml").write_text(OWN)
+    job = make_job(radiometer(tmp_path), variables=["tb_19"], products=tmp_path / "ours.yaml")
+    (tmp_path / "ours.yaml").unlink()
+    for copy in (pickle.loads(pickle.dumps(job)), load_job(job.document())):
+        assert read(copy).values["tb_19"].tolist() == [250.5]
+    radiometer(tmp_path, "theirs")
+    with pytest.raises(GranuleError, match="tb_19 has gain = 10"):
+        read(job)
+
+
+def test_only_quirks_change_the_job():
+    plain = make_job("a.nc").identity()
+    assert make_job("a.nc", products={"Ours": {"variables": "tb"}}).identity() == plain
+    assert make_job("a.nc", products={"Ours": {"quirks": []}}).identity() != plain
+
+
+def test_a_shipped_quirk_can_be_turned_off(tmp_path):
+    own = {"GOES GLM times of late 2018": {"quirks": []}}
+    job = make_job(lightning(tmp_path, GLM), products=own)
+    assert dates(read(job).time)[1] == "2018-10-25T05:36:52"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"has": "x", "quirks": {"arrays": "x", "fill": 0}}, "name their source"),
+        ({"confirmed_by": "a file", "quirks": {"arrays": "x"}}, "need `attributes` or `has`"),
+        ({"attributes": {"title": "("}}, "not a regular expression"),
+        ({"quality": {"path": "qc", "keep": "qc == 0"}}, "must use the name quality"),
+    ],
+)
+def test_a_bad_entry_is_refused(entry, message):
+    with pytest.raises(JobError, match=rf"input\.products\.Ours.*{message}"):
+        load_job(job_dict("a.nc", products={"Ours": entry}))
