@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy.spatial import KDTree
 
 from coexdbscan import CoExDBSCAN, MSEChange, SameFit, run
@@ -12,7 +13,7 @@ from coexdbscan.analysis.advice.check import check
 from coexdbscan.core.local.cells import GRADIENT, MEAN, QUANTILE, STD, Statistic, summarise
 from coexdbscan.core.local.field import field
 from coexdbscan.core.local.rings import cell_ids, centres
-from coexdbscan.core.sphere import EARTH_RADIUS_KM, arc_km, chord, unit_vectors
+from coexdbscan.core.sphere import EARTH_RADIUS_KM, arc_km, chord, unit_vectors, wrap_longitude
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.methods.registry import load_job
 from tests.archives import ranked, write_archive
@@ -39,7 +40,7 @@ def plain(statistic, lon, lat, vectors, values):
     east, north = unit_vectors(np.array([lon + 90, lon]), np.array([0, lat + 90]))
     flat = EARTH_RADIUS_KM * (vectors - vectors.mean(axis=0)) @ np.column_stack([east, north])
     spreads = np.linalg.eigvalsh(flat.T @ flat)
-    if spreads.prod() <= 1e-6 * spreads.sum() ** 2:
+    if spreads[0] <= 0.1**2 * spreads[1]:
         return np.nan
     return np.hypot(*np.linalg.lstsq(flat, values - values.mean())[0])
 
@@ -111,6 +112,26 @@ def test_a_constant_stays_exact():
     lon, lat = sky(np.random.default_rng(0), 2000).T.copy()
     for kind, expected in (QUANTILE, 0.1), (MEAN, 0.1), (STD, 0):
         assert (local(Statistic(kind, 900), lon, lat, np.full(2000, 0.1)) == expected).all()
+
+
+@pytest.mark.parametrize("km", [60, 500])
+def test_one_pass_has_no_gradient_and_two_have_where_they_cross(km):
+    """The passes bend and waver a little, as ground tracks do."""
+    rng = np.random.default_rng(0)
+    along = np.arange(-20, 20, 0.05)
+    lon = np.r_[0.4 * along, -0.4 * along] + np.tile(0.002 * along**2, 2)
+    lon, lat = lon + rng.normal(0, 0.005, len(lon)), np.tile(along, 2)
+    values = lat * np.radians(EARTH_RADIUS_KM) + rng.normal(0, 5, len(lon))
+    found = local(Statistic(GRADIENT, km), lon, lat, values)
+    assert np.isnan(found[np.abs(lat) > 12]).all()
+    assert found[np.abs(lat) < 0.2] == pytest.approx(1, rel=0.15)
+
+
+def test_a_real_altimeter_pass_has_no_gradient(data):
+    [path] = (data / "granules" / "sentinel6_alt").glob("*.nc")
+    track = xr.load_dataset(path, group="data_01", decode_times=False)
+    lon, lat = wrap_longitude(track.longitude), track.latitude.to_numpy()
+    assert np.isnan(local(Statistic(GRADIENT, 200), lon, lat, np.sin(lat * 5))).all()
 
 
 FEATURES = {

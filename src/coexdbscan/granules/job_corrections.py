@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from coexdbscan.granules.cf.units import full_turn
+from coexdbscan.granules.directions import Turns
 from coexdbscan.job.features import Local, written
 from coexdbscan.job.model import Job
-from coexdbscan.store.units import units_of
 
 
 def of_job(job: Job, units: Mapping[str, str]) -> set[str]:
@@ -13,9 +12,13 @@ def of_job(job: Job, units: Mapping[str, str]) -> set[str]:
 
     `units` are those of its variables and sampled features.
     """
-    features = {name: written(feature) for name, feature in job.features.items()}
+    turns = Turns({name: written(feature) for name, feature in job.features.items()}, units)
     names = set()
     for feature in job.features.values():
-        if isinstance(feature, Local) and full_turn(units_of(feature.of, features, units) or ""):
+        if isinstance(feature, str) and turns.of(feature):
+            names.add("the mean and deviation of a derived direction")
+        if isinstance(feature, Local) and turns.of(feature.of):
             names.add("local statistics of a direction")
+        if isinstance(feature, Local) and feature.local == "gradient":
+            names.add("gradients where the points lie along a line")
     return names

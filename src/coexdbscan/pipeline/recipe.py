@@ -1,10 +1,12 @@
 """The part of a job that says how to cluster a window, and whether that fits in a worker."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from coexdbscan.errors import TooLargeError
 from coexdbscan.job.clustering import Tiles
+from coexdbscan.job.features import written
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.methods.method import Method, Tiling
 from coexdbscan.pipeline.windows.observations import FIXED_COLUMNS
@@ -17,12 +19,14 @@ class Recipe:
     method: Method
     tiles: Tiles
     columns: tuple[str, ...]  # variables and features
+    features: Mapping[str, object]  # as the job writes them
     task_memory: int | None = None  # in bytes, if the workers have a limit
 
     @classmethod
     def of(cls, job: Job) -> "Recipe":
         assert isinstance(job.clustering, Method)
-        return cls(job.clustering, job.tiles, tuple(job.columns))
+        features = {name: written(feature) for name, feature in job.features.items()}
+        return cls(job.clustering, job.tiles, tuple(job.columns), features)
 
     def on_workers(self, task_memory: int | None) -> "Recipe":
         return replace(self, task_memory=task_memory)

@@ -51,7 +51,7 @@ class Warmer:
     """Has the kernels compiled before the first window that needs them."""
 
     def __init__(self, recipe: Recipe, job: Job, process: Process, progress: Progress) -> None:
-        self._recipe, self._derivation = recipe, Derivation.of(job)
+        self._recipe, self._derivation = recipe, Derivation.of(job, {})
         self._process, self._progress = process, progress
         self._is_warm: dict[bool, bool] = {}  # for windows with and without tiles, once begun
         self._has_compiled = False

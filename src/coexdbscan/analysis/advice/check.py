@@ -126,12 +126,13 @@ def _revisits(job: Job, columns: dict[str, NDArray]) -> Revisits | None:
     return find_revisits([(columns["lon"], columns["lat"], _nanoseconds(columns["time"]))])
 
 
-def _derive(job: Job, columns: dict[str, NDArray]) -> dict[str, NDArray]:
+def _derive(job: Job, columns: dict[str, NDArray], units: dict[str, str]) -> dict[str, NDArray]:
     """Fill in a window's late features, and return its columns for those that are clustered."""
     time = _nanoseconds(columns["time"])
     values = [columns[name].view(np.int64) for name in ("lon", "lat", *job.columns)]
     arrays = np.array([np.arange(len(time)), time, *values])
-    observations, derivation = Observations(Recipe.of(job).names, arrays), Derivation.of(job)
+    observations = Observations(Recipe.of(job).names, arrays)
+    derivation = Derivation.of(job, units)
     derivation.fill_whole(observations)
     columns.update({name: observations[name] for name in job.late_features})
     aside = derivation.set_aside(observations)
@@ -233,7 +234,7 @@ def check(job: Job, workers: int | None = None) -> Report:
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))
         forecast = _forecast(job, sample, len(granules), list(windows), busiest)
         revisits = _revisits(job, busiest)
-        chosen = _derive(job, busiest)
+        chosen = _derive(job, busiest, sample.slabs[0].units)
         share = len(chosen["lon"]) / len(busiest["lon"])
         late = {name: busiest[name] for name in job.late_features}
         if isinstance(job.clustering, CoExDBSCANMethod) and share:

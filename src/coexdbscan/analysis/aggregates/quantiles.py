@@ -7,12 +7,14 @@ first to bracket each wanted rank, and then to collect what lies within the brac
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.aggregates.members import Members, cluster_order
+from coexdbscan.core.circular import in_range, unwrapped
 from coexdbscan.execution.stages import Stages, each
 from coexdbscan.storage.arrays import ArrayFile, save_arrays
 from coexdbscan.storage.location import Location
@@ -29,12 +31,43 @@ class Spilled(NamedTuple):
     counts: NDArray[np.int64]
 
 
+class Cuts(NamedTuple):
+    """How the directions of some clusters are laid on a line, and their quantiles taken back."""
+
+    centres: NDArray[np.float64]  # each cluster's mean direction, or NaN if it does not wrap
+    lows: NDArray[np.float64]
+    turn: float
+
+    def of_clusters(self, first: int, stop: int) -> "Cuts":
+        return Cuts(self.centres[first:stop], self.lows[first:stop], self.turn)
+
+    def unwrap(self, values: NDArray, clusters: NDArray) -> NDArray[np.float64]:
+        centres = self.centres[clusters]
+        return np.where(np.isnan(centres), values, unwrapped(values, centres, self.turn))
+
+    def wrap(self, found: NDArray) -> NDArray[np.float64]:
+        """Put quantiles, with a column for each cluster, back in the range of its values."""
+        return np.where(np.isnan(self.centres), found, in_range(found, self.lows, self.turn))
+
+
 class _Piece(NamedTuple):
+    """The part of a spill that holds a range of clusters, which starts at `first`."""
+
     file: Location
     start: int
     stop: int
+    first: int
+    cuts: Cuts | None  # of that range
 
-    def read(self, name: str) -> NDArray:
+    def clusters(self) -> NDArray[np.int32]:
+        """Return each value's cluster, counted from `first`."""
+        return self._read("clusters") - self.first
+
+    def values(self) -> NDArray[np.float64]:
+        values = self._read("values")
+        return self.cuts.unwrap(values, self.clusters()) if self.cuts else values
+
+    def _read(self, name: str) -> NDArray:
         with ArrayFile(self.file) as file:
             return file.read(name, self.start, self.stop)
 
@@ -47,27 +80,31 @@ def spill(members: Members, source: str, file: Location) -> None:
 
 
 def quantiles(
-    spills: Sequence[Spilled], counts: NDArray[np.int64], shares: Sequence[float]
+    spills: Sequence[Spilled],
+    counts: NDArray[np.int64],
+    shares: Sequence[float],
+    cuts: Cuts | None = None,
 ) -> Stages[NDArray[np.float64]]:
     """A row for each of `shares`, and a column for each cluster, which has `counts` values."""
     edges = _edges(counts)
-    cuts = [
+    offsets = [
         np.append(0, np.cumsum(spilled.counts))[np.searchsorted(spilled.clusters, edges)].tolist()
         for spilled in spills
     ]
     calls = []
-    for number, first in enumerate(edges[:-1]):
+    for number, (first, stop) in enumerate(pairwise(edges)):
+        own_cuts = cuts.of_clusters(first, stop) if cuts else None
         pieces = [
-            _Piece(spilled.file, cut[number], cut[number + 1])
-            for spilled, cut in zip(spills, cuts, strict=True)
-            if cut[number] < cut[number + 1]
+            _Piece(spilled.file, offset[number], offset[number + 1], first, own_cuts)
+            for spilled, offset in zip(spills, offsets, strict=True)
+            if offset[number] < offset[number + 1]
         ]
         if counts[first] > MOST_VALUES:
             calls.append(partial(_of_large_cluster, pieces, shares))
         else:
-            calls.append(partial(_of_clusters, pieces, first, edges[number + 1] - first, shares))
-    found = yield from each("quantiles", calls)
-    return np.concatenate(found, axis=1)
+            calls.append(partial(_of_clusters, pieces, stop - first, shares))
+    found = np.concatenate((yield from each("quantiles", calls)), axis=1)
+    return cuts.wrap(found) if cuts else found
 
 
 def _edges(counts: NDArray[np.int64]) -> list[int]:
@@ -92,13 +129,13 @@ def _interpolated(ends: NDArray, way: NDArray) -> NDArray[np.float64]:
 
 
 def _of_clusters(
-    pieces: Sequence[_Piece], first: int, count: int, shares: Sequence[float]
+    pieces: Sequence[_Piece], count: int, shares: Sequence[float]
 ) -> NDArray[np.float64]:
     found = np.full((len(shares), count), np.nan)
     if not pieces:
         return found
-    values = np.concatenate([piece.read("values") for piece in pieces])
-    clusters = np.concatenate([piece.read("clusters") for piece in pieces]) - first
+    values = np.concatenate([piece.values() for piece in pieces])
+    clusters = np.concatenate([piece.clusters() for piece in pieces])
     order = np.argsort(values)
     order = order[cluster_order(clusters[order])]
     sizes = np.bincount(clusters, minlength=count)
@@ -114,7 +151,7 @@ def _of_large_cluster(pieces: Sequence[_Piece], shares: Sequence[float]) -> NDAr
 
 
 def _ascending(pieces: Sequence[_Piece]) -> Iterator[NDArray[np.float64]]:
-    return (np.sort(piece.read("values")) for piece in pieces)
+    return (np.sort(piece.values()) for piece in pieces)
 
 
 def _at_ranks(pieces: Sequence[_Piece], ranks: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from coexdbscan.analysis.aggregates import statistics
 from coexdbscan.analysis.aggregates.statistics import POSITION, Statistic
 from coexdbscan.analysis.columns import would_round
 from coexdbscan.errors import JobError
-from coexdbscan.granules.cf.units import full_turn
+from coexdbscan.granules.directions import Turns
 from coexdbscan.job.expressions import MAX_LENGTH
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.store.chunk import integer_columns
@@ -85,26 +85,36 @@ def _call(text: object) -> tuple[str, list[str]]:
 def _statistic(
     function: str, of: str, last: str, columns: Collection[str], result: StoredResult
 ) -> Statistic:
+    turns = Turns(result.manifest.job["features"], result.units)
     match function:
         case "min" | "max":
             return _extreme(of, np.fmin if function == "min" else np.fmax, result)
         case "argmin" | "argmax":
             return statistics.Position(of, np.fmin if function == "argmin" else np.fmax)
         case "median":
-            return statistics.Quantile(of, 0.5)
+            return statistics.Quantile(of, 0.5, turns.of(of))
         case "quantile":
-            return statistics.Quantile(of, _share(last))
+            return statistics.Quantile(of, _share(last), turns.of(of))
         case "weighted_mean":
-            return statistics.WeightedMean(of, column_expression(last, columns).text)
+            weight = column_expression(last, columns).text
+            return _circular(statistics.WeightedMean(of, weight), turns.of(of), weight)
         case "circular_mean":
-            return statistics.CircularMean(of, full_turn(result.units.get(of, "")) or 360.0)
+            return statistics.CircularMean(of, turns.of(of) or 360.0)
         case "count":
             return statistics.Count(of)
         case "sum":
             return statistics.Sum(of)
         case "mean":
-            return statistics.Mean(of)
-    return statistics.Deviation(of)
+            return _circular(statistics.Mean(of), turns.of(of))
+    return _circular(statistics.Deviation(of), turns.of(of))
+
+
+def _circular(ordinary: Statistic, turn: float | None, weight: str = "1") -> Statistic:
+    """Return the statistic in its form for directions, if there is a `turn`."""
+    if not turn:
+        return ordinary
+    circular = statistics.CircularMean(ordinary.of, turn, weight)
+    return statistics.OfDirections(ordinary.of, ordinary, circular)
 
 
 def _extreme(of: str, better: np.ufunc, result: StoredResult) -> Statistic:

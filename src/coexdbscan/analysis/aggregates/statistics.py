@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.aggregates.members import Groups, Members
+from coexdbscan.core.circular import Directions, sines_and_cosines
 from coexdbscan.pipeline.windows.observations import INDEX_BITS
 from coexdbscan.store.integers import FILLS, Traits
 
 POSITION = "lon", "lat", "time"
+_CIRCULAR_PARTS = 5  # how many arrays `CircularMean.part` returns
 
 
 @dataclass(frozen=True)
@@ -119,23 +121,49 @@ class WeightedMean(Statistic):
 
 @dataclass(frozen=True)
 class CircularMean(Statistic):
-    """It lies within half a turn of 0 if any value is negative, and else from 0 to a turn."""
+    """The direction of the mean unit vector, whether or not the values wrap."""
 
     turn: float
+    weight: str = "1"
 
     def part(self, members: Members) -> list[NDArray]:
-        groups, values = members.groups, members.values(self.of)
-        radians = values * (2 * np.pi / self.turn)
-        sums = groups.total(np.sin(radians)), groups.total(np.cos(radians))
-        return [*sums, groups.known(values), groups.reduce(np.fmin, values)]
+        groups, values, weights = (
+            members.groups,
+            members.values(self.of),
+            members.values(self.weight),
+        )
+        is_used = ~np.isnan(values) & ~np.isnan(weights)
+        values, weights = np.where(is_used, values, np.nan), np.where(is_used, weights, np.nan)
+        sums = [groups.total(each * weights) for each in sines_and_cosines(values, self.turn)]
+        extremes = [groups.reduce(extreme, values) for extreme in (np.fmin, np.fmax)]
+        return [*sums, groups.total(weights), *extremes]
+
+    def directions(self, groups: Groups, *parts: NDArray) -> Directions:
+        """Combine the parts into a summary of each cluster's directions."""
+        sines, cosines, weights = map(groups.total, parts[:3])
+        low, high = groups.reduce(np.fmin, parts[3]), groups.reduce(np.fmax, parts[4])
+        weights = np.where(weights != 0, weights, np.nan)
+        return Directions(sines / weights, cosines / weights, low, high, self.turn)
 
     def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
-        sine, cosine, count = map(groups.total, parts[:3])
-        turns = np.arctan2(sine, cosine) / (2 * np.pi)
-        # Rounding must not turn north into a full turn, nor give opposite directions a mean.
-        unsigned = np.where(turns < -1e-12, turns + 1, np.abs(turns))
-        turns = np.where(groups.reduce(np.fmin, parts[3]) < 0, turns, unsigned)
-        return [np.where(np.hypot(sine, cosine) > 1e-12 * count, turns * self.turn, np.nan)]
+        return [self.directions(groups, *parts).circular_mean()]
+
+
+@dataclass(frozen=True)
+class OfDirections(Statistic):
+    """A mean or a deviation that is circular in the clusters whose directions wrap."""
+
+    ordinary: Statistic
+    circular: CircularMean
+
+    def part(self, members: Members) -> list[NDArray]:
+        return [*self.circular.part(members), *self.ordinary.part(members)]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        directions = self.circular.directions(groups, *parts[:_CIRCULAR_PARTS])
+        [ordinary] = self.ordinary.whole(groups, *parts[_CIRCULAR_PARTS:])
+        is_deviation = isinstance(self.ordinary, Deviation)
+        return [directions.std(ordinary) if is_deviation else directions.mean(ordinary)]
 
 
 @dataclass(frozen=True)
@@ -176,6 +204,22 @@ def _lowest(groups: Groups, rank: NDArray[np.int64]) -> NDArray[np.intp]:
 
 @dataclass(frozen=True)
 class Quantile(Count):
-    """No summary gives it. Its parts count the values that `quantiles` finds on scratch."""
+    """No summary gives it. Its parts count the values that `quantiles` finds on scratch.
+
+    For directions, they also say where to cut the circle: the counts are followed by each cluster's
+    mean direction, which is NaN unless it wraps, and by its least value.
+    """
 
     share: float
+    turn: float | None = None
+
+    def part(self, members: Members) -> list[NDArray]:
+        angles = CircularMean(self.of, self.turn).part(members) if self.turn else []
+        return [*super().part(members), *angles]
+
+    def whole(self, groups: Groups, *parts: NDArray) -> list[NDArray]:
+        [counts] = super().whole(groups, parts[0])
+        if not self.turn:
+            return [counts]
+        directions = CircularMean(self.of, self.turn).directions(groups, *parts[1:])
+        return [counts, directions.mean(np.nan), directions.low]

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.aggregates.members import Groups, Members, cluster_order
-from coexdbscan.analysis.aggregates.quantiles import Spilled, quantiles, spill
+from coexdbscan.analysis.aggregates.quantiles import Cuts, Spilled, quantiles, spill
 from coexdbscan.analysis.aggregates.requests import Request, read_requests
 from coexdbscan.analysis.aggregates.statistics import (
     Count,
@@ -108,8 +108,9 @@ def _window(
         spills = [
             Spilled(own[of], part.clusters, part.summaries[wanted[0]][0]) for part, own in parts
         ]
-        [counts] = columns[wanted[0]]
-        found = yield from quantiles(spills, counts, [quantile.share for quantile in wanted])
+        counts, turn = columns[wanted[0]][0], wanted[0].turn
+        cuts = Cuts(columns[wanted[0]][1], columns[wanted[0]][2], turn) if turn else None
+        found = yield from quantiles(spills, counts, [quantile.share for quantile in wanted], cuts)
         columns |= {quantile: [row] for quantile, row in zip(wanted, found, strict=True)}
         for spilled in spills:
             spilled.file.unlink()

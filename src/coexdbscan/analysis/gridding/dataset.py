@@ -13,15 +13,16 @@ from numpy.typing import NDArray
 from coexdbscan.analysis.chunkwise import in_order, session_for
 from coexdbscan.analysis.gridding.cells import Area, Axis, Cells, cells_of
 from coexdbscan.analysis.gridding.periods import Periods, periods_of
-from coexdbscan.analysis.gridding.sums import Totals, sum_chunk
+from coexdbscan.analysis.gridding.sums import Composite, Totals, sum_chunk
 from coexdbscan.analysis.provenance import provenance
 from coexdbscan.errors import JobError, TooLargeError
+from coexdbscan.granules.directions import Turns
 from coexdbscan.pipeline.session import Where
 from coexdbscan.store.result import StoredResult
 from coexdbscan.store.selection import column_expression
 
 Composites = str | Sequence[str] | Mapping[str, str]
-_BYTES_PER_CELL = 56  # for the counts, and again for each composite
+_BYTES_PER_CELL = 56  # for the counts, again for each composite, and twice more for a direction
 _SURELY_FITS = 2**27
 _SUBSETS = {"seen": "that were seen", "in_cluster": "in a cluster"}
 _UNITS = {"lon": "degrees_east", "lat": "degrees_north", "time": "s"}
@@ -57,7 +58,7 @@ def grid(
         The width and height of a cell. Cells start from the south-west corner of the region.
     composites
         Stored columns, or a dict of names and expressions, whose mean and standard deviation to
-        map. Missing values, and results that are not finite, are left out.
+        map. Missing values, and results that are not finite, are left out. Directions are circular.
     by : {"month", "season", "monthly", "yearly"}, optional
         Group the windows by their starts. The first two pool all years, and the others give a
         series in time.
@@ -76,11 +77,13 @@ def grid(
     result = result if isinstance(result, StoredResult) else StoredResult.open(result)
     cells, periods = cells_of(degrees, region), periods_of(result, by)
     expressions = _expressions(result, composites)
-    _require_memory(periods.size * cells.size, len(expressions))
+    turns = Turns(result.manifest.job["features"], result.units)
+    mapped = [Composite(text, turns.of(text)) for text in expressions.values()]
+    _require_memory(periods.size * cells.size, mapped)
 
-    totals = {name: Totals(periods.size, cells.size, len(expressions)) for name in _SUBSETS}
+    totals = {name: Totals(periods.size, cells.size, mapped) for name in _SUBSETS}
     chunks = list(result.chunks())
-    calls = (partial(sum_chunk, chunk, cells, list(expressions.values())) for chunk in chunks)
+    calls = (partial(sum_chunk, chunk, cells, mapped) for chunk in chunks)
     with session_for(result, where) as session:
         for chunk, both in zip(chunks, in_order(session.workers, "grid", calls), strict=True):
             for total, sums in zip(totals.values(), both, strict=True):
@@ -106,8 +109,8 @@ def _expressions(result: StoredResult, composites: Composites) -> dict[str, str]
     return expressions
 
 
-def _require_memory(cells: int, composites: int) -> None:
-    needed = cells * _BYTES_PER_CELL * (1 + composites)
+def _require_memory(cells: int, composites: Sequence[Composite]) -> None:
+    needed = cells * _BYTES_PER_CELL * (1 + sum(3 if each.turn else 1 for each in composites))
     if needed <= _SURELY_FITS:
         return
     from distributed.system import MEMORY_LIMIT  # which heeds a batch job's limit, and loads slowly
@@ -138,9 +141,7 @@ def _composites(
 ) -> Iterator[_Map]:
     for number, (name, text) in enumerate(expressions.items()):
         for subset, which in _SUBSETS.items():
-            count, mean, squares = totals[subset].moments[:, number].swapaxes(0, 1)
-            mean[count == 0] = np.nan
-            std = np.sqrt(np.divide(squares, count, out=squares), out=squares)
+            count, mean, std = totals[subset].finish(number)
             of, unit = f"of {text} over the observations {which}", units.get(text)
             yield _Map(f"{name}_mean_{subset}", mean, f"mean {of}", unit, "mean")
             meaning = f"standard deviation {of}"

@@ -7,12 +7,14 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from coexdbscan.core.circular import direction_of, sines_and_cosines, unwrapped
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.local.rings import Rings, cell_ids, rings_of
 from coexdbscan.core.ordering import ascending, run_starts
 from coexdbscan.core.sphere import unit_vectors
 
 QUANTILE, MEAN, STD, GRADIENT = range(4)
+SINES, COSINES, LOW, HIGH = range(4)  # the columns of `Cells.angles`
 KEPT_VALUES = 16  # of each cell, for a quantile
 _CELLS_IN_RADIUS = 4
 _LARGEST_CELL_KM = 50.0  # a tile must read whole cells, so a larger one would widen its halo
@@ -25,6 +27,7 @@ class Statistic(NamedTuple):
     kind: int
     km: float
     share: float = 0.5  # for a quantile
+    turn: float = 0.0  # a full turn if the values are directions, and otherwise 0
 
     @property
     def nodes(self) -> Rings:
@@ -41,11 +44,21 @@ class Statistic(NamedTuple):
         """How many numbers of a point have moments: its value, after any unit vector."""
         return 4 if self.kind == GRADIENT else 1
 
+    @property
+    def moments(self) -> int:
+        """How many numbers one set of means and comoments takes."""
+        return self.width * (self.width + 3) // 2
+
+    @property
+    def unwraps(self) -> bool:
+        """Whether each cell has a second set of moments, of its unwrapped directions."""
+        return self.kind == GRADIENT and self.turn > 0
+
     def ends(self, counts: NDArray) -> NDArray[np.int64]:
         """Where the data of each cell with so many values starts, and where the last one's ends."""
         if self.kind == QUANTILE:
             return np.append(0, np.cumsum(np.minimum(counts, KEPT_VALUES)))
-        return np.arange(len(counts) + 1) * (self.width * (self.width + 3) // 2)
+        return np.arange(len(counts) + 1) * (self.moments * (1 + self.unwraps))
 
 
 class Cells(NamedTuple):
@@ -53,22 +66,27 @@ class Cells(NamedTuple):
 
     For a quantile, a cell's data is up to `KEPT_VALUES` of its values, evenly spaced in rank.
     Otherwise it is the means, and then the lower triangle of the comoments.
+
+    For directions, `angles` has a row for each cell: the sums of the sines and of the cosines, and
+    the extremes. For other values it has no columns.
     """
 
     ids: NDArray[np.int64]
     counts: NDArray[np.int64]
     data: NDArray[np.float64]
+    angles: NDArray[np.float64]
 
     def take(self, statistic: Statistic, rows: NDArray) -> "Cells":
         old, new = statistic.ends(self.counts), statistic.ends(self.counts[rows])
         data = np.empty(new[-1])
         _copy_runs(self.data, old[rows], new, data)
-        return Cells(self.ids[rows], self.counts[rows], data)
+        return Cells(self.ids[rows], self.counts[rows], data, self.angles[rows])
 
 
 def joined(statistic: Statistic, parts: Sequence[Cells]) -> Cells:
     """All of some parts that share no cell."""
-    nothing = Cells(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+    no_rows = np.empty(0, np.int64)
+    nothing = Cells(no_rows, no_rows, np.empty(0), _angles(statistic, np.empty(0), no_rows))
     cells = Cells(*map(np.concatenate, zip(nothing, *parts, strict=True)))
     return cells.take(statistic, ascending(cells.ids, statistic.cells.id_bits))
 
@@ -95,14 +113,30 @@ def summarise(
     starts = run_starts(ids[rows])
     counts = np.diff(starts, append=len(rows))
     ends = statistic.ends(counts)
-    cells = Cells(ids[rows[starts]], counts, np.zeros(ends[-1]))
+    values = values[rows]
+    angles = _angles(statistic, values, starts)
+    cells = Cells(ids[rows[starts]], counts, np.zeros(ends[-1]), angles)
 
     if statistic.kind == QUANTILE:
-        _pick_values(values[rows], starts, ends, cells)
+        _pick_values(values, starts, ends, cells)
     else:
         vectors = [unit_vectors(lon[rows], lat[rows])] if statistic.kind == GRADIENT else []
-        _add_moments(np.column_stack([*vectors, values[rows]]), starts, ends, cells)
+        _add_moments(np.column_stack([*vectors, values]), starts, ends, cells)
+        if statistic.unwraps:
+            centres = direction_of(angles[:, SINES], angles[:, COSINES], statistic.turn)
+            values = unwrapped(values, np.repeat(centres, counts), statistic.turn)
+            second_sets = ends + statistic.moments
+            _add_moments(np.column_stack([*vectors, values]), starts, second_sets, cells)
     return cells, np.minimum.reduceat(rows, starts)
+
+
+def _angles(statistic: Statistic, values: NDArray, starts: NDArray) -> NDArray[np.float64]:
+    """Return `Cells.angles` for values that are in order of cell."""
+    if not statistic.turn:
+        return np.empty((len(starts), 0))
+    sums = [np.add.reduceat(each, starts) for each in sines_and_cosines(values, statistic.turn)]
+    extremes = [extreme.reduceat(values, starts) for extreme in (np.minimum, np.maximum)]
+    return np.column_stack([*sums, *extremes])
 
 
 @kernel

@@ -7,12 +7,35 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from coexdbscan.core.circular import (
+    deviation,
+    direction_of,
+    in_range,
+    unwrapped,
+    within_a_turn,
+    wraps,
+)
 from coexdbscan.core.compile.jit import room, step
-from coexdbscan.core.local.cells import GRADIENT, KEPT_VALUES, MEAN, QUANTILE, Cells, Statistic
+from coexdbscan.core.local.cells import (
+    COSINES,
+    GRADIENT,
+    HIGH,
+    KEPT_VALUES,
+    LOW,
+    MEAN,
+    QUANTILE,
+    SINES,
+    STD,
+    Cells,
+    Statistic,
+)
 from coexdbscan.core.local.rings import Rings, ring_latitude
 from coexdbscan.core.sphere import EARTH_RADIUS_KM, KM_PER_DEGREE, haversine
 
-_FLATTEST = 1e-6  # points whose spread across is a smaller share of that along lie on a line
+# Points fix a plane only if their spread across is at least this share of their spread along.
+# The slope across a narrower strip, such as one pass of an altimeter, is mostly magnified noise.
+_NARROWEST = 0.1
+_VALUE = 3  # its place among the numbers of a point, for a gradient
 _NARROWING = 0.95  # of the range around a guess, each time that it held the quantile
 
 
@@ -24,6 +47,8 @@ class Discs(NamedTuple):
 
     kind: int
     share: float
+    turn: float
+    moments: int
     radius: float  # in degrees
     rings: Rings
     cells: Cells
@@ -49,6 +74,8 @@ class Discs(NamedTuple):
         return cls(
             statistic.kind,
             float(statistic.share),
+            float(statistic.turn),
+            statistic.moments,
             min(statistic.km / KM_PER_DEGREE, 180.0),
             rings,
             cells,
@@ -147,7 +174,29 @@ def _select(values: NDArray, weights: NDArray, count: int, target: float) -> flo
 
 
 @step
-def _gather(discs: Discs, runs: int, low: float, high: float) -> tuple[int, int, int, int]:
+def _pool_angles(discs: Discs, runs: int) -> tuple[float, float, float, float]:
+    """Return the mean sine, the mean cosine and the extremes of the disc's directions."""
+    angles, count = discs.cells.angles, 0
+    sines, cosines, low, high = 0.0, 0.0, np.inf, -np.inf
+    for run in range(runs):
+        for cell in range(discs.runs[run, 0], discs.runs[run, 1]):
+            count += discs.cells.counts[cell]
+            sines += angles[cell, SINES]
+            cosines += angles[cell, COSINES]
+            low, high = min(low, angles[cell, LOW]), max(high, angles[cell, HIGH])
+    return sines / count, cosines / count, low, high
+
+
+@step
+def _around(discs: Discs, value: float, centre: float) -> float:
+    """Return a direction unwrapped around `centre`, or the value as it is if that is NaN."""
+    return value if np.isnan(centre) else unwrapped(value, centre, discs.turn)
+
+
+@step
+def _gather(
+    discs: Discs, runs: int, centre: float, low: float, high: float
+) -> tuple[int, int, int, int]:
     """Put the disc's values from `low` to `high` in `values`.
 
     Return how many they are, and the weight of those below `low`, up to `high`, and in all.
@@ -156,7 +205,8 @@ def _gather(discs: Discs, runs: int, low: float, high: float) -> tuple[int, int,
     for run in range(runs):
         start, stop = discs.ends[discs.runs[run, 0]], discs.ends[discs.runs[run, 1]]
         for place in range(uint64(start), uint64(stop)):
-            value, weight = discs.cells.data[place], discs.data_weights[place]
+            value = _around(discs, discs.cells.data[place], centre)
+            weight = discs.data_weights[place]
             discs.values[count], discs.weights[count] = value, weight
             count += uint64((low <= value) & (value <= high))
             below += weight * (value < low)
@@ -166,14 +216,14 @@ def _gather(discs: Discs, runs: int, low: float, high: float) -> tuple[int, int,
 
 
 @step
-def _quantile(discs: Discs, runs: int, slot: int) -> float:
+def _quantile(discs: Discs, runs: int, centre: float, slot: int) -> float:
     """It is mostly close to the last one, so look there first. The answer is the same."""
     guess, doubt = discs.guesses[slot, 0], discs.guesses[slot, 1]
-    count, below, through, total = _gather(discs, runs, guess - doubt, guess + doubt)
+    count, below, through, total = _gather(discs, runs, centre, guess - doubt, guess + doubt)
     target = discs.share * total
     is_close = below < target < through
     if not is_close:
-        count, below, _, _ = _gather(discs, runs, -np.inf, np.inf)
+        count, below, _, _ = _gather(discs, runs, centre, -np.inf, np.inf)
     found = _select(discs.values, discs.weights, count, target - below)
     discs.guesses[slot, 0] = found
     discs.guesses[slot, 1] = _NARROWING * doubt if is_close else max(2 * abs(found - guess), doubt)
@@ -181,9 +231,18 @@ def _quantile(discs: Discs, runs: int, slot: int) -> float:
 
 
 @step
-def _pool(discs: Discs, runs: int) -> int:
-    """Fill `mean` and the lower triangle of `comoment`, and return the number of points."""
-    data, mean, members, total = discs.cells.data, discs.mean, 0, 0
+def _cell_mean(discs: Discs, own: NDArray, i: int, centre: float) -> float:
+    return _around(discs, own[i], centre) if i == _VALUE else own[i]
+
+
+@step
+def _pool(discs: Discs, runs: int, centre: float) -> int:
+    """Fill `mean` and the lower triangle of `comoment`, and return the number of points.
+
+    With a `centre`, use the moments of each cell's unwrapped directions.
+    """
+    data = discs.cells.data[0 if np.isnan(centre) else discs.moments :]
+    mean, members, total = discs.mean, 0, 0
     for run in range(runs):
         for cell in range(discs.runs[run, 0], discs.runs[run, 1]):
             discs.members[members] = cell
@@ -191,15 +250,17 @@ def _pool(discs: Discs, runs: int) -> int:
             total += discs.cells.counts[cell]
     place = len(mean)
     for i in range(len(mean)):
-        origin, offset = data[discs.ends[discs.members[0]] + i], 0.0
+        origin, offset = _cell_mean(discs, data[discs.ends[discs.members[0]] :], i, centre), 0.0
         for cell in discs.members[:members]:
-            offset += discs.cells.counts[cell] * (data[discs.ends[cell] + i] - origin)
+            own_mean = _cell_mean(discs, data[discs.ends[cell] :], i, centre)
+            offset += discs.cells.counts[cell] * (own_mean - origin)
         mean[i] = origin + offset / total
         for j in range(i + 1):
             comoment = 0.0
             for cell in discs.members[:members]:
                 own = data[discs.ends[cell] :]
-                apart = (own[i] - mean[i]) * (own[j] - mean[j])
+                apart = _cell_mean(discs, own, i, centre) - mean[i]
+                apart *= _cell_mean(discs, own, j, centre) - mean[j]
                 comoment += own[place] + discs.cells.counts[cell] * apart
             discs.comoment[i, j] = comoment
             place += 1
@@ -227,23 +288,39 @@ def _gradient(comoment: NDArray, lon: float, lat: float) -> float:
     en = _along(comoment, east, north)
     ev, nv = _along(comoment, east, value), _along(comoment, north, value)
     determinant = ee * nn - en * en
-    if determinant <= _FLATTEST * (ee + nn) ** 2:
+    # The determinant is the product of the variances along and across, and ee + nn is their sum.
+    if determinant <= (_NARROWEST / (1 + _NARROWEST**2) * (ee + nn)) ** 2:
         return np.nan
     return math.hypot(ev * nn - nv * en, nv * ee - ev * en) / determinant / EARTH_RADIUS_KM
 
 
 @step
-def statistic_at(discs: Discs, lon: float, lat: float, slot: int) -> float:
-    """NaN if the disc has too few values.
+def statistic_at(discs: Discs, lon: float, lat: float, slot: int) -> tuple[float, bool]:
+    """Return the statistic, and whether it is a direction. It is NaN if there are too few values.
 
     Discs at one latitude should share a `slot`, 0 or 1, and come in order of longitude.
     """
     runs = _list_runs(discs, lon, lat, slot)
     if runs == 0:
-        return np.nan
+        return np.nan, False
+    centre = low = np.nan  # the mean and the least of directions that wrap
+    is_direction = False
+    if discs.turn:
+        sine, cosine, low, high = _pool_angles(discs, runs)
+        is_direction = within_a_turn(low, high, discs.turn)
+        if wraps(low, high, discs.turn):
+            centre = direction_of(sine, cosine, discs.turn)
+            if discs.kind == MEAN:
+                return in_range(centre, low, discs.turn), True
+            if discs.kind == STD:
+                return deviation(sine, cosine, discs.turn), False
+
     if discs.kind == QUANTILE:
-        return _quantile(discs, runs, slot)
-    count = _pool(discs, runs)
+        found = _quantile(discs, runs, centre, slot)
+        return found if np.isnan(centre) else in_range(found, low, discs.turn), is_direction
+    count = _pool(discs, runs, centre)
     if discs.kind == GRADIENT:
-        return _gradient(discs.comoment, lon, lat)
-    return discs.mean[0] if discs.kind == MEAN else math.sqrt(discs.comoment[0, 0] / count)
+        return _gradient(discs.comoment, lon, lat), False
+    if discs.kind == STD:
+        return math.sqrt(discs.comoment[0, 0] / count), False
+    return discs.mean[0], is_direction

@@ -11,6 +11,7 @@ import numpy as np
 from numba import uint64
 from numpy.typing import NDArray
 
+from coexdbscan.core.circular import in_range, unwrapped
 from coexdbscan.core.compile.jit import kernel, room, step
 from coexdbscan.core.local.cells import Cells, Statistic
 from coexdbscan.core.local.discs import Discs, statistic_at
@@ -19,7 +20,7 @@ from coexdbscan.core.ordering import ascending
 from coexdbscan.core.sphere import KM_PER_DEGREE
 
 # The nodes of two rings. A ring's number is stored plus 1, so that zeros are no ring's.
-_NODE = np.dtype([("ring", "i8"), ("value", "f8")])
+_NODE = np.dtype([("ring", "i8"), ("value", "f8"), ("is_direction", "?")], align=True)
 
 
 def reach(statistic: Statistic) -> float:
@@ -28,13 +29,14 @@ def reach(statistic: Statistic) -> float:
 
 
 @step
-def _node(nodes: Rings, discs: Discs, known: NDArray, ring: int, column: int) -> float:
+def _node(nodes: Rings, discs: Discs, known: NDArray, ring: int, column: int) -> tuple[float, bool]:
     node = known[ring & 1, uint64(column)]
     if node.ring != ring + 1:
         lon = (column + 0.5) / nodes.columns[ring] * 360 - 180
-        node.value = statistic_at(discs, lon, ring_latitude(nodes, ring), ring & 1)
+        lat = ring_latitude(nodes, ring)
+        node.value, node.is_direction = statistic_at(discs, lon, lat, ring & 1)
         node.ring = ring + 1
-    return node.value
+    return node.value, node.is_direction
 
 
 @kernel
@@ -51,6 +53,7 @@ def _interpolate(
     for row in order:
         south = int(height[row])
         first, offset, total = np.nan, 0.0, 0.0
+        low, goes_round = np.inf, False
         for corner in range(4):
             ring = min(south + corner // 2, len(nodes.columns) - 1)
             columns = nodes.columns[uint64(ring)]
@@ -60,12 +63,15 @@ def _interpolate(
             weight *= across - west if corner % 2 else west + 1 - across
             column = west + corner % 2
             column += columns * ((column < 0) - (column >= columns))
-            value = _node(nodes, discs, known, ring, column)
+            value, is_direction = _node(nodes, discs, known, ring, column)
             if not np.isnan(value):
                 first = value if np.isnan(first) else first  # so that equal nodes give their value
-                offset += weight * (value - first)
+                near = unwrapped(value, first, discs.turn) if is_direction else value
+                low, goes_round = min(low, value), goes_round | (near != value)
+                offset += weight * (near - first)
                 total += weight
-        out[row] = first + offset / total if total > 0 else first
+        found = first + offset / total if total > 0 else first
+        out[row] = in_range(found, low, discs.turn) if goes_round else found
 
 
 def field(statistic: Statistic, cells: Cells, lon: NDArray, lat: NDArray) -> NDArray[np.float64]:

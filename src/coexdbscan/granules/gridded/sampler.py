@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.circular import interpolated
 from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.granules.gridded.axes import Axis, Bracket
 from coexdbscan.granules.gridded.field import Field, open_field
@@ -62,14 +63,9 @@ class Sampler:
         return bracket.nearest() if self.series.spec.method == "nearest" else bracket
 
     def _between(self, start: NDArray, end: NDArray, share: NDArray) -> NDArray[np.float64]:
-        """Directions go the short way round, and keep to the range that their ends are in."""
-        change, turn = end - start, self._turn
-        if not turn:
-            return start + change * share
-        wraps = (np.abs(change) > turn / 2) & (np.abs(change) <= turn)
-        values = start + (change - wraps * np.sign(change) * turn) * share
-        least = np.where(np.minimum(start, end) < 0, -turn / 2, 0)
-        return np.where(wraps, (values - least) % turn + least, values)
+        if self._turn:
+            return interpolated(start, end, share, self._turn)
+        return start + (end - start) * share
 
     def _in_time(self, lon: NDArray, lat: NDArray, time: NDArray) -> NDArray[np.float64]:
         when = self._by_method(self.series.bracket(time))

@@ -11,7 +11,7 @@ from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OWNED, Halo
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.windows.derivation import Derivation, Surveys, statistic_of
+from coexdbscan.pipeline.windows.derivation import Derivation, Surveys
 from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import save_arrays
@@ -24,8 +24,7 @@ def survey(recipe: Recipe, window: Window, folder: Location) -> Stages[Window]:
     if not derivation.needs_surveys:
         return window
     rounds, files = _rounds(derivation), TileFiles(folder / "local")
-    features = derivation.features.values()
-    halo = max(statistic_of(f).cells.diameter for f in features if isinstance(f, Local))
+    halo = max(statistic.cells.diameter for statistic in derivation.statistics.values())
     boxes, loads = yield from once("survey", partial(_plan, recipe, window, folder, files, halo))
     what = f"a tile of {window.title}, with the cells of its local features,"
     recipe.require_room(int(loads.max()), what, "shorten `window`")
@@ -65,7 +64,7 @@ def _survey_tile(files: TileFiles, names: list[str], halo: float, number: int) -
     """A cell belongs to the tile of its first observation, whose halo holds all the others."""
     window, plan = files.planned
     features, surveys = window.derivation.features, Surveys(files.folder, plan.boxes)
-    order = list(features)
+    order, statistics = list(features), window.derivation.statistics
     # The features before this round's last, less those that wait for this round.
     known: dict[str, Feature] = {}
     for name in order[: order.index(names[-1])]:
@@ -74,11 +73,9 @@ def _survey_tile(files: TileFiles, names: list[str], halo: float, number: int) -
             known[name] = features[name]
 
     box = Rectangle(*plan.boxes[number].tolist())
-    earlier = window._replace(derivation=Derivation(known, surveys=surveys))
+    earlier = window._replace(derivation=Derivation(known, statistics, surveys=surveys))
     tile = earlier.load_tile(box, Halo(halo, 0.0), plan.loads[number])
     for name in names:
-        local = features[name]
-        assert isinstance(local, Local)
-        cells, first = window.derivation.cells(local, tile.observations)
-        own = cells.take(statistic_of(local), np.flatnonzero(tile.zone[first] == OWNED))
+        cells, first = window.derivation.cells(name, tile.observations)
+        own = cells.take(statistics[name], np.flatnonzero(tile.zone[first] == OWNED))
         save_arrays(surveys.file(name, number), **own._asdict())

@@ -6,10 +6,11 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.circular import Directions, sines_and_cosines
 from coexdbscan.core.fits import fit_lines, is_determined, slope_errors
 from coexdbscan.core.moments import Moments, merge_moments, moments_of
 from coexdbscan.core.sphere import lon_lat, unit_vectors
-from coexdbscan.granules.cf.units import full_turn
+from coexdbscan.granules.directions import Turns
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.windows.observations import Observations
 
@@ -45,8 +46,8 @@ class Table:
     def __init__(self, recipe: Recipe, units: Mapping[str, str] | None = None) -> None:
         self._features = recipe.columns
         self._inputs = recipe.names[1:]
-        turns = {name: full_turn((units or {}).get(name, "")) for name in recipe.columns}
-        self._turns = {name: turn for name, turn in turns.items() if turn}
+        turns = Turns(recipe.features, units or {})
+        self._turns = {name: turn for name in recipe.columns if (turn := turns.of(name))}
         self._width = _COLUMNS + len(self._inputs) + 2 * len(self._turns)
         self._fits = recipe.method.fits()
         groups = [[name] for name in recipe.columns] + [[*x, y] for x, y in self._fits]
@@ -69,8 +70,8 @@ class Table:
         values[_VECTOR] = unit_vectors(lon, values[self._at("lat")]).T
         values[_LON_FROM_0] = lon + 360.0 * (lon < 0)
         for name, turn in self._turns.items():
-            radians, sine = values[self._at(name)] * (2 * np.pi / turn), self._sine_at(name)
-            values[sine], values[sine + 1] = np.sin(radians), np.cos(radians)
+            sine = self._sine_at(name)
+            values[sine], values[sine + 1] = sines_and_cosines(values[self._at(name)], turn)
         return values
 
     def part(self, observations: Observations, labels: NDArray) -> tuple[NDArray, Moments]:
@@ -147,11 +148,7 @@ class Table:
         return columns
 
     def _mean_and_std(self, total: Moments, name: str) -> tuple[NDArray, NDArray]:
-        """These are circular for an angle whose values lie more than half a turn apart.
-
-        Directions on both sides of north do, and zenith angles cannot. An angle that runs over
-        more than a turn has been unwrapped, and is an ordinary number.
-        """
+        """Return a column's mean and deviation, which are circular where directions wrap."""
         at = self._at(name)
         known = total.known(np.array([at]))[:, 0]
         known = np.where(known > 0, known, np.nan)
@@ -159,16 +156,11 @@ class Table:
         std = np.sqrt(np.maximum(self._comoments(total, [at])[:, 0, 0] / known, 0))
         if name not in self._turns:
             return mean, std
-        turn, span = self._turns[name], total.high[:, at] - total.low[:, at]
-        wraps = (span > turn * 0.500001) & (span < turn * 1.000001)  # float32 rounds π up
         sine, cosine = total.mean[:, self._sine_at(name)], total.mean[:, self._sine_at(name) + 1]
-        turns = np.arctan2(sine, cosine) / (2 * np.pi)
-        # Keep to the data's own range. Rounding must not turn north into a full turn.
-        unsigned = np.where(turns < -1e-12, turns + 1, np.abs(turns))
-        direction = np.where(total.low[:, at] < 0, turns, unsigned) * turn
-        length = np.clip(np.hypot(sine, cosine), np.finfo(float).eps, 1)
-        spread = np.sqrt(2 * np.log(1 / length)) * turn / (2 * np.pi)
-        return np.where(wraps, direction, mean), np.where(wraps, spread, std)
+        directions = Directions(
+            sine, cosine, total.low[:, at], total.high[:, at], self._turns[name]
+        )
+        return directions.mean(mean), directions.std(std)
 
     def _comoments(self, total: Moments, dims: list[int]) -> NDArray:
         at = [[self._pairs.index((min(a, b), max(a, b))) for b in dims] for a in dims]

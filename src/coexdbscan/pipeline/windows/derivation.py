@@ -23,8 +23,9 @@ from coexdbscan.core.local.cells import (
 )
 from coexdbscan.core.local.field import field, reach
 from coexdbscan.core.local.rings import centres
+from coexdbscan.granules.directions import Turns
 from coexdbscan.job import expressions
-from coexdbscan.job.features import Feature, Local, expression_of
+from coexdbscan.job.features import Feature, Local, expression_of, written
 from coexdbscan.job.model import Job
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, may_be_near, zones
@@ -36,8 +37,9 @@ from coexdbscan.storage.location import Location
 _KINDS = {"median": QUANTILE, "quantile": QUANTILE, "mean": MEAN, "std": STD, "gradient": GRADIENT}
 
 
-def statistic_of(local: Local) -> Statistic:
-    return Statistic(_KINDS[local.local], local.within_km, 0.5 if local.q is None else local.q)
+def _statistic(local: Local, turns: Turns) -> Statistic:
+    share = 0.5 if local.q is None else local.q
+    return Statistic(_KINDS[local.local], local.within_km, share, turns.of(local.of) or 0.0)
 
 
 def values_of(expression: expressions.Expression, observations: Observations) -> NDArray:
@@ -71,6 +73,7 @@ class Surveys(NamedTuple):
 @dataclass(frozen=True)
 class Derivation:
     features: Mapping[str, Feature]  # the late ones, each after those that it is made from
+    statistics: Mapping[str, Statistic]  # of those that are local
     where: str | None = None
     needed: tuple[str, ...] = ()  # the columns that the method reads, and that may be missing
     surveys: Surveys | None = None
@@ -79,12 +82,21 @@ class Derivation:
     undecided: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @classmethod
-    def of(cls, job: Job) -> "Derivation":
+    def of(cls, job: Job, units: Mapping[str, str]) -> "Derivation":
+        """Return a job's derivation. `units` tell which of its columns are directions."""
         features = {name: job.features[name] for name in job.late_features}
+        turns = Turns({name: written(each) for name, each in job.features.items()}, units)
+        statistics = {
+            name: _statistic(feature, turns)
+            for name, feature in features.items()
+            if isinstance(feature, Local)
+        }
         needed = sorted(job.may_be_missing & job.clustering.uses().keys())
         undecided = tuple((t.text, tuple(job.samples_in(t))) for t in job.conditions.on_samples)
         where, required = job.clustering.where, tuple(job.required)
-        return cls(features, where, tuple(needed), required=required, undecided=undecided)
+        return cls(
+            features, statistics, where, tuple(needed), required=required, undecided=undecided
+        )
 
     def undefined(self, observations: Observations) -> NDArray[np.bool_]:
         """Which rows lack a required value, or await the sample that `input.where` needs.
@@ -102,11 +114,11 @@ class Derivation:
             found |= waits
         return found
 
-    def cells(self, local: Local, observations: Observations) -> tuple[Cells, NDArray[np.int64]]:
+    def cells(self, name: str, observations: Observations) -> tuple[Cells, NDArray[np.int64]]:
         """The observations' cells for a local feature, and the first row in each."""
-        values = np.array(values_of(expression_of(local), observations), np.float64)
+        values = np.array(values_of(expression_of(self.features[name]), observations), np.float64)
         values[self.undefined(observations)] = np.nan
-        return summarise(statistic_of(local), observations["lon"], observations["lat"], values)
+        return summarise(self.statistics[name], observations["lon"], observations["lat"], values)
 
     @property
     def needs_surveys(self) -> bool:
@@ -114,22 +126,22 @@ class Derivation:
 
     def fill_whole(self, observations: Observations) -> None:
         """Give a whole window's observations their late features."""
-        self._fill(observations, lambda name, local: self.cells(local, observations)[0])
+        self._fill(observations, lambda name: self.cells(name, observations)[0])
 
     def fill_tile(self, observations: Observations, box: Rectangle, halo: float) -> None:
         """The same for those within `halo` degrees of a rectangle."""
 
-        def surveyed(name: str, local: Local) -> Cells:
+        def surveyed(name: str) -> Cells:
             assert self.surveys
-            return self.surveys.around(name, statistic_of(local), box, halo)
+            return self.surveys.around(name, self.statistics[name], box, halo)
 
         self._fill(observations, surveyed)
 
-    def _fill(self, observations: Observations, cells: Callable[[str, Local], Cells]) -> None:
+    def _fill(self, observations: Observations, cells: Callable[[str], Cells]) -> None:
         lon, lat = observations["lon"], observations["lat"]
         for name, feature in self.features.items():
             if isinstance(feature, Local):
-                values = field(statistic_of(feature), cells(name, feature), lon, lat)
+                values = field(self.statistics[name], cells(name), lon, lat)
             else:
                 values = values_of(expression_of(feature), observations)
             observations[name][:] = np.where(np.isfinite(values), values, np.nan)
@@ -146,4 +158,4 @@ class Derivation:
         return np.flatnonzero(~chosen)
 
 
-ALL_ASIDE = Derivation({}, where="0")
+ALL_ASIDE = Derivation({}, {}, where="0")

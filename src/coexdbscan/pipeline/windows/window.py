@@ -50,7 +50,7 @@ class Window(NamedTuple):
     granules: list[str]  # names, in order of rank
     spills: list[Segments]
     duplicates: str | None  # the job's policy, or None if there can be none
-    derivation: Derivation = Derivation({})
+    derivation: Derivation = Derivation({}, {})
     copies: Mapping[int, int] = {}  # by number, the granules with the bytes of an earlier one
     integers: Integers = NO_INTEGERS
     variables: tuple[str, ...] = ()  # the columns in which duplicates must agree
