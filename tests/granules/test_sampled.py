@@ -8,7 +8,9 @@ import xarray as xr
 from coexdbscan import open_result, run
 from coexdbscan.analysis.advice.check import check
 from coexdbscan.errors import JobError
+from coexdbscan.granules.corrections import noting
 from coexdbscan.granules.gridded import field, sampler
+from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.pipeline.status import status, status_text
 from tests.archives import ranked
 from tests.granules.reading import job_dict, make_job, read, soundings
@@ -122,6 +124,155 @@ def test_directions_go_the_short_way(tmp_path, ends, expected):
     array.assign_attrs(units="Degree true").to_netcdf(tmp_path / "u.nc")
     swath(tmp_path / "swath.nc", [0, 0], [1, 6], [3, 3])
     np.testing.assert_allclose(sampled(tmp_path).values["u"], expected)
+
+
+def numbered(times, dim="time", first=0):
+    """A field whose value everywhere is the number of its step."""
+    array = grid([0.0, 8], [0.0, 8], **{dim: times})
+    return (0 * array + xr.DataArray(np.arange(len(times)) + first, dims=dim)).rename("u")
+
+
+def write_means(path, days, stamp_hour=0, first=0, **attributes):
+    """Daily means with time bounds, for some days since START."""
+    means = numbered(START + pd.to_timedelta(np.array(days) * 24 + stamp_hour, "h"), first=first)
+    means = means.assign_attrs(attributes).to_dataset()
+    means["time_bnds"] = ("time", "nv"), [day(number, (0, 24)) for number in days]
+    means.time.attrs["bounds"] = "time_bnds"
+    means.to_netcdf(path, encoding={"time": {"units": "hours since 2000-01-01"}})
+
+
+def at_times(folder, times, **keys):
+    """The samples at hours since START or at dates, and whether a correction is noted."""
+    if isinstance(times[0], str):
+        times = (pd.to_datetime(times, format="ISO8601") - START) / pd.Timedelta("1h")
+    swath(folder / "swath.nc", times, [4] * len(times), [4] * len(times))
+    with noting() as corrections:
+        values = sampled(folder, **keys).values["u"]
+    return pytest.approx(values.tolist(), nan_ok=True), bool(corrections)
+
+
+def series_of(folder, **keys):
+    feature = {"sample": folder / "u*.nc", "path": "u"} | keys
+    return index_series(make_job("swath.nc", features={"u": feature}))["u"]
+
+
+def nanoseconds(*hours):
+    return day(0, hours).as_unit("ns").to_numpy().view(np.int64)
+
+
+@pytest.mark.parametrize(
+    ("year", "dates", "steps", "is_corrected"),
+    [
+        (2000, ["2021-02-28", "2021-03-01", "2021-12-31"], [58, 60, 365], True),
+        (2000, ["2021-02-28", "2020-02-29", "2020-12-31"], [58, 59, 365], False),
+        (2001, ["2020-02-29", "2020-03-01", "2020-12-31"], [58, 59, 364], True),
+        (2001, ["2021-03-01", "2020-01-05"], [59, 4], False),
+    ],
+)
+def test_the_dates_of_a_daily_climatology_decide(tmp_path, year, dates, steps, is_corrected):
+    numbered(pd.date_range(f"{year}-01-01", f"{year}-12-31")).to_netcdf(tmp_path / "u.nc")
+    assert at_times(tmp_path, dates, climatology="day_of_year") == (steps, is_corrected)
+
+
+def test_a_climatology_that_is_stamped_at_the_ends_of_its_days(tmp_path):
+    write_means(tmp_path / "u.nc", range(366), stamp_hour=24)
+    assert at_times(tmp_path, ["2023-01-01", "2023-03-01"], climatology="day_of_year")[0] == [0, 60]
+
+
+@pytest.mark.parametrize("stamp_hour", [0, 12, 24])
+def test_time_bounds_decide(tmp_path, stamp_hour):
+    write_means(tmp_path / "u0.nc", [0, 1], stamp_hour)
+    write_means(tmp_path / "u1.nc", [2, 4], stamp_hour, first=2)
+    hours, is_corrected = [-1, 1, 23, 25, 47, 71, 73, 95, 97, 119, 121], stamp_hour != 12
+    expected = [np.nan, 0, 0, 1, 1, 2, np.nan, np.nan, 3, 3, np.nan]
+    assert at_times(tmp_path, hours, method="nearest") == (expected, is_corrected)
+    assert at_times(tmp_path, [6, 18, 42, 66]) == ([np.nan, 0.25, 1.25, np.nan], is_corrected)
+    for method in ("linear", "nearest"):
+        assert at_times(tmp_path, [24 + stamp_hour], method=method) == ([1], False)
+
+
+def test_the_bounds_of_instants_are_ignored(tmp_path):
+    write_means(tmp_path / "u.nc", [0, 1], cell_methods="time: point")
+    assert at_times(tmp_path, [6]) == ([0.25], False)
+
+
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+def test_bounds_around_their_stamps_leave_the_sources_as_they_were(tmp_path, method):
+    write_means(tmp_path / "u.nc", range(5), stamp_hour=12)
+    sources = series_of(tmp_path, method=method).sources(*nanoseconds(25, 47))
+    assert sources[1:3] == (nanoseconds(12, 36, 60).tolist(), [True, True])
+
+
+@pytest.mark.parametrize(
+    ("method", "lacking"), [("nearest", [25, 47]), ("linear", [1, 23, 25, 47, 49, 71])]
+)
+def test_a_purged_period_lacks_its_file_however_narrow_the_gap(tmp_path, method, lacking):
+    for number in range(3):
+        write_means(tmp_path / f"u{number}.nc", [number])
+    seen = series_of(tmp_path).remember([])
+    (tmp_path / "u1.nc").unlink()
+    series, hours = series_of(tmp_path, method=method), np.array([1, 23, 25, 47, 48, 49, 71])
+    assert series.remember(seen) == nanoseconds(0, 24, 48).tolist()
+    assert hours[series.lacks_files(nanoseconds(*hours))].tolist() == lacking
+
+
+@pytest.mark.parametrize("grid_type", [np.float32, np.float64])
+@pytest.mark.parametrize("own_type", [np.float32, np.float64])
+@pytest.mark.parametrize(("grid_turns", "own_turns"), [(0, 0), (1, 0), (0, 1)])
+def test_a_point_on_a_node_takes_that_node(tmp_path, grid_type, own_type, grid_turns, own_turns):
+    lon, lat = np.arange(-301, -281) / 10, np.arange(601, 621) / 10
+    array = grid((lon + 360 * grid_turns).astype(grid_type), lat.astype(grid_type))
+    array = array.where(array > -0.5)
+    array.to_netcdf(tmp_path / "u.nc")
+    lon, lat = (each.ravel().astype(own_type) for each in np.meshgrid(lon + 360 * own_turns, lat))
+    soundings(tmp_path / "swath.nc", lon=lon, lat=lat)
+    with noting() as corrections:
+        np.testing.assert_array_equal(sampled(tmp_path).values["u"], array.to_numpy().ravel())
+    are_alike = grid_type == own_type and (grid_turns == own_turns or own_type == np.float64)
+    assert bool(corrections) != are_alike
+
+
+def test_era5_with_final_and_preliminary_values(tmp_path):
+    numbered(day(0)).to_netcdf(tmp_path / "u0.nc")
+    both = numbered(day(1), first=4).expand_dims(expver=[1, 5], axis=1).copy()
+    both[2:, 0] = both[:2, 1] = np.nan
+    packing = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -32767}
+    both.to_netcdf(tmp_path / "u1.nc", format="NETCDF3_64BIT", encoding={"u": packing})
+    assert at_times(tmp_path, [3, 21, 30, 33, 42]) == ([0.5, 3.5, 5, 5.5, 7], False)
+
+
+@pytest.mark.parametrize("keys", [{}, {"time": "date"}, {"method": "nearest"}])
+def test_monthly_era5_with_its_dates_as_digits(tmp_path, keys):
+    for number, dates in enumerate([[20191201, 20200101], [20200201]]):
+        months = numbered(dates, "date", first=2 * number)
+        months = months.assign_coords(number=0, expver=("date", ["0001"] * len(dates)))
+        months.to_netcdf(tmp_path / f"u{number}.nc")
+    dates = ["2019-11-30", "2019-12-01", "2020-01-31T23:00", "2020-02-29", "2020-03-01"]
+    assert at_times(tmp_path, dates, **keys) == ([np.nan, 0, 1, 2, np.nan], False)
+    assert at_times(tmp_path, ["2023-01-20"], climatology="month", **keys)[0] == [1]
+
+
+def test_the_last_of_some_daily_dates_does_not_become_a_month(tmp_path):
+    numbered([20200101], "date").to_netcdf(tmp_path / "u.nc")
+    series = series_of(tmp_path)
+    series.remember(nanoseconds(24).tolist())
+    assert series.lacks_files(nanoseconds(23, 25)).tolist() == [False, True]
+
+
+def test_a_grid_that_counts_westwards(tmp_path):
+    array = grid([10.0, 20], [0.0, 8])
+    array.longitude.attrs["units"] = "degrees_west"
+    array.to_netcdf(tmp_path / "u.nc")
+    swath(tmp_path / "swath.nc", [0, 0], [-20, 20], [0, 0])
+    np.testing.assert_array_equal(sampled(tmp_path).values["u"], [array[0, 1], np.nan])
+
+
+def test_a_choice_of_coordinates_names_the_key_of_the_feature(tmp_path):
+    fields = grid().rename(longitude="x").drop_vars("x").to_dataset()
+    fields["a"] = fields["b"] = "x", GLOBE, {"units": "degrees_east"}
+    fields.to_netcdf(tmp_path / "u.nc")
+    with pytest.raises(JobError, match=r"features\.u: .*set `lon` to one of a, b"):
+        series_of(tmp_path)
 
 
 def test_only_what_is_needed_is_read_and_once(tmp_path, monkeypatch):

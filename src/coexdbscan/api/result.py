@@ -82,6 +82,7 @@ class Result(StoredResult):
         """Statistics of each cluster's observations, in a row per (window, label).
 
         The rows are those of `clusters()`. Missing values are passed over, and quantiles are exact.
+        The means, deviations and quantiles of a direction are circular.
         Memory grows with the number of clusters, and not with that of observations.
 
         Parameters

@@ -1,6 +1,6 @@
 """What can be wrong with an open granule. `open_granule` adds its name, for the user."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 class MisfitError(ValueError):
@@ -13,6 +13,21 @@ class MendableError(MisfitError):
     def __init__(self, message: str, fix: Mapping[str, object] | None = None) -> None:
         super().__init__(message)
         self.fix = fix or {}
+
+
+class AmbiguousCoordinateError(MendableError):
+    """Each of several arrays, whose paths are `choices`, could hold the coordinate `role`."""
+
+    def __init__(self, role: str, choices: Sequence[str]) -> None:
+        self.role, self.choices = role, choices
+        super().__init__(self.advice(f"input.{role}"), {role: choices[0]})
+
+    def __reduce__(self) -> tuple[type, tuple[str, Sequence[str]]]:
+        return type(self), (self.role, self.choices)
+
+    def advice(self, key: str) -> str:
+        """Return the message, for a job in which `key` names the coordinate."""
+        return f"set {key} to one of {', '.join(self.choices[:6])}, which could each be it"
 
 
 class UndeclaredFillError(MendableError):

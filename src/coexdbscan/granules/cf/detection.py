@@ -16,7 +16,7 @@ from typing import NamedTuple
 from coexdbscan.granules.cf.time_clues import calendar_fields
 from coexdbscan.granules.cf.times import has_epoch, is_duration
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
-from coexdbscan.granules.misfits import MendableError, MisfitError
+from coexdbscan.granules.misfits import AmbiguousCoordinateError, MisfitError
 
 STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
 _UNITS = {"lon": r"degrees?_?(e|east|w|west)", "lat": r"degrees?_?(n|north|s|south)"}
@@ -259,10 +259,7 @@ def detect(
     if len(best) > 1:
         best = sorted(_nearest(best, near), key=lambda array: array.path)
     if len(best) > 1:
-        choices = ", ".join(array.path for array in best[:6])
-        raise MendableError(
-            f"set input.{role} to one of {choices}, which could each be it", {role: best[0].path}
-        )
+        raise AmbiguousCoordinateError(role, [array.path for array in best])
     return next(iter(best), None)
 
 

@@ -1,6 +1,7 @@
 """A sampled variable in one open file: its axes, its steps, and boxes of its values."""
 
 import math
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,30 +11,32 @@ from numpy.typing import NDArray
 
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.cf import detection
-from coexdbscan.granules.cf.decoding import Decoder, decoded
+from coexdbscan.granules.cf.decoding import Decoder
 from coexdbscan.granules.cf.fills import as_written, may_hold_fill, undeclared_fills
-from coexdbscan.granules.cf.times import Clock, check_parts, decode_parts, has_epoch
+from coexdbscan.granules.cf.times import has_epoch
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, units_of
 from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.axes import Axis
-from coexdbscan.granules.misfits import MendableError, MisfitError
+from coexdbscan.granules.gridded.coordinates import (
+    StepTimes,
+    holds_date_digits,
+    numbers_in,
+    read_times,
+)
+from coexdbscan.granules.misfits import AmbiguousCoordinateError, MisfitError
+from coexdbscan.granules.positions import signed_degrees
 from coexdbscan.granules.view import View
 from coexdbscan.job.features import Sampled
 from coexdbscan.job.hints import as_yaml, nearest_names
-from coexdbscan.job.input import TimePart
-from coexdbscan.job.quantities import NO_TIME
+from coexdbscan.job.input import Variable
 
-_PLAIN = TimePart.model_construct(path="")
-_STEP, _LAT, _LON = range(3)
+_DETECTED = Variable.model_construct(path="")
+_STEP, _LAT, _LON, _VERSION = range(4)
+# ERA5's axis for its final and its preliminary values. Each time has values in only one of them.
+_VERSION_DIM = "expver"
 _CYCLE_NAMES = {"month": r"months?", "day_of_year": r"day_?of_?year|doy"}
 _CYCLE_LENGTHS = {"month": (12,), "day_of_year": (365, 366)}
-
-
-def place_in_year(times: NDArray[np.int64], climatology: str) -> NDArray[np.int64]:
-    """Each time's month or day of the year, counted from 1."""
-    dates = times.astype("M8[ns]").astype("M8[M]" if climatology == "month" else "M8[D]")
-    return (dates - dates.astype("M8[Y]")).astype(np.int64) + 1
 
 
 @contextmanager
@@ -51,8 +54,7 @@ def open_field(
 class Field:
     """Raises MisfitError unless the variable is on a rectilinear grid of longitude and latitude.
 
-    `steps` has the time of each step in nanoseconds, or its place in the year for a climatology.
-    It is None for a static field.
+    `steps` says when each step is. It is None for a static field.
     """
 
     def __init__(self, spec: Sampled, file: GranuleFile) -> None:
@@ -68,9 +70,14 @@ class Field:
         detection.refuse_rotated(file, self._lon[0], self._lat[0], [self._view.array])
         self.steps = None if spec.static else self._steps()
         for axis, pick in self._picks.items():
-            if axis not in self._roles and len(pick) != 1:
+            if axis not in self._roles and self._dim_name(axis) == _VERSION_DIM:
+                self._roles[axis] = _VERSION
+            elif axis not in self._roles and len(pick) != 1:
                 raise self._loose_axis(axis)
         self._view.axes = tuple(self._roles.get(axis) for axis in self._picks)
+
+    def _dim_name(self, axis: int) -> str:
+        return posixpath.basename(self._view.stored_dims[axis] or "")
 
     def _loose_axis(self, axis: int) -> MisfitError:
         subscripts = ", ".join(
@@ -94,8 +101,8 @@ class Field:
             return self._array(given)
         try:
             return detection.detect(self._file, role, [self._view.array])
-        except MendableError as error:
-            raise MisfitError(str(error).replace(f"input.{role}", f"`{role}`")) from None
+        except AmbiguousCoordinateError as error:
+            raise MisfitError(error.advice(f"`{role}`")) from None
 
     def _axis_of(self, coordinate: Array) -> int | None:
         """The stored axis along which a coordinate runs: by name, or by length if one has none."""
@@ -131,11 +138,9 @@ class Field:
         self._roles[axis] = place
         return array, self._picks[axis]
 
-    def _numbers(self, array: Array) -> NDArray[np.float64]:
-        return np.ravel(decoded(self._file, array, _whole(array)))
-
-    def _degrees(self, array: Array, pick: range, limit: float) -> NDArray[np.float64]:
-        degrees = self._numbers(array)[pick]
+    def _degrees(self, role: str, array: Array, pick: range, limit: float) -> NDArray[np.float64]:
+        array = signed_degrees(self._file, role, Decoder(self._file, array, _DETECTED)) or array
+        degrees = numbers_in(self._file, array)[pick]
         if units_of(array).lower().startswith("rad"):
             degrees = np.degrees(degrees)
         if not len(degrees) or not (np.abs(degrees) <= limit).all():
@@ -144,12 +149,12 @@ class Field:
 
     def axes(self) -> tuple[Axis, Axis]:
         """Latitude and longitude."""
-        lat, lon = self._degrees(*self._lat, 90.001), self._degrees(*self._lon, 720)
+        lat, lon = self._degrees("lat", *self._lat, 90.001), self._degrees("lon", *self._lon, 720)
         return Axis.of_latitudes(lat), Axis.of_longitudes(lon)
 
-    def _steps(self) -> NDArray[np.int64] | None:
+    def _steps(self) -> StepTimes | None:
         climatology = self._spec.climatology
-        array = self._cycle_coordinate() or self._coordinate("time")
+        array = self._cycle_coordinate() or self._coordinate("time") or self._date_coordinate()
         if array is None:
             return self._counted_steps() if climatology else None
         axis = self._axis_of(array)
@@ -159,15 +164,23 @@ class Field:
             return None
         if axis is not None and axis not in self._picks:  # a subscript has chosen one step
             return None
-        if climatology and not has_epoch(array):
+        if climatology and not (has_epoch(array) or holds_date_digits(array)):
             steps = self._places(array, climatology)
         else:
-            steps = self._times(array)
-            steps = place_in_year(steps, climatology) if climatology else steps
+            steps = read_times(self._file, array, self._view.array)
         if axis is None:
             return steps
         self._roles[axis] = _STEP
-        return steps[self._picks[axis]]
+        return steps.take(self._picks[axis])
+
+    def _date_coordinate(self) -> Array | None:
+        """Return the coordinate of one of the variable's axes, if it holds YYYYMMDD."""
+        group = posixpath.dirname(self._spec.name)
+        for name in filter(None, map(self._dim_name, sorted(self._picks.keys() - self._roles))):
+            array = self._file.array(posixpath.join(group, name))
+            if array and holds_date_digits(array):
+                return array
+        return None
 
     def _cycle_coordinate(self) -> Array | None:
         if not self._spec.climatology or self._spec.time:
@@ -178,33 +191,26 @@ class Field:
                 return self._file.array(f"{group}/{name}".lstrip("/"))
         return None
 
-    def _places(self, array: Array, climatology: str) -> NDArray[np.int64]:
-        places, most = self._numbers(array), max(_CYCLE_LENGTHS[climatology])
+    def _places(self, array: Array, climatology: str) -> StepTimes:
+        places, most = numbers_in(self._file, array), max(_CYCLE_LENGTHS[climatology])
         if not np.isin(places, np.arange(1, most + 1)).all():
             raise MisfitError(f"{array.path} must hold dates, or whole numbers from 1 to {most}")
-        return places.astype(np.int64)
+        return StepTimes("places", places.astype(np.int64))
 
-    def _counted_steps(self) -> NDArray[np.int64] | None:
+    def _counted_steps(self) -> StepTimes | None:
         """A whole year's steps, along an axis that has no coordinate."""
         lengths = _CYCLE_LENGTHS[self._spec.climatology or ""]
         for axis, pick in self._picks.items():
             if axis not in self._roles and len(pick) in lengths:
                 self._roles[axis] = _STEP
-                return np.arange(1, len(pick) + 1)
+                return StepTimes("places", np.arange(1, len(pick) + 1))
         return None
-
-    def _times(self, array: Array) -> NDArray[np.int64]:
-        clock = Clock(self._file, array, _PLAIN)
-        check_parts([clock])
-        times = np.ravel(decode_parts([clock], [np.atleast_1d(_whole(array))]))
-        if (times == NO_TIME).any():
-            raise MisfitError(f"{array.path} has times that are missing, or not from 1685 to 2255")
-        return times
 
     def read(self, step: int, rows: range, columns: range) -> NDArray[np.float64]:
         """Values by latitude and longitude, in their stored order, and NaN where missing."""
         decoder = self.decoder
-        stored = decoder.native(self._view.read((range(step, step + 1), rows, columns))[0])
+        block = range(step, step + 1), rows, columns, range(max(self._view.shape))
+        stored = decoder.native(self._view.read(block)[0])  # its last axis has any versions
         values = decoder.decode(stored)
         present = stored[~np.isnan(values)]
         fills = [value for value in decoder.doubtful if value in present]
@@ -216,8 +222,7 @@ class Field:
                 f"that means missing, add `fill: {as_yaml(fills)}` to the feature. "
                 f"If it is data, add `not_fill: {as_yaml(fills)}`"
             )
-        return values
-
-
-def _whole(array: Array) -> NDArray:
-    return np.asarray(array.read(tuple(slice(0, length) for length in array.shape)))
+        merged, *later_versions = np.moveaxis(values, -1, 0)
+        for version in later_versions:
+            merged = np.where(np.isnan(merged), version, merged)
+        return merged

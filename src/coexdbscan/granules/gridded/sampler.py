@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.circular import interpolated
+from coexdbscan.granules import corrections
 from coexdbscan.granules.cf.units import full_turn
 from coexdbscan.granules.gridded.axes import Axis, Bracket
 from coexdbscan.granules.gridded.field import Field, open_field
@@ -59,16 +60,14 @@ class Sampler:
             values[lacking] = np.where(np.isnan(earlier), values[lacking], earlier)
         return np.where(np.isnan(values), np.nan, values)  # digests are taken of their bits
 
-    def _by_method(self, bracket: Bracket) -> Bracket:
-        return bracket.nearest() if self.series.spec.method == "nearest" else bracket
-
     def _between(self, start: NDArray, end: NDArray, share: NDArray) -> NDArray[np.float64]:
         if self._turn:
             return interpolated(start, end, share, self._turn)
         return start + (end - start) * share
 
     def _in_time(self, lon: NDArray, lat: NDArray, time: NDArray) -> NDArray[np.float64]:
-        when = self._by_method(self.series.bracket(time))
+        when = self.series.bracket(time)
+        self.series.steps.when.note_corrections(time, when)
         values = np.full(len(lon), np.nan)
         for step, rows in _groups(np.where(when.inside, when.lower, -1)):
             if step >= 0:
@@ -81,8 +80,20 @@ class Sampler:
 
     def _in_space(self, step: int, lon: NDArray, lat: NDArray) -> NDArray[np.float64]:
         lat_axis, lon_axis = self._grid(step)
-        y, x = self._by_method(lat_axis.bracket(lat)), self._by_method(lon_axis.bracket(lon))
-        values, inside = np.full(len(lon), np.nan), y.inside & x.inside
+        y, x = lat_axis.bracket(lat), lon_axis.bracket(lon)
+        values = self._interpolate(step, y, x)
+        if lat_axis.allows_rounding or lon_axis.allows_rounding:
+            # Release 0.2.0 made no such allowance, and so needed the nodes beside these too.
+            rows = np.flatnonzero(((y.share == 0) | (x.share == 0)) & ~np.isnan(values))
+            y, x = lat_axis.exact().bracket(lat[rows]), lon_axis.exact().bracket(lon[rows])
+            if np.isnan(self._interpolate(step, y, x)).any():
+                corrections.note("samples on the nodes of a grid")
+        return values
+
+    def _interpolate(self, step: int, y: Bracket, x: Bracket) -> NDArray[np.float64]:
+        if self.series.spec.method == "nearest":
+            y, x = y.nearest(), x.nearest()
+        values, inside = np.full(len(y.inside), np.nan), y.inside & x.inside
         if not inside.any():
             return values
         if not inside.all():

@@ -46,7 +46,7 @@ class GriddedFiles:
     def __init__(self, series: Mapping[str, "Series"]) -> None:
         self.series = series
         dated = [each for each in series.values() if not (each.is_static or each.spec.climatology)]
-        self._latest = min((each.steps.axis.nodes[-1] for each in dated), default=math.inf)
+        self._latest = min((each.steps.when.stamps[-1] for each in dated), default=math.inf)
         self._sources = cache(lambda first, last: _sources(series, first, last))
 
     def outdated(self, record: GranuleRecord) -> list[int]:
