@@ -235,6 +235,22 @@ def test_a_spreadsheets_csv_is_read_and_its_blank_position_is_named(results, tmp
     assert pd.read_parquet(out).iloc[0, 1:5].tolist() == ["NA", "", 10, 20]
 
 
+def test_predict_reads_csv_as_granules_are_read(results, tmp_path):
+    given, out = tmp_path / "points.csv", tmp_path / "out.csv"
+    given.write_text(
+        "Stations\nDate;Hour;Latitude;Longitude (deg W);note\n02/01/2020;23;10,5;20,25;=1+1\n"
+    )
+    command = "predict", results["solar"].path, given, "-o", out
+    assert "`--table date_order=dmy`" in invoke(*command).output
+    assert invoke(*command, "--table", "date_order=dmy").exit_code == 0
+    written = pd.read_csv(out, parse_dates=["window"]).iloc[0]
+    point = {"lon": [-20.25], "lat": [10.5], "time": ["2020-01-02T23:00"]}
+    assert (
+        written[["window", "label"]].tolist() == predict(results["solar"], point).iloc[0].tolist()
+    )
+    assert written[["Latitude", "note"]].tolist() == ["10,5", "'=1+1"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

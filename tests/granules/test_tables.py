@@ -14,6 +14,7 @@ import pytest
 from coexdbscan import run
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules import parts, reader
+from coexdbscan.granules.corrections import noting
 from coexdbscan.granules.formats import compressed_blocks
 from coexdbscan.granules.formats.tables import csv_file, csv_text, parquet
 from coexdbscan.granules.listing import list_granules
@@ -158,7 +159,7 @@ def test_parquet_is_read_in_any_order_across_batches_and_groups(tmp_path, monkey
     monkeypatch.setattr(parquet, "_BATCH_ROWS", 4)
     pq.write_table(pa.table({"v": range(50)}), tmp_path / "a.parquet", row_group_size=11)
     with (tmp_path / "a.parquet").open("rb") as stream:
-        column = parquet.ParquetTable(stream, None, None).array("v")
+        column = parquet.ParquetTable(stream, stream.name, None).array("v")
         for start, stop in (0, 5), (0, 5), (5, 23), (24, 25), (45, 50), (12, 13), (0, 50):
             assert column.read((slice(start, stop),)).tolist() == list(range(start, stop))
 
@@ -259,3 +260,76 @@ def test_a_date_is_not_taken_without_its_time_of_day(tmp_path):
         read_text(tmp_path, text)
     slab = read_text(tmp_path, text, time=["acq_date", "acq_time"])
     assert dates(slab.time, "m") == ["2024-02-13T10:00"]
+
+
+def column(tmp_path, *cells, **keys):
+    """What a job stores of a column with these cells, and the corrections that this noted."""
+    rows = "".join(f"1,2,2024-02-13,{cell}\n" for cell in cells)
+    with noting() as noted:
+        slab = read_text(tmp_path, f"lon,lat,time,v\n{rows}", **keys)
+    return slab.values["v"].tolist(), bool(noted)
+
+
+def test_fortrans_exponents_and_truth_values_are_numbers(tmp_path, blocks):
+    assert column(tmp_path, "1.5D+03", "-2.5d-01", "7") == ([1500, -0.25, 7], True)
+    assert column(tmp_path, "TRUE", "false", "") == ([1, 0], True)
+    assert column(tmp_path, "TRUE", "FALSE", where="v != 'TRUE'")[1] is False
+    assert column(tmp_path, "1.5E+03", "7") == ([1500, 7], False)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message", "keys", "values"),
+    [
+        (["cloud", "cloud", "1.5"], "line 2.*missing: cloud", {"missing": "cloud"}, [1.5]),
+        (["1.5", "<0.1", "<0.1"], "line 3.*'<0.1'", {"missing": "<0.1"}, [1.5]),
+        (["12%", "7.5 %"], "line 2.*percent: number", {"percent": "number"}, [12, 7.5]),
+        (["0.5", "12%"], "line 3.*percent: fraction", {"percent": "fraction"}, [0.5, 0.12]),
+        (["TRUE", "maybe"], "line 3.*not a truth value", {"missing": "maybe"}, [1]),
+        (["Terra", "Aqua", "1"], "line 2.*text: v", {"text": "v"}, [np.nan, np.nan, 1]),
+    ],
+)
+def test_words_are_not_stored_as_nan_unasked(tmp_path, blocks, cells, message, keys, values):
+    with pytest.raises(GranuleError, match=message):
+        column(tmp_path, *cells)
+    np.testing.assert_array_equal(column(tmp_path, *cells, table=keys)[0], values)
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "expected"),
+    [
+        (["1", "01", "001", "NA"], "v == '01'", ([1], True)),
+        (["1", "01", "2", "NA"], "v != '1'", ([1, 2], True)),
+        (["1.1", "1.10"], "v == '1.10'", ([1.1], True)),
+        (["01", "02"], "v == '01'", ([1], False)),
+        (["1.0", "2.0"], "v == '1'", ([1], False)),
+        (["1", "2", "2b"], "v != '2b'", ([1, 2], False)),
+    ],
+)
+def test_codes_are_compared_as_they_are_written(tmp_path, blocks, cells, where, expected):
+    assert column(tmp_path, *cells, where=where) == expected
+
+
+@pytest.mark.parametrize("above", ["", "Radiances, 2024, 2\n", "# note: 1, 2\n" * 1200])
+def test_headings_that_are_numbers_below_any_notes(tmp_path, above):
+    bands = 2 if above else 8460
+    headings = ",".join(["x", "y", *map(str, range(440, 440 + bands)), "v"])
+    rows = "".join(f"{k},2,{'0.12345678901234567,' * bands}{k}\n" for k in (5, 6))
+    (tmp_path / "a.csv").write_text(f"{above}{headings}\n{rows}")
+    slab = read(
+        make_job(str(tmp_path / "a.csv"), lon="x", lat="y", variables={"a": "441", "v": "v"})
+    )
+    assert (slab.lon.tolist(), slab.values["v"].tolist()) == ([5, 6], [5, 6])
+    assert slab.values["a"] == pytest.approx(0.123456789)
+
+
+@pytest.mark.parametrize("note", ["# lat, lon: where it is", "#" + "long " * 40, "Plain words"])
+def test_a_table_below_many_notes(tmp_path, note):
+    slab = read_text(tmp_path, f"{note}\n" * 1200 + CSV, "a.txt")
+    assert slab.values["v"].tolist() == [1234.5, 7]
+
+
+def test_headings_that_are_longer_than_the_first_search(tmp_path):
+    more = range(8460)
+    headings = ",".join(["lon", "lat", *(f"radiance_channel_{k}" for k in more), "time", "v"])
+    row = f"1,2,{'0,' * len(more)}2024-02-13,7"
+    assert read_text(tmp_path, f"{headings}\n{row}\n").values["v"].tolist() == [7]

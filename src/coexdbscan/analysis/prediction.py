@@ -76,8 +76,7 @@ def predict(
     result = result if isinstance(result, StoredResult) else StoredResult.open(result)
     distance, table = _distance(result), pd.DataFrame(points)
     windowing = result.reading_job().window
-    names = ["lon", "lat", *(["time"] if windowing else []), *distance.subspace]
-    columns = {name: _column(table, name) for name in names}
+    columns = {name: _column(table, name) for name in needed_columns(result)}
     try:
         check_positions(columns["lon"], columns["lat"])
     except ValueError as error:
@@ -88,6 +87,12 @@ def predict(
         starts = window_starts(columns["time"].view(np.int64), lon, windowing)
     labels = _labels(result, distance, distance.coordinates(columns.__getitem__), starts, where)
     return pd.DataFrame({"window": starts.view("datetime64[ns]"), "label": labels}, table.index)
+
+
+def needed_columns(result: StoredResult) -> list[str]:
+    """Return the columns that a table of points must have."""
+    time = ["time"] if result.manifest.job["window"] else []
+    return list(dict.fromkeys(["lon", "lat", *time, *_distance(result).subspace]))
 
 
 def _distance(result: StoredResult) -> _Distance:

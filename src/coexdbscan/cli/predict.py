@@ -1,6 +1,5 @@
 """`coexdbscan predict`."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -12,24 +11,7 @@ from coexdbscan.cli.results import open_selected
 from coexdbscan.errors import JobError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from coexdbscan.pipeline.session import Where
-
-
-def _read(path: Path) -> "pd.DataFrame":
-    import pandas as pd
-
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise JobError(f"{path}: the name must end in .csv or .parquet")
-    try:
-        if path.suffix.lower() == ".csv":
-            types = defaultdict(lambda: "str", lon="float64", lat="float64")  # so 007 stays 007
-            blank = {"lon": [""], "lat": [""]}  # which `predict` then refuses by its row
-            return pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blank)
-        return pd.read_parquet(path)
-    except ValueError as error:
-        raise JobError(f"{path} cannot be read: {error}") from None
 
 
 @click.command()
@@ -43,6 +25,13 @@ def _read(path: Path) -> "pd.DataFrame":
     required=True,
     help="Write the points with their window and label, as .csv or .parquet.",
 )
+@click.option(
+    "--table",
+    "keys",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="How a CSV file is written, as under input.table in a job, such as date_order=dmy.",
+)
 @options.select
 @options.overwrite
 @options.where
@@ -51,27 +40,29 @@ def predict(
     points: Path,
     labels: Path,
     *,
+    keys: tuple[str, ...],
     select: str | None,
     overwrite: bool,
     **where: "Unpack[Where]",
 ) -> None:
     """Label new points by the nearest core point within eps.
 
-    POINTS is a .csv or .parquet table with lon, lat and, if the job has windows, time. It runs in
+    POINTS is a CSV or Parquet table with lon, lat and, if the job has windows, time. It runs in
     this process, unless an option asks for workers.
     """
-    from coexdbscan.analysis import prediction
+    from coexdbscan.analysis import point_files, prediction
 
     output.check_names(overwrite, labels)
     part = open_selected(result, select)
-    table = _read(points)
-    if any(table.index.names):
-        table = table.reset_index()
+    names = prediction.needed_columns(part)
+    located, table = point_files.read_points(points, names, point_files.table_format(keys))
     taken = {"window", "label"}.intersection(table.columns)
     if taken:
         raise JobError(
             f"{points} already has a column {min(taken)}, which would be lost. Rename it"
         )
-    found = prediction.predict(part, table, **where)
+    found = prediction.predict(part, located, **where)
     click.echo(f"{(found['label'] >= 0).sum():,} of {len(found):,} points are in a cluster")
+    if labels.suffix.lower() == ".csv":
+        table = point_files.without_formulas(table)
     output.write(table.assign(window=found["window"].array, label=found["label"].array), labels)

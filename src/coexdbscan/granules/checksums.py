@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from coexdbscan.errors import GranuleError
-from coexdbscan.granules.failures import cause_of, is_from_storage
+from coexdbscan.granules.failures import cause_of
 from coexdbscan.granules.folders.local import Folders
 from coexdbscan.granules.folders.opening import folders_of
 from coexdbscan.granules.granule import Granule
@@ -28,9 +28,7 @@ def checksum_batch(
     for granule in granules:
         try:
             checksums[granule.name] = _checksum(granule, job.input.storage_options)
-        except Exception as error:
-            if not isinstance(error, OSError) and not is_from_storage(error):
-                raise
+        except OSError as error:
             shown = without_secrets(granule.location)
             skipped[granule.name] = redact(f"{shown}: cannot be read: {cause_of(error)}")
         # Raised here, it does not carry the library's exception, which may hold a secret.

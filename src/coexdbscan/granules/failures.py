@@ -1,31 +1,41 @@
-"""Telling a library's failure to read from a bug of ours, and saying it in one line."""
+"""Telling a failure to read from a bug of ours, and saying it in one line.
 
-from pathlib import PurePath
-from traceback import walk_tb
-from types import FrameType
+A damaged file makes a library raise almost any type of exception. So calls to libraries are made
+within `library_call`, which gives their failures one type. Any other exception is a bug, which no
+run may skip.
+"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from coexdbscan.errors import CoExDBSCANError
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.redaction import redact
 
-_READERS = {"h5py", "netCDF4", "zarr", "xarray", "pyarrow", "fsspec", "aiohttp", "yarl"}
-_OURS = "coexdbscan."
-_OUR_FILE_ACCESS = (f"{__package__}.formats", f"{__package__}.folders", "coexdbscan.storage")
+
+class LibraryError(OSError):
+    """A format's library or a file system failed. The message is its cause, in one line."""
+
+
+@contextmanager
+def library_call() -> Iterator[None]:
+    """Raise LibraryError for what the block or decorated function raises. Keep our own logic out.
+
+    Errors that already have a meaning, such as FileNotFoundError, stay as they are.
+    """
+    try:
+        yield
+    except (MemoryError, ImportError, MisfitError, CoExDBSCANError):
+        raise
+    except Exception as error:
+        if is_from_storage(error):
+            raise
+        raise LibraryError(cause_of(error)) from error
 
 
 def is_from_storage(error: Exception) -> bool:
-    """Whether `error` arose inside a call to a format's library or to a file system.
-
-    Its type cannot tell, because damaged files make those libraries raise almost anything.
-    """
-    modules = [_module(frame) for frame, _ in walk_tb(error.__traceback__)]
-    last = max(depth for depth, module in enumerate(modules) if module.startswith(_OURS))
-    if isinstance(error, OSError) and error.errno and modules[last].startswith(_OUR_FILE_ACCESS):
-        return True  # the operating system's calls leave no frame
-    return any(module.partition(".")[0] in _READERS for module in modules[last:])
-
-
-def _module(frame: FrameType) -> str:
-    # A Cython frame may have no globals, and only a file such as src/netCDF4/_netCDF4.pyx.
-    return frame.f_globals.get("__name__") or PurePath(frame.f_code.co_filename).parent.name
+    """Whether an error is a LibraryError, or one of the kinds that file systems raise."""
+    return isinstance(error, OSError) and (type(error) is not OSError or error.errno is not None)
 
 
 def cause_of(error: Exception) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from coexdbscan.granules.failures import library_call
 from coexdbscan.granules.table_layout import column_name, position_named
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class Partition(NamedTuple):
     def compute(self) -> "pd.DataFrame":
         from dask.local import get_sync
 
-        return get_sync(self.graph, self.key)
+        with library_call():
+            return get_sync(self.graph, self.key)
 
 
 def columns_to_read(frame: "pd.DataFrame | dd.DataFrame", named: set[str]) -> list[Hashable]:

@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+class ColumnUses(NamedTuple):
+    """The columns that a job reads, as it spells them. Text cannot say what a column is for."""
+
+    named: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()  # those that must hold numbers
+    compared: frozenset[tuple[str, str]] = frozenset()  # each with a text that it is compared with
+
+
 class Granule(NamedTuple):
     """A file, a Zarr store, an open Dataset or a window of a result. `size` is in bytes."""
 
@@ -30,7 +38,7 @@ class Granule(NamedTuple):
     times: tuple[int, int] | None = None  # its first and last nanosecond, if a catalogue tells
     frame: "pd.DataFrame | Partition | None" = None
     table: TableFormat | None = None  # how it is written, if it is text
-    columns: frozenset[str] = frozenset()  # as the job spells them, if it is text
+    columns: ColumnUses = ColumnUses()  # what the job does with them, if it is text
     part: range | None = None  # of the file's bytes, if the granule is only part of a table
     indices: range | None = None  # of its observations, if it is only part of a Zarr store
     store_length: int = 0  # the observations of that whole store

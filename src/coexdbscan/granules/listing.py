@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from coexdbscan.errors import JobError
 from coexdbscan.granules.companions import with_companion
-from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.granule import ColumnUses, Granule
 from coexdbscan.granules.in_memory import open_granules
 from coexdbscan.granules.parts import byte_ranges, part_name
 from coexdbscan.granules.search import NoGranulesError, find_granules, nothing_matches
@@ -109,7 +109,7 @@ def _in_parts(job: Job, granules: list[Granule]) -> list[Granule]:
     formatted = [part.name for part in job.input.time if getattr(part, "format", None)]
     keys = keys.model_copy(update={"text": (*keys.text, *formatted)})
     has_lines = "\n\n".encode(keys.encoding).endswith(b"\n\n")  # unlike UTF-16
-    columns = frozenset(spec.name for spec in job.input.arrays())
+    columns = _column_uses(job)
     found = []
     for granule in granules:
         path = without_secrets(granule.location).lower()
@@ -126,3 +126,10 @@ def _in_parts(job: Job, granules: list[Granule]) -> list[Granule]:
             for part in ranges
         ] or [whole]
     return sorted(found, key=lambda granule: os.fsencode(granule.name))
+
+
+def _column_uses(job: Job) -> ColumnUses:
+    named = frozenset(spec.name for spec in job.input.arrays())
+    compared = frozenset((job.input.variables[name].name, text) for name, text in job.texts)
+    others = {name for name, _ in compared} | {part.name for part in job.input.time}
+    return ColumnUses(named, named - others, compared)

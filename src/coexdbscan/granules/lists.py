@@ -12,7 +12,7 @@ from urllib.parse import unquote, urljoin
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from coexdbscan.errors import JobError
-from coexdbscan.granules.table_layout import HEAD_CHARACTERS, find_layout
+from coexdbscan.granules.table_layout import find_layout
 from coexdbscan.job.paths import is_url, is_web, without_secrets
 from coexdbscan.job.quantities import DAY, SECOND, instant_ns
 
@@ -90,7 +90,7 @@ class GranuleList:
         """Whether a `.txt` file has headings above numbers, as NASA's FIRMS files do."""
         if not without_secrets(self.location).lower().endswith(".txt"):
             return False
-        layout = find_layout(self._content[:HEAD_CHARACTERS].decode("utf-8-sig", "replace"))
+        layout = find_layout(lambda length: self._content[:length].decode("utf-8-sig", "replace"))
         return bool(layout and layout.is_table)
 
     @cached_property

@@ -11,6 +11,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
+from coexdbscan.granules.failures import library_call
+
 T = TypeVar("T")
 
 ATTEMPTS = 8
@@ -25,8 +27,9 @@ _BROKEN = {
 }
 
 
+@library_call()
 def retried(request: Callable[[], T]) -> T:
-    """Make a request until it succeeds, fails for good, or has failed too often."""
+    """Make a request until it succeeds, or raise OSError if it fails for good or too often."""
     backoff = _Backoff()
     while True:
         try:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from coexdbscan.errors import CoExDBSCANError, JobError
-from coexdbscan.granules.failures import cause_of, is_from_storage
+from coexdbscan.granules.failures import cause_of
 from coexdbscan.granules.folders.local import Entry, Folders, Wanted
 from coexdbscan.granules.folders.opening import folders_of, with_endpoints
 from coexdbscan.granules.folders.remote import REQUESTS_AT_ONCE
@@ -65,10 +65,8 @@ def _explained(search: Callable[[], list[Granule]], pattern: str, key: str) -> l
         return search()
     except CoExDBSCANError:
         raise
-    except Exception as error:
+    except (OSError, ValueError) as error:
         # A malformed URL is a ValueError from whichever parser meets it first.
-        if not is_from_storage(error) and not isinstance(error, ValueError):
-            raise
         cause = str(error) if getattr(error, "filename", None) else cause_of(error)
     # Raised here, it does not carry the library's exception, which may hold a secret.
     raise JobError(f"{key}: cannot list {without_secrets(pattern)}: {cause}")

@@ -30,6 +30,20 @@ def _preference(granule: Granule) -> int:
     return next((place for place, kind in enumerate(_KINDS) if name.endswith(kind)), 0)
 
 
+def _work_name(granule: Granule) -> str:
+    """Return the part of a table's name that marks it as a work file, such as Spark's _temporary.
+
+    As in pyarrow's datasets, that is a leading underscore. A glob may still match a file's own.
+    """
+    name = granule.name
+    if not (name.startswith("_") or "/_" in name):
+        return ""
+    parts = name.split("/") if granule.is_from_folder else name.split("/")[:-1]
+    if name.lower().endswith(PARQUET_SUFFIXES):
+        return next((part for part in parts if part.startswith("_")), "")
+    return "_temporary" if "_temporary" in parts and name.lower().endswith(CSV_SUFFIXES) else ""
+
+
 def uncompressed(name: str) -> str:
     """A file's name without .gz or .bz2."""
     return name.rpartition(".")[0] if name.lower().endswith(_PACKINGS) else name
@@ -43,11 +57,16 @@ def other_packings(name: str) -> list[str]:
 
 def choose_files(found: list[Granule]) -> tuple[list[Granule], dict[str, str]]:
     """The files to read, each once, and why each of the others is passed over, by name."""
+    passed_over = {
+        granule.location: (granule.name, f"{part} starts with _, which marks work files in a table")
+        for granule in found
+        if (part := _work_name(granule))
+    }
+    found = [granule for granule in found if granule.location not in passed_over]
     places = list(map(_preference, found))
     best = min(places, default=0)
     example = found[places.index(best)].name if found else ""
     chosen: dict[str, Granule] = {}
-    passed_over = {}
     for granule, place in zip(found, places, strict=True):
         if (
             place == best

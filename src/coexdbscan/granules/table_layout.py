@@ -3,18 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Set
+from collections.abc import Callable, Set
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 CSV_SUFFIXES = tuple(
     suffix + packing for suffix in (".csv", ".tsv") for packing in ("", ".gz", ".bz2")
 )
-HEAD_CHARACTERS = 2**17
-NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+|[dD][-+]\d+)?")
 _DELIMITERS = ",;\t| "
-_MOST_LINES = 1000
+# How many characters and lines are searched. The second and third are for long notes or wide rows.
+_SEARCHES = (2**17, 1000), (2**20, 8000), (2**23, 64_000)
 _POSITION = re.compile(
     r"(decimal|center|centre)?_?((?P<lon>longitude|long?|lng)|latitude|lat)"
     r"(_(dd|deg\w*|[ewns]|east|west|north|south|wgs_?84))*"
@@ -22,35 +24,52 @@ _POSITION = re.compile(
 
 
 class TextLayout(NamedTuple):
-    """`lines` counts those before the first row. `units` is empty without a row of units."""
+    """`lines` and `characters` come before the first row. `units` is empty with no row of them."""
 
     delimiter: str
     headings: list[str]
     units: list[str]
     lines: int
+    characters: int
     is_table: bool  # and not, say, a list of files with spaces in their names
 
 
-class _Row(NamedTuple):
-    fields: list[str]
-    last_line: int
+class _Score(NamedTuple):
+    """Reasons to take a row for the headings, strongest first."""
 
-    @property
+    names_positions: bool
+    fits_data: bool
+    has_delimiter: bool  # other than spaces
+    is_words: bool  # with at most one number
+    width: int
+
+
+class _Row:
+    def __init__(self, fields: list[str], last_line: int) -> None:
+        self.fields, self.last_line = fields, last_line
+        self.width = sum(map(bool, fields))
+
+    @cached_property
+    def is_number(self) -> list[bool]:
+        return [bool(NUMBER.fullmatch(field)) for field in self.fields]
+
+    @cached_property
     def numbers(self) -> int:
-        return sum(bool(NUMBER.fullmatch(field)) for field in self.fields)
+        return sum(self.is_number)
 
-    @property
-    def positions(self) -> int:
-        return len({position_named(field) for field in self.fields} - {""})
+    def names_positions(self) -> bool:
+        words = (field for field in self.fields if "l" in field or "L" in field)
+        return len(set(map(position_named, words)) - {""}) == 2
 
-    @property
-    def width(self) -> int:
-        return sum(map(bool, self.fields))
+    def heads(self, below: "_Row") -> bool:
+        """Whether it has words above two numbers of the next row, as `x,y,440,675` may."""
+        cells = zip(self.fields, self.is_number, below.is_number, strict=False)
+        return sum(bool(text) and not ours and theirs for text, ours, theirs in cells) >= 2
 
 
 def is_named_as_text(path: str) -> bool:
     plain = path.lower().removesuffix(".gz").removesuffix(".bz2")
-    return plain.endswith((".csv", ".tsv", ".tab", ".txt"))
+    return plain.endswith(TEXT_SUFFIXES)
 
 
 def column_name(heading: str) -> str:
@@ -78,14 +97,22 @@ def position_named(heading: str) -> str:
     return "longitude" if match["lon"] else "latitude"
 
 
-def find_layout(head: str) -> TextLayout | None:
-    """None if no delimiter gives a row of headings."""
-    lines = list(islice(io.StringIO(head[:HEAD_CHARACTERS], newline=None), _MOST_LINES))
-    found = list(filter(None, (_layout_with(delimiter, lines) for delimiter in _DELIMITERS)))
-    return max(found, key=lambda each: each[0])[1] if found else None
+def find_layout(head: Callable[[int], str]) -> TextLayout | None:
+    """Return None if no delimiter gives a row of headings. `head` gives the text's start."""
+    best = None
+    for most_characters, most_lines in _SEARCHES:
+        text = head(most_characters)
+        lines = list(islice(io.StringIO(text, newline=""), most_lines))
+        is_whole = len(text) < most_characters and len(lines) < most_lines
+        lines = lines if is_whole else lines[:-1]  # the last may be cut short
+        found = filter(None, (_layout_with(each, lines) for each in _DELIMITERS if each in text))
+        best = max(found, key=lambda each: each[0], default=None)
+        if is_whole or (best and best[0].fits_data):
+            break
+    return best[1] if best else None
 
 
-def _layout_with(delimiter: str, lines: list[str]) -> tuple[tuple[int, ...], TextLayout] | None:
+def _layout_with(delimiter: str, lines: list[str]) -> tuple[_Score, TextLayout] | None:
     """The layout, after a score by which to choose among delimiters."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -96,19 +123,27 @@ def _layout_with(delimiter: str, lines: list[str]) -> tuple[tuple[int, ...], Tex
     if not rows:
         return None
     # Titles and notes may hold numbers too, so headings that name both positions come first.
-    named = [k for k, row in enumerate(rows) if _uncommented(row).positions == 2]
-    is_data = [row.numbers >= 2 and not row.fields[0].startswith("#") for row in rows]
-    first = next((k for k in range(min(named, default=0) + 1, len(rows)) if is_data[k]), None)
+    named = {k for k, row in enumerate(rows) if row.names_positions()}
+
+    def may_be_headings(k: int) -> bool:
+        return rows[k].numbers < 2 or any(map(rows[k].heads, rows[k + 1 : k + 2]))
+
+    def is_data(k: int) -> bool:
+        if rows[k].fields[0].startswith("#"):
+            return False
+        return rows[k].numbers >= 2 if named else not may_be_headings(k)
+
+    first = next(filter(is_data, range(min(named, default=0) + 1, len(rows))), None)
     data = None if first is None else rows[first]
 
-    def score(k: int) -> tuple[int, ...]:
+    def score(k: int) -> _Score:
         row = _uncommented(rows[k])
         fits = data is not None and data.width <= len(row.fields) <= len(data.fields) + 1
-        return k in named, fits, delimiter != " ", row.width
+        return _Score(k in named, fits, delimiter != " ", rows[k].numbers < 2, row.width)
 
-    candidates = [k for k in range(first or len(rows)) if k in named or rows[k].numbers < 2]
+    candidates = [k for k in range(first or len(rows)) if k in named or may_be_headings(k)]
     best = max(candidates, key=score, default=None)
-    if best is None or rows[best].width < 2 or not any(score(best)[:2]):
+    if best is None or rows[best].width < 2 or not (best in named or score(best).fits_data):
         return None
     header, after = _uncommented(rows[best]), rows[best + 1 : best + 2]
     units = [row for row in after if not row.numbers and "deg" in "".join(row.fields).lower()]
@@ -121,10 +156,10 @@ def _layout_with(delimiter: str, lines: list[str]) -> tuple[tuple[int, ...], Tex
         data and 2 * data.numbers > data.width and (best in named or delimiter != " ")
     )
     last_line = (units or [header])[0].last_line
-    layout = TextLayout(delimiter, headings, units[0].fields if units else [], last_line, is_table)
-    return score(best), layout
+    characters, unit_names = sum(map(len, lines[:last_line])), units[0].fields if units else []
+    return score(best), TextLayout(delimiter, headings, unit_names, last_line, characters, is_table)
 
 
 def _uncommented(row: _Row) -> _Row:
     first, *others = row.fields
-    return row._replace(fields=[first.lstrip("# "), *others])
+    return _Row([first.lstrip("# "), *others], row.last_line)

@@ -19,7 +19,9 @@ class TableFormat(Section):
     missing: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     """Further words that mean "missing" in a column of numbers or times."""
     text: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
-    """Columns that are text, though they look like numbers or times."""
+    """Columns that are text, whatever they look like. Their words are stored as NaN."""
+    percent: Literal["number", "fraction"] | None = None
+    """Whether a cell such as `12%` is the number 12 or the fraction 0.12."""
     split: bool = True
     """If false, a large table stays one granule, and one worker reads it."""
 

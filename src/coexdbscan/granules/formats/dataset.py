@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from coexdbscan.granules.failures import library_call
 from coexdbscan.granules.formats.granule_file import DECODED_FROM, GranuleFile, Key, TimeEncoding
 
 
@@ -34,7 +35,8 @@ class _Array:
 
     def read(self, key: Key) -> NDArray:
         # This may run inside a Dask task, which must not wait for others.
-        values = np.asarray(self.variable[key].compute(scheduler="synchronous").values)
+        with library_call():
+            values = np.asarray(self.variable[key].compute(scheduler="synchronous").values)
         scale, offset = self.packing
         if (scale, offset) == (1, 0):
             return values

@@ -15,12 +15,13 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5o, h5p, h5pl, h5r, h5s, h5t
 from numpy.typing import NDArray
 
+from coexdbscan.granules.failures import library_call
 from coexdbscan.granules.formats.compressed_blocks import refuse_large_block
 from coexdbscan.granules.formats.granule_file import DEFAULT_FILLS, Array, GranuleFile, Key, text
 from coexdbscan.granules.formats.hdf5_deflate import DeflatedChunks, cache_bytes
 from coexdbscan.granules.formats.hdf5_extents import Extents
+from coexdbscan.granules.formats.hdf5_opening import open_unlocked
 from coexdbscan.granules.formats.ranged_file import CACHE_BYTES, RangedFile
-from coexdbscan.granules.misfits import MisfitError
 
 Scale: TypeAlias = h5d.DatasetID | None  # the dataset that names an axis, if one does
 
@@ -43,17 +44,8 @@ _add_netcdf_filters()
 
 @contextmanager
 def open_hdf5(content: str | BinaryIO) -> Iterator["HDF5File"]:
-    """`content` is a path or a stream. Lustre and NFS often refuse locks, so none is taken."""
-    try:
-        opened = h5py.File(content, "r", locking=False)
-    except OSError as error:
-        if "truncated file" in str(error):
-            raise MisfitError("is truncated. Download it again") from None
-        if "signature not found" in str(error):
-            raise MisfitError("is not a netCDF or HDF5 file") from None
-        if "locking" not in str(error):
-            raise
-        opened = h5py.File(content, "r")  # this process has it open already, with a lock
+    """`content` is a path or a stream."""
+    opened = open_unlocked(content)
     remote = content if isinstance(content, RangedFile) else None
     with opened, closing(HDF5File(opened, remote)) as file:
         yield file
@@ -66,7 +58,8 @@ class _Attributes(Mapping[str, Any]):
         self.owner = owner
         self.known: dict[str, object] = {}
         stored: list[bytes] = []
-        h5a.iterate(owner, stored.append)
+        with library_call():
+            h5a.iterate(owner, stored.append)
         self.names = {name.decode(errors="surrogateescape"): name for name in stored}
 
     def __iter__(self) -> Iterator[str]:
@@ -84,7 +77,9 @@ class _Attributes(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.known:
-            self.known[name] = self._read(h5a.open(self.owner, self.names[name]))
+            stored_name = self.names[name]
+            with library_call():
+                self.known[name] = self._read(h5a.open(self.owner, stored_name))
         return self.known[name]
 
     @staticmethod
@@ -107,10 +102,11 @@ class _Array:
 
     def __init__(self, file: "HDF5File", path: str, link: bytes, dataset: h5d.DatasetID) -> None:
         self.file, self.path, self.link, self.dataset = file, path, link, dataset
-        self.dtype: np.dtype = dataset.dtype.newbyteorder("=")
+        with library_call():
+            self.dtype: np.dtype = dataset.dtype.newbyteorder("=")
+            self.written, unlimited = _extent(dataset)
         self.attrs: Mapping[str, Any] = _Attributes(dataset)
         self.has_cache = False
-        self.written, unlimited = _extent(dataset)
         self.shape: tuple[int, ...] = tuple(
             max(length, file.records(self.scales[axis])) if axis in unlimited else length
             for axis, length in enumerate(self.written)
@@ -122,6 +118,7 @@ class _Array:
             vars(self).pop(name, None)
 
     @cached_property
+    @library_call()
     def scales(self) -> tuple[Scale, ...]:
         """The dimension scale of each axis, or None."""
         scales = [None] * len(self.written)
@@ -152,10 +149,12 @@ class _Array:
         return values.reshape([len(span) for span in spans if isinstance(span, range)])
 
     @cached_property
+    @library_call()
     def extents(self) -> Extents:
         return Extents(self.dataset)
 
     @cached_property
+    @library_call()
     def deflated(self) -> DeflatedChunks | None:
         return DeflatedChunks.of(self.dataset)
 
@@ -168,16 +167,18 @@ class _Array:
             return out
         self.deflated = None
         self._refuse_large_chunks()
-        if counts == self.written:
-            self.dataset.read(h5s.ALL, h5s.ALL, out)
-        else:
-            starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
-            self._cache_chunks(counts)
-            space = self.dataset.get_space()
-            space.select_hyperslab(starts, counts, steps)
-            self.dataset.read(h5s.create_simple(counts), space, out)
+        starts, steps = tuple(r.start for r in ranges), tuple(r.step for r in ranges)
+        with library_call():
+            if counts == self.written:
+                self.dataset.read(h5s.ALL, h5s.ALL, out)
+            else:
+                self._cache_chunks(counts)
+                space = self.dataset.get_space()
+                space.select_hyperslab(starts, counts, steps)
+                self.dataset.read(h5s.create_simple(counts), space, out)
         return out
 
+    @library_call()
     def _refuse_large_chunks(self) -> None:
         creation = self.dataset.get_create_plist()
         if creation.get_layout() == h5d.CHUNKED and creation.get_nfilters():
@@ -253,15 +254,17 @@ class HDF5File(GranuleFile):
             self.remote.prefetch(extents)
 
     def _open(self, path: str, link: str) -> _Array | None:
-        try:
-            dataset = h5o.open(self.root.id, link.encode())
-        except KeyError:
-            return None
+        with library_call():
+            try:
+                dataset = h5o.open(self.root.id, link.encode())
+            except KeyError:
+                return None
         if not isinstance(dataset, h5d.DatasetID):
             return None
         array = _Array(self, path, link.encode(), dataset)
         return None if text(array.attrs.get("NAME")).startswith(_ONLY_A_DIMENSION) else array
 
+    @library_call()
     def follow(self, reference: h5r.Reference) -> h5d.DatasetID | None:
         """The dataset that is referred to, or None. Tools that cut files leave stale references."""
         try:
@@ -270,6 +273,7 @@ class HDF5File(GranuleFile):
             return None
         return found if isinstance(found, h5d.DatasetID) else None
 
+    @library_call()
     def dimension(self, scale: Scale) -> str | None:
         """The name of a dimension scale. Finding it is a search, so it is remembered."""
         if scale not in self.dimensions:
@@ -277,6 +281,7 @@ class HDF5File(GranuleFile):
             self.dimensions[scale] = None if re.fullmatch(r"(phony_dim_\d+)?", name) else name
         return self.dimensions[scale]
 
+    @library_call()
     def records(self, scale: Scale) -> int:
         """The length of an unlimited dimension, which is that of its longest variable."""
         if scale not in self.lengths:
@@ -292,6 +297,7 @@ class HDF5File(GranuleFile):
     def axis_keys(self, array: Array) -> tuple[Hashable, ...]:
         return array.scales if isinstance(array, _Array) else array.dims
 
+    @library_call()
     def names(self, group: str) -> list[str]:
         links: list[bytes] = []
         with suppress(KeyError):
@@ -299,6 +305,7 @@ class HDF5File(GranuleFile):
             opened.links.iterate(links.append)
         return [text(link).removeprefix(_RENAMED) for link in links]
 
+    @library_call()
     def attributes(self, group: str) -> Mapping[str, object]:
         try:
             return _Attributes(h5o.open(self.root.id, f"/{group}".encode()))
@@ -306,7 +313,8 @@ class HDF5File(GranuleFile):
             return {}
 
     def paths(self) -> list[str]:
-        links: list[str] = []
-        self.root.visit_links(links.append)
-        paths = dict.fromkeys(link.replace(_RENAMED, "") for link in links)
+        links: list[str | bytes] = []  # a name that is not UTF-8 comes as bytes
+        with library_call():
+            self.root.visit_links(links.append)
+        paths = dict.fromkeys(text(link).replace(_RENAMED, "") for link in links)
         return [path for path in paths if self.array(path)]

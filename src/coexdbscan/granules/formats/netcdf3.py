@@ -10,6 +10,7 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.granules.failures import library_call
 from coexdbscan.granules.formats.granule_file import GranuleFile, Key
 from coexdbscan.granules.formats.netcdf3_header import check_header
 
@@ -23,12 +24,12 @@ def open_netcdf3(path: str) -> Iterator["NetCDF3File"]:
         with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
             check_header(content)
         # This is the file that was checked, even if its path has since been given to another.
-        with _LOCK:
+        with _LOCK, library_call():
             dataset = netCDF4.Dataset(f"/dev/fd/{file.fileno()}")
         try:
             yield NetCDF3File(dataset)
         finally:
-            with _LOCK:
+            with _LOCK, library_call():
                 dataset.close()
 
 
@@ -44,7 +45,7 @@ class _Array:
         self.attrs: Mapping[str, object] = vars(variable)
 
     def read(self, key: Key) -> NDArray:
-        with _LOCK:
+        with _LOCK, library_call():
             return np.asarray(self.variable[key or ...])
 
 
@@ -53,12 +54,12 @@ class NetCDF3File(GranuleFile):
         self.dataset = dataset
 
     def array(self, path: str) -> _Array | None:
-        with _LOCK:
+        with _LOCK, library_call():
             return _Array(self.dataset[path]) if path in self.dataset.variables else None
 
     def names(self, group: str) -> list[str]:
         return [] if group else list(self.dataset.variables)
 
     def attributes(self, group: str) -> Mapping[str, object]:
-        with _LOCK:
+        with _LOCK, library_call():
             return {} if group else vars(self.dataset)

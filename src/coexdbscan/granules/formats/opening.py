@@ -43,8 +43,8 @@ def open_granule(granule: Granule, options: Mapping[str, object]) -> Iterator[Gr
         failure = JobError(f"{shown}: {error}")
     except MisfitError as error:
         failure = GranuleError(f"{shown}: {error}")
-    except Exception as error:
-        if isinstance(error, MemoryError) or not is_from_storage(error):
+    except OSError as error:
+        if not is_from_storage(error):
             raise
         failure = GranuleError(f"{shown}: cannot be read: {cause_of(error)}")
     try:

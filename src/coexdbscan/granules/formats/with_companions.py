@@ -25,8 +25,8 @@ def blaming(shown: str) -> Iterator[None]:
         yield
     except MisfitError as error:
         raise MisfitError(f"its companion {shown} {error}") from None
-    except Exception as error:
-        if isinstance(error, MemoryError) or not is_from_storage(error):
+    except OSError as error:
+        if not is_from_storage(error):
             raise
         raise MisfitError(f"its companion {shown} cannot be read: {cause_of(error)}") from None
 

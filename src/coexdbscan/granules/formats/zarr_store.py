@@ -15,6 +15,7 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.buffer import cpu
 from zarr.storage import FsspecStore, MemoryStore
 
+from coexdbscan.granules.failures import library_call
 from coexdbscan.granules.folders.opening import remote_folders
 from coexdbscan.granules.folders.urls import Remote, locate
 from coexdbscan.granules.formats.compressed_blocks import refuse_large_block
@@ -32,8 +33,9 @@ class _Array:
     def __init__(self, file: "ZarrFile", path: str, array: zarr.Array) -> None:
         self.file, self.array, self.path = file, array, path
         self.shape: tuple[int, ...] = array.shape
-        self.dtype: np.dtype = array.dtype
-        attrs = array.attrs.asdict()
+        with library_call():
+            self.dtype: np.dtype = array.dtype
+            attrs = array.attrs.asdict()
         names = attrs.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None)
         if names and (not isinstance(names, list | tuple) or len(names) != array.ndim):
             raise MisfitError(f"{path} has the shape {array.shape}, but the dimensions {names}")
@@ -77,7 +79,8 @@ class _Array:
     def read(self, key: Key) -> NDArray:
         size = math.prod(self.array.chunks) * self.dtype.itemsize
         refuse_large_block(self.path, size, "chunk", _RECHUNK)
-        return np.asarray(self.array[key])
+        with library_call():
+            return np.asarray(self.array[key])
 
 
 def _is_position(array: zarr.Array) -> bool:
@@ -109,6 +112,7 @@ class _PatientStore(FsspecStore):
         return await retried_async(partial(super().get, key, prototype, byte_range))
 
 
+@library_call()
 def _remote_store(remote: Remote) -> Store:
     fs = remote.fs
     if not fs.async_impl:
@@ -126,7 +130,8 @@ class ZarrFile(GranuleFile):
         self.remote = locate(location, options, endpoint) if is_url(location) else None
         self.store = _remote_store(self.remote) if self.remote else location
         try:
-            self.root = zarr.open_group(self.store, mode="r", use_consolidated=False)
+            with library_call():
+                self.root = zarr.open_group(self.store, mode="r", use_consolidated=False)
         except FileNotFoundError:
             if not self.remote:
                 raise
@@ -135,9 +140,11 @@ class ZarrFile(GranuleFile):
         self.listings: dict[str, list[str]] = {}
 
     @cached_property
+    @library_call()
     def _consolidated(self) -> zarr.Group:
         return zarr.open_group(self.store, mode="r")
 
+    @library_call()
     def _member(self, path: str) -> Member:
         if path not in self.members:
             self.members[path] = self.root.get(path)
@@ -156,8 +163,9 @@ class ZarrFile(GranuleFile):
         if not isinstance(member, zarr.Group):
             return []
         if group not in self.listings:
-            names = self._remote_names(self.remote, group) if self.remote else member.keys()
-            self.listings[group] = sorted(names)
+            with library_call():
+                names = self._remote_names(self.remote, group) if self.remote else member.keys()
+                self.listings[group] = sorted(names)
         return self.listings[group]
 
     def _remote_names(self, remote: Remote, group: str) -> list[str]:

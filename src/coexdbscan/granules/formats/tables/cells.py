@@ -1,7 +1,7 @@
 """Turn a column of text into numbers or times, or say which cell prevents it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from functools import partial
 
@@ -12,15 +12,17 @@ from coexdbscan.granules import corrections
 from coexdbscan.granules.formats.tables.spool import SpooledColumn
 from coexdbscan.granules.table_layout import position_named
 from coexdbscan.job import dates
+from coexdbscan.job.expressions import spelled_number
 
 # For each decimal mark: the numbers that are written with it, and what may group their thousands.
 _GROUPING = {".": "[,'\u2019 \u00a0\u202f]", ",": "[.'\u2019 \u00a0\u202f]"}
 _NUMBERS = {
     mark: rf"^[-+−]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    rf"([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+    rf"([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+|[dD][-+]\d+)?$"
     rf"|^[-+]?(?i:inf|infinity)$"
     for mark, group in _GROUPING.items()
 }
+_WERE_NAN = "numbers and truth values in CSV that were stored as NaN"
 
 
 class CellError(Exception):
@@ -31,12 +33,13 @@ class CellError(Exception):
 
 
 def kind_of(sample: Iterable[str]) -> str:
-    """What half of some values are, if anything: number, date or time of day. Otherwise, text."""
+    """Return what half of the values are: number, date, time of day, truth value or else text."""
     values = list(sample)
     tests: dict[str, Callable[[str], object]] = {
         "number": re.compile("|".join(_NUMBERS.values())).match,
         "date": dates.starts_with_date,
         "time of day": dates.starts_with_time_of_day,
+        "truth value": lambda value: value.lower() in ("true", "false"),
     }
     for kind, test in tests.items():
         if 2 * sum(1 for value in values if test(value)) >= len(values):
@@ -62,9 +65,12 @@ def _not_matching(pattern: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _not_a(kind: str, value: str, name: str) -> CellError:
+    if kind == "number" and value.endswith("%"):
+        meanings = {"number": "If 12% is 12", "fraction": "If it is 0.12"}
+        return CellError(value, "is in percent", {v: {"percent": k} for k, v in meanings.items()})
     fixes = {"If it means missing": {"missing": [value]}}
     if not position_named(name):
-        fixes["If the column is text"] = {"text": [name]}
+        fixes["If the column is text, and may be stored as NaN"] = {"text": [name]}
     return CellError(value, f"is not a {kind}", fixes)
 
 
@@ -90,10 +96,12 @@ def to_numbers(cells: SpooledColumn, name: str, given: str | None, usual: str) -
     mark = marks[0]
     if len(marks) > 1:
         mark = usual or "."
-        doubtful = cells.first(partial(_matching, f"[^{usual}\\d+\\-−eE'\u2019 ]"))
+        doubtful = cells.first(partial(_matching, f"[^{usual}\\d+\\-−eEdD'\u2019 ]"))
         if doubtful is not None and re.search("[.,]", doubtful):
             fixes = {f"If the decimal mark is {m!r}": {"decimal": m} for m in marks}
             raise CellError(doubtful, "may have decimals or thousands", fixes)
+    if cells.first(partial(_matching, "[dD]")):
+        corrections.note(_WERE_NAN)
     plain = cells.map(partial(_plain_numbers, mark))
     with suppress(pa.ArrowInvalid):
         return plain.cast(pa.float64() if has_signed_zero else pa.int64())
@@ -103,7 +111,38 @@ def to_numbers(cells: SpooledColumn, name: str, given: str | None, usual: str) -
 def _plain_numbers(mark: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Respell numbers that have this decimal mark as Arrow reads them."""
     ungrouped = pc.replace_substring_regex(cells, rf"{_GROUPING[mark]}|^\+", "")
-    return pc.replace_substring(pc.replace_substring(ungrouped, ",", "."), "−", "-")
+    plain = pc.replace_substring(pc.replace_substring(ungrouped, ",", "."), "−", "-")
+    return pc.replace_substring_regex(plain, "[dD]", "e")  # Fortran's exponent
+
+
+def without_percent(meaning: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Respell `12%` as `12`, or as `12e-2` if it means a fraction."""
+    return pc.replace_substring_regex(cells, r"[\s\pZ]*%$", "e-2" if meaning == "fraction" else "")
+
+
+def to_truth_values(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    odd = cells.filter(_not_matching("^(?i:true|false|0|1)$", cells))
+    if len(odd):
+        raise _not_a("truth value", odd[0].as_py(), name)
+    corrections.note(_WERE_NAN)
+    return pc.utf8_lower(cells).cast(pa.bool_())
+
+
+def are_codes(cells: SpooledColumn, texts: Set[str]) -> bool:
+    """Whether comparing numbers with these texts could differ from comparing the cells with them.
+
+    So `'01'` is not `1` or `001`, while `'1'` is still the `1.0` that a table of floats has.
+    """
+    are_plain = all(re.fullmatch("0|-?[1-9][0-9]*", text) for text in texts)
+    return not are_plain or cells.first(partial(_matching, r"^(0\d|\+|.*[^-−\d.,])")) is not None
+
+
+def note_codes(cells: pa.ChunkedArray, texts: Set[str]) -> None:
+    """Note a correction if some code has the number of one of these texts, but not its spelling."""
+    numbers = set(map(spelled_number, texts)) - {None}
+    codes = pc.unique(cells).drop_null().to_pylist()
+    if any(code not in texts and spelled_number(code) in numbers for code in codes):
+        corrections.note("codes in CSV that were compared as numbers")
 
 
 def to_times_of_day(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:

@@ -7,19 +7,21 @@ bounded memory. A column's type, decimal mark and order of dates are still settl
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from coexdbscan.granules import corrections
 from coexdbscan.granules.formats.tables import cells
 from coexdbscan.granules.formats.tables.columns import TableFile
 from coexdbscan.granules.formats.tables.csv_text import Block, CsvText
 from coexdbscan.granules.formats.tables.spool import Spool, SpooledColumn
+from coexdbscan.granules.granule import ColumnUses
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.table_layout import find_layout, spelled_as
 from coexdbscan.job.hints import as_lines
@@ -36,24 +38,37 @@ _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 200  # of each cell
 _TABLE_MEMORY_BYTES = 192 * 2**20
 _CONVERSION_MEMORY_BYTES = 64 * 2**20
-_TYPES = {"text": pa.string(), "date": pa.timestamp("ns"), "time of day": pa.duration("ns")}
+# Of each kind of column but numbers. A code is text that looks like a number.
+_TYPES = {
+    "text": pa.string(),
+    "code": pa.string(),
+    "date": pa.timestamp("ns"),
+    "time of day": pa.duration("ns"),
+    "truth value": pa.bool_(),
+}
+
+
+def _under_input(keys: Mapping[str, object]) -> str:
+    return f"{as_lines({'table': keys})} under input"
 
 
 class CsvTable(TableFile):
     """With a `part`, the granule has the lines that start in that range of the file's bytes.
 
-    `named` are the columns that the job names. `stack` closes what the table keeps on disk.
+    `stack` closes what the table keeps on disk. `offer` says how the user can give some `keys`.
     """
 
     def __init__(
         self,
         stream: BinaryIO,
         keys: TableFormat,
-        named: Set[str],
+        uses: ColumnUses,
         part: range | None,
         stack: ExitStack,
+        offer: Callable[[Mapping[str, object]], str] = _under_input,
     ) -> None:
-        self._keys, self._text = keys, CsvText(stream, keys.encoding, part)
+        self._keys, self._uses, self._wording = keys, uses, offer
+        self._text = CsvText(stream, keys.encoding, part, self._offer)
         layout = find_layout(self._text.head)
         if layout is None:
             raise MisfitError(
@@ -64,8 +79,8 @@ class CsvTable(TableFile):
         if part:
             blocks = list(blocks)
             if sum(block.text.count('"') for block in blocks) % 2:
-                offer = self._offer({"split": False})
-                raise MisfitError(f"may have a quoted line break where it is split. Set {offer}")
+                line = self._offer({"split": False})
+                raise MisfitError(f"may have a quoted line break where it is split. Set {line}")
         self._spool = stack.enter_context(closing(Spool(_TABLE_MEMORY_BYTES)))
         self._cells = [SpooledColumn(self._spool) for _ in layout.headings]
         for block in blocks:
@@ -75,7 +90,14 @@ class CsvTable(TableFile):
         self._refuse_total()
         self._kinds: dict[int, str] = {}
         self._converted: dict[int, SpooledColumn] = {}
-        super().__init__(spelled_as({*named, *keys.text}, layout.headings), len(self._cells[0]))
+        self._corrections: dict[int, set[str]] = {}  # that converting each column noted
+        headings = spelled_as({*uses.named, *keys.text}, layout.headings)
+        super().__init__(headings, len(self._cells[0]))
+
+    def as_written(self) -> list[tuple[str, pa.ChunkedArray]]:
+        """Return each column's heading and cells, all as text."""
+        columns = (column.slice(0, self.rows) for column in self._cells)
+        return list(zip(self._layout.headings, columns, strict=True))
 
     def _parse(self, block: Block) -> pa.Table:
         """Every cell as text, without empty rows, comments and repeats of the headings."""
@@ -184,7 +206,16 @@ class CsvTable(TableFile):
         if not sample and re.search("date|time", name.lower()):  # as on a day with no observation
             headings = "".join(self._layout.headings).lower()
             return "time of day" if "date" not in name.lower() and "date" in headings else "date"
-        return cells.kind_of(sample)
+        kind, texts = cells.kind_of(sample), self._compared_with(name)
+        if texts and kind == "number":
+            return "code" if cells.are_codes(present, texts) else kind
+        if texts:
+            return "text"
+        # Its words would be stored as NaN, so converting it must say which cell is in the way.
+        return "number" if kind == "text" and name in self._uses.numeric else kind
+
+    def _compared_with(self, name: str) -> set[str]:
+        return {text for column, text in self._uses.compared if column == name}
 
     @cached_property
     def _usual_mark(self) -> str:
@@ -220,17 +251,30 @@ class CsvTable(TableFile):
                     self._convert(number, present)
             except cells.CellError as error:
                 raise self._explained(number, error) from None
+        for name in self._corrections[number]:
+            corrections.note(name)
         return self._converted[number].slice(start, stop)
 
     def _convert(self, number: int, present: SpooledColumn) -> None:
-        kind, name = self._kinds[number], self.name_of(number)
-        if kind == "number":
-            values = cells.to_numbers(present, name, self._keys.decimal, self._usual_mark)
-        elif kind == "date":
-            values = cells.to_dates(present, name, self._keys.date_order)
-        else:
-            values = present.map(lambda piece: cells.to_times_of_day(piece, name))
+        with corrections.noting() as noted:  # they count only if the column is read
+            values = self._values_of(self._kinds[number], self.name_of(number), present)
         self._converted[number] = values.map(lambda piece: piece, self._spool)
+        self._corrections[number] = noted
+
+    def _values_of(self, kind: str, name: str, present: SpooledColumn) -> SpooledColumn:
+        keys = self._keys
+        if kind == "number":
+            if keys.percent:
+                present = present.map(partial(cells.without_percent, keys.percent))
+            return cells.to_numbers(present, name, keys.decimal, self._usual_mark)
+        if kind == "date":
+            return cells.to_dates(present, name, keys.date_order)
+        if kind == "code":
+            for piece in present:
+                cells.note_codes(piece, self._compared_with(name))
+            return present
+        convert = cells.to_truth_values if kind == "truth value" else cells.to_times_of_day
+        return present.map(lambda piece: convert(piece, name))
 
     # Messages
 
@@ -238,7 +282,7 @@ class CsvTable(TableFile):
         where = f"{self._line_of(number, error.value)}, column {self.name_of(number)}"
         message = f"{where}: {error.value!r:.60} {error.problem}"
         for when, keys in error.fixes.items():
-            message += f". {when}, set {self._offer(keys)} under input"
+            message += f". {when}, set {self._offer(keys)}"
         return MisfitError(message)
 
     def _offer(self, keys: Mapping[str, object]) -> str:
@@ -246,7 +290,7 @@ class CsvTable(TableFile):
         merged = self._keys.model_dump(mode="json", exclude_defaults=True)
         for key, value in keys.items():
             merged[key] = merged.get(key, []) + value if isinstance(value, list) else value
-        return as_lines({"table": merged})
+        return self._wording(merged)
 
     def _uneven(self, block: Block, text: str) -> MisfitError:
         width = len(self._layout.headings)

@@ -2,17 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import BinaryIO, NamedTuple, cast
 
 from coexdbscan.granules.misfits import MisfitError
-from coexdbscan.granules.table_layout import HEAD_CHARACTERS, TextLayout
-from coexdbscan.job.hints import as_lines
+from coexdbscan.granules.table_layout import TextLayout
 
 BLOCK_BYTES = 2**22
 _LONGEST_ROW = 2**24  # in characters
 _MOST_CHARACTER_BYTES = 4
+_LINE_BYTES = 2**17  # read at a time, in search of the end of a line
 
 
 class Block(NamedTuple):
@@ -23,20 +23,30 @@ class Block(NamedTuple):
 
 
 class CsvText:
-    """With a `part`, the text is the lines that start in that range of the file's bytes."""
+    """With a `part`, the text is the lines that start in that range of the file's bytes.
 
-    def __init__(self, stream: BinaryIO, encoding: str, part: range | None) -> None:
-        self._stream, self._encoding = stream, encoding
-        head = "".join(self._decoded(0, _MOST_CHARACTER_BYTES * HEAD_CHARACTERS, is_whole=False))
-        self.head = head[:HEAD_CHARACTERS]  # of the whole file
+    `offer` says how the user can give some keys of the table's format.
+    """
+
+    def __init__(
+        self,
+        stream: BinaryIO,
+        encoding: str,
+        part: range | None,
+        offer: Callable[[Mapping[str, object]], str],
+    ) -> None:
+        self._stream, self._encoding, self._offer = stream, encoding, offer
         self._start = self._line_start(part.start) if part else 0
         self._stop = self._line_start(part.stop) if part else None
 
+    def head(self, characters: int) -> str:
+        """Return the first characters of the whole file."""
+        pieces = self._decoded(0, _MOST_CHARACTER_BYTES * characters, is_whole=False)
+        return "".join(pieces)[:characters]
+
     def blocks(self, layout: TextLayout) -> Iterator[Block]:
         """Yield the text below the headings, as at least one block."""
-        lines_above = 0 if self._start else layout.lines
-        headings = re.match(rf"([^\r\n]*(\r\n|\r|\n|$)){{{lines_above}}}", self.head)
-        to_skip = headings.end() if headings else 0
+        lines_above, to_skip = (0, 0) if self._start else (layout.lines, layout.characters)
         pending = ""
         for text in self._decoded(self._start, self._stop):
             # Rows are cut off only when more text follows, so a small file is never searched.
@@ -86,8 +96,7 @@ class CsvText:
                 line += error.object.count(b"\n", 0, error.start)
             raise MisfitError(
                 f"line {line} is not {self._encoding.removesuffix('-sig')} text. Save the file as "
-                "UTF-8, or name its encoding under input, as in "
-                f"{as_lines({'table': {'encoding': 'cp1252'}})} "
+                f"UTF-8, or name its encoding, as in {self._offer({'encoding': 'cp1252'})} "
                 "(or utf-16, for Excel's Unicode text)"
             ) from None
 
@@ -97,7 +106,7 @@ class CsvText:
             return 0
         position -= 1
         self._stream.seek(position)
-        while ahead := self._stream.read(HEAD_CHARACTERS):
+        while ahead := self._stream.read(_LINE_BYTES):
             end = re.search(rb"\r\n|\r|\n", ahead)
             if end:
                 return position + end.end()

@@ -6,7 +6,7 @@ from typing import BinaryIO
 from coexdbscan.granules.formats.granule_file import GranuleFile
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.table_layout import is_named_as_text
-from coexdbscan.job.paths import is_url, without_secrets
+from coexdbscan.job.paths import without_secrets
 from coexdbscan.job.tables import TableFormat
 
 # A job may name a file of these formats, whatever its suffix. A web page gets its own message.
@@ -20,8 +20,7 @@ def open_table(
     if head.startswith(b"PAR1"):
         from coexdbscan.granules.formats.tables.parquet import ParquetTable
 
-        path = None if is_url(granule.location) else granule.location
-        return stack.enter_context(closing(ParquetTable(stream, path, granule.part)))
+        return stack.enter_context(closing(ParquetTable(stream, granule.location, granule.part)))
     is_other = not head or head.lstrip().startswith(_OTHER_FORMATS)
     is_text = granule.table or is_named_as_text(without_secrets(granule.location))
     if is_other or not is_text:
