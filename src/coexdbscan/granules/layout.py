@@ -198,7 +198,8 @@ class Layout:
         if len(views) == 2:
             x, y = (view.array for view in views)
             is_whole = not any(view.spec.subscripts for view in views)
-            arrays = geographic(self.file, x, y, self._arrays()) if is_whole else None
+            decoders = self.lon.decoder, self.lat.decoder
+            arrays = geographic(self.file, *decoders, self._arrays()) if is_whole else None
             if arrays:
                 self.lon, self.lat = (
                     BoundVariable(View(array, _DETECTED), Decoder(self.file, array, _DETECTED))
