@@ -1,7 +1,7 @@
 """Telling a failure to read from a bug of ours, and saying it in one line.
 
 A damaged file makes a library raise almost any type of exception. So calls to libraries are made
-within `library_call`, which gives their failures one type. Any other exception is a bug, which no
+within `library_call`, which gives their failures one type. Every other exception is a bug, which no
 run may skip.
 """
 

@@ -77,7 +77,7 @@ class SignedDegrees:
         return np.where(is_real, angles, degrees)
 
     def _with_subdivisions(self, degrees: NDArray, key: Key) -> NDArray:
-        """Add minutes and seconds. Any of the parts may carry the sign, as 0° cannot."""
+        """Add minutes and seconds. The sign may be on any part, as 0° may have lost it."""
         size, is_negative = np.abs(degrees), np.signbit(degrees)
         for per_degree, array in self._subdivisions.items():
             part = decoded(self._file, array, array.read(key))

@@ -108,7 +108,7 @@ def _with_north_up(oblique: "pyproj.CRS", azimuth: float) -> "pyproj.CRS":
     """CF points to PROJ, whose y runs north at the centre. pyproj's runs along the central line."""
     import pyproj
 
-    content = oblique.to_2d().to_json_dict()
+    content = pyproj.CRS(oblique).to_2d().to_json_dict()
     for parameter in content.get("source_crs", content)["conversion"]["parameters"]:
         if parameter["id"]["code"] == _ANGLE_TO_SKEW_GRID:
             parameter["value"] = azimuth
