@@ -58,6 +58,7 @@ def read_text(tmp_path, content, name="a.csv", **keys):
                 CSV.replace(",", "|").replace("\n", "\r"),
                 spelled("2024-02-13T10:00", "2024-02-01T22:30").replace(",", "  "),
                 CSV.replace("v\n", "v\ndegrees_east,degrees_north,UTC,MW\n"),
+                CSV.replace("v\n", "v\n°E,°N,,MW\n"),
                 CSV.replace("\n-", "\nlon,lat,time,v\n-"),
                 spelled("13.02.2024 10:00", "01.02.2024 22:30"),
                 "Fires, 2024, 2\n\n" + CSV.replace("\n-", "\n,,,\n\n# a note\n-"),

@@ -2,13 +2,19 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from coexdbscan import open_result
 from coexdbscan.analysis.report import write_report
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.status import status, status_text
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.commits import Store
+from coexdbscan.store.disk.work import WorkFolder
+from coexdbscan.store.manifest import read_manifest
 from tests.archives import ranked
+from tests.granules.reading import write
 from tests.store.test_formats import Stored, edit
 
 CORRECTION = "longitudes that count westwards"
@@ -109,3 +115,41 @@ def test_a_local_mean_of_a_direction_is_not_added_to_older_windows(tmp_path, cli
             stored.run(*job)
         assert len(status(tmp_path / "new.zarr")["done"]) == 2
     assert len(stored.run(*job, overwrite=units == "deg").records) == 3
+
+
+def daily_means(path, day, value):
+    """A day's mean that is stamped at its start, which release 0.2.0 took for an instant."""
+    units = {"units": "days since 2020-01-01"}
+    variables = {
+        "time": ("time", [float(day)], units | {"bounds": "bounds"}),
+        "bounds": ("time two", [[day, day + 1.0]], units),
+        "lat": ("lat", [-10.0, 10]),
+        "lon": ("lon", [0.0, 100]),
+        "wind": ("time lat lon", np.full((1, 2, 2), value)),
+    }
+    write(path, variables)
+
+
+def test_samples_are_guarded_too(tmp_path, client):
+    stored, winds = Stored(tmp_path, 2, client), tmp_path / "winds"
+    winds.mkdir()
+    for day in range(4):
+        daily_means(winds / f"{day}.nc", day, 1.0)
+    job = "output: result.zarr", "features: {wind: {sample: winds, path: wind}}\noutput: new.zarr"
+    made = stored.run(*job)
+    with WorkFolder(made.path).locked():
+        store = Store(made.job, WorkFolder(made.path), read_manifest(OnDisk(made.path)))
+        for record in list(store.catalog.records.values()):
+            store.catalog.put(record._replace(read_by="", corrections=()))
+        store.commit()
+        store.close()
+
+    # The stored rows of a purged granule are sampled anew, with no granule read.
+    (tmp_path / "in/1.nc").unlink()
+    daily_means(winds / "1.nc", 1, 2.0)
+    with pytest.raises(JobError, match=r"time bounds.*values of 1\.nc"):
+        stored.run(*job)
+
+    # A granule that is read again keeps its old samples, if their files are purged.
+    (winds / "0.nc").unlink()
+    assert "for 2 granules, such as 0.nc" in stored.run(*job, overwrite=True).summary.old_values

@@ -99,14 +99,15 @@ def position_named(heading: str) -> str:
 
 def find_layout(head: Callable[[int], str]) -> TextLayout | None:
     """Return None if no delimiter gives a row of headings. `head` gives the text's start."""
-    best = None
+    best, searched = None, 0
     for most_characters, most_lines in _SEARCHES:
         text = head(most_characters)
         lines = list(islice(io.StringIO(text, newline=""), most_lines))
         is_whole = len(text) < most_characters and len(lines) < most_lines
         lines = lines if is_whole else lines[:-1]  # the last may be cut short
-        found = filter(None, (_layout_with(each, lines) for each in _DELIMITERS if each in text))
-        best = max(found, key=lambda each: each[0], default=None)
+        added, searched = "".join(lines[searched:]), len(lines)
+        found = filter(None, (_layout_with(each, lines) for each in _DELIMITERS if each in added))
+        best = max(found, key=lambda each: each[0], default=best)
         if is_whole or (best and best[0].fits_data):
             break
     return best[1] if best else None
@@ -146,7 +147,9 @@ def _layout_with(delimiter: str, lines: list[str]) -> tuple[_Score, TextLayout] 
     if best is None or rows[best].width < 2 or not (best in named or score(best).fits_data):
         return None
     header, after = _uncommented(rows[best]), rows[best + 1 : best + 2]
-    units = [row for row in after if not row.numbers and "deg" in "".join(row.fields).lower()]
+    units = [
+        row for row in after if not row.numbers and re.search("(?i)deg|°", "".join(row.fields))
+    ]
     headings = header.fields[1:] if delimiter == " " and not header.fields[0] else header.fields
     if data and not data.fields[-1] and len(data.fields) == len(headings) + 1:
         headings = [*headings, ""]  # each row ends in a delimiter
