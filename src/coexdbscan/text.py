@@ -18,3 +18,8 @@ def start_text(start: int, form: str = "%Y-%m-%dT%H:%M:%S") -> str:
 def window_title(start: int, windowed: bool) -> str:
     """How messages name a window."""
     return f"the window of {start_text(start)}" if windowed else "the input"
+
+
+def printable(words: str) -> str:
+    """Return a file's text as one line that can neither end a comment nor steer a terminal."""
+    return "".join(c if c.isprintable() else " " for c in words)

@@ -39,8 +39,6 @@ def pasted(message):
     ("variables", "about"),
     [
         ({"a": {}, "z": {}, "z_error": {}}, {}),
-        ({"a": {}, "a_flag": {}, "z_error": {}, "z": {}}, {}),
-        ({"a": {}, "z_n": {"long_name": "noise of z"}, "z": {}}, {}),
         ({"a": {}, "z": {"ancillary_variables": "a"}}, {}),
         ({"a": {}, "z": {"coverage_content_type": "physicalMeasurement"}}, {}),
         (
@@ -48,14 +46,14 @@ def pasted(message):
             {"title": "Snow depth"},
         ),
         ({"a": {}, "lai": {}}, {"keywords": "Land > Leaf Area Index"}),
-        ({"a": {}, "xco2": {}}, {"id": "L2-CO2-v1"}),
         ({"ozone_apriori": {}, "SolarZenithAngle": {}, "z": {}}, {"title": "Ozone"}),
         ({"a": {}, "vegetation_index": {}}, {"title": "Vegetation index"}),
         ({"a": {"flag_values": [1, 2, 3]}, "z": {}}, {}),
         ({"band1": {}, "band2": {}, "z": {}}, {}),
         ({"support_data/a": {}, "product/z": {}}, {}),
         ({"a": {"valid_max": 0.0, "standard_name": "rain"}, "z": {}}, {}),
-        ({"O3/Albedo": {}, "O3/O3": {}}, {}),
+        ({"a": {"long_name": "Number of observations"}, "ocean_tide": {}, "z": {}}, {}),
+        ({"LaserEnergy": {}, "degrees_of_freedom": {}, "obs_count": {}, "z": {}}, {}),
         ({"NO2Error": {}, "z": {}}, {}),
         ({"angle": {}, "rain_1_hour": {}}, {}),
     ],
@@ -66,10 +64,28 @@ def test_the_main_variable_is_chosen_by_evidence(tmp_path, variables, about):
     assert chosen.path == [name for name in variables if name != "z_error"][-1]
 
 
-def test_it_says_what_it_chose_and_what_came_next(tmp_path):
-    path = granule(tmp_path, {"a": ROW, "z": ROW, "z_qc": ROW})
+def test_it_says_why_a_variable_is_clearly_the_main_one(tmp_path):
+    path = granule(tmp_path, {"a": ROW, "rain": ROW, "rain_qc": ROW}, title="Rain")
     said = " ".join(write_job(path, tmp_path / "job.yaml"))
-    assert "The variable is z: other variables give its error or quality. Next came a." in said
+    assert "is rain: it matches the file's title or name; other variables give its error" in said
+
+
+def test_a_guess_comes_with_five_candidates_that_have_values(tmp_path):
+    variables = {name: (*ROW, {"long_name": f"all of\n{name}", "units": "K"}) for name in "bcdefg"}
+    path = granule(tmp_path, {"a": ("n", RAMP * np.nan, {"units": "K"}), **variables})
+    heading, *lines = write_job(path, tmp_path / "job.yaml")[0].splitlines()
+    assert heading.startswith("The variable is a guess")
+    assert lines == [f"  {name}  all of {name} [K]" for name in "bcdef"]
+    assert list(load_job(tmp_path / "job.yaml").input.variables) == ["b"]
+
+
+def test_a_variable_with_unknown_packing_is_chosen_and_its_scale_asked_for(tmp_path):
+    path = granule(tmp_path, {"a": ROW, "rain": (*ROW, {"SCALING_FACTOR": 10})}, title="Rain")
+    with pytest.raises(JobError, match=r"replace <fill in> in input\.variables\.rain\.scale$"):
+        first_job(path)
+    job = tmp_path / "a.yaml"
+    job.write_text(job.read_text().replace(f'"{FILL_IN}"', "0.5"))
+    assert read(load_job(job)).values["rain"].tolist() == [0.5, 1, 1.5]
 
 
 def test_a_job_is_replaced_only_when_asked(tmp_path):

@@ -45,7 +45,6 @@ LAYOUTS = {
         {},
     ),
     "core_metadata.nc": ({"Time": row(TAI93)}, {"CoreMetadata.0": CORE_METADATA}),
-    "eos_without_dates.nc": ({"Time": row(TAI93, Units="s")}, {"StructMetadata.0": ""}),
     "CAL_LID_L2_05kmCLay-Standard-V4-20.2015-01-21T03-20-00ZN.nc": (
         {"Profile_Time": row(TAI93, units="seconds"), "Profile_UTC_Time": row(150121.139)},
         {},

@@ -33,9 +33,19 @@ from coexdbscan.cli.options import PATH
     help="Read a profile at the level nearest to this height, in the file's units. "
     "The default is the median height.",
 )
+@click.option(
+    "--products",
+    type=PATH,
+    help="A YAML file of your own entries for the table of products. They come first.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the job if it already exists.")
 def init(
-    granule: str, job: Path, variables: tuple[str, ...], level: float | None, overwrite: bool
+    granule: str,
+    job: Path,
+    variables: tuple[str, ...],
+    level: float | None,
+    products: Path | None,
+    overwrite: bool,
 ) -> None:
     """List what a granule holds, and write a job for it."""
     from coexdbscan.analysis.advice.starter import describe, write_job
@@ -45,7 +55,7 @@ def init(
     if level is not None and not math.isfinite(level):
         raise click.BadParameter("must be a finite number", param_hint="--level")
     click.echo(describe(granule))
-    for remark in write_job(granule, job, variables, level, overwrite=overwrite):
+    for remark in write_job(granule, job, variables, level, products=products, overwrite=overwrite):
         click.echo(f"\n{remark}")
     marked = unfilled(read_yaml(job))
     task = f"Replace {FILL_IN} in {', '.join(marked)}, then try" if marked else "Try it"

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from coexdbscan.errors import GranuleError
+
 
 class MisfitError(ValueError):
     """A granule is damaged, or does not fit the job."""
@@ -40,3 +42,21 @@ class PackingError(MisfitError):
     def __init__(self, message: str, path: str = "", keys: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.path, self.keys = path, keys
+
+
+class TableQuestionError(MisfitError):
+    """A table cannot say how it is written. Each of the `answers` has keys for `input.table`."""
+
+    def __init__(self, message: str, answers: Sequence[Mapping[str, object]] = ()) -> None:
+        super().__init__(message)
+        self.answers = answers
+
+
+class UnclearTableError(GranuleError):
+    """What `open_granule` makes of a TableQuestionError, whose message and answers it keeps."""
+
+    def __init__(
+        self, message: str, question: str = "", answers: Sequence[Mapping[str, object]] = ()
+    ) -> None:
+        super().__init__(message)
+        self.question, self.answers = question, answers

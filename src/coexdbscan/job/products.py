@@ -92,7 +92,7 @@ class Product(Section):
     confirmed_by: str | None = None
     """The real file or the published source that the entry was checked against.
 
-    Without it, the entry may have no quirks, and `init` leaves its quality filter as a comment.
+    Without it, the entry may have no quirks, and `init` only offers its quality filter.
     """
 
     @model_validator(mode="after")

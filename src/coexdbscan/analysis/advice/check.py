@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.advice.findings import Forecast, Report
 from coexdbscan.analysis.advice.footprint import Footprint, Workload, footprint
+from coexdbscan.analysis.advice.windows import repeated_steps
 from coexdbscan.core.sphere import chord, unit_vectors
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.granules.formats.opening import open_granule
@@ -20,7 +21,7 @@ from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.gridded.series import index_series
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.listing import list_granules
-from coexdbscan.granules.revisits import Revisits, find_revisits
+from coexdbscan.granules.revisits import Revisits
 from coexdbscan.granules.sample import HEIGHTS, by_window, sample_slabs
 from coexdbscan.granules.slab import Slab, split_by_window
 from coexdbscan.granules.spans import named_span, probe
@@ -123,7 +124,7 @@ def _revisits(job: Job, columns: dict[str, NDArray]) -> Revisits | None:
     """None where the job tells times apart within a window, and so means it to hold many."""
     if "time" in job.clustering.uses():
         return None
-    return find_revisits([(columns["lon"], columns["lat"], _nanoseconds(columns["time"]))])
+    return repeated_steps(columns["lon"], columns["lat"], _nanoseconds(columns["time"]))
 
 
 def _derive(job: Job, columns: dict[str, NDArray], units: dict[str, str]) -> dict[str, NDArray]:

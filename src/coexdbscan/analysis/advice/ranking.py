@@ -1,48 +1,46 @@
-"""Rank a granule's variables by the evidence that each is what the product is for."""
+"""Rank a granule's variables, for a product that the table does not know.
+
+Only two things are clear from a file alone. Some variables are ancillary: errors, flags, counts,
+corrections and geometry. And a measurement stands out if the title names it, if others give its
+error or quality, or if it is marked as one. Beyond that, `init` says that it is guessing.
+"""
 
 import keyword
 import posixpath
 import re
-from collections import Counter, defaultdict
+import textwrap
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
 from coexdbscan.job.model import RESERVED
+from coexdbscan.text import printable
 
-# Words by which a variable says that it describes another. Inputs have flags too, but as a rule
-# only what the product itself estimates has an error, a prior or a kernel.
-_OF_AN_ESTIMATE = re.compile(
-    r"err(ors?)?|precision|unc(ert\w*)?|noise|bias|sigma|std|stde?v|sdev|deviation|rmse?"
-    r"|a?priori?|kernel|covariance|residuals?|chi\d?"
-)
+# Words by which a variable says that it describes another.
 _QUALIFIER = re.compile(
-    rf"flags?|flg|qual(ity)?|q[acf]|status|conf(idence)?|{_OF_AN_ESTIMATE.pattern}"
+    r"flags?|flg|qual(ity)?|q[acf]|dqf|status|conf(idence)?|err(ors?)?|precision|unc(ert\w*)?"
+    r"|noise|bias|sigma|std|stde?v|sdev|deviation|rms[de]?|a?priori?|kernel|covariance|residuals?"
+    r"|chi\d?|dofs?|freedom|count(s|er)?|number|num|nobs|n?samples|weights?|iter(ations)?"
 )
 # Words for geometry, bookkeeping and inputs. A product can be about one, if its title says so.
 _SUPPORT = re.compile(
     r"\w*(angle|zenith|azimuth|altitude|latitude|longitude)|[sv][za]a|alt|elevation|geoid|dem|scan"
-    r"|track|orbit|row|pixel|index|id|number|num|count(er)?|version|mask|type|mode|spare"
-    r"|model(l?ed)?|climato\w*|reference|corr?|corrections?|offset|weights?|iter(ations)?"
-    r"|satellite|spacecraft|sensor|instrument|topograph\w*|distance|range|orientation|hours"
+    r"|track|orbit|row|pixel|index|id|version|mask|type|mode|spare|model(l?ed)?|climato\w*|tide"
+    r"|reference|corr?|corrections?|offset|satellite|spacecraft|sensor|instrument|laser|distance"
+    r"|range"
 )
-_COORDINATE = re.compile(r"lat|lon|latitude|longitude|d?time|date|bounds|bnds")
-_CALENDAR_FIELD = re.compile(r"((year|month|day|hour|minute|milli|second|of)s?_?)+")
 _SUPPORT_GROUP = re.compile(
     r"support|ancillary|auxiliary|aux|meta(data)?|geolocations?|navigation|inputs?|diagnostics?|qa"
 )
-_BAND = re.compile(r"band|channel")
+_COORDINATE = re.compile(r"lat|lon|latitude|longitude|d?time|date|bounds|bnds")
+_CALENDAR_FIELD = re.compile(r"((year|month|day|hour|minute|milli|second|of)s?_?)+")
 _VERTICAL = re.compile(r"pres(sure)?|plev|depth|altitude|height|lev(els?)?")
 _NEW_WORD = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z]{2})")
 _SMALL_WORDS = {"of", "the", "and", "in", "at", "for", "from", "to", "on", "a", "data", "product"}
-# Where a file says what it is about, and how much that counts.
-_SUBJECTS = (
-    ("title", r"title|long_?name", 4.0),
-    ("name", r"id|(\w+_)?short_?name|product(_?name|_?type)?", 3.0),
-    ("keywords", r"keywords", 2.5),
-    ("summary", r"summary|description|abstract", 2.0),
-)
+_TITLE = re.compile(r"title|long_?name|id|(\w+_)?short_?name|product(_?name|_?type)?")
 _ANCILLARY = -10.0
+_CLEAR_LEAD = 2.0
 
 
 class Candidate(NamedTuple):
@@ -62,9 +60,15 @@ class Candidate(NamedTuple):
 
     @property
     def reasons(self) -> list[str]:
-        """What speaks for it, strongest first."""
-        ordered = sorted(self.evidence, key=lambda reason: -self.evidence[reason])
-        return [reason for reason in ordered if self.evidence[reason] >= 1]
+        """What speaks for it."""
+        return [reason for reason, weight in self.evidence.items() if weight >= 1]
+
+    def is_clear_beside(self, rivals: Sequence["Candidate"]) -> bool:
+        """Whether it is the only measurement, or leads all others widely, for several reasons."""
+        if self.is_ancillary or not rivals:
+            return not self.is_ancillary
+        lead = self.score - max(rival.score for rival in rivals)
+        return len(self.reasons) > 1 and lead > _CLEAR_LEAD
 
 
 def words(phrase: str) -> list[str]:
@@ -79,6 +83,13 @@ def leaf_words(array: Array) -> list[str]:
 def long_name(array: Array) -> str:
     names = ("long_name", "Title", "title", "standard_name", "description")
     return next(filter(None, (text(array.attrs.get(name)) for name in names)), "")
+
+
+def about(array: Array) -> str:
+    """Return the array's long name and units, as one short line."""
+    units = units_of(array)
+    name = textwrap.shorten(long_name(array), 70, placeholder="...")
+    return printable(f"{name} [{units}]" if units else name).strip()
 
 
 def is_vertical(array: Array) -> bool:
@@ -131,20 +142,22 @@ def _has(pattern: re.Pattern[str], found: Sequence[str]) -> bool:
 
 
 class _Subject:
-    """The words of a title or the like, and the initials of each run of them."""
+    """The words in which a file says what it is about."""
 
     def __init__(self, phrase: str) -> None:
         found = [word for word in words(phrase[:2000]) if word not in _SMALL_WORDS]
         self.words = {word.removesuffix("s") for word in found if not word.isdigit()}
-        self.formulas = [w for w in self.words if re.fullmatch(r"[a-z]+\d[a-z]*", w) and w[2:]]
         self.initials = "".join(word[0] for word in found[:30])
 
     def has(self, word: str) -> bool:
-        # A column of a gas takes a prefix, as XCO2 does.
-        return word.removesuffix("s") in self.words or word[1:] in self.formulas
+        return word.removesuffix("s") in self.words
 
-    def share(self, phrase: Sequence[str]) -> float:
-        """How much of the phrase it has, with either side abbreviated or not."""
+    def share(self, array: Array) -> float:
+        """Return how much of the array's name or long name it has, in words or as initials."""
+        names = posixpath.basename(array.path), long_name(array), array.attrs.get("standard_name")
+        return max(self._share(words(text(name))) for name in names)
+
+    def _share(self, phrase: Sequence[str]) -> float:
         phrase = [word for word in phrase if word not in _SMALL_WORDS and len(word) > 1]
         if len(phrase) > 2 and "".join(word[0] for word in phrase) in self.words:
             return 1
@@ -156,99 +169,72 @@ class _Context:
     """What the file and its other variables say about each variable."""
 
     def __init__(self, file: GranuleFile, arrays: Sequence[Array], granule_name: str) -> None:
-        about = file.attributes("")
-        self.subjects = {}
-        for place, keys, _ in _SUBJECTS:
-            said = [text(about[key]) for key in about if re.fullmatch(keys, key.lower())]
-            said += [posixpath.basename(granule_name)] if place == "name" else []
-            self.subjects[place] = _Subject(" ".join(said))
-        self.serving = {
+        attributes = file.attributes("")
+        titles = [text(attributes[key]) for key in attributes if _TITLE.fullmatch(key.lower())]
+        self.title = _Subject(" ".join([*titles, posixpath.basename(granule_name)]))
+        self.keywords = _Subject(text(attributes.get("keywords")))
+        self.named_by_others = {
             posixpath.basename(name)
             for array in arrays
             for key in ("ancillary_variables", "coordinates", "bounds", "quality_flag")
             for name in re.findall(r"[^\s,]+", text(array.attrs.get(key)))
             if posixpath.basename(name) != posixpath.basename(array.path)
         }
-        self.names = {tuple(leaf_words(array)) for array in arrays}
-        self.qualifiers: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for array in arrays:
-            stem, said = _qualified(array)
-            self.qualifiers[stem] += said
-        self.series = Counter(_without_digits(name) for name in self.names)
+        self.qualified = set(map(_qualified_name, arrays))
+        names = {posixpath.basename(array.path) for array in arrays}
+        self.series = Counter(map(_without_digits, names))
 
     def evidence(self, array: Array) -> dict[str, float]:
-        return self._for(array) | self._against(array)
-
-    def _for(self, array: Array) -> dict[str, float]:
-        name, attrs = leaf_words(array), array.attrs
-        phrases = words(long_name(array)), words(text(attrs.get("standard_name")))
-        matches = {}
-        for place, _, weight in _SUBJECTS:
-            share = self.subjects[place].share
-            best, second = sorted([share(name), max(map(share, phrases))], reverse=True)
-            matches[place] = weight * (best + second / 2)
-        place = max(matches, key=matches.__getitem__)
-        qualifiers = self.qualifiers[tuple(name)]
-        has_companions = qualifiers or "ancillary_variables" in attrs or "quality_flag" in attrs
-        content = text(attrs.get("coverage_content_type"))
-        groups = [words(group) for group in array.path.split("/")[:-1]]
+        attrs, name = array.attrs, posixpath.basename(array.path)
+        is_qualified = tuple(leaf_words(array)) in self.qualified or "ancillary_variables" in attrs
+        is_marked = text(attrs.get("coverage_content_type")) == "physicalMeasurement"
+        is_band = self.series[_without_digits(name)] > 1 or "band" in words(long_name(array))
         return {
-            "its group is named after it": 3.0 * (name in groups),
-            f"it matches the file's {place}": matches[place] + sum(matches.values()) / 4,
-            "other variables give its error or quality": 2.5 * bool(has_companions),
-            "they do more than flag it": 0.75 * _has(_OF_AN_ESTIMATE, qualifiers),
+            "it matches the file's title or name": 4 * self.title.share(array),
+            "it matches the file's keywords": 2 * self.keywords.share(array),
+            "other variables give its error or quality": 2.5 * is_qualified,
+            "it is marked as a measurement": 1.5 * is_marked,
             "it has a standard name": 1.0 * ("standard_name" in attrs),
-            "it is marked as a measurement": 1.5 * (content == "physicalMeasurement"),
             "it has units": 0.5 * (units_of(array) not in ("", "1")),
             "it is not whole": 0.5 * (array.dtype.kind == "f" or "scale_factor" in attrs),
+            "it is one band of several": -1.0 * is_band,
+            "it is filed as support": -4.0 * _is_filed_as_support(array),
+            "it is ancillary": _ANCILLARY * self._is_ancillary(array),
         }
 
-    def _against(self, array: Array) -> dict[str, float]:
-        name, attrs, title = leaf_words(array), array.attrs, self.subjects["title"]
-        described = _first_words(array)
-        support = [word for word in name if _SUPPORT.fullmatch(word) and not title.has(word)]
-        is_flag = any(key in attrs for key in ("flag_meanings", "flag_values", "flag_masks"))
-        content = text(attrs.get("coverage_content_type"))
-        groups = words(posixpath.dirname(array.path))
-        is_band = self.series[_without_digits(name)] > 1 or _has(_BAND, words(long_name(array)))
-        findings = {
-            "it qualifies another": (_has(_QUALIFIER, name), 1.5 * _ANCILLARY),
-            "it is geometry or an input": (support or _has(_COORDINATE, name), _ANCILLARY),
-            "another names it": (posixpath.basename(array.path) in self.serving, _ANCILLARY),
-            "it is a vertical axis": (text(attrs.get("axis")) == "Z", _ANCILLARY),
-            "it is a flag": (is_flag, _ANCILLARY),
-            "it is marked as support": (content.endswith(("Information", "coordinate")), -4),
-            "it is described as a qualifier": (_has(_QUALIFIER, described), -4),
-            "it is described as support": (_has(_SUPPORT, described), -1),
-            "it is in a support group": (
-                _has(_SUPPORT_GROUP, groups) or _has(_QUALIFIER, groups),
-                -4,
-            ),
-            "it is an angle": (re.fullmatch(r"deg(rees?)?|rad(ians?)?", units_of(array)), -1),
-            "it is a variant": (self.names & {tuple(name[1:]), tuple(name[:-1])}, -1),
-            "it is one of several bands": (is_band, -1),
-        }
-        return {reason: weight for reason, (holds, weight) in findings.items() if holds} | {
-            "it lies deep": -0.3 * array.path.count("/"),
-        }
+    def _is_ancillary(self, array: Array) -> bool:
+        name = leaf_words(array)
+        return (
+            _has(_QUALIFIER, name)
+            or _has(_COORDINATE, name)
+            or any(_SUPPORT.fullmatch(word) and not self.title.has(word) for word in name)
+            or posixpath.basename(array.path) in self.named_by_others
+            or text(array.attrs.get("axis")) == "Z"
+            or any(key in array.attrs for key in ("flag_meanings", "flag_values", "flag_masks"))
+        )
 
 
-def _first_words(array: Array) -> list[str]:
-    """Later words of a long name tell how it was made, as in "height, with bias removed"."""
-    return words(long_name(array))[:3]
+def _is_filed_as_support(array: Array) -> bool:
+    """Whether its group, its content type or the start of its long name says so.
 
-
-def _qualified(array: Array) -> tuple[tuple[str, ...], list[str]]:
-    """The name that this array may qualify, and the words that say so, if any do.
-
-    `ch4_error` and `qc_ch4` qualify `ch4`, and so does a `ch4_n` that is described as noise.
+    Later words of a long name tell how it was made, as in "height, with bias removed".
     """
+    content = text(array.attrs.get("coverage_content_type"))
+    return (
+        content.endswith(("Information", "coordinate"))
+        or _has(_SUPPORT_GROUP, words(posixpath.dirname(array.path)))
+        or _has(_QUALIFIER, words(long_name(array))[:3])
+    )
+
+
+def _qualified_name(array: Array) -> tuple[str, ...]:
+    """Return the words of the name that this array qualifies, as `ch4_error` and `qc_ch4` do."""
     name = leaf_words(array)
-    said = list(filter(_QUALIFIER.fullmatch, name))
-    if said:
-        return tuple(name[: name.index(said[0])] or name[1:]), said
-    return tuple(name[:-1]), list(filter(_QUALIFIER.fullmatch, _first_words(array)))
+    for position, word in enumerate(name):
+        if _QUALIFIER.fullmatch(word):
+            return tuple(name[:position] or name[1:])
+    return ()
 
 
-def _without_digits(name: Sequence[str]) -> str:
-    return re.sub(r"\d+", "#", " ".join(name))
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+", "#", name)

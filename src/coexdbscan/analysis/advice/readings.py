@@ -29,6 +29,10 @@ class Reading(NamedTuple):
     doubt: str = ""
 
 
+def all_arrays(file: GranuleFile) -> list[Array]:
+    return [array for array in map(file.array, file.paths()) if array]
+
+
 def whole_path(path: str) -> str:
     """A name that ends in a bracket needs a subscript, or its end would be read as one."""
     return path + "[...]" * path.endswith("]")
@@ -51,6 +55,9 @@ class Readings:
             if path.startswith(f"{group}/"):
                 return pattern + path.removeprefix(group)
         return path
+
+    def all(self, array: Array) -> list[Reading]:
+        return [self.whole(array), *self.parts(array)]
 
     def whole(self, array: Array) -> Reading:
         return Reading(whole_path(self.starred(array.path)), {})

@@ -4,23 +4,29 @@ import math
 import os
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from coexdbscan.analysis.advice.questions import examine
-from coexdbscan.analysis.advice.ranking import long_name
-from coexdbscan.analysis.advice.search import WINDOW, Draft, Search, all_arrays
+from coexdbscan.analysis.advice.questions import Seen, examine
+from coexdbscan.analysis.advice.ranking import about
+from coexdbscan.analysis.advice.readings import all_arrays
+from coexdbscan.analysis.advice.search import Search
+from coexdbscan.analysis.advice.trials import Draft, Trials, trial_job
+from coexdbscan.analysis.advice.windows import WindowChoice, choose_window
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
-from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
+from coexdbscan.granules.formats.granule_file import GranuleFile, text
 from coexdbscan.granules.granule import Granule
+from coexdbscan.granules.slab import Slab
 from coexdbscan.granules.view import shape_text
 from coexdbscan.job.hints import FILL_IN, as_yaml
 from coexdbscan.job.paths import is_url, without_secrets
+from coexdbscan.job.quantities import DAY, duration_text
+from coexdbscan.text import printable
 
 _MIN_SAMPLES = 10
 _MOST_OFFERED = 20
@@ -56,32 +62,27 @@ output: {output}
 """
 
 
-def _printable(words: str) -> str:
-    """A granule's text must not end a comment, or steer a terminal."""
-    return "".join(c if c.isprintable() else " " for c in words)
-
-
-def _about(array: Array) -> str:
-    units = units_of(array)
-    name = textwrap.shorten(long_name(array), 70, placeholder="...")
-    return _printable(f"{name} [{units}]" if units else name).strip()
+class _FirstJob(NamedTuple):
+    draft: Draft
+    window: WindowChoice
+    variable_lines: list[str]
 
 
 def describe(granule: str | os.PathLike) -> str:
     """Each variable's path, type, dimensions, units and flags. A folder shows its first granule."""
-    return "\n".join(map(_printable, examine(granule, _contents).finding))
+    return "\n".join(map(printable, examine(granule, _contents).finding))
 
 
-def _contents(granule: Granule, file: GranuleFile) -> tuple[list[str], list[str]]:
-    lines = [f"{without_secrets(granule.location)} holds:"]
+def _contents(granules: list[Granule], file: GranuleFile) -> Seen[list[str]]:
+    lines = [f"{without_secrets(granules[0].location)} holds:"]
     for array in all_arrays(file):
         kind = "text" if array.dtype.kind in "OSUT" else array.dtype.name
         shape = shape_text(array.dims, array.shape)
-        lines.append(f"  {array.path}  {kind} {shape}  {_about(array)}".rstrip())
+        lines.append(f"  {array.path}  {kind} {shape}  {about(array)}".rstrip())
         meanings = text(array.attrs.get("flag_meanings")).split()
         if meanings:
             lines.append(f"      flags: {' '.join(meanings)}")
-    return lines, []
+    return Seen(lines)
 
 
 def write_job(
@@ -90,26 +91,33 @@ def write_job(
     variables: Sequence[str] = (),
     level: float | None = None,
     *,
+    products: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> list[str]:
     """Write a commented job for `granule`, with FILL_IN for what cannot be found.
 
-    It reads `variables`, or else the main one, and profiles at `level`. Returns what to check,
-    then what was chosen. The job has both as comments.
+    It reads `variables`, or else the main one, and profiles at `level`. `products` is a file of
+    the user's own entries for the table of products. Returns what to check, then what was chosen.
+    The job has both as comments.
     """
     path = Path(path)
+    own = trial_job(granule, {"products": products}).input.products
 
-    def look(first: Granule, file: GranuleFile) -> tuple[tuple[Draft, list[str]], list[str]]:
-        search = Search(first, file, level)
+    def look(granules: list[Granule], file: GranuleFile) -> Seen[_FirstJob]:
+        search = Search(granules[0], file, level, own)
         draft = search.draft(variables)
-        offering = [note for note in draft.notes if "`" in note]
-        return (draft, list(_variable_lines(search, draft))), [*draft.doubts, *offering]
+        window = _window(search.trials, draft, granules)
+        first_job = _FirstJob(draft, window, list(_variable_lines(search, draft)))
+        return Seen(first_job, draft.questions, len(draft.doubts))
 
-    (draft, variable_lines), questions = examine(granule, look)
+    (draft, window, variable_lines), questions = examine(granule, look)
     for question in dict.fromkeys(questions.values()):
         draft = draft.with_keys({"table": dict.fromkeys(questions, FILL_IN)}, question)
-    remarks = [f"Check the job, since {doubt}" for doubt in draft.doubts] + list(draft.notes)
-    remarks = [_printable(remark) for remark in remarks if remark]
+    if products and any(entry.quirks is not None for entry in own.values()):
+        draft = draft.with_keys({"products": _as_seen_from(products, path)})
+    remarks = [f"Check the job, since {doubt}" for doubt in draft.doubts]
+    remarks += filter(None, [*draft.notes, window.note])
+    remarks = ["\n".join(map(printable, remark.split("\n"))) for remark in remarks]
     name = next(iter(draft.variables), "lat")
     content = _TEMPLATE.format(
         remarks="".join(f"# {line}\n" for remark in remarks for line in _wrapped(remark)),
@@ -117,11 +125,9 @@ def write_job(
         keys="\n".join(_key_lines(draft)),
         variables="\n".join([*variable_lines, *_filter_lines(draft, name)]),
         name=name,
-        window=f"window: {WINDOW}"
-        if draft.window
-        else "# A `window`, such as 1d, needs input.time.",
+        window=_window_line(draft, window),
         output=as_yaml("clusters.zarr" if path.stem == "job" else f"{path.stem}.clusters.zarr"),
-        **_clustering_fields(draft.columns),
+        **_clustering_fields(draft.sample, window.length),
     )
     try:
         with path.open("w" if overwrite else "x", encoding="utf-8") as file:
@@ -135,10 +141,25 @@ def write_job(
     return remarks
 
 
+def _window(trials: Trials, draft: Draft, granules: list[Granule]) -> WindowChoice:
+    if not draft.is_timed:
+        return WindowChoice(None)
+    layout = trials.layout_if_fits(draft)
+    if layout is None or draft.sample is None:
+        return WindowChoice(DAY)
+    return choose_window(layout, draft.sample, granules)
+
+
+def _window_line(draft: Draft, window: WindowChoice) -> str:
+    if window.length:
+        return f"window: {duration_text(window.length)}"
+    return "# window: 365d" if draft.is_timed else "# A `window`, such as 1d, needs input.time."
+
+
 def _wrapped(remark: str) -> list[str]:
-    """A line that is offered for pasting must stay whole."""
-    if "`" in remark:
-        return [remark]
+    """Return a remark's lines. A list, and a line that is offered for pasting, stay as they are."""
+    if "\n" in remark or "`" in remark:
+        return remark.split("\n")
     return textwrap.wrap(remark, 98, break_long_words=False, break_on_hyphens=False)
 
 
@@ -153,31 +174,36 @@ def _key_lines(draft: Draft) -> Iterator[str]:
     first = [key for key in ("lon", "lat", "time") if key in draft.keys]
     for key in dict.fromkeys([*first, *draft.keys]):
         yield f"  {key}: {as_yaml(draft.keys[key])}"
-    if not draft.window:
+    if not draft.is_timed:
         yield "  # The time may be a variable, an attribute or a date in the granule's name."
         yield f"  # time: {as_yaml(FILL_IN)}"
 
 
 def _variable_lines(search: Search, draft: Draft) -> Iterator[str]:
     """The chosen variables, then as comments others that can join them, flags among them."""
-    about = {candidate.name: _about(candidate.array) for candidate in search.candidates}
+    names = {candidate.name: about(candidate.array) for candidate in search.candidates}
     for name, spec in draft.variables.items():
-        yield f"    {name}: {as_yaml(spec)}  # {about.get(name, '')}".removesuffix("  # ")
+        if name in draft.unknown:
+            assert isinstance(spec, dict)
+            spec = spec | dict.fromkeys(draft.unknown[name], FILL_IN)
+        yield f"    {name}: {as_yaml(spec)}  # {names.get(name, '')}".removesuffix("  # ")
     quality = [c for c in search.candidates if re.search(r"qual|q[acf](_|$)", c.name)]
     others = [c for c in search.candidates[: 4 * _MOST_OFFERED] if c not in quality]
     for candidates, most in ((others, _MOST_OFFERED), (quality, _MOST_QUALITY)):
         for each, path in islice(search.offers(draft, candidates), most):
-            yield f"    # {each.name}: {as_yaml(path)}  # {about[each.name]}".removesuffix("  # ")
+            yield f"    # {each.name}: {as_yaml(path)}  # {names[each.name]}".removesuffix("  # ")
 
 
 def _filter_lines(draft: Draft, name: str) -> Iterator[str]:
     """Examples that keep some of this granule's observations."""
-    columns = draft.columns
-    if not columns:
+    sample = draft.sample
+    if sample is None:
         return
-    if "where" not in draft.keys and name in columns and columns[name].dtype.kind in "iuf":
-        yield f"  # where: {name} >= {_rounded(float(columns[name].min()), math.floor):g}"
-    lon, lat = columns["lon"], columns["lat"]
+    if "where" not in draft.keys and name in sample.values and name not in draft.unknown:
+        least = float(sample.values[name].min())
+        if math.isfinite(least):
+            yield f"  # where: {name} >= {_rounded(least, math.floor):g}"
+    lon, lat = sample.lon, sample.lat
     box = {
         "west": max(-180, math.ceil(lon.min()) - 1),
         "east": min(180, math.floor(lon.max()) + 1),
@@ -185,8 +211,8 @@ def _filter_lines(draft: Draft, name: str) -> Iterator[str]:
         "north": min(90, math.floor(lat.max()) + 1),
     }
     yield f"  # region: {as_yaml(box)}"
-    if draft.window:
-        day = np.datetime64(math.floor(columns["time"].min()), "s").astype("M8[D]")
+    if draft.is_timed:
+        day = np.datetime64(int(sample.time.min()), "ns").astype("M8[D]")
         yield f"  # period: {{from: {day}, until: {day + 30}}}"
 
 
@@ -196,9 +222,12 @@ def _rounded(value: float, direction: Callable[[float], int]) -> float:
     return direction(value / step) * step
 
 
-def _clustering_fields(columns: Mapping[str, NDArray]) -> dict[str, object]:
-    """An eps that holds twice `min_samples` around three quarters of the distinct positions."""
-    if not columns:
+def _clustering_fields(sample: Slab | None, window_length: int | None) -> dict[str, object]:
+    """An eps that holds twice `min_samples` around three quarters of the distinct positions.
+
+    They are those of the sample's busiest window.
+    """
+    if sample is None:
         return {
             "about_eps": "No observation was read, so these are only a start.",
             "eps": f"{_UNMEASURED_KM} km",
@@ -206,7 +235,10 @@ def _clustering_fields(columns: Mapping[str, NDArray]) -> dict[str, object]:
         }
     from scipy.spatial import KDTree
 
-    points = unit_vectors(columns["lon"], columns["lat"])
+    windows = sample.time // window_length if window_length else np.zeros(len(sample.time))
+    starts, counts = np.unique(windows, return_counts=True)
+    is_busiest = windows == starts[counts.argmax()]
+    points = unit_vectors(sample.lon[is_busiest], sample.lat[is_busiest])
     # One oblique coordinate tells places apart well enough, and sorts far faster than three.
     points = points[np.sort(np.unique(points @ np.sqrt([2, 3, 5]), return_index=True)[1])]
     reach = min(2 * _MIN_SAMPLES, len(points))

@@ -137,8 +137,8 @@ class TimeArray:
     def _declared_digits(self) -> str:
         return next((units for units in DIGIT_UNITS if re.search(rf"\b{units}\b", self.said)), "")
 
-    def dates(self, stated: Sequence[Stated], is_eos: bool) -> Iterator[Proposal]:
-        """The likeliest first. `is_eos` says that the file is HDF-EOS, which counts from 1993."""
+    def dates(self, stated: Sequence[Stated]) -> Iterator[Proposal]:
+        """The likeliest first."""
         if has_epoch(self.array):
             yield self.as_declared()
         written = written_date(self.example)
@@ -146,7 +146,7 @@ class TimeArray:
             yield Proposal(self._part(**written.keys))
         if self.values.size:
             yield from self._digits()
-            yield from self._counts(stated, is_eos)
+            yield from self._counts(stated)
 
     def as_declared(self) -> Proposal:
         """In its own units, which may differ between granules."""
@@ -188,7 +188,7 @@ class TimeArray:
             is_sure = "yyyy" in self.said or "date" in self.name
             yield Proposal(part, "its digits spell a date", is_sure)
 
-    def _counts(self, stated: Sequence[Stated], is_eos: bool) -> Iterator[Proposal]:
+    def _counts(self, stated: Sequence[Stated]) -> Iterator[Proposal]:
         declared = self._declared_unit()
         middle = float(np.median(self.values[self.values > 0])) if self.values.any() else 0
         for unit in [declared] if declared else _UNITS:
@@ -196,7 +196,7 @@ class TimeArray:
             age = (middle + offset) * NANOSECONDS[unit]
             if not _LEAST_AGE < age < 2200 * 366 * DAY:
                 continue
-            for epoch, why, is_sure in self._epochs(age, stated, is_eos and unit == "seconds"):
+            for epoch, why, is_sure in self._epochs(age, stated):
                 time = epoch.time + age
                 is_near = any(d.start - DAY <= time <= d.latest + DAY for d in stated)
                 if (is_sure or is_near) and (epoch == _MJD or not offset):
@@ -206,9 +206,7 @@ class TimeArray:
                         keys["leap_seconds"] = True
                     yield Proposal(self._part(**keys), why, is_sure)
 
-    def _epochs(
-        self, age: float, stated: Sequence[Stated], is_eos: bool
-    ) -> Iterator[tuple[_Epoch, str, bool]]:
+    def _epochs(self, age: float, stated: Sequence[Stated]) -> Iterator[tuple[_Epoch, str, bool]]:
         """Each with the reason for it, and whether that is enough."""
         described = _described_epoch(self.about)
         if described:
@@ -216,8 +214,6 @@ class TimeArray:
         for epoch in _KNOWN_EPOCHS:
             if re.search(epoch.named, self.said):
                 yield epoch, "its description names the epoch", True
-        if "tai" in self.name.split() or (is_eos and "time" in self.name):
-            yield _TAI93, "TAI and HDF-EOS times usually count from 1993", not stated
         guessed = list(_KNOWN_EPOCHS)
         for date in stated[:1]:
             year = 1970 + round((date.start - age) / (365.2425 * DAY))

@@ -1,7 +1,8 @@
 """Guess where a granule keeps its time, for a first job.
 
-The reader's own choice comes first, then arrays that can be read as dates, and last a date that
-the granule states for itself. Each is tried, and compared with the stated dates.
+The table of products comes first, then the reader's own choice, then arrays that can be read as
+dates, and last a date that the granule states for itself. Each is tried, and compared with the
+stated dates.
 """
 
 import math
@@ -16,7 +17,7 @@ from coexdbscan.analysis.advice.stated_dates import HOUR, Part, Stated, stated_d
 from coexdbscan.analysis.advice.time_arrays import Proposal, TimeArray, timely_arrays
 from coexdbscan.errors import JobError
 from coexdbscan.granules.cf.times import decode_parts
-from coexdbscan.granules.formats.granule_file import GranuleFile
+from coexdbscan.granules.coverage import stated_coverage
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.job.input import TIME_FIELDS
@@ -32,10 +33,12 @@ class TimeGuess(NamedTuple):
     """`time` is the value for `input.time`, or None if none was found.
 
     `note` says what was guessed, and which of the file's other dates confirm or contradict it.
+    `refusal` is why an array that may hold each observation's time could not be read.
     """
 
     time: object | None
     note: str
+    refusal: Exception | None
 
 
 class _Trial(NamedTuple):
@@ -51,18 +54,27 @@ class _Trial(NamedTuple):
 
 
 def guess_time(
-    untimed: Layout, granule_name: str, layout_with: Callable[[object | None], Layout]
+    untimed: Layout,
+    granule_name: str,
+    layout_with: Callable[[object | None], Layout],
+    listed: list[Part],
 ) -> TimeGuess:
     """The time that goes with the variables and positions of a job that names no time.
 
     `layout_with` resolves that job with a window, and with a value for `input.time` or with none.
+    `listed` has the parts that the table of products gives, if any.
     """
     search = _TimeSearch(untimed, granule_name, layout_with)
-    trial = search.detected() or search.in_arrays() or search.in_stated_dates()
+    trial = search.listed(listed) or search.detected()
+    trial = trial or search.in_arrays() or search.in_stated_dates()
     if trial is None:
-        return TimeGuess(None, f"No time was found, so the job has no window.{search.unread()}")
+        unread, refusal = search.unread([])
+        return TimeGuess(None, f"No time was found, so the job has no window.{unread}", refusal)
     trial = search.without_needless_leap(trial)
-    return TimeGuess(_as_written(trial.proposal.parts), search.note(trial))
+    parts = trial.proposal.parts
+    taken = [part.get("path") for part in parts]
+    unread, refusal = search.unread(taken) if trial.is_single else ("", None)
+    return TimeGuess(_as_written(parts), search.note(trial) + unread, refusal)
 
 
 class _TimeSearch:
@@ -71,11 +83,16 @@ class _TimeSearch:
     ) -> None:
         self.untimed, self.layout_with = untimed, layout_with
         self.stated = stated_dates(untimed.file, granule_name)
-        self.refusals: dict[object, str] = {}  # why each path could not be read as a date
+        self.refusals: dict[object, Exception] = {}  # why each path could not be read as a date
 
     @cached_property
     def arrays(self) -> list[TimeArray]:
         return timely_arrays(self.untimed)
+
+    def listed(self, parts: list[Part]) -> _Trial | None:
+        """The table's time, unless the dates that the granule states contradict it."""
+        trial = self._try(Proposal(parts)) if parts else None
+        return trial if trial and (not self.stated or self._is_confirmed(trial)) else None
 
     def detected(self) -> _Trial | None:
         """What the reader takes for the time, or offers in its error."""
@@ -98,10 +115,9 @@ class _TimeSearch:
         return trial
 
     def in_arrays(self) -> _Trial | None:
-        is_eos = _is_eos(self.untimed.file)
         single = None
         for array in self.arrays:
-            trials = list(filter(None, map(self._try, array.dates(self.stated, is_eos))))
+            trials = list(filter(None, map(self._try, array.dates(self.stated))))
             summed = self._best([each for trial in trials for each in self._sums(trial)])
             alone = self._best(trials)
             if summed or (alone and not alone.is_single):
@@ -166,7 +182,7 @@ class _TimeSearch:
             times = _sample(layout)
         except (MisfitError, JobError) as error:
             if proposal.sure:
-                self.refusals.setdefault(proposal.parts[0].get("path"), str(error))
+                self.refusals.setdefault(proposal.parts[0].get("path"), error)
             return None
         if not times.size:
             return None
@@ -195,7 +211,13 @@ class _TimeSearch:
         used = set(map(_source, parts))
         others = [date for date in self.stated if used.isdisjoint(map(_source, date.parts))]
         agreeing = [date for date in others if date.confirms(trial.times)]
-        if agreeing:
+        coverage = stated_coverage(self.untimed.file)
+        if coverage and (outside := coverage.count_outside(trial.times)):
+            note += (
+                f" Check it, since {outside:,} of {len(trial.times):,} times lie outside "
+                "time_coverage_start and time_coverage_end."
+            )
+        elif agreeing:
             note += f" That agrees with {_listed(agreeing)}."
         elif others:
             note += f" Check it, since {others[0].source} gives {start_text(others[0].start)}Z."
@@ -203,20 +225,18 @@ class _TimeSearch:
             note += " The file has no other date to check it against."
         if not any("path" in part for part in parts):
             note += " All observations get this one time."
-        if trial.is_single:
-            note += self.unread([part.get("path") for part in parts])
         return note
 
-    def unread(self, taken: Sequence[object] = ()) -> str:
-        """A sentence on the array that may be the time, though no reading of it was believed."""
+    def unread(self, taken: Sequence[object]) -> tuple[str, Exception | None]:
+        """Return a sentence on an array that may be the time but is not `taken`, and its error."""
         if any(taken) and not self.refusals:
-            return ""
+            return "", None
         for array in (array for array in self.arrays if array.path not in taken):
             refusal = self.refusals.get(array.path)
             if refusal or ("time" in array.name and math.prod(array.array.shape) > 1):
                 reason = refusal or "nothing confirms its units and epoch"
-                return f" {array.path} may hold each observation's time, but {reason}."
-        return ""
+                return f" {array.path} may hold each observation's time, but {reason}.", refusal
+        return "", None
 
 
 def _sample(layout: Layout) -> NDArray[np.int64]:
@@ -233,11 +253,6 @@ def _sample(layout: Layout) -> NDArray[np.int64]:
         times = decode_parts(clocks, [values.flat[picks] for values in stored])
         found.append(times[times != NO_TIME])
     return np.concatenate(found)
-
-
-def _is_eos(file: GranuleFile) -> bool:
-    names = (*file.attributes(""), *file.names(""))
-    return any(name.lower().startswith(("hdfeos", "structmetadata", "coremeta")) for name in names)
 
 
 def _as_written(parts: Sequence[Part]) -> object:

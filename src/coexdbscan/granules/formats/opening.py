@@ -18,7 +18,12 @@ from coexdbscan.granules.formats.tables.opening import open_table
 from coexdbscan.granules.formats.with_companions import OpenCompanion, WithCompanions, blaming
 from coexdbscan.granules.frames import Partition
 from coexdbscan.granules.granule import Granule
-from coexdbscan.granules.misfits import MisfitError, UndeclaredFillError
+from coexdbscan.granules.misfits import (
+    MisfitError,
+    TableQuestionError,
+    UnclearTableError,
+    UndeclaredFillError,
+)
 from coexdbscan.job.paths import is_url, without_secrets
 
 _HEAD_BYTES = 512
@@ -41,6 +46,8 @@ def open_granule(granule: Granule, options: Mapping[str, object]) -> Iterator[Gr
         return
     except UndeclaredFillError as error:
         failure = JobError(f"{shown}: {error}")
+    except TableQuestionError as error:
+        failure = UnclearTableError(f"{shown}: {error}", str(error), error.answers)
     except MisfitError as error:
         failure = GranuleError(f"{shown}: {error}")
     except OSError as error:

@@ -109,6 +109,9 @@ GOSAT and other ESA CCI methane:
   quality: {path: xch4_quality_flag, keep: quality == 0}
   confirmed_by: a real file of GOSAT, and HARP 1.30 (ESACCI_GHG_*)
 
+Other column carbon dioxide:
+  variables: [/xco2, Data/mixingRatio/XCO2]
+
 MOPITT carbon monoxide:
   variables: ["RetrievedCOTotalColumn[:, 0]", RetrievedCOTotalColumnDay]
 
@@ -306,9 +309,9 @@ GOES GLM:
 Lightning Imaging Sensor, in HDF4:
   has: event/TAI93_time
   variables: event/radiance
-  lon: "event/location[:, 1]"
-  lat: "event/location[:, 0]"
-  time: {path: event/TAI93_time, units: seconds since 1993-01-01, leap_seconds: true}
+  lon: "location[:, 1]"
+  lat: "location[:, 0]"
+  time: {path: TAI93_time, units: seconds since 1993-01-01, leap_seconds: true}
   confirmed_by: a real file from the International Space Station
 
 Lightning Imaging Sensor, in netCDF:

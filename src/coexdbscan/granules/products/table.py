@@ -42,10 +42,10 @@ def with_quirks(own: Mapping[str, Product]) -> dict[str, Product]:
 def describing(file: GranuleFile, entries: Mapping[str, Product]) -> Iterator[tuple[str, Product]]:
     """Yield the title and entry of each product whose `attributes` and `has` the file meets."""
     attributes = file.attributes("")
+    paths = cache(file.paths)  # listing a file's arrays opens every one, so attributes come first
     for title, entry in entries.items():
-        # Attributes come first, because listing a file's arrays opens every one.
         if has_attributes(attributes, entry.attributes) and all(
-            matching(pattern, file.paths()) for pattern in entry.has
+            matching(pattern, paths()) for pattern in entry.has
         ):
             yield title, entry
 

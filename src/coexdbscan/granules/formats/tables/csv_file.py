@@ -22,7 +22,7 @@ from coexdbscan.granules.formats.tables.columns import TableFile
 from coexdbscan.granules.formats.tables.csv_text import Block, CsvText
 from coexdbscan.granules.formats.tables.spool import Spool, SpooledColumn
 from coexdbscan.granules.granule import ColumnUses
-from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.granules.misfits import MisfitError, TableQuestionError
 from coexdbscan.granules.table_layout import find_layout, spelled_as
 from coexdbscan.job.hints import as_lines
 from coexdbscan.job.tables import TableFormat
@@ -283,6 +283,8 @@ class CsvTable(TableFile):
         message = f"{where}: {error.value!r:.60} {error.problem}"
         for when, keys in error.fixes.items():
             message += f". {when}, set {self._offer(keys)}"
+        if error.fixes:
+            return TableQuestionError(message, list(error.fixes.values()))
         return MisfitError(message)
 
     def _offer(self, keys: Mapping[str, object]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import BinaryIO, NamedTuple, cast
 
-from coexdbscan.granules.misfits import MisfitError
+from coexdbscan.granules.misfits import MisfitError, TableQuestionError
 from coexdbscan.granules.table_layout import TextLayout
 
 BLOCK_BYTES = 2**22
@@ -94,10 +94,11 @@ class CsvText:
             line = self._lines_before(position) + 1
             if isinstance(error, UnicodeDecodeError):
                 line += error.object.count(b"\n", 0, error.start)
-            raise MisfitError(
+            raise TableQuestionError(
                 f"line {line} is not {self._encoding.removesuffix('-sig')} text. Save the file as "
                 f"UTF-8, or name its encoding, as in {self._offer({'encoding': 'cp1252'})} "
-                "(or utf-16, for Excel's Unicode text)"
+                "(or utf-16, for Excel's Unicode text)",
+                [{"encoding": "cp1252"}],
             ) from None
 
     def _line_start(self, position: int) -> int:
