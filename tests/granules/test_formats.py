@@ -125,6 +125,22 @@ def test_threads_may_read_hdf4_at_once(tmp_path):
         assert {got.values["v"].sum() for got in pool.map(read, [job] * 16)} == {1500}
 
 
+def test_hdf4_values_that_cannot_be_unpacked_are_damage(tmp_path):
+    path = swath(tmp_path / "a.hdf")
+    values = np.arange(6, dtype="i2").reshape(2, 3)
+    file = SD(str(path), SDC.WRITE)
+    dataset = file.create("packed", SDC.INT16, values.shape)
+    dataset.setcompress(SDC.COMP_DEFLATE, 6)
+    dataset[:] = values
+    file.end()
+    job = make_job(path, variables=["packed"])
+    assert read(job).values["packed"].sum() == 15
+    zlib_header = b"\x78\x9c"
+    path.write_bytes(path.read_bytes().replace(zlib_header, b"??"))
+    with pytest.raises(GranuleError, match=r"a\.hdf: is truncated or damaged"):
+        read(job)
+
+
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     path = swath(tmp_path / "a.hdf")
     monkeypatch.delitem(sys.modules, "coexdbscan.granules.formats.hdf4", raising=False)

@@ -10,6 +10,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
+from coexdbscan.analysis.advice.starter import write_job
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.corrections import noting
 from coexdbscan.granules.listing import take_stock
@@ -87,6 +88,13 @@ def test_points_in_every_encoding(tmp_path):
 def test_columns_of_positions_come_before_points(tmp_path):
     slab = geoparquet(tmp_path, [struct.pack("<BIdd", 1, 1, 0, 0)], Lng=[7.0], Lat_dd=[8.0])
     assert (slab.lon[0], slab.lat[0]) == (7, 8)
+
+
+@pytest.mark.parametrize("positions", [{}, {"Lng": [7.0], "Lat_dd": [8.0]}])
+def test_init_offers_no_position_as_a_variable(tmp_path, positions):
+    geoparquet(tmp_path, [struct.pack("<BIdd", 1, 1, 3, 4)], **positions, energy=[5.0])
+    said = write_job(tmp_path / "a.parquet", tmp_path / "job.yaml")
+    assert said[0].startswith("The variable is energy: no other is a measurement")
 
 
 def test_other_shapes_and_projected_points_are_refused(tmp_path):

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from coexdbscan.granules.cf.detection import STANDARD_NAMES, is_units_of
 from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, units_of
 from coexdbscan.job.model import RESERVED
 from coexdbscan.text import printable
@@ -128,11 +129,14 @@ def rank_variables(
 
 
 def _is_coordinate(array: Array) -> bool:
-    name = posixpath.basename(array.path)
+    name, units = posixpath.basename(array.path), units_of(array)
     return (
-        _has(_COORDINATE, re.split(r"[\W_]+", name.lower()))
+        text(array.attrs.get("standard_name")) in STANDARD_NAMES.values()
+        or text(array.attrs.get("coverage_content_type")) == "coordinate"
+        or any(is_units_of(role, units) for role in ("lon", "lat"))
+        or _has(_COORDINATE, re.split(r"[\W_]+", name.lower()))
         or bool(_CALENDAR_FIELD.fullmatch(name.lower()))
-        or " since " in units_of(array)
+        or " since " in units
         or (len(array.shape) == 1 and array.dims == (name,))
     )
 
@@ -221,7 +225,7 @@ def _is_filed_as_support(array: Array) -> bool:
     """
     content = text(array.attrs.get("coverage_content_type"))
     return (
-        content.endswith(("Information", "coordinate"))
+        content.endswith("Information")
         or _has(_SUPPORT_GROUP, words(posixpath.dirname(array.path)))
         or _has(_QUALIFIER, words(long_name(array))[:3])
     )

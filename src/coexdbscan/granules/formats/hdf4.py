@@ -38,13 +38,12 @@ _INTERNAL = ("Attr0.0", "DimVal", "SDSVar", "CoordVar", "_HDF_", "RIATTR")
 
 
 @contextmanager
-def _library() -> Iterator[None]:
+def _library(failure: type[Exception] = HDF4Error) -> Iterator[None]:
+    """Hold the library's lock, and blame the file for an HDF4Error or another kind of `failure`."""
     with _LOCK:
         try:
             yield
-        except (HDF4Error, ValueError) as error:
-            if not isinstance(error, HDF4Error) and "SDreaddata" not in str(error):
-                raise
+        except (HDF4Error, failure) as error:
             raise MisfitError(f"is truncated or damaged ({error}). Download it again") from None
 
 
@@ -81,8 +80,9 @@ class _Dataset:
         if not all(ranges):
             return np.empty(shape, self.dtype)
         starts, counts = [r.start for r in ranges], [len(r) for r in ranges]
-        with _library():
-            values = self.dataset.get(starts, counts, [r.step for r in ranges])
+        steps = [r.step for r in ranges]
+        with _library(ValueError):  # which pyhdf raises where it cannot read the values
+            values = self.dataset.get(starts, counts, steps)
         return np.asarray(values).reshape(shape)
 
 

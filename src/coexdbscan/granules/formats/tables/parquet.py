@@ -139,9 +139,11 @@ class ParquetTable(TableFile):
         if number < self._stored:
             metadata = self._schema.field(number).metadata or {}
             return {key.decode(errors="replace"): value for key, value in metadata.items()}
-        if name in self._axes and len(self._own_positions) < 2:
+        if name not in self._axes:
+            return {}
+        if len(self._own_positions) < 2:
             return {"standard_name": ("longitude", "latitude")[self._axes.index(name)]}
-        return {}
+        return {"coverage_content_type": "coordinate"}
 
     def values(self, number: int, start: int, stop: int) -> pa.ChunkedArray:
         name = self._names[number]
