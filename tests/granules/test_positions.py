@@ -5,7 +5,7 @@ import pytest
 
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.corrections import noting
-from tests.granules.reading import make_job, read, soundings
+from tests.granules.reading import make_job, read, soundings, write
 
 
 def table(tmp_path, *lines, **keys):
@@ -43,6 +43,17 @@ def test_headings_that_only_mention_west(tmp_path, headings):
     with noting() as noted:
         assert table(tmp_path, headings, "75.5,12.25,1") == ([75.5], [12.25])
     assert not noted
+
+
+@pytest.mark.parametrize("units", ["degrees", "Degrees", "degree"])
+def test_plain_degrees_are_no_latitude(tmp_path, units):
+    angle = [10.0, 20], {"units": units}
+    path = soundings(tmp_path / "a.nc", lon=angle, lat=angle)
+    slab = read(make_job(path, lon="lon", lat="lat"))
+    assert slab.lon.tolist() == slab.lat.tolist() == [10, 20]
+    path = write(tmp_path / "b.nc", {"lon": ("n", *angle), "zenith": ("n", *angle)})
+    with pytest.raises(GranuleError, match="no variable is marked as latitude"):
+        read(make_job(path))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from coexdbscan.granules.formats.granule_file import Array, GranuleFile, text, u
 from coexdbscan.granules.misfits import AmbiguousCoordinateError, MisfitError
 
 STANDARD_NAMES = {"lon": "longitude", "lat": "latitude", "time": "time"}
-_UNITS = {"lon": r"degrees?_?(e|east|w|west)", "lat": r"degrees?_?(n|north|s|south)"}
+# The quantifier `?+` keeps its s, so that plain "degrees" is not taken for "degree S".
+_UNITS = {"lon": r"degrees?+_?(e|east|w|west)", "lat": r"degrees?+_?(n|north|s|south)"}
 _PROJECTED = re.compile(r"projection_[xy]_(angular_)?coordinate|grid_(longitude|latitude)")
 _AXES = {
     "lon": re.compile(r"projection_x_(angular_)?coordinate|grid_longitude|x|rlon"),
