@@ -95,12 +95,23 @@ def test_an_outline_has_no_seam_at_the_antimeridian(result, name):
     assert np.nansum(np.hypot(*np.diff(line.T))) == pytest.approx(expected, rel=0.15)
 
 
+def test_outlines_take_a_given_pixel(result):
+    pytest.importorskip("geopandas")
+    heights = []
+    for pixel_km in (50, "150 km"):
+        [ax] = plot_map(result, view="global", outlines=True, pixel_km=pixel_km).axes
+        [north] = (line.get_ydata() for line in ax.lines if line.get_gid() == "outlines")
+        heights.append(np.nanmax(north) - np.nanmin(north))
+    assert heights[1] / heights[0] == pytest.approx((211 + 150) / (211 + 50), rel=0.03)
+
+
 def test_bad_layers(result):
     for arguments, words in [
         ({"colour": "w"}, "there is no w"),
         ({"colour": "log(-1 - v)"}, "no point in view"),
         ({"colour": "v", "limits": (2, 1)}, "the lower first"),
         ({"limits": (1, 2)}, "name a `colour`"),
+        ({"pixel_km": 1}, "only to `outlines`"),
     ]:
         with pytest.raises(JobError, match=words):
             plot_map(result, **arguments)

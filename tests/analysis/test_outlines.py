@@ -1,5 +1,6 @@
 import json
 import sys
+import warnings
 from functools import partial
 
 import geopandas
@@ -12,8 +13,14 @@ from click.testing import CliRunner
 
 import coexdbscan
 from coexdbscan.analysis.outlines import blocks
+from coexdbscan.analysis.outlines.corners import UNIT, Corners, united
+from coexdbscan.analysis.outlines.rings import polygons
 from coexdbscan.cli import main
 from coexdbscan.core.sphere import EARTH_RADIUS_KM, KM_PER_DEGREE, arc_km, lon_lat, unit_vectors
+from coexdbscan.errors import JobError
+from tests.archives import command, write_granule
+
+pytestmark = pytest.mark.filterwarnings("ignore:The size of a pixel")
 
 CENTRES = [(20, 0), (-70, 60), (0, 90), (0, -90), (180, -30)]
 RADIUS = 300
@@ -67,8 +74,8 @@ def run_on(client, folder, lon, lat, chosen, eps=45, min_samples=1, **job):
     return coexdbscan.run(job, client=client, progress=False)
 
 
-def checked(result):
-    found = result.outlines()
+def checked(result, **options):
+    found = result.outlines(**options)
     assert found[["window", "label"]].equals(result.clusters()[["window", "label"]])
     assert found.crs == "EPSG:4326"
     assert found.is_valid.all()
@@ -151,6 +158,128 @@ def test_touching_regions_share_their_border_at_any_tiling(clustered, tmp_path, 
     assert one.intersection(other).area == 0
     assert not any(part.interiors for part in one.union(other).geoms)
     assert whole["area_km2"].sum() == pytest.approx(900**2, rel=0.02)
+
+
+def patch(step, count, west=0.0, south=0.0, turn=0):
+    """The centres of a square of pixels, turned by some degrees about its middle."""
+    x, y = np.meshgrid(*[np.arange(count) - (count - 1) / 2] * 2)
+    places = step * ((x + 1j * y).ravel() * np.exp(1j * np.radians(turn)) + (1 + 1j) * count / 2)
+    return west + places.real, south + places.imag
+
+
+def km2(square_degrees):
+    return square_degrees * KM_PER_DEGREE**2
+
+
+@pytest.fixture
+def of_views(tmp_path, client):
+    """Clusters views of (lon, lat, chosen), an hour apart, in one granule each or all in one."""
+
+    def cluster(views, eps, in_one=False, **clustering):
+        tables = [np.broadcast_arrays(*view, 3600.0 * hour) for hour, view in enumerate(views)]
+        for number, (lon, lat, chosen, time) in enumerate(
+            [np.hstack(tables)] if in_one else tables
+        ):
+            write_granule(tmp_path / "in" / f"{number}.nc", lon, lat, chosen=chosen, time=time)
+        clustering |= {"eps": f"{eps} km", "min_samples": 1, "where": "chosen > 0"}
+        source = {"granules": str(tmp_path / "in"), "variables": ["chosen"], "time": "time"}
+        job = {"input": source, "clustering": clustering, "output": str(tmp_path / "out.zarr")}
+        result = coexdbscan.run(job, client=client, progress=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "The size of a pixel")
+            return checked(result)
+
+    return cluster
+
+
+@pytest.mark.parametrize("in_one", [False, True])
+@pytest.mark.parametrize("west", [0.8, -1.0], ids=["beside", "over"])
+def test_pixels_are_sized_within_their_own_view(of_views, in_one, west):
+    lon, lat = patch(0.25, 20, west, -1.0)
+    found = of_views([(*patch(0.01, 6), 1), (lon, lat, lon > west + 2)], 40, in_one)
+    assert found["area_km2"].tolist() == pytest.approx([km2(0.06**2), km2(3 * 5)], rel=0.08)
+
+
+@pytest.mark.parametrize("in_one", [False, True])
+@pytest.mark.parametrize(("shift", "turn"), [(0, 0), (0.05, 0), (0.03, 0), (0.02, 25)])
+def test_an_overpass_that_sees_no_plume_takes_none_of_its_ground(of_views, in_one, shift, turn):
+    lon, lat = patch(0.1, 40)
+    plume = (np.abs(lon - 2) < 0.5) & (np.abs(lat - 2) < 0.5)
+    views = [(lon, lat, plume), (*patch(0.1, 40, shift, shift, turn), 0)]
+    [outline] = of_views(views, 20, in_one).itertuples()
+    assert outline.area_km2 == pytest.approx(km2(1), rel=0.03)
+    assert [len(part.interiors) for part in outline.geometry.geoms] == [0]
+
+
+@pytest.mark.parametrize("in_one", [False, True])
+def test_the_clusters_of_two_time_steps_overlap(of_views, in_one):
+    lon, lat = patch(0.1, 30)
+    apart = [{"type": "max_difference", "dim": "chosen", "limit": 0.5}]
+    views = [(lon, lat, 1.0 * (lon < 1)), (lon, lat, 2.0 * (lon < 2))]
+    found = of_views(views, 20, in_one, constraints=apart)
+    assert found["area_km2"].tolist() == pytest.approx([km2(3), km2(6)], rel=0.02)
+
+
+def test_a_cluster_of_two_overpasses_has_their_union(of_views):
+    [outline] = of_views([(*patch(0.1, 20), 1), (*patch(0.1, 20, turn=45), 1)], 20).itertuples()
+    assert outline.area_km2 == pytest.approx(km2(4 * (4 - 2 * np.sqrt(2))), rel=0.02)
+
+
+@pytest.mark.parametrize(("is_shuffled", "in_one"), [(False, False), (True, False), (True, True)])
+def test_one_lattice_in_several_parts_has_no_cracks(of_views, is_shuffled, in_one):
+    lon, lat = patch(0.1, 40, turn=20)
+    chosen, rows = np.hypot(lon - 2, lat - 2) < 1.5, np.arange(len(lon))
+    parts = np.array_split(np.random.default_rng(0).permutation(rows) if is_shuffled else rows, 5)
+    [outline] = of_views([(lon[p], lat[p], chosen[p]) for p in parts], 40, in_one).itertuples()
+    assert outline.area_km2 == pytest.approx(km2(0.01 * chosen.sum()), rel=0.01)
+    assert [len(part.interiors) for part in outline.geometry.geoms] == [0]
+
+
+def test_a_union_is_that_of_shapely():
+    random = np.random.default_rng(0)
+    low = random.integers(0, 30, (2, 300)) << 20
+    (west, south), (east, north) = low, low + (random.integers(1, 8, (2, 300)) << 20)
+    label, ones = random.integers(0, 4, 300), np.ones(300)
+    sides = (west, south, 1), (east, south, -1), (west, north, -1), (east, north, 1)
+    union = united([Corners.at(label, x, y, weight * ones) for x, y, weight in sides])
+    boxes = shapely.box(*np.array([west, south, east, north]) * UNIT - [[180], [90]] * 2)
+    for number, found in enumerate(polygons(union, 4)):
+        assert found.is_valid
+        assert found.symmetric_difference(shapely.union_all(boxes[label == number])).area < 1e-5
+
+
+def test_scattered_points_take_a_given_pixel_and_a_guess_says_so(clustered, tmp_path):
+    centres = [(20, 0), (-70, 60), (180, -30), (5, 89)]
+    offsets = np.random.default_rng(0).uniform(-4, 4, (2, 12))
+    offsets[:, 1] = offsets[:, 0]  # one place is seen twice
+    lon, lat = np.hstack([around(centre, *offsets) for centre in centres])
+    result = clustered(tmp_path, lon, lat, True, eps=12)
+    with pytest.warns(UserWarning, match="poor guess for 100%.*pixel_km"):
+        result.outlines()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The size of a pixel")
+        found = checked(result, pixel_km="100 m")
+    assert found["area_km2"].tolist() == pytest.approx([11 * 0.1**2] * 4, rel=0.01)
+
+    done = command("export", result.path, "outlines", tmp_path / "a.parquet", "--pixel", "100m")
+    assert done.returncode == 0 and "guess" not in done.stderr
+    assert geopandas.read_parquet(tmp_path / "a.parquet").area_km2.equals(found["area_km2"])
+    assert (
+        "--pixel 375m" in command("export", result.path, "outlines", tmp_path / "b.parquet").stderr
+    )
+    done = command("plot", result.path, "--outlines", "--pixel", "100m", "-o", tmp_path / "a.png")
+    assert done.returncode == 0 and "guess" not in done.stderr
+    for size in (0, float("nan"), "375", 2000):
+        with pytest.raises(JobError, match="pixel"):
+            result.outlines(size)
+
+
+def test_given_pixels_unite_across_tiles_and_the_antimeridian(clustered, tmp_path, monkeypatch):
+    lon, lat = patch(0.1, 20, 179, -1)
+    monkeypatch.setattr(blocks, "TILE_POINTS", 100)
+    [outline] = checked(clustered(tmp_path, lon, lat, True, eps=20), pixel_km=15).itertuples()
+    assert outline.area_km2 == pytest.approx((1.9 * KM_PER_DEGREE + 15) ** 2, rel=0.005)
+    assert [len(part.interiors) for part in outline.geometry.geoms] == [0, 0]
 
 
 def test_a_selection_keeps_its_clusters_outlines_on_any_workers(clustered, client, tmp_path):

@@ -1,5 +1,7 @@
 """Tracks, against a scripted scene and against distances between all pairs."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from coexdbscan import run
 from coexdbscan.analysis.tracks import overlaps
 from coexdbscan.analysis.tracks.tracking import track
 from coexdbscan.cli import main
-from coexdbscan.core.sphere import KM_PER_DEGREE, chord, lon_lat, unit_vectors
+from coexdbscan.core.sphere import KM_PER_DEGREE, arc_km, chord, lon_lat, unit_vectors
 from coexdbscan.errors import JobError, TooLargeError
 from coexdbscan.synthetic import scene_events, write_archive
 from tests import archives
@@ -132,6 +134,65 @@ def test_a_graze_is_no_link(clustered):
     result = clustered({0: line, 1: line + np.array([10, 0])})
     assert len(track(result).tracks) == 2
     assert len(track(result, min_overlap=0.01).tracks) == 1
+
+
+def km_between(first, second):
+    return arc_km(np.linalg.norm(unit_vectors(*first) - unit_vectors(*second), axis=1))
+
+
+@pytest.mark.parametrize("layout", ["grid", "equal areas"])
+def test_centres_are_those_of_the_area(clustered, layout):
+    """A disc of 1,800 km moves north by 4° a day, over the pole."""
+    if layout == "grid":
+        lon, lat = (each.ravel() for each in np.meshgrid(np.arange(-180, 180), np.arange(40.5, 90)))
+    else:
+        turn = np.arange(8000)
+        lon, lat = turn * 137.50776 % 360 - 180, np.degrees(np.arcsin(1 - (turn + 0.5) / 20_000))
+    centres = np.array([np.full(8, 170.0), np.arange(60, 92, 4)])
+    discs = [km_between((lon, lat), centre[:, None]) < 1800 for centre in centres.T]
+    found = track(clustered({d: np.c_[lon, lat][disc] for d, disc in enumerate(discs)}, 200))
+    assert km_between((found.paths.lon, found.paths.lat), centres).max() < 20
+    assert found.tracks.speed_km_h.item() == pytest.approx(4 * KM_PER_DEGREE / 24, rel=0.01)
+
+
+def test_wide_pixels_count_for_more_in_a_swath(clustered):
+    edges = np.cumsum(np.linspace(0.1, 0.3, 41))
+    lon, lat = np.meshgrid((edges[1:] + edges[:-1]) / 2, np.arange(-10, 11) * 0.2)
+    [step] = track(clustered({0: np.c_[lon.ravel(), lat.ravel()]})).paths.itertuples()
+    assert (step.lon, step.lat) == pytest.approx((edges[[0, -1]].mean(), 0), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("step", [(0.6, 0), (0.5, 0), (0.3, 0.6)], ids=str)
+def test_fast_cells_keep_their_tracks_in_any_order_of_rows(clustered, step, seed):
+    """Five cells lie 1° apart in a row. Each is wholly near two cells of the next day."""
+    cell = np.array([(0, 0), (0.05, 0), (0, 0.05), (0.05, 0.05)])
+    row = np.concatenate([cell + np.array([number, 0]) for number in range(5)])
+    random = np.random.default_rng(seed)
+    days = {day: random.permutation(row + day * np.array(step)) for day in range(4)}
+    found = track(clustered(days, eps_km=10), 115)
+    assert found.tracks.windows.tolist() == [4] * 5 and found.events.empty
+    moves = found.paths.groupby("track")[["lon", "lat"]].diff().dropna()
+    np.testing.assert_allclose(moves, [step] * 15, atol=0.01)
+
+
+def test_a_perfect_tie_goes_the_same_way_in_any_order(clustered, tmp_path):
+    ends = [(-0.5, 0), (0.5, 0)]
+    for order in (1, -1):
+        result = clustered({0: [(0, 0)], 1: ends[::order]}, output=str(tmp_path / f"{order}.zarr"))
+        assert track(result, 60).tracks.last_lon.tolist() == [-0.5, 0.5]
+
+
+def test_hourly_fields_in_a_daily_window_are_pointed_out(clustered, tmp_path):
+    hours = {hour / 24: line(0, 5) for hour in range(48)}
+    result = clustered(hours)
+    with pytest.warns(UserWarning, match="about 24 times.*`window: 1h`"):
+        track(result)
+    assert "`window: 1h`" in archives.command("track", result.path).stderr
+    result = clustered(hours, window="1h", output=str(tmp_path / "hourly.zarr"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Tracks may chain")
+        track(result)
 
 
 def test_bad_arguments(clustered, scene, monkeypatch):

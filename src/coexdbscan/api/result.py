@@ -100,15 +100,26 @@ class Result(StoredResult):
         where = {key: arguments.pop(key) for key in Where.__annotations__ if key in arguments}
         return aggregate(self, arguments, **cast("Where", where))
 
-    def outlines(self, **where: "Unpack[Where]") -> "GeoDataFrame":
+    def outlines(
+        self, pixel_km: float | str | None = None, **where: "Unpack[Where]"
+    ) -> "GeoDataFrame":
         """Each cluster's polygons, area and centroid by area. This needs the `geo` extra.
 
         The columns are `window`, `label`, `geometry`, `area_km2`, `centroid_lon` and
-        `centroid_lat`. `where` takes the options of `run` that say where, such as `client`.
+        `centroid_lat`.
+
+        Parameters
+        ----------
+        pixel_km
+            The side of a square pixel, such as 0.375 or "375 m", for scattered observations. By
+            default pixels are estimated from the spacing in each granule, with a warning if that
+            is irregular.
+        **where
+            The options of `run` that say where, such as `client`.
         """
         from coexdbscan.analysis.outlines.table import outlines
 
-        return outlines(self, **where)
+        return outlines(self, pixel_km, **where)
 
     def held_out_error(
         self, *, fit: "Fit | None" = None, splits: int = 1, seed: int = 0, **where: "Unpack[Where]"

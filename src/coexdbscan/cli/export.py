@@ -24,6 +24,7 @@ from coexdbscan.cli.track import write_tracks
 @options.select
 @options.overwrite
 @click.option("--tracks", "tracked", is_flag=True, help="Give each observation its track number.")
+@options.pixel
 @options.tracking
 @options.where
 def export(
@@ -35,6 +36,7 @@ def export(
     select: str | None,
     overwrite: bool,
     tracked: bool,
+    pixel_km: float | None,
     **tracking: object,
 ) -> None:
     """Write part of a result to a file that other programs read.
@@ -63,6 +65,8 @@ def export(
     flags = [flag for name, flag in options.given(tracking).items() if name not in placing]
     if tracked and what != "observations":
         raise click.UsageError("--tracks applies only to observations")
+    if pixel_km is not None and what != "outlines":
+        raise click.UsageError("--pixel applies only to outlines")
     if flags and what not in TRACK_TABLES and not tracked:
         raise click.UsageError(f"{min(flags)} applies only to tracks")
     part = open_period(result, since, until, select)
@@ -70,7 +74,7 @@ def export(
         write_tracks(part, {what: file}, overwrite, **tracking)
     elif what == "outlines":
         where = {name: tracking[name] for name in tracking.keys() & placing}
-        export_outlines(part, file, overwrite=overwrite, **cast(Where, where))
+        export_outlines(part, file, overwrite=overwrite, pixel_km=pixel_km, **cast(Where, where))
     elif tracked:
         destination(file, (".nc", *TABLE_SUFFIXES), overwrite)  # before the long part
         found = write_tracks(part, {}, overwrite, **tracking)

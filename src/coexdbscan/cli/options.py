@@ -94,6 +94,14 @@ period = _together(
         help="Use only the windows that start before this time.",
     ),
 )
+pixel = click.option(
+    "--pixel",
+    "pixel_km",
+    metavar="LENGTH",
+    callback=parsing(distance_km),
+    help="Outline each observation as a square with this side, such as 375m.  "
+    "[default: pixels are estimated from their spacing]",
+)
 tracking = _together(
     click.option(
         "--distance",

@@ -10,7 +10,7 @@ from coexdbscan.cli.options import PATH
 from coexdbscan.cli.output import check_names
 from coexdbscan.cli.results import open_selected
 
-_LAYERS = {"colour", "limits", "outlines", "numbers"}
+_LAYERS = {"colour", "limits", "outlines", "pixel_km", "numbers"}
 _KINDS = {
     "panels": {"window", "view", "values", "tiles", "lines"},
     "map": {"window", "view", "tiles", *_LAYERS},
@@ -42,6 +42,7 @@ _KINDS = {
     "--limits", nargs=2, type=float, metavar="LOW HIGH", help="End the colour bar at these values."
 )
 @click.option("--outlines", is_flag=True, help="Draw the clusters' outlines on the map.")
+@options.pixel
 @click.option("--numbers", is_flag=True, help="Write the clusters' numbers on the map.")
 @click.option(
     "--lines",
@@ -74,7 +75,9 @@ def plot(
     kind = kind or ("map" if given.keys() & _LAYERS else "panels")
     unused = given.keys() - _KINDS[kind]
     if unused:
-        raise click.UsageError(f"--{min(unused)} does not apply to --kind {kind}")
+        raise click.UsageError(
+            f"{options.given(arguments)[min(unused)]} does not apply to --kind {kind}"
+        )
     if kind == "values" and "values" in given:
         (given["x"], given["y"]), *more = given.pop("values")
         if more:

@@ -25,11 +25,12 @@ def export_outlines(
     path: str | PathLike[str],
     *,
     overwrite: bool = False,
+    pixel_km: float | str | None = None,
     **where: Unpack[Where],
 ) -> None:
     """Write `result.outlines()` and the columns of `result.clusters()` as .geojson or .parquet.
 
-    This needs the `geo` extra. `where` takes the options of `run` that say where, such as `client`.
+    This needs the `geo` extra. `pixel_km` and `where` are as in `result.outlines()`.
     """
     from coexdbscan.analysis.outlines.table import outline_chunks, with_geometry_as
 
@@ -37,7 +38,7 @@ def export_outlines(
     is_parquet = path.suffix.lower() == ".parquet"
     tables = (
         with_geometry_as("wkb" if is_parquet else "geojson", clusters, outlines)
-        for clusters, outlines in outline_chunks(result, where)
+        for clusters, outlines in outline_chunks(result, pixel_km, where)
     )
     with OnDisk(path).create() as file:
         if is_parquet:

@@ -1,5 +1,4 @@
-"""Clusters as polygons: `pixels`, `raster`, `blocks` and `rings` are the steps of `table`."""
+"""Clusters as polygons. Start at `tracing`, which finds each cluster's ground as `corners`.
 
-from coexdbscan.analysis.extra import require_geo
-
-require_geo()
+Only `rings` and `table`, which make polygons of those, need the `geo` extra.
+"""

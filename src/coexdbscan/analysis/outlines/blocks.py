@@ -1,32 +1,30 @@
 """Halving the globe into tiles that fit in memory, and those into blocks of like pixels.
 
-Every cut follows from the positions alone, and lies on the lattice of `rings.UNIT`.
+Every cut follows from the positions alone, and lies on the lattice of `corners.UNIT`.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.analysis.outlines.pixels import Pixel, estimate_pixel
+from coexdbscan.analysis.outlines.corners import UNIT, Corners
+from coexdbscan.analysis.outlines.pixels import Pixel
 from coexdbscan.analysis.outlines.raster import FINE, Lattice, draw
-from coexdbscan.analysis.outlines.rings import UNIT, Corners, added
+from coexdbscan.analysis.outlines.records import LABEL, LAT, LON
+from coexdbscan.analysis.outlines.sheets import Points, sheets_of
 from coexdbscan.core.compile.jit import kernel, step
-from coexdbscan.partitioning.cells import CELL_DEGREES, GLOBE, Rectangle, cover
+from coexdbscan.partitioning.cells import CELL_DEGREES, GLOBE, Rectangle
 from coexdbscan.partitioning.tiles import loads_of
-from coexdbscan.pipeline.windows.spill import load_cells
 from coexdbscan.pipeline.windows.window import Window
-from coexdbscan.store.chunk import Chunk
 
 TILE_POINTS = 500_000
 _BLOCK_POINTS = 8_000
 _BLOCK_DEGREES = 23
 _MOST_CELLS = 512  # coarse ones, along a block's side
-_POLAR = 80  # degrees of latitude, beyond which a block's plane is centred on the pole
-_GRANULE, _LABEL, _LON, _LAT = range(4)
+_POLAR = 80  # degrees of latitude, beyond which a block's plane may be centred on the pole
 
 
 class Tile(NamedTuple):
@@ -34,14 +32,12 @@ class Tile(NamedTuple):
     load: int  # the observations that it reads
 
 
-def positions(chunk: Chunk) -> list[NDArray]:
-    """What to spill. Set-aside observations bound an outline as noise does, so they count as it.
+class Ground(NamedTuple):
+    """What some clusters cover, and how well the size of their pixels is known."""
 
-    A selection is ignored here, or it would change the estimate of the remaining clusters' pixels.
-    """
-    label = np.maximum(replace(chunk, kept=None).read("label"), -1).astype(np.int64)
-    # The spill renumbers the granule in the upper bits of the first column, and leaves these.
-    return [chunk.read("granule").astype(np.int64), label, chunk.read("lon"), chunk.read("lat")]
+    corners: Corners
+    drawn: int = 0  # clustered observations whose pixel was estimated
+    guessed: int = 0  # those of them for which the estimate is poor
 
 
 def _sides(box: Rectangle) -> tuple[float, float]:
@@ -73,45 +69,52 @@ def plan(window: Window, halo: float) -> list[Tile]:
     return tiles
 
 
-def tile_corners(window: Window, tile: Tile, halo: float) -> Corners:
-    """The corners of the clusters' parts in a tile. `window` holds `positions`."""
-    columns = load_cells(window.spills, cover(tile.box, halo), tile.load, len(window.names))
-    records = np.ascontiguousarray(columns.T)
-    found = [np.empty((0, 4), np.int64), *_block_corners(records, tile.box, halo, halo)]
-    label, x, y, weight = np.concatenate(found).T
-    return added([Corners(label.astype(np.int32), y << 32 | x, weight.astype(np.int8))])
+def grounds(
+    records: NDArray, box: Rectangle, halo: float, longest: float, wider: Pixel | None = None
+) -> Iterator[Ground]:
+    """Yield the clusters' ground in a box, in parts that may overlap.
 
-
-def _block_corners(
-    records: NDArray, box: Rectangle, halo: float, longest: float
-) -> Iterator[NDArray[np.int64]]:
+    No pixel is longer than `longest`. `wider` is the pixel of a larger box, if that has been found.
+    """
     records = _near(records, box, halo)
-    if not len(records) or records[:, _LABEL].max() < 0:
+    if not len(records) or records[:, LABEL].max() < 0:
         return
     size = max(_sides(box))
     if size > _BLOCK_DEGREES or (len(records) > _BLOCK_POINTS and size > 4 * halo):
         for half in _halves(box):
-            yield from _block_corners(records, half, halo, longest)
+            yield from grounds(records, half, halo, longest, wider)
         return
 
-    granule, label, lon, lat = np.ascontiguousarray(records.T)
+    origin, label, lon, lat = np.ascontiguousarray(records.T)
     lon, lat = lon.view(np.float64), lat.view(np.float64)
-    plane = _Plane(box, max(box.north, -box.south) + longest > _POLAR)
-    x, y = plane.project(lon, lat)
-    pixel = estimate_pixel(x, y, label, granule, longest)
-    columns, rows = plane.cells(pixel)
-    if max(columns, rows) > _MOST_CELLS:
-        for half in _halves(box, columns > rows):
-            yield from _block_corners(records, half, min(halo, 2 * pixel.reach), longest)
-        return
+    # Near a pole, only a lon/lat grid is regular in the usual plane.
+    is_near_pole = max(box.north, -box.south) + longest > _POLAR
+    for plane in _Plane(box, is_polar=False), _Plane(box, is_polar=True):
+        x, y = plane.project(lon, lat)
+        sheets = sheets_of(Points(x, y, label, origin), longest)
+        if not is_near_pole or all(sheet.pixel.is_lattice for sheet in sheets):
+            break
+    for rows, estimate in sheets:
+        pixel = estimate.helped_by(wider)
+        columns, lines = plane.cells(pixel)
+        if max(columns, lines) > _MOST_CELLS:
+            for half in _halves(box, columns > lines):
+                yield from grounds(records[rows], half, min(halo, 2 * pixel.reach), longest, pixel)
+            continue
+        cell, own = np.empty(len(rows), np.int64), label[rows]
+        _find_cells(lon[rows], lat[rows], box, columns, lines, cell)
+        corners = draw(plane.lattice(columns, lines), pixel, x[rows], y[rows], own, cell)
+        drawn = int(np.count_nonzero((cell >= 0) & (own >= 0)))
+        yield Ground(_on_globe(corners, box, columns, lines), drawn, 0 if pixel.is_sound else drawn)
 
-    cell = np.empty(len(lon), np.int64)
-    _find_cells(lon, lat, box, columns, rows, cell)
-    corners = draw(plane.lattice(columns, rows), pixel, x, y, label, cell)
-    corners[:, 1] *= round((box.east - box.west) / (columns * FINE * UNIT))
-    corners[:, 2] *= round((box.north - box.south) / (rows * FINE * UNIT))
-    corners[:, 1:3] += round((box.west + 180) / UNIT), round((box.south + 90) / UNIT)
-    yield corners
+
+def _on_globe(corners: NDArray[np.int64], box: Rectangle, columns: int, rows: int) -> Corners:
+    """Return the corners that `draw` found in a box with so many coarse columns and rows."""
+    label, column, row, weight = corners.T
+    width = round((box.east - box.west) / (columns * FINE * UNIT))
+    height = round((box.north - box.south) / (rows * FINE * UNIT))
+    west, south = round((box.west + 180) / UNIT), round((box.south + 90) / UNIT)
+    return Corners.at(label, west + column * width, south + row * height, weight)
 
 
 class _Plane(NamedTuple):
@@ -187,8 +190,8 @@ def _keep_inside(records: NDArray, floats: NDArray, box: Rectangle, kept: NDArra
     for row in range(len(records)):
         for column in range(4):
             kept[count, column] = records[row, column]
-        apart = abs(floats[row, _LON] - middle)
-        is_abreast = _is_between(box.south, floats[row, _LAT], box.north)
+        apart = abs(floats[row, LON] - middle)
+        is_abreast = _is_between(box.south, floats[row, LAT], box.north)
         count += is_abreast & (min(apart, 360 - apart) <= half)
     return count
 

@@ -43,7 +43,7 @@ class _Buckets(NamedTuple):
 def draw(
     lattice: Lattice, pixel: Pixel, x: NDArray, y: NDArray, label: NDArray, cell: NDArray
 ) -> NDArray[np.int64]:
-    """The corners of the clusters, as rows of label, column, row and weight. See `rings`.
+    """The corners of the clusters, as rows of label, column, row and weight. See `corners`.
 
     `cell` has each observation's coarse cell, counted row by row, or -1 if it lies outside.
     """

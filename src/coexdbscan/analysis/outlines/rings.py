@@ -1,71 +1,17 @@
-"""From the corners of regions on a lon/lat lattice to their polygons, areas and centroids.
-
-A corner's *weight* counts the region's cells to its north-east and south-west, less the other two.
-Weights add, so the parts of a region join exactly, whatever the size of each part's cells: the
-corners along a cut cancel. The map's own edges do not, which cuts a region at the antimeridian.
-"""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""From the corners of regions to their polygons."""
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.outlines.corners import UNIT, Corners, by_label
 from coexdbscan.core.compile.jit import kernel
-from coexdbscan.core.sphere import EARTH_RADIUS_KM, lon_lat
 
-UNIT = 360 / 2**30  # degrees, or about 4 cm
 _LONGEST_EDGE = 1.0  # degrees, so that parallels stay curved in other projections
 
 
-class Corners(NamedTuple):
-    label: NDArray[np.int32]
-    place: NDArray[np.int64]  # y << 32 | x, in units from (-180, -90)
-    weight: NDArray[np.int8]
-
-    def take(self, rows: NDArray | slice) -> "Corners":
-        return Corners(self.label[rows], self.place[rows], self.weight[rows])
-
-    def degrees(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return (self.place & 0xFFFFFFFF) * UNIT - 180, (self.place >> 32) * UNIT - 90
-
-
-def _order(label: NDArray, key: NDArray) -> NDArray[np.intp]:
-    """By label and then by key, with ties in any order. This is quicker than `np.lexsort`."""
-    order = np.argsort(key)
-    return order[np.sort(label[order].astype(np.int64) << 32 | np.arange(len(key))) & 0xFFFFFFFF]
-
-
-def added(parts: Sequence[Corners]) -> Corners:
-    """The corners of the union of parts that do not overlap, by label and then by place."""
-    corners = Corners(*map(np.concatenate, zip(*parts, strict=True)))
-    if not len(corners.label):
-        return corners
-    corners = corners.take(_order(corners.label, corners.place))
-    is_new = (np.diff(corners.label, prepend=-1) != 0) | (np.diff(corners.place, prepend=-1) != 0)
-    starts = np.flatnonzero(is_new)
-    weight = np.add.reduceat(corners.weight, starts, dtype=np.int8)
-    return corners.take(starts[weight != 0])._replace(weight=weight[weight != 0])
-
-
-def measures(corners: Corners, count: int) -> dict[str, NDArray[np.float64]]:
-    """The area and centroid on the sphere of regions 0 to `count` - 1."""
-    lon, lat = np.radians(corners.degrees())
-
-    def integral(antiderivative: NDArray) -> NDArray:
-        return np.bincount(corners.label, corners.weight * antiderivative, count)
-
-    sine = np.sin(lat)
-    band = (lat + sine * np.cos(lat)) / 2
-    moments = [np.sin(lon) * band, -np.cos(lon) * band, lon * sine**2 / 2]
-    area = integral(lon * sine) * EARTH_RADIUS_KM**2
-    centre = np.where(area > 0, lon_lat(np.stack([*map(integral, moments)], axis=1)), np.nan)
-    return {"area_km2": area, "centroid_lon": centre[0], "centroid_lat": centre[1]}
-
-
 def polygons(corners: Corners, count: int) -> NDArray[np.object_]:
-    """A MultiPolygon for each of regions 0 to `count` - 1. `corners` come from `added`."""
+    """A MultiPolygon for each of regions 0 to `count` - 1. `corners` come from `united`."""
     found = np.full(count, shapely.MultiPolygon(), object)
     if not len(corners.label):
         return found
@@ -91,7 +37,7 @@ def _rings(corners: Corners) -> tuple[NDArray[np.object_], NDArray[np.int32], ND
     # Edges join the corners in pairs, along each parallel and along each meridian.
     key = (corners.place & 0xFFFFFFFF) << 32 | (corners.place >> 32) << 1
     key[twins] += north > 0
-    lower, upper = _order(corners.label, key).reshape(-1, 2).T
+    lower, upper = by_label(corners.label, key).reshape(-1, 2).T
     vertical, path = np.empty((2, len(key)), np.int64)
     vertical[lower], vertical[upper] = upper, lower
     ring = np.full(len(key), -1)

@@ -1,9 +1,14 @@
 """The outlines of a result's clusters, window by window."""
 
-import math
+# ruff: noqa: E402
+from coexdbscan.analysis.extra import require_geo
+
+require_geo()  # before the imports that would fail without it
+
+import warnings
 from collections.abc import Iterator
-from functools import partial
 from itertools import groupby, pairwise
+from numbers import Real
 from os import PathLike
 from typing import Literal, Unpack
 
@@ -14,21 +19,30 @@ import shapely
 from geopandas import GeoDataFrame, GeoSeries
 
 from coexdbscan.analysis.chunkwise import session_for
-from coexdbscan.analysis.outlines import blocks
-from coexdbscan.analysis.outlines.rings import Corners, added, measures, polygons
-from coexdbscan.core.sphere import KM_PER_DEGREE
-from coexdbscan.execution.stages import Stages, Work, each, once
+from coexdbscan.analysis.options import parsed
+from coexdbscan.analysis.outlines.blocks import Ground
+from coexdbscan.analysis.outlines.corners import NO_CORNERS, Corners, measures
+from coexdbscan.analysis.outlines.records import record_columns
+from coexdbscan.analysis.outlines.rings import polygons
+from coexdbscan.analysis.outlines.tracing import trace
+from coexdbscan.errors import JobError
+from coexdbscan.execution.stages import Stages, Work
+from coexdbscan.job.quantities import distance_km
 from coexdbscan.pipeline.reread import ResultSource
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.result import StoredResult
 
 _BATCH_CORNERS = 500_000  # that become polygons at once, unless one cluster has more
-_LONGEST_PIXEL = 10.0  # degrees
-_NO_CORNERS = Corners(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int8))
+_PIXEL_KM = 0.001, 1000  # the least and the most that may be given
+_MOST_GUESSED = 0.1  # the share of clustered observations whose pixel may be a guess, in silence
 
 
-def outlines(result: StoredResult | str | PathLike[str], **where: Unpack[Where]) -> GeoDataFrame:
+def outlines(
+    result: StoredResult | str | PathLike[str],
+    pixel_km: float | str | None = None,
+    **where: Unpack[Where],
+) -> GeoDataFrame:
     """The ground that each cluster's pixels cover, as polygons with holes in EPSG:4326.
 
     Memory grows with the length of the outlines, and not with the number of observations.
@@ -37,6 +51,9 @@ def outlines(result: StoredResult | str | PathLike[str], **where: Unpack[Where])
     ----------
     result
         A result, some of its windows or clusters, or its path.
+    pixel_km
+        The side of a square pixel, such as 0.375 or "375 m", for scattered observations. By default
+        pixels are estimated from the spacing in each granule, with a warning if that is irregular.
     **where
         The options of `run` that say where, such as `client`. The default is this process, with a
         window's positions in the temporary folder.
@@ -48,19 +65,20 @@ def outlines(result: StoredResult | str | PathLike[str], **where: Unpack[Where])
         `area_km2`, and the centroid of that area, `centroid_lon` and `centroid_lat`.
     """
     result = result if isinstance(result, StoredResult) else StoredResult.open(result)
-    frames = [frame for _, frame in outline_chunks(result, where)]
+    frames = [frame for _, frame in outline_chunks(result, pixel_km, where)]
     return pd.concat(frames, ignore_index=True)
 
 
 def outline_chunks(
-    result: StoredResult, where: Where
+    result: StoredResult, pixel_km: float | str | None, where: Where
 ) -> Iterator[tuple[pd.DataFrame, GeoDataFrame]]:
     """Some rows of the cluster table at a time, and their outlines. There is at least one pair."""
-    is_empty = True
+    is_empty, drawn, guessed = True, 0, 0
     tables = groupby(result.cluster_chunks(), lambda rows: rows["window"].iloc[0].value)
-    for start, corners in _window_corners(result, where):
+    for start, ground in _grounds(result, _checked(pixel_km), where):
         if not result.manifest.windows[start].clusters:
             continue
+        corners, drawn, guessed = ground.corners, drawn + ground.drawn, guessed + ground.guessed
         for clusters in next(tables)[1]:
             ends = np.searchsorted(corners.label, clusters["label"])
             cuts = np.flatnonzero(np.diff(ends // _BATCH_CORNERS, prepend=-1))
@@ -69,7 +87,21 @@ def outline_chunks(
                 is_empty = False
                 yield rows, _frame(rows, corners)
     if is_empty:
-        yield result.clusters(), _frame(result.clusters(), _NO_CORNERS)
+        yield result.clusters(), _frame(result.clusters(), NO_CORNERS)
+    if guessed > _MOST_GUESSED * drawn:
+        warnings.warn(
+            f"The size of a pixel is a poor guess for {guessed / drawn:.0%} of the clustered "
+            "observations, which are scattered. Outlines and areas may be many times too large. "
+            'Give the size, as in pixel_km="375 m" or `--pixel 375m`.',
+            stacklevel=3,
+        )
+
+
+def _checked(pixel_km: float | str | None) -> float | None:
+    side, (least, most) = parsed("pixel_km", pixel_km, distance_km), _PIXEL_KM
+    if side is not None and not (isinstance(side, Real) and least <= float(side) <= most):
+        raise JobError(f"a pixel's side must be from 1 m to {most:,} km, not {pixel_km!r}")
+    return side
 
 
 def with_geometry_as(
@@ -95,26 +127,18 @@ def _frame(clusters: pd.DataFrame, corners: Corners) -> GeoDataFrame:
     return GeoDataFrame(columns | measures(corners, len(labels)))
 
 
-def _window_corners(result: StoredResult, where: Where) -> Iterator[tuple[int, Corners]]:
-    """The start and the corners of each window, in order."""
-    source, eps = ResultSource(result, (), blocks.positions), result.manifest.eps_km
+def _grounds(
+    result: StoredResult, pixel_km: float | None, where: Where
+) -> Iterator[tuple[int, Ground]]:
+    """Yield the start and the ground of each window, in order."""
+
+    def traced(window: Window) -> Stages[tuple[int, Ground]]:
+        return window.start, (yield from trace(window, result.manifest.eps_km, pixel_km))
+
+    source = ResultSource(result, (), record_columns)
     with session_for(result, where) as session:
         for windows in source.batches(session):
-            work = (Work(window.title, _trace(window, eps)) for window in windows)
-            found = dict(session.workers.run(work))
+            found = dict(session.workers.run(Work(each.title, traced(each)) for each in windows))
             for window in windows:
                 source.release(window)
                 yield window.start, found.pop(window.start)
-
-
-def _trace(window: Window, eps: float | None) -> Stages[tuple[int, Corners]]:
-    if not window.size:
-        return window.start, _NO_CORNERS
-    # No pixel is taken to be longer than the halo. With no eps, go by an even spread on the globe.
-    spacing = math.degrees(math.sqrt(4 * math.pi / window.size))
-    halo = 1.5 * (eps / KM_PER_DEGREE if eps else 3 * spacing)
-    halo = min(halo, _LONGEST_PIXEL)
-    tiles = yield from once("plan", partial(blocks.plan, window, halo))
-    calls = [partial(blocks.tile_corners, window, tile, halo) for tile in tiles]
-    parts = yield from each("outline", calls, [tile.load for tile in tiles])
-    return window.start, added(parts)

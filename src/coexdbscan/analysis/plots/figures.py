@@ -62,6 +62,7 @@ def plot_map(
     colour: Axis | None = None,
     limits: tuple[float, float] | None = None,
     outlines: bool = False,
+    pixel_km: float | str | None = None,
     numbers: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
@@ -87,6 +88,8 @@ def plot_map(
         The values at the ends of its colour bar. The default leaves out the extreme 0.2% each way.
     outlines
         Draw a result's `outlines()`, which need the `geo` extra.
+    pixel_km
+        The side of a pixel in those outlines, such as "375 m", for scattered observations.
     numbers
         Write the labels of up to 150 clusters, the widest first, where they do not collide.
     ax
@@ -98,7 +101,7 @@ def plot_map(
         height = min(9.2 / _aspect(chosen), 7)
         width = max(height * _aspect(chosen) + 0.8, 8) + (0 if colour is None else 1.4)
         ax = Plot(width, height + 0.8).subplots()
-    _draw_map(ax, points, chosen, tiles, Layers(colour, limits, outlines, numbers))
+    _draw_map(ax, points, chosen, tiles, Layers(colour, limits, outlines, pixel_km, numbers))
     return _titled(ax, points.title, pad=24 if isinstance(chosen, Pole) else 8)
 
 
@@ -237,6 +240,8 @@ def _draw_map(
 ) -> None:
     if layers.limits is not None and layers.colour is None:
         raise JobError("limits: they are those of a colour bar, so name a `colour` too")
+    if layers.pixel_km is not None and not layers.outlines:
+        raise JobError("a pixel's size applies only to `outlines`, so ask for those too")
     if layers.numbers and isinstance(points, ResultPoints) and len(points.result.records) > 1:
         raise JobError("numbers: each window numbers its own clusters, so choose one window")
     basemap = Basemap(ax, view, small)
@@ -255,7 +260,7 @@ def _draw_map(
     if layers.outlines:
         if not isinstance(points, ResultPoints):
             raise JobError("outlines: only a result has outlines")
-        draw_outlines(basemap, points.result)
+        draw_outlines(basemap, points.result, layers.pixel_km)
     if layers.numbers:
         draw_numbers(basemap, points, _aspect(view))
 

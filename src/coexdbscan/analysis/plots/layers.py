@@ -24,6 +24,7 @@ class Layers(NamedTuple):
     colour: Axis | None = None
     limits: tuple[float, float] | None = None
     outlines: bool = False
+    pixel_km: float | str | None = None
     numbers: bool = False
 
 
@@ -72,11 +73,11 @@ def _own_scale(values: NDArray) -> tuple[float, float]:
     return (low, high) if low < high else (float(values.min()), float(values.max()))
 
 
-def draw_outlines(basemap: Basemap, result: StoredResult) -> None:
+def draw_outlines(basemap: Basemap, result: StoredResult, pixel_km: float | str | None) -> None:
     """Many outlines are drawn finer, so that they do not hide what they enclose."""
     from coexdbscan.analysis.outlines.table import outlines  # names the extra, if it is missing
 
-    shapes = outlines(result).geometry
+    shapes = outlines(result, pixel_km).geometry
     rings = shapes.boundary.explode(ignore_index=True).segmentize(_LONGEST_DEGREES)
     corners = rings.get_coordinates()
     line, ring = corners.to_numpy(), corners.index.to_numpy()

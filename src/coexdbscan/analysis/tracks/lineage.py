@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.analysis.tracks.matching import NONE, Earlier, match
+from coexdbscan.analysis.tracks.matching import NONE, Earlier, Later, Rules, match
 from coexdbscan.analysis.tracks.overlaps import Overlaps
 
 BEGINNINGS = ["birth", "split", "gap", "first window"]
@@ -15,11 +15,13 @@ _SHRUNK = 0.75  # a cluster that keeps less than this share may have split, with
 class Lineage:
     """For each cluster, by (window, label): its track, and what would begin or end one there.
 
-    `offsets` has the first row of each window, and then the number of rows.
+    `offsets` has the first row of each window, and then the number of rows. `centres` has the
+    longitudes and latitudes, which must be final for a window before it is added.
     """
 
-    def __init__(self, offsets: NDArray, sizes: NDArray) -> None:
-        self._offsets, self._sizes, count, self.tracks = offsets, sizes, offsets[-1], 0
+    def __init__(self, offsets: NDArray, sizes: NDArray, centres: NDArray) -> None:
+        self._offsets, count, self.tracks = offsets, offsets[-1], 0
+        self.sizes, self.centres = sizes, centres
         self.track, self.split_from, self.merged_into = (np.full(count, NONE) for _ in range(3))
         self.began, self.ended = np.full((2, count), _EDGE, np.int8)
         self.overlap = np.full(count, np.nan)
@@ -40,12 +42,12 @@ class Lineage:
         if number:
             self.began[self.rows(number)] = self.ended[self.rows(number - 1)] = _GAP
 
-    def follow(self, number: int, earlier: NDArray, overlaps: Overlaps, min_overlap: float) -> None:
+    def follow(self, number: int, earlier: NDArray, overlaps: Overlaps, rules: Rules) -> None:
         """Add a window, given its overlaps with the rows `earlier`, by position in each."""
-        rows, sizes = self.rows(number), self._sizes
+        rows, sizes = self.rows(number), self.sizes
         recent = earlier >= self._offsets[number - 1]
-        before = Earlier(sizes[earlier], recent, self._loose[earlier])
-        matches = match(overlaps, before, sizes[rows], min_overlap)
+        before = Earlier(sizes[earlier], self.centres[:, earlier], recent, self._loose[earlier])
+        matches = match(overlaps, before, Later(sizes[rows], self.centres[:, rows]), rules)
 
         paired = matches.continues != NONE
         sources, heirs = earlier[matches.continues[paired]], rows[paired]

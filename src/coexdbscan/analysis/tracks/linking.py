@@ -7,7 +7,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.analysis.tracks.centres import area_centres
 from coexdbscan.analysis.tracks.lineage import Lineage
+from coexdbscan.analysis.tracks.matching import Rules
 from coexdbscan.analysis.tracks.overlaps import Clusters, Overlaps, overlaps_of
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.execution.stages import Stages, Work
@@ -30,12 +32,16 @@ class Linker:
         self._windows: dict[int, Window] = {}  # on scratch, by number
         self._rows: dict[int, NDArray] = {}  # of the clusters that each of those holds
 
-    def link(self, settings: Settings, min_overlap: float, max_gap: int, length_ns: int) -> None:
+    def link(self, rules: Rules, max_gap: int, length_ns: int) -> None:
+        settings = Settings(rules.distance_km, 1, "great_circle")
         reach = (int(max_gap) + 1) * length_ns
         for windows in self._source.batches(self._session):
             batch = [bisect_left(self._starts, window.start) for window in windows]
             self._windows |= zip(batch, windows, strict=True)
             self._rows |= {number: self._lineage.rows(number) for number in batch}
+            centring = (Work(self._windows[number].title, self._centre(number)) for number in batch)
+            for rows, centres in self._session.workers.run(centring):
+                self._lineage.centres[:, rows] = centres
             # What is hidden is known only once the window before is matched. Without that to wait
             # for, a batch's windows are all measured at once.
             for group in [[number] for number in batch] if max_gap else [batch]:
@@ -49,10 +55,16 @@ class Linker:
                 for number, numbers in earlier.items():
                     if numbers:
                         rows = np.concatenate([self._rows[each] for each in numbers])
-                        self._lineage.follow(number, rows, found.pop(number), min_overlap)
+                        self._lineage.follow(number, rows, found.pop(number), rules)
                     else:
                         self._lineage.start(number)
                     self._retire(number, reach)
+
+    def _centre(self, number: int) -> Stages[tuple[NDArray, NDArray]]:
+        """Return the rows of a window's clusters, and their centres of area."""
+        rows, lineage, eps_km = self._rows[number], self._lineage, self._result.manifest.eps_km
+        clusters = self._labels[rows], lineage.sizes[rows], lineage.centres[:, rows]
+        return rows, (yield from area_centres(self._windows[number], eps_km, *clusters))
 
     def _within(self, number: int, reach: int) -> list[int]:
         """The windows on scratch that a window may follow, latest first."""

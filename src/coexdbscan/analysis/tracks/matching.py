@@ -6,15 +6,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.analysis.tracks.overlaps import Overlaps
+from coexdbscan.analysis.tracks.ties import best_pairing
 from coexdbscan.core.compile.jit import kernel
+from coexdbscan.core.sphere import chord, unit_vectors
 
 NONE = -1
+_DECIMALS = 7  # of a degree. The later ones depend on the order in which positions were summed.
+
+
+class Rules(NamedTuple):
+    """Two clusters are linked if `min_overlap` of either is within `distance_km` of the other."""
+
+    distance_km: float
+    min_overlap: float
+
+
+class Later(NamedTuple):
+    """The clusters of a window."""
+
+    sizes: NDArray[np.int64]
+    centres: NDArray[np.float64]  # (2, n): longitudes and latitudes
 
 
 class Earlier(NamedTuple):
     """The clusters that those of a window are matched with."""
 
     sizes: NDArray[np.int64]
+    centres: NDArray[np.float64]
     recent: NDArray[np.bool_]  # of the window before, and not of an older one
     loose: NDArray[np.bool_]  # no cluster has continued it
 
@@ -45,26 +63,34 @@ def _pair_off(
             matches.split_from[b] = a
 
 
-def match(overlaps: Overlaps, before: Earlier, after: NDArray, min_overlap: float) -> Matches:
-    """Match earlier clusters with those of a window, whose sizes are `after`.
+def match(overlaps: Overlaps, before: Earlier, after: Later, rules: Rules) -> Matches:
+    """Match earlier clusters with those of a window. No label has a say, and so no order of rows.
 
-    Two are linked if `min_overlap` of either is near the other. Their likeness is the share of
-    both together that is near the other. It counts half across a gap, so a cluster that
-    was hidden displaces only a much poorer link. Ties go to the lower positions.
+    The likeness of two linked clusters is the share of both together that is near the other. It
+    counts half across a gap, so a cluster that was hidden displaces only a much poorer link. Ties
+    go to short steps and like sizes, and at last to the western and southern clusters.
     """
-    earlier, later, near = overlaps
-    sizes = np.stack([before.sizes[earlier], after[later]])
-    links = np.flatnonzero((near / sizes >= min_overlap).any(axis=0))
-    likeness = near.sum(axis=0) / sizes.sum(axis=0)
-    # Clusters narrower than the distance are all wholly near each other: prefer like sizes.
-    likeness_of_sizes = sizes.min(axis=0) / sizes.max(axis=0)
+    sizes = np.stack([before.sizes[overlaps.earlier], after.sizes[overlaps.later]])
+    links = np.flatnonzero((overlaps.near / sizes >= rules.min_overlap).any(axis=0))
+    earlier, later, sizes = overlaps.earlier[links], overlaps.later[links], sizes[:, links]
+    likeness = overlaps.near[:, links].sum(axis=0) / sizes.sum(axis=0)
     merit = np.where(before.recent[earlier], likeness, likeness / 2)
-    links = links[np.lexsort((-likeness_of_sizes[links], -merit[links]))]
+
+    starts, ends = before.centres.round(_DECIMALS), after.centres.round(_DECIMALS)
+    steps = unit_vectors(*starts)[earlier] - unit_vectors(*ends)[later]
+    cost = (steps**2).sum(axis=1) / chord(rules.distance_km) ** 2 + np.log(sizes[0] / sizes[1]) ** 2
+    first, second = _ranks_by_position(starts)[earlier], _ranks_by_position(ends)[later]
+    order = np.lexsort((second, first, cost, ~best_pairing(first, second, merit, cost), -merit))
     matches = Matches(
-        np.full(len(after), NONE),
-        np.full(len(after), np.nan),
-        np.full(len(after), NONE),
+        np.full(len(after.sizes), NONE),
+        np.full(len(after.sizes), np.nan),
+        np.full(len(after.sizes), NONE),
         np.full(len(before.sizes), NONE),
     )
-    _pair_off(earlier[links], later[links], likeness[links], ~before.loose, matches)
+    _pair_off(earlier[order], later[order], likeness[order], ~before.loose, matches)
     return matches
+
+
+def _ranks_by_position(centres: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Return each centre's place in the order from west to east, and then from south to north."""
+    return np.argsort(np.lexsort(centres[::-1]))

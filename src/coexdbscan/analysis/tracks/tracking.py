@@ -1,6 +1,7 @@
 """Following clusters from window to window."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from numbers import Integral, Real
 from os import PathLike
@@ -14,11 +15,11 @@ from coexdbscan.analysis.chunkwise import session_for
 from coexdbscan.analysis.options import parsed
 from coexdbscan.analysis.tracks.lineage import BEGINNINGS, ENDINGS, WITH_OTHER, Lineage
 from coexdbscan.analysis.tracks.linking import Linker
-from coexdbscan.analysis.tracks.matching import NONE
+from coexdbscan.analysis.tracks.matching import NONE, Rules
 from coexdbscan.analysis.tracks.numbers import TrackNumbers
-from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
+from coexdbscan.granules.revisits import find_revisits
 from coexdbscan.job.quantities import distance_km as parse_distance
 from coexdbscan.pipeline.session import Where
 from coexdbscan.store.result import StoredResult
@@ -41,8 +42,8 @@ class Tracks:
         tracks that it `split_from` and `merged_into`, `distance_km`, `speed_km_h`, `max_size`, and
         its first and last position.
     paths
-        One row per cluster, by `track` and `window`: `label`, `lon`, `lat`, `size`, `overlap` with
-        the cluster before it, and `step_km` from there.
+        One row per cluster, by `track` and `window`: `label`, the `lon` and `lat` of its centre of
+        area, `size`, `overlap` with the cluster before it, and `step_km` from there.
     events
         One row per birth, split, end and merge: the first `window` after it, its `kind`, its
         `track`, the `other` track of a merge or split, and the track's `lon` and `lat`.
@@ -111,16 +112,33 @@ def track(
     if not window:
         raise JobError(f"{result.root} is one window: tracks need a job with `window`, such as 12h")
 
+    _warn_of_revisits(result)
+
     records = result.records
     clusters = _clusters(result)
     starts = np.array([record.start for record in records], "datetime64[ns]")
     offsets = np.append(np.searchsorted(clusters["window"].to_numpy(), starts), len(clusters))
-    lineage = Lineage(offsets, clusters["size"].to_numpy())
+    lineage = Lineage(
+        offsets, clusters["size"].to_numpy(), clusters[["lon", "lat"]].to_numpy().T.copy()
+    )
     with session_for(result, where) as session:
         linker = Linker(result, clusters["label"].to_numpy(), lineage, session)
-        linker.link(Settings(distance, 1, "great_circle"), min_overlap, max_gap, window.length_ns)
+        linker.link(Rules(distance, min_overlap), max_gap, window.length_ns)
+    clusters["lon"], clusters["lat"] = lineage.centres
     paths, table = _tables(clusters, lineage, np.timedelta64(window.length_ns, "ns"))
     return Tracks(table, paths, _events(table, starts), distance, result)
+
+
+def _warn_of_revisits(result: StoredResult) -> None:
+    """Warn if the window with the most observations sees one place many times."""
+    fullest = max(result.records, key=lambda record: record.observations, default=None)
+    chunks = result.window_chunks(fullest) if fullest else []
+    revisits = find_revisits(
+        (chunk.read("lon"), chunk.read("lat"), chunk.read("time").view(np.int64))
+        for chunk in chunks
+    )
+    if revisits:
+        warnings.warn(f"Tracks may chain separate events: {revisits.advice()}", stacklevel=3)
 
 
 def _distance(result: StoredResult, given: float | None) -> float:
