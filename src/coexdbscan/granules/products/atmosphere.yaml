@@ -36,6 +36,12 @@ QA4ECV nitrogen dioxide:
   time: *tropomi_time
   confirmed_by: HARP 1.30 (QA4ECV_L2_NO2)
 
+GOME-2 total columns:
+  variables: [TOTAL_COLUMNS/NO2Tropo, TOTAL_COLUMNS/O3]
+  lon: LongitudeCentre
+  lat: LatitudeCentre
+  confirmed_by: HARP 1.30 (GOME2_L2_O3MOTO)
+
 # Geostationary air quality
 
 TEMPO nitrogen dioxide:
@@ -80,10 +86,20 @@ OMI and OMPS total ozone:
   time: *tai93
   confirmed_by: HARP 1.30 (OMI_L2_OMTO3, OMI_L2_OMDOAO3), and Satpy 0.60 (omps_edr)
 
+OMI ultraviolet dose:
+  variables: ErythemalDailyDose
+
+OMPS limb ozone:
+  variables: DataFields/O3Value
+
+EPIC total ozone:
+  has: /Reflectivity
+  variables: /Ozone
+
 MLS profiles:
   variables: L2gpValue
   time: *tai93
-  confirmed_by: HARP 1.30 (MLS_L2_*)
+  confirmed_by: a real file of ice water, and HARP 1.30 (MLS_L2_*)
 
 TES profiles:
   variables: [O3NadirSwath/Data Fields/O3, CONadirSwath/Data Fields/CO]
@@ -115,18 +131,26 @@ Other column carbon dioxide:
 MOPITT carbon monoxide:
   variables: ["RetrievedCOTotalColumn[:, 0]", RetrievedCOTotalColumnDay]
 
+TROPESS trace gases:
+  attributes: {ShortName: ^TRPS}
+  variables: [/x_col, /x_col_p, /col, /x]
+
 # Sounders
 
 MUSICA IASI water vapour:
   variables: "/musica_wv[:, 0, level]"
   level: {nearest: 4200, in: musica_altitude_levels}
   quality: {path: musica_fit_quality_flag, keep: quality >= 2}
+  confirmed_by: UCAR's converter to IODA (musica_iasi_deltad2ioda.py), for the variable and filter
 
 MUSICA IASI water vapour, before publication:
   variables: "/state_WVatm[:, 0, level]"
   level: {nearest: 4200, in: atm_altitude}
   time: [{path: Date, units: yyyymmdd}, {path: Time, units: hhmmss}]
   confirmed_by: a real file
+
+IASI carbon monoxide:
+  variables: /CO_total_column
 
 IASI ammonia:
   variables: /nh3_total_column
@@ -141,6 +165,7 @@ AIRS standard retrieval:
 AIRS gridded retrieval:
   has: Temperature_A
   variables: [SurfAirTemp_A, Temperature_A]
+  confirmed_by: the HDF-EOS Zoo (AIRS L3 RetStd), for Temperature_A
 
 CLIMCAPS soundings:
   has: [/air_temp, /air_pres]
@@ -149,6 +174,7 @@ CLIMCAPS soundings:
 NUCAPS soundings:
   has: [/H2O_MR, /Pressure]
   variables: /Temperature
+  confirmed_by: Satpy 0.60 (nucaps)
 
 MiRS soundings:
   has: /Player
@@ -171,7 +197,21 @@ MIMIC precipitable water:
 MODIS and VIIRS Dark Target aerosol:
   variables: Optical_Depth_Land_And_Ocean
   quality: {path: Land_Ocean_Quality_Flag, keep: quality > 1}
+  confirmed_by: a real file of Terra, and cmaqsatproc 0.5.2 for the filter
+
+MODIS MAIAC aerosol:
+  variables: Optical_Depth_055
   confirmed_by: cmaqsatproc 0.5.2
+
+MODIS gridded atmosphere (MOD08):
+  has: /XDim
+  variables:
+    - /AOD_550_Dark_Target_Deep_Blue_Combined_Mean
+    - /AOD_550_Dark_Target_Deep_Blue_Combined_Mean_Mean
+    - /Cloud_Fraction_Mean
+  lon: /XDim
+  lat: /YDim
+  confirmed_by: the HDF-EOS Zoo (MOD08_D3), for the positions and the cloud fraction
 
 VIIRS Deep Blue aerosol:
   variables:
@@ -185,6 +225,7 @@ NOAA VIIRS and ESA CCI aerosol:
 
 MISR aerosol:
   variables: 4.4_KM_PRODUCTS/Aerosol_Optical_Depth
+  confirmed_by: the HDF-EOS Zoo (MISR_AM1_AS_AEROSOL)
 
 MODIS cloud:
   has: Cloud_Top_Temperature
@@ -198,6 +239,7 @@ MODIS water vapour:
 MODIS atmospheric profiles:
   has: /Retrieved_Temperature_Profile
   variables: /Water_Vapor
+  confirmed_by: the HDF-EOS Zoo (MYD07_L2)
 
 VIIRS cloud mask:
   variables: geophysical_data/Clear_Sky_Confidence
@@ -206,6 +248,10 @@ VIIRS cloud mask:
 NOAA cloud height:
   variables: /CldTopHght
   confirmed_by: Satpy 0.60 (viirs_edr, ahi_l2_nc)
+
+NOAA cloud mask:
+  variables: /CloudMaskBinary
+  confirmed_by: Satpy 0.60 (ahi_l2_nc)
 
 NWC SAF cloud and convective rain:
   variables: [/ctth_alti, /cmic_cot, /crr_intensity]
@@ -218,13 +264,28 @@ GOES ABI Level 2:
   quality: {path: DQF, keep: quality == 0}
   confirmed_by: a real file of land temperature, and Satpy 0.60 (abi_l2_nc)
 
-GOES ABI radiances and multiband imagery:
+GOES ABI radiances, multiband imagery, winds and profiles:
   attributes: {title: ^ABI L}
-  variables: [/Rad, /CMI_C13]
+  variables: [/Rad, /CMI_C13, /wind_speed, /LVT, /LVM]
 
 Merged infrared brightness temperature:
   attributes: {title: merged|gridsat}
   variables: [/Tb, /irwin_cdr]
+
+# Radiation
+
+CERES footprints (SSF):
+  variables: TOA_and_Surface_Fluxes/toa_longwave_flux
+  lon: instrument_fov_longitude
+  lat: instrument_fov_latitude
+  confirmed_by: the HDF-EOS Zoo (CER_SSF), for the positions
+
+CERES gridded fluxes (EBAF, SYN1deg):
+  variables: [/toa_net_all_*, /toa_lw_all_*, /toa_sw_all_*]
+
+CM SAF surface radiation:
+  has: /record_status
+  variables: [/SIS, /SID, /DNI, /SDU]
 
 # Lidars and cloud radars
 
@@ -239,6 +300,7 @@ CALIPSO layers and profiles:
 CALIPSO backscatter and feature mask:
   has: /Profile_Time
   variables: [/Total_Attenuated_Backscatter_532, /Feature_Classification_Flags]
+  confirmed_by: the HDF-EOS Zoo (CAL_LID_L2_VFM), for the feature mask
 
 CloudSat:
   has: Profile_time
@@ -305,6 +367,10 @@ Stage IV precipitation:
 GOES GLM:
   variables: [/event_energy, /group_energy, /flash_energy]
   confirmed_by: a real file of GOES-16
+
+GOES GLM grids:
+  variables: /flash_extent_density
+  confirmed_by: Satpy 0.60 (glm_l2)
 
 Lightning Imaging Sensor, in HDF4:
   has: event/TAI93_time

@@ -30,6 +30,12 @@ ESA CCI and C3S soil moisture:
   attributes: {title: soil moisture}
   variables: [/sm, /ssm, /SWI_010]
 
+AMSR soil moisture (LPRM):
+  variables: [/soil_moisture_c1, /soil_moisture_c, /soil_moisture_x]
+
+CYGNSS soil moisture:
+  variables: /SM_daily
+
 GLDAS and NLDAS:
   variables: [/SoilMoi0_10cm_inst, /SoilM_0_10cm]
 
@@ -38,6 +44,9 @@ GLDAS and NLDAS:
 MODIS and VIIRS land temperature swaths:
   has: Emis_*
   variables: LST
+
+MODIS and VIIRS land temperature grids:
+  variables: [LST_Day_1km, LST_Day_CMG, LST_Day, LST_1KM]
 
 NOAA VIIRS land temperature:
   variables: /VLST
@@ -49,6 +58,7 @@ Sentinel-3 and ESA CCI land temperature:
 
 ECOSTRESS:
   variables: [SDS/LST, ETinst]
+  confirmed_by: the HDF-EOS Zoo (ECOSTRESS_L2_LSTE), for the temperature
 
 OCO-2 and OCO-3 fluorescence:
   variables: [/SIF_740nm, /Daily_SIF_740nm]
@@ -61,6 +71,18 @@ Sentinel-3 OLCI land:
 Vegetation records of NOAA and Copernicus:
   attributes: {title: vegetation index|leaf area|NDVI}
   variables: [/NDVI, /LAI]
+
+MODIS and VIIRS vegetation:
+  variables: ["*_days_NDVI", "*_monthly_NDVI", Lai_500m, Gpp_500m, ET_500m]
+
+ESA CCI land cover:
+  variables: /lccs_class
+
+# Snow
+
+MODIS and VIIRS snow cover:
+  variables: [CGF_NDSI_Snow_Cover, NDSI_Snow_Cover, Day_CMG_Snow_Cover]
+  confirmed_by: the HDF-EOS Zoo (MOD10_L2), for the swaths
 
 # Fire
 
@@ -78,6 +100,9 @@ MODIS and VIIRS active fires:
 Sentinel-3 active fires:
   variables: /FRP_MWIR
 
+Burned area, from MODIS and ESA CCI:
+  variables: [Burn Date, /burned_area]
+
 # Lidars
 
 ICESat-2 photons (ATL03):
@@ -93,6 +118,9 @@ ICESat-2 land and vegetation (ATL08):
   variables: [land_segments/canopy/h_canopy, land_segments/terrain/h_te_best_fit]
   time: &since_2018 {path: delta_time, units: seconds since 2018-01-01}
   confirmed_by: a real file
+
+ICESat-2 land ice series (ATL11):
+  variables: pt*/h_corr
 
 ICESat-2 inland water (ATL13):
   variables: ht_water_surf

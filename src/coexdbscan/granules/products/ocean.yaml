@@ -57,8 +57,13 @@ Sentinel-6, Jason-3 and SWOT nadir altimetry:
 Jason, SARAL and Sentinel-3 altimetry, without groups:
   variables: [/ssha, /ssha_01_ku, /swh_ku, /swh_ocean_01_ku]
 
+CryoSat-2 heights:
+  variables: /height_1_20_ku
+  lon: lon_poca_20_ku
+  lat: lat_poca_20_ku
+
 DUACS and MEaSUREs sea level:
-  variables: [/sla, /sla_filtered, /sla_unfiltered, /adt]
+  variables: [/sla, /sla_filtered, /sla_unfiltered, /sea_level_anomaly, /adt]
 
 Copernicus Marine and ESA CCI wave height:
   variables: [/VAVH, /swh_denoised]
@@ -67,6 +72,11 @@ GRACE mass:
   variables: /lwe_thickness
 
 # Salinity. These come before wind, which their files also hold.
+
+Aquarius salinity swaths:
+  variables: Aquarius Data/SSS
+  lon: beam_clon
+  lat: beam_clat
 
 SMAP, SMOS and Aquarius salinity:
   variables: [/smap_sss, /sss_smap, /SSS_corr, /sss]
@@ -131,6 +141,14 @@ NOAA and NSIDC sea ice record:
   variables: [/cdr_seaice_conc, /cdr_seaice_conc_monthly, /seaice_conc_cdr]
   confirmed_by: stactools-noaa-cdr 0.2.1, for the daily files
 
+NSIDC sea ice from microwave radiometers:
+  variables: ["/F*_ICECON", SI_*_ICECON_DAY]
+
+MODIS sea ice temperature:
+  variables: /Ice_Surface_Temperature
+  confirmed_by: the HDF-EOS Zoo (MOD29)
+
 ICESat-2 sea ice and ocean (ATL07, ATL10, ATL12):
   attributes: {short_name: ATL(07|10|12)}
   variables: [beam_fb_height, height_segment_height, ssh_segments/heights/h]
+  confirmed_by: the HDF-EOS Zoo, for ATL07

@@ -35,4 +35,4 @@ MODIS atmosphere TAI times:
     - arrays: Scan_Start_Time
       when: {long_name: ^TAI time, units: since 1993}
       leap_seconds: true
-  confirmed_by: published listings of the product's attributes, which say that the time is TAI
+  confirmed_by: a real MOD04 file, whose first scan then starts within a second of its stated start
