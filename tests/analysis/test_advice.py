@@ -41,7 +41,7 @@ def test_text_from_a_granule_stays_text(tmp_path):
 
 def test_the_lines_that_init_comments_out_work(tmp_path):
     write_archive(tmp_path, 1, 500, layout="musica", unused=0.1)
-    write_job(tmp_path / "granules", tmp_path / "new.yaml")
+    write_job(tmp_path / "granules", tmp_path / "new.yaml", ["musica_wv"])
     text = (tmp_path / "new.yaml").read_text()
     for start in (
         "musica_",

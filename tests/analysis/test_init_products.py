@@ -132,8 +132,8 @@ def test_it_reports_times_outside_the_stated_coverage(tmp_path):
     assert "agrees" not in said
 
 
-def field(path, hours, **about):
-    axes = {name: (name, np.arange(10.0)) for name in ("lon", "lat")}
+def field(path, hours, west=0, **about):
+    axes = {"lon": ("lon", west + np.arange(10.0)), "lat": ("lat", np.arange(10.0))}
     values = np.arange(len(hours) * 100.0).reshape(-1, 10, 10)
     variables = {"time": ("time", hours, HOURS), "rain": ("time lat lon", values)}
     return write(path, axes | variables, **about)
@@ -173,6 +173,24 @@ def test_hourly_fields_in_a_table_get_hourly_windows(tmp_path):
 def test_check_says_when_a_window_sees_one_place_many_times(tmp_path):
     job = make_job(field(tmp_path / "a.nc", np.arange(24)), window="1d", variables=["rain"])
     assert re.search(r"sees each place about 24 times.*`window: 1h`", str(check(job)))
+
+
+def test_check_says_so_of_fields_that_are_too_large_to_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("coexdbscan.analysis.advice.check._MOST_OBSERVATIONS", 1)
+    for hour in range(0, 72, 6):
+        field(tmp_path / f"{hour:02}.nc", [hour])
+    report = check(make_job(tmp_path, window="1d", variables=["rain"]))
+    assert report.sampled == 3
+    assert re.search(r"sees each place about 4 times.*`window: 6h`", str(report))
+    assert check(make_job(tmp_path, window="6h", variables=["rain"])).revisits is None
+
+
+def test_scenes_of_different_places_are_no_steps_of_a_field(tmp_path):
+    folder = tmp_path / "scenes"
+    folder.mkdir()
+    for hour in (0, 1):
+        field(folder / f"{hour}.nc", [hour], west=20 * hour)
+    assert str(first_job(folder)[0].window) == "1d"
 
 
 def test_a_sparse_record_gets_no_window_but_keeps_its_time(tmp_path):

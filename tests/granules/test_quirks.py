@@ -2,8 +2,10 @@
 
 import pickle
 
+import h5py
 import numpy as np
 import pytest
+import xarray as xr
 
 from coexdbscan import run
 from coexdbscan.analysis.advice.check import check
@@ -21,6 +23,8 @@ COVERAGE = {
     "time_coverage_end": "2018-10-25T05:37:20.0Z",
 }
 GLM = {"title": "GLM L2 Lightning Detections: Events, Groups, and Flashes"}
+TAI93 = 695_952_008.0  # 2015-01-21T00:00:00 in UTC, after 8 leap seconds
+SINCE_1993 = {"units": "Seconds since 1993-1-1"}
 OWN = """\
 Our radiometer:
   attributes: {instrument: ^ours$}
@@ -64,16 +68,33 @@ def test_a_quirk_leaves_alone_the_arrays_that_do_not_fit_it(tmp_path):
     assert dates(read(job).time) == ["2018-10-25T05:37:06", "2018-10-25T05:36:57"]
 
 
-@pytest.mark.parametrize("keys", [{}, {"leap_seconds": True}, {"offset": -8}])
-def test_leap_seconds_are_taken_off_once(tmp_path, keys):
-    count = (np.datetime64("2015-01-21T00:00:08") - np.datetime64("1993-01-01")).astype(float)
-    attrs = {"long_name": "TAI Time at Start of Scan", "units": "Seconds since 1993-1-1"}
-    variables = {"Scan_Start_Time": ("n", [count, count], attrs)}
-    path = granule(tmp_path, variables, HDFEOSVersion="HDFEOS_V2.19")
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"leap_seconds": True}, {"offset": -8}, {"units": "seconds since 1992-12-31 23:59:52"}],
+)
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [
+        ("Scan_Start_Time", {"long_name": "TAI Time at Start of Scan"}),
+        ("obs_time_tai93", {}),
+        ("Geolocation Fields/Time", {}),
+    ],
+)
+def test_leap_seconds_are_taken_off_once(tmp_path, name, attrs, keys):
+    path = granule(tmp_path, {name: ("n", [TAI93, TAI93], attrs | SINCE_1993)})
+    with h5py.File(path, "a") as file:
+        file.create_group("HDFEOS/ADDITIONAL/FILE_ATTRIBUTES").attrs["TAI93At0zOfGranule"] = TAI93
     with noting() as corrections:
-        times = read(make_job(path, time={"path": "Scan_Start_Time", **keys})).time
+        times = read(make_job(path, time={"path": name, **keys})).time
     assert dates(times) == ["2015-01-21T00:00:00"] * 2
     assert bool(corrections) == (not keys)
+
+
+@pytest.mark.parametrize("long_name", ["Detailed time", "Like TAI, but without leap seconds"])
+def test_other_counts_since_1993_have_no_leap_seconds(tmp_path, long_name):
+    time = "n", [TAI93, TAI93], {"long_name": long_name, **SINCE_1993}
+    job = make_job(granule(tmp_path, {"Geolocation Fields/Time": time}), window="1d")
+    assert dates(read(job).time) == ["2015-01-21T00:00:08"] * 2
 
 
 def test_times_outside_the_stated_coverage_are_reported(tmp_path, client):
@@ -96,6 +117,26 @@ def test_an_entry_of_ones_own_travels_with_the_job(tmp_path):
     radiometer(tmp_path, "theirs")
     with pytest.raises(GranuleError, match="tb_19 has gain = 10"):
         read(job)
+
+
+def test_a_dataset_is_corrected_unless_xarray_has_decoded_its_times(tmp_path):
+    right = ["2018-10-25T05:37:01", "2018-10-25T05:37:19"]
+    path = lightning(tmp_path, GLM)
+    stored = xr.load_dataset(path, decode_times=False)
+    assert dates(read(make_job(stored, window="1s")).time) == right
+    with pytest.raises(GranuleError, match="decode_times=False"):
+        read(make_job(xr.load_dataset(path), window="1s"))
+    lightning(tmp_path, GLM, _Unsigned="true")
+    for opened in (xr.load_dataset, xr.open_dataset):
+        with opened(path) as unsigned:
+            assert dates(read(make_job(unsigned, window="1s")).time) == right
+
+
+def test_a_dataset_is_known_by_a_variable_that_the_job_does_not_read(tmp_path):
+    dataset = xr.load_dataset(granule(tmp_path, {"mark": ROW, "v": ROW}))
+    entry = {"has": "mark", "quirks": {"arrays": "v", "fill": 1}, "confirmed_by": "its guide"}
+    job = make_job(dataset, variables=["v"], products={"Ours": entry})
+    assert read(job).values["v"].tolist() == [2]
 
 
 def test_only_quirks_change_the_job():

@@ -96,6 +96,7 @@ def _open_groups(source: str | None, stack: ExitStack) -> list["xr.Dataset"]:
 
 def _forget_file(variable: "xr.Variable") -> None:
     variable.attrs = {key: value for key, value in variable.attrs.items() if key not in _RANGE}
-    variable.encoding = {k: v for k, v in variable.encoding.items() if k != "_Unsigned"}
+    if variable.dtype.kind != "M":  # for a time, it only records how xarray decoded it
+        variable.encoding = {k: v for k, v in variable.encoding.items() if k != "_Unsigned"}
     if "_FillValue" in variable.encoding:  # xarray has put NaN in its place
         variable.encoding = variable.encoding | {"_FillValue": math.nan}

@@ -8,6 +8,7 @@ from coexdbscan.granules.datasets import prepare
 from coexdbscan.granules.frames import columns_to_read, gathered_if_persisted, partitions_of
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import PART_BYTES, byte_ranges, part_name
+from coexdbscan.granules.products.quirks import identifying_arrays
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job, OpenData
 
@@ -20,23 +21,25 @@ def open_granules(job: Job) -> list[Granule]:
         raise JobError(
             "input.granules: this job read an xarray Dataset or a DataFrame. Pass the Dataset again"
         )
-    named = {spec.name for spec in job.input.arrays()}
-    split = not job.input.table or job.input.table.split
     if not isinstance(job.dataset, list | tuple):
-        return _granules_in(job.dataset, OPEN_NAME, named, split)
+        return _granules_in(job.dataset, OPEN_NAME, job)
     names = (f"{OPEN_NAME}/{place:06d}" for place in range(len(job.dataset)))
     pairs = zip(job.dataset, names, strict=True)
-    return [granule for data, name in pairs for granule in _granules_in(data, name, named, split)]
+    return [granule for data, name in pairs for granule in _granules_in(data, name, job)]
 
 
-def _granules_in(data: OpenData, name: str, named: set[str], split: bool) -> list[Granule]:
+def _granules_in(data: OpenData, name: str, job: Job) -> list[Granule]:
     """Only what a job may read is hashed, and travels to a worker."""
     import pandas as pd
     import xarray as xr
     from dask.base import tokenize
 
+    from coexdbscan.granules.formats.dataset import DatasetFile
+
+    named = {spec.name for spec in job.input.arrays()}
+    split = not job.input.table or job.input.table.split
     if isinstance(data, xr.Dataset):
-        dataset = prepare(data, named)
+        dataset = prepare(data, named | identifying_arrays(DatasetFile(data), job.input.products))
         return [Granule(name, tokenize(dataset), dataset.nbytes, DATASET, dataset=dataset)]
     if not isinstance(data, pd.DataFrame) and not hasattr(data, "npartitions"):
         kind = f"{type(data).__module__.partition('.')[0]} {type(data).__name__}"

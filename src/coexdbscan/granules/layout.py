@@ -11,18 +11,12 @@ from numpy.typing import NDArray
 from coexdbscan.granules import corrections
 from coexdbscan.granules.cf import detection
 from coexdbscan.granules.cf.decoding import Decoder, numbers
+from coexdbscan.granules.cf.leap_seconds import counts_leap_seconds
 from coexdbscan.granules.cf.texts import TextDecoder, as_strings, holds_text
 from coexdbscan.granules.cf.time_clues import clock_columns
 from coexdbscan.granules.cf.times import Clock, check_parts, has_epoch
 from coexdbscan.granules.coverage import Coverage, stated_coverage
-from coexdbscan.granules.formats.granule_file import (
-    AT_POSITIONS,
-    COUNTS_LEAP_SECONDS,
-    Array,
-    GranuleFile,
-    Key,
-    text,
-)
+from coexdbscan.granules.formats.granule_file import AT_POSITIONS, Array, GranuleFile, Key, text
 from coexdbscan.granules.grid import Grid
 from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MendableError, MisfitError
@@ -301,12 +295,14 @@ def _time_view(file: GranuleFile, part: TimePart, granule_name: str | None) -> V
 
 
 def _bound_time(file: GranuleFile, view: View) -> BoundTime:
-    """Add the leap seconds that the table of products knows of, unless the job sees to them."""
+    """Add the leap seconds of a time that is known to count them, unless the job sees to them."""
     spec = view.spec
     assert isinstance(spec, TimePart)
     clock = Clock(file, view.array, spec)
-    is_seen_to = spec.leap_seconds or spec.offset is not None or clock.epoch_ns is None
-    if COUNTS_LEAP_SECONDS in view.array.attrs and clock.is_count and not is_seen_to:
+    is_seen_to = spec.leap_seconds or spec.offset is not None
+    if is_seen_to or not clock.is_count or clock.epoch_ns is None:
+        return BoundTime(view, clock)
+    if counts_leap_seconds(view.array, clock.epoch_ns):
         corrections.note("times that count leap seconds")
         clock = Clock(file, view.array, spec.model_copy(update={"leap_seconds": True}))
     return BoundTime(view, clock)

@@ -71,7 +71,10 @@ class Product(Section):
     """What is known of one product, or of a family whose files are alike."""
 
     attributes: dict[str, Regex] = Field({})
-    """Global attributes that a file must have, each with a regular expression to find in it."""
+    """Global attributes that a file must have, each with a regular expression to find in it.
+
+    A group's attribute is `GROUP/name`.
+    """
     has: Patterns = ()
     """Arrays that a file must have, as patterns for the end of a path."""
     variables: Patterns = ()

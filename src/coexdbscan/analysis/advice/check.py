@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.advice.findings import Forecast, Report
 from coexdbscan.analysis.advice.footprint import Footprint, Workload, footprint
-from coexdbscan.analysis.advice.windows import repeated_steps
+from coexdbscan.analysis.advice.windows import repeated_field, repeated_steps
 from coexdbscan.core.sphere import chord, unit_vectors
 from coexdbscan.granules.cf.units import require_same_units
 from coexdbscan.granules.formats.opening import open_granule
@@ -120,11 +120,17 @@ def _nanoseconds(seconds: NDArray[np.float64]) -> NDArray[np.int64]:
     return np.where(seconds > NO_TIME / SECOND, seconds * SECOND, NO_TIME).astype(np.int64)
 
 
-def _revisits(job: Job, columns: dict[str, NDArray]) -> Revisits | None:
+def _revisits(
+    job: Job, granules: list[Granule], sample: _Sample, busiest: dict[str, NDArray]
+) -> Revisits | None:
     """None where the job tells times apart within a window, and so means it to hold many."""
     if "time" in job.clustering.uses():
         return None
-    return repeated_steps(columns["lon"], columns["lat"], _nanoseconds(columns["time"]))
+    seen = repeated_steps(busiest["lon"], busiest["lat"], _nanoseconds(busiest["time"]))
+    if sample.complete:
+        return seen
+    with open_granule(granules[0], job.input.storage_options) as source:
+        return repeated_field(Layout(job, source, granules[0].name), granules) or seen
 
 
 def _derive(job: Job, columns: dict[str, NDArray], units: dict[str, str]) -> dict[str, NDArray]:
@@ -234,7 +240,7 @@ def check(job: Job, workers: int | None = None) -> Report:
     if windows:
         busiest = max(windows.values(), key=lambda columns: len(columns["lon"]))
         forecast = _forecast(job, sample, len(granules), list(windows), busiest)
-        revisits = _revisits(job, busiest)
+        revisits = _revisits(job, granules, sample, busiest)
         chosen = _derive(job, busiest, sample.slabs[0].units)
         share = len(chosen["lon"]) / len(busiest["lon"])
         late = {name: busiest[name] for name in job.late_features}

@@ -16,6 +16,7 @@ from coexdbscan.analysis.advice.readings import whole_path
 from coexdbscan.analysis.advice.spellings import spellings, written_clock, written_date
 from coexdbscan.analysis.advice.stated_dates import OTHER_EVENT, Part, Stated
 from coexdbscan.granules.cf.epochs import epoch_ns
+from coexdbscan.granules.cf.leap_seconds import denies_leap_seconds
 from coexdbscan.granules.cf.texts import as_strings, holds_text
 from coexdbscan.granules.cf.time_clues import first_block, first_values, time_of_day_units
 from coexdbscan.granules.cf.times import DIGIT_UNITS, has_epoch, split_units
@@ -163,7 +164,7 @@ class TimeArray:
 
     def _on_its_clock(self, epoch: _Epoch) -> _Epoch:
         is_atomic = bool(re.search(r"\b(tai\d*|gps|atomic)\b", self.said))
-        if re.search(r"\b(no|not|without|ignor\w+|exclud\w+) (\w+ )?leap", self.said):
+        if denies_leap_seconds(self.said):
             return epoch
         if re.search(r"\btai\b", self.said) and epoch.time == _Epoch("2000-01-01").time:
             return _TAI2000

@@ -1,8 +1,8 @@
-"""Choose the `window` of a first job.
+"""Choose the `window` of a first job, and tell when a window holds many steps of a field.
 
-It is one day, with two exceptions. A field that is repeated within a day gets a window for each
-time step, since clusters would otherwise mix the steps. A sparse record, such as a catalogue of
-earthquakes, gets none, since a day of it has too few observations to form a cluster.
+The window is one day, with two exceptions. A field that is repeated within a day gets a window for
+each time step, since clusters would otherwise mix the steps. A sparse record, such as a catalogue
+of earthquakes, gets none, since a day of it has too few observations to form a cluster.
 """
 
 import math
@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from coexdbscan.analysis.advice.stated_dates import HOUR, stated_dates
 from coexdbscan.errors import GranuleError, JobError
 from coexdbscan.granules.cf.times import decode_parts
+from coexdbscan.granules.formats.opening import open_granule
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.projected import ProjectedArray
 from coexdbscan.granules.revisits import Revisits, find_revisits
 from coexdbscan.granules.slab import Slab
-from coexdbscan.granules.spans import times_of
 from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, duration_text
 
 _MINUTE = 60 * SECOND
@@ -55,22 +55,66 @@ def choose_window(layout: Layout, sample: Slab, granules: Sequence[Granule]) -> 
 
 
 def _step_of_a_grid(layout: Layout, granules: Sequence[Granule]) -> int | None:
-    """Return the time between a field's steps. None unless all places share each time."""
+    """Return the time between a field's steps, or else the span that its one step states."""
+    steps = _first_steps(layout, granules)
+    if len(steps) > 1:
+        return _rounded(int(np.diff(steps).min()))
+    return _stated_step(layout, granules[0]) if len(steps) and _is_fixed_grid(layout) else None
+
+
+def repeated_field(layout: Layout, granules: Sequence[Granule]) -> Revisits | None:
+    """Return how many steps of a field a window holds, if that is several.
+
+    This reads only times, so it serves for fields that are too large for a sample to repeat.
+    `layout` is that of the first of the `granules`.
+    """
+    steps = _first_steps(layout, granules)
+    if len(steps) < 2:
+        return None
+    step, window = _rounded(int(np.diff(steps).min())), layout.job.window
+    times = len(_own_steps(layout)) * len(granules)
+    if window:
+        times = min(times, window.length_ns // step)
+    return Revisits(times, step) if times > 1 and step >= _MINUTE else None
+
+
+def _first_steps(layout: Layout, granules: Sequence[Granule]) -> NDArray[np.int64]:
+    """Return the times of a field's steps. A lone step gets that of the next granule's field."""
+    steps = _own_steps(layout)
+    if len(steps) != 1 or len(granules) < 2 or not _is_fixed_grid(layout):
+        return steps
+    job, following = layout.job, granules[1]
+    # The next granule is only a clue, so a run may be left to report its faults.
+    with (
+        suppress(GranuleError, JobError),
+        open_granule(following, job.input.storage_options) as file,
+    ):
+        other = Layout(job, file, following.name)
+        if other.grid.shape == layout.grid.shape and _middle(other) == _middle(layout):
+            return np.union1d(steps, _own_steps(other))
+    return steps
+
+
+def _own_steps(layout: Layout) -> NDArray[np.int64]:
+    """Return a granule's distinct times, in order. Empty unless all places share each time."""
     place_axes = {*layout.lon.view.axes, *layout.lat.view.axes}
-    for view, _ in layout.times:
-        if any(n > 1 and axis in place_axes for axis, n in zip(view.axes, view.shape, strict=True)):
-            return None
+    varies_by_place = any(
+        length > 1 and axis in place_axes
+        for view, _ in layout.times
+        for axis, length in zip(view.axes, view.shape, strict=True)
+    )
+    if varies_by_place or not (layout.times and layout.grid.size):
+        return np.empty(0, np.int64)
     whole = tuple(map(range, layout.grid.shape))
     stored = [view.read(whole) for view, _ in layout.times]
     steps = np.unique(decode_parts([clock for _, clock in layout.times], stored))
-    steps = steps[steps != NO_TIME]
-    if len(steps) == 1 and _is_fixed_grid(layout):
-        with suppress(GranuleError, JobError):  # the next granule is only a clue
-            for granule in granules[1:2]:
-                steps = np.union1d(steps, next(times_of(layout.job, granule), steps))
-        if len(steps) == 1:
-            return _stated_step(layout, granules[0])
-    return _rounded(int(np.diff(steps).min())) if len(steps) > 1 else None
+    return steps[steps != NO_TIME]
+
+
+def _middle(layout: Layout) -> list[bytes]:
+    """Return the stored position of the middle cell, which tells one tile from another."""
+    cell = tuple(range(length // 2, length // 2 + 1) for length in layout.grid.shape)
+    return [bound.view.read(cell).tobytes() for bound in (layout.lon, layout.lat)]
 
 
 def _is_fixed_grid(layout: Layout) -> bool:

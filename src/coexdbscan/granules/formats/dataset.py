@@ -7,7 +7,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from coexdbscan.granules.failures import library_call
-from coexdbscan.granules.formats.granule_file import DECODED_FROM, GranuleFile, Key, TimeEncoding
+from coexdbscan.granules.formats.granule_file import (
+    DECODED_FROM,
+    TIME_ATTRIBUTES,
+    GranuleFile,
+    Key,
+    TimeEncoding,
+)
 
 
 class _Array:
@@ -20,13 +26,16 @@ class _Array:
         encoding = variable.encoding
         stored = np.dtype(encoding.get("dtype", self.dtype))
         restored = ["coordinates", "grid_mapping"]
-        if (self.dtype.kind == "f" or "_Unsigned" in encoding) and stored.kind in "iu":
+        is_unsigned = self.dtype.kind in "iu" and "_Unsigned" in encoding
+        if (self.dtype.kind == "f" or is_unsigned) and stored.kind in "iu":
             self.dtype = stored
             restored += ["scale_factor", "add_offset", "_FillValue", "_Unsigned"]
         attrs = {name: encoding[name] for name in restored if name in encoding} | variable.attrs
         if self.dtype.kind in "MO" and stored.kind == "f" and "units" in encoding:
             calendar = str(encoding.get("calendar", "standard")).lower()
             attrs[DECODED_FROM] = TimeEncoding(encoding["units"], calendar, stored)
+        if self.dtype.kind == "M" and "units" in encoding:
+            attrs[TIME_ATTRIBUTES] = encoding
         self.attrs: Mapping[str, object] = attrs
         self.packing = [
             float(np.ravel(encoding.get(name, default) if name in restored else default)[0])

@@ -26,6 +26,8 @@ Key = tuple[int | slice, ...]  # one item an axis, within bounds and never negat
 
 # An attribute of times that were floats before xarray decoded them. It holds a TimeEncoding.
 DECODED_FROM = "_decoded_from"
+# An attribute of any times that xarray has decoded. It holds the attributes that xarray applied.
+TIME_ATTRIBUTES = "_time_attributes"
 # What netCDF leaves in unwritten cells. Bytes have too few values to spare one.
 DEFAULT_FILLS = {
     "i2": -32767,

@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 from coexdbscan.granules.cf.attributes import names_by_role, numbers
 from coexdbscan.granules.formats.granule_file import (
     COUNTS_LEAP_SECONDS,
+    TIME_ATTRIBUTES,
     UNCORRECTED,
     Array,
     GranuleFile,
     Key,
+    text,
 )
 from coexdbscan.granules.formats.overlay import Overlay
+from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.products.table import describing, has_attributes, matching, with_quirks
 from coexdbscan.job.products import Product, Quirk
 
@@ -27,6 +30,12 @@ def with_corrections(file: GranuleFile, own: Mapping[str, Product]) -> GranuleFi
     return _CorrectedFile(file, quirks) if quirks else file
 
 
+def identifying_arrays(file: GranuleFile, own: Mapping[str, Product]) -> set[str]:
+    """Return the paths that must stay in a part of the file, for its quirks to be recognised."""
+    patterns = [pattern for _, entry in describing(file, with_quirks(own)) for pattern in entry.has]
+    return {path for pattern in patterns for path in matching(pattern, file.paths())[:1]}
+
+
 class _CorrectedArray:
     def __init__(self, inner: Array, attrs: Mapping[str, object]) -> None:
         self.inner, self.attrs = inner, attrs
@@ -38,6 +47,16 @@ class _CorrectedArray:
 
     def read(self, key: Key) -> NDArray:
         return self.inner.read(key)
+
+
+class _MisdecodedTime(_CorrectedArray):
+    """A time that xarray has decoded without its quirk. Only a job that reads it fails."""
+
+    def read(self, key: Key) -> NDArray:
+        raise MisfitError(
+            f"xarray has decoded {self.path} without a correction that this product needs. "
+            "Open the Dataset with decode_times=False, or give the file's path"
+        )
 
 
 class _CorrectedFile(Overlay):
@@ -56,19 +75,28 @@ class _CorrectedFile(Overlay):
         return self.inner.axis_keys(array.inner if isinstance(array, _CorrectedArray) else array)
 
     def _corrected(self, array: Array) -> Array:
-        changes: dict[str, object] = {}
-        for quirk in self._quirks:
-            if _has_quirk(array, quirk):
-                changes |= _changes(array.attrs, quirk)
+        quirks = [q for q in self._quirks if any(matching(p, [array.path]) for p in q.arrays)]
+        if not quirks:
+            return array
+        encoding = array.attrs.get(TIME_ATTRIBUTES)
+        if isinstance(encoding, dict):
+            stored = {**encoding, **array.attrs}
+            changes = _changes_of_all(stored, quirks)
+            is_right = all(text(stored.get(name)) == text(new) for name, new in changes.items())
+            return array if is_right else _MisdecodedTime(array, array.attrs)
+        changes = _changes_of_all(array.attrs, quirks) if array.dtype.kind in "iuf" else {}
         if not changes:
             return array
         return _CorrectedArray(array, {**array.attrs, **changes, UNCORRECTED: array})
 
 
-def _has_quirk(array: Array, quirk: Quirk) -> bool:
-    if array.dtype.kind not in "iuf" or not any(matching(p, [array.path]) for p in quirk.arrays):
-        return False
-    return has_attributes(array.attrs, quirk.when)
+def _changes_of_all(attrs: Mapping[str, object], quirks: Sequence[Quirk]) -> dict[str, object]:
+    """Return the changes of those quirks whose `when` the attributes meet. Later ones prevail."""
+    changes: dict[str, object] = {}
+    for quirk in quirks:
+        if has_attributes(attrs, quirk.when):
+            changes |= _changes(attrs, quirk)
+    return changes
 
 
 def _changes(attrs: Mapping[str, object], quirk: Quirk) -> dict[str, object]:

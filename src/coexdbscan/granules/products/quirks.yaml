@@ -29,10 +29,8 @@ TEMPO GPS times:
     - {arrays: /geolocation/time, when: {units: since 1980-01-06}, leap_seconds: true}
   confirmed_by: a real NO2 file, whose first time then equals its time_coverage_start
 
-MODIS atmosphere TAI times:
-  attributes: {HDFEOSVersion: HDFEOS_V2}
+Aura TAI times:
+  attributes: {HDFEOS/ADDITIONAL/FILE_ATTRIBUTES/TAI93At0zOfGranule: ""}
   quirks:
-    - arrays: Scan_Start_Time
-      when: {long_name: ^TAI time, units: since 1993}
-      leap_seconds: true
-  confirmed_by: a real MOD04 file, whose first scan then starts within a second of its stated start
+    - {arrays: Geolocation Fields/Time, leap_seconds: true}
+  confirmed_by: a real MLS file, whose TAI93At0zOfGranule is 6 s past midnight without them

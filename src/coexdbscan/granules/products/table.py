@@ -4,6 +4,7 @@
 it. The other files have the choices that `init` makes, and only `init` loads them.
 """
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
@@ -41,12 +42,14 @@ def with_quirks(own: Mapping[str, Product]) -> dict[str, Product]:
 
 def describing(file: GranuleFile, entries: Mapping[str, Product]) -> Iterator[tuple[str, Product]]:
     """Yield the title and entry of each product whose `attributes` and `has` the file meets."""
-    attributes = file.attributes("")
+    attributes_of = cache(file.attributes)
     paths = cache(file.paths)  # listing a file's arrays opens every one, so attributes come first
     for title, entry in entries.items():
-        if has_attributes(attributes, entry.attributes) and all(
-            matching(pattern, paths()) for pattern in entry.has
-        ):
+        wanted = [(*posixpath.split(key), regex) for key, regex in entry.attributes.items()]
+        if all(
+            has_attributes(attributes_of(group.lstrip("/")), {name: regex})
+            for group, name, regex in wanted
+        ) and all(matching(pattern, paths()) for pattern in entry.has):
             yield title, entry
 
 
