@@ -121,15 +121,13 @@ def test_hourly_fields_get_hourly_windows(data, first_jobs, tmp_path):
         assert str(job.window) == "1h"
 
 
-@pytest.mark.parametrize(
-    ("name", "positions"),
-    [("mirs", {}), ("nscat", {"lon": "WVC_Lon", "lat": "WVC_Lat"}), ("glm_g16_2018", {})],
-)
-def test_a_quirk_is_corrected_in_a_job_written_by_hand(products, name, positions):
+@pytest.mark.parametrize("name", ["mirs", "nscat", "glm_g16_2018", "iss_lis_hdf"])
+def test_a_job_written_by_hand_needs_only_the_variable(products, name):
     path, science, stats = products[name]
-    got = read(make_job(path, variables={"v": science[0]}, **positions))
+    got = read(make_job(path, variables={"v": science[0]}))
     assert len(got.index) == stats["n_valid"]
     assert got.values["v"].mean() == pytest.approx(stats["science_mean"], rel=1e-5, abs=0)
+    assert [got.lat.min(), got.lat.max()] == pytest.approx(stats["lat"], abs=1e-4)
     assert name != "glm_g16_2018" or has_right_times(got.time, stats)
 
 

@@ -139,6 +139,16 @@ def test_a_dataset_is_known_by_a_variable_that_the_job_does_not_read(tmp_path):
     assert read(job).values["v"].tolist() == [2]
 
 
+def test_the_table_gives_positions_that_cannot_be_detected(tmp_path):
+    location = "n two", [[10.0, 20], [11, 21]]
+    arrays = {"event/location": location, "event/radiance": ROW, "event/TAI93_time": ROW}
+    got = read(make_job(write(tmp_path / "a.nc", arrays), variables=["event/radiance"]))
+    assert (got.lon.tolist(), got.lat.tolist()) == ([20, 21], [10, 11])
+    del arrays["event/TAI93_time"]
+    with pytest.raises(GranuleError, match="no variable is marked as longitude"):
+        read(make_job(write(tmp_path / "b.nc", arrays), variables=["event/radiance"]))
+
+
 def test_only_quirks_change_the_job():
     plain = make_job("a.nc").identity()
     assert make_job("a.nc", products={"Ours": {"variables": "tb"}}).identity() == plain

@@ -22,6 +22,7 @@ from coexdbscan.granules.like_groups import join_groups
 from coexdbscan.granules.misfits import MendableError, MisfitError
 from coexdbscan.granules.positions import as_decoded, signed_degrees
 from coexdbscan.granules.products.quirks import with_corrections
+from coexdbscan.granules.products.table import listed_position
 from coexdbscan.granules.projected import ProjectedArray, geographic
 from coexdbscan.granules.ragged import spread_instances
 from coexdbscan.granules.view import View, mark_level_axis
@@ -175,6 +176,9 @@ class Layout:
             for other_array in filter(None, map(self.file.array, self.file.paths())):
                 detection.refuse_projected(other_array)
         if array is None:
+            listed = listed_position(self.file, role, near[0].path if near else "")
+            if listed:
+                return self._bind(f"input.{role}", Variable(path=listed))
             name = detection.STANDARD_NAMES[role]
             hint = nearest_names(name, self.file.paths())
             raise MisfitError(f"no variable is marked as {name}: set input.{role}. {hint}")

@@ -1,7 +1,8 @@
 """Load the shipped entries, and tell which entries describe a file.
 
 `quirks.yaml` has the few entries that change values, and every process that reads granules loads
-it. The other files have the choices that `init` makes, and only `init` loads them.
+it. The other files have the choices that `init` makes. A run loads them only for a granule whose
+positions cannot be detected.
 """
 
 import posixpath
@@ -51,6 +52,23 @@ def describing(file: GranuleFile, entries: Mapping[str, Product]) -> Iterator[tu
             for group, name, regex in wanted
         ) and all(matching(pattern, paths()) for pattern in entry.has):
             yield title, entry
+
+
+def listed_position(file: GranuleFile, role: str, variable: str) -> str | None:
+    """Return the `lon` or `lat` that a confirmed shipped entry gives, in the variable's group.
+
+    The path has any subscripts. A user's own entries take no part, since only their quirks count
+    towards a job's identity.
+    """
+    placing = {title: e for title, e in with_choices({}).items() if e.confirmed_by and e.lon}
+    paths = file.paths()
+    neighbours = [path for path in paths if posixpath.dirname(path) == posixpath.dirname(variable)]
+    for _, entry in describing(file, placing):
+        name, bracket, subscripts = getattr(entry, role).partition("[")
+        found = matching(name, neighbours)
+        if found and any(matching(main.partition("[")[0], paths) for main in entry.variables):
+            return found[0] + bracket + subscripts
+    return None
 
 
 def has_attributes(attributes: Mapping[str, object], wanted: Mapping[str, str]) -> bool:
