@@ -94,8 +94,18 @@ def test_a_new_result_takes_corrected_values_every_night(tmp_path, client):
     assert (western_days(result), result.summary.old_values) == ([True] * 3, "")
 
 
-@pytest.mark.parametrize("units", ["deg", "m/s"])
-def test_a_local_mean_of_a_direction_is_not_added_to_older_windows(tmp_path, client, units):
+@pytest.mark.parametrize(
+    ("feature", "units", "correction"),
+    [
+        ("{local: mean, of: speed, within: 50 km}", "deg", "statistics of a direction"),
+        ("{local: mean, of: speed, within: 50 km}", "m/s", None),
+        ("{local: gradient, of: speed, within: 50 km}", "m/s", "gradients"),
+        ("speed + 180", "deg", "derived direction"),
+    ],
+)
+def test_a_corrected_feature_is_not_added_to_older_windows(
+    tmp_path, client, feature, units, correction
+):
     def as_released(attributes):
         for window in attributes["coexdbscan"]["windows"]:
             window["version"] = "0.1.0"
@@ -104,24 +114,21 @@ def test_a_local_mean_of_a_direction_is_not_added_to_older_windows(tmp_path, cli
     stored.add_day(2)
     for path in (tmp_path / "in").iterdir():
         relabel(path, b"m/s", units.encode())
-    job = (
-        "output: result.zarr",
-        "features: {smooth: {local: mean, of: speed, within: 50 km}}\noutput: new.zarr",
-    )
+    job = "output: result.zarr", f"features: {{derived: {feature}}}\noutput: new.zarr"
     stored.run(*job, until="2020-01-03")
     edit(tmp_path / "new.zarr", as_released)
-    if units == "deg":
-        with pytest.raises(JobError, match=r"statistics of a direction.*2 windows.*--overwrite"):
+    if correction:
+        with pytest.raises(JobError, match=rf"{correction}.*2 windows.*--overwrite"):
             stored.run(*job)
         assert len(status(tmp_path / "new.zarr")["done"]) == 2
-    assert len(stored.run(*job, overwrite=units == "deg").records) == 3
+    assert len(stored.run(*job, overwrite=bool(correction)).records) == 3
 
 
-def daily_means(path, day, value):
+def daily_means(path, day, value, has_bounds=True):
     """A day's mean that is stamped at its start, which release 0.2.0 took for an instant."""
     units = {"units": "days since 2020-01-01"}
     variables = {
-        "time": ("time", [float(day)], units | {"bounds": "bounds"}),
+        "time": ("time", [float(day)], units | ({"bounds": "bounds"} if has_bounds else {})),
         "bounds": ("time two", [[day, day + 1.0]], units),
         "lat": ("lat", [-10.0, 10]),
         "lon": ("lon", [0.0, 100]),
@@ -130,19 +137,39 @@ def daily_means(path, day, value):
     write(path, variables)
 
 
-def test_samples_are_guarded_too(tmp_path, client):
-    stored, winds = Stored(tmp_path, 2, client), tmp_path / "winds"
-    winds.mkdir()
-    for day in range(4):
-        daily_means(winds / f"{day}.nc", day, 1.0)
-    job = "output: result.zarr", "features: {wind: {sample: winds, path: wind}}\noutput: new.zarr"
-    made = stored.run(*job)
+def mark_as_released(made):
     with WorkFolder(made.path).locked():
         store = Store(made.job, WorkFolder(made.path), read_manifest(OnDisk(made.path)))
         for record in list(store.catalog.records.values()):
             store.catalog.put(record._replace(read_by="", corrections=()))
         store.commit()
         store.close()
+
+
+def test_an_old_sample_that_no_file_can_correct_is_declared(tmp_path, client):
+    """The first mean is stamped at 06:00 and centred on 18:00, after the first observations."""
+    stored, winds = Stored(tmp_path, 2, client), tmp_path / "winds"
+    winds.mkdir()
+    for day in range(4):
+        daily_means(winds / f"{day}.nc", day + 0.25, 1.0, has_bounds=False)
+    job = "output: result.zarr", "features: {wind: {sample: winds, path: wind}}\noutput: new.zarr"
+    mark_as_released(stored.run(*job))
+    for day in range(4):
+        daily_means(winds / f"{day}.nc", day + 0.25, 2.0)
+    assert "for 1 granule, such as 0.nc" in stored.run(*job, overwrite=True).summary.old_values
+
+    daily_means(winds / "before.nc", -0.75, 2.0)
+    result = stored.run(*job, overwrite=True)
+    assert not result.summary.old_values and (result.observations["wind"] == 2).all()
+
+
+def test_samples_are_guarded_too(tmp_path, client):
+    stored, winds = Stored(tmp_path, 2, client), tmp_path / "winds"
+    winds.mkdir()
+    for day in range(4):
+        daily_means(winds / f"{day}.nc", day, 1.0)
+    job = "output: result.zarr", "features: {wind: {sample: winds, path: wind}}\noutput: new.zarr"
+    mark_as_released(stored.run(*job))
 
     # The stored rows of a purged granule are sampled anew, with no granule read.
     (tmp_path / "in/1.nc").unlink()

@@ -183,6 +183,13 @@ class Series:
             lacks |= when.in_gaps(time, self._purged)
         return lacks
 
+    def lacks_files_to_correct(self, first: int, last: int) -> bool:
+        """Whether release 0.2.0 had a value at an end of a span, which now needs another file."""
+        when, ends = self.steps.when, np.array([first, last], np.int64)
+        if not isinstance(when, Timeline):
+            return False
+        return bool((when.is_corrected(ends, self.bracket(ends)) & self.lacks_files(ends)).any())
+
     def sources(self, first: int, last: int) -> Sources:
         """What the files have for the times from `first` to `last`."""
         when = self.steps.when

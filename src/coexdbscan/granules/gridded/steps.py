@@ -97,15 +97,19 @@ class Timeline:
 
     def note_corrections(self, time: NDArray[np.int64], used: Bracket) -> None:
         """Note it if release 0.2.0, which knew only stamps, had other values for these times."""
+        if self.is_corrected(time, used).any():
+            kind = "that are dated as YYYYMMDD" if self._are_dates else "with time bounds"
+            corrections.note(f"samples of fields {kind}")
+
+    def is_corrected(self, time: NDArray[np.int64], used: Bracket) -> NDArray[np.bool_]:
+        """Return which times had a value in release 0.2.0 that the `used` steps do not give."""
         if self._are_dates:
-            if len(self.stamps) == 1 and not used.inside.all():  # it was taken for a static field
-                corrections.note("samples of fields that are dated as YYYYMMDD")
-        elif self._bounds:
-            old = _bracket(self._by_stamps, time)
-            old = old.nearest() if self._is_nearest else old
-            differs = (old.lower != used.lower) | (old.share != used.share) | ~used.inside
-            if (old.inside & differs).any():
-                corrections.note("samples of fields with time bounds")
+            return ~used.inside & (len(self.stamps) == 1)  # a lone date was taken for no time
+        if not self._bounds:
+            return np.zeros(len(time), np.bool_)
+        old = _bracket(self._by_stamps, time)
+        old = old.nearest() if self._is_nearest else old
+        return old.inside & ((old.lower != used.lower) | (old.share != used.share) | ~used.inside)
 
 
 class Climatology:

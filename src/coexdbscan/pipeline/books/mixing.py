@@ -46,16 +46,17 @@ class MixingGuard:
         if news and self._overwritten is None:
             older = [each for each in self._records.values() if each.is_older]
             if older:
-                raise _refusal(news, f"of {record.name}", counted(len(older), "granule"))
+                effect = f"changes the values of {record.name}"
+                raise _refusal(news, effect, counted(len(older), "granule"))
         self._admitted |= news
         return record._replace(read_by="") if self._keeps_older_samples(record.name) else record
 
     def _keeps_older_samples(self, name: str) -> bool:
-        """Whether a granule's samples come from the result, as their gridded files are purged."""
+        """Whether a granule's samples come from the result, for want of their gridded files."""
         known = (self._overwritten or self._records).get(name)
         if known is None or not known.is_older:
             return False
-        return any(self._gridded.are_purged(known, start) for start in known.windows)
+        return any(self._gridded.cannot_correct(known, start) for start in known.windows)
 
 
 def admit_window(job: Job, units: Mapping[str, str], others: Iterable[WindowRecord]) -> None:
@@ -63,7 +64,7 @@ def admit_window(job: Job, units: Mapping[str, str], others: Iterable[WindowReco
     names = job_corrections.of_job(job, units)
     older = sum(window.version == _OLDER_VERSION for window in others) if names else 0
     if older:
-        raise _refusal(names, "of this job", counted(older, "window"))
+        raise _refusal(names, "may change the values of this job", counted(older, "window"))
 
 
 def old_values_text(records: Collection[GranuleRecord]) -> str:
@@ -87,9 +88,9 @@ def _listed(names: Iterable[str]) -> str:
     return "; ".join(sorted(names))
 
 
-def _refusal(names: set[str], whose: str, older: str) -> JobError:
+def _refusal(names: set[str], effect: str, older: str) -> JobError:
     return JobError(
-        f"This version corrects {_listed(names)}, which changes the values {whose}. The result "
+        f"This version corrects {_listed(names)}, which {effect}. The result "
         f"has {older} from release 0.2.0 or earlier, and would mix old and corrected values. "
         "Add --overwrite to rebuild it. The observations of purged granules are kept."
     )

@@ -60,6 +60,15 @@ class GriddedFiles:
         found = record.sampling_in(start) if self.series else None
         return found is not None and self._has_changed(found) and not self._has_news(found)
 
+    def cannot_correct(self, record: GranuleRecord, start: int) -> bool:
+        """Whether the files are too few to replace what release 0.2.0 sampled in a window."""
+        found = record.sampling_in(start) if self.series else None
+        if found is None:
+            return False
+        span = found["first"], found["last"]
+        lacks = any(each.lacks_files_to_correct(*span) for each in self.series.values())
+        return lacks or self.are_purged(record, start)
+
     def _has_changed(self, found: Sampling) -> bool:
         return self._sources(found["first"], found["last"])[0] != found["sources"]
 
