@@ -36,8 +36,9 @@ def cluster(
     around = Neighbourhoods(points, settings, columns or (lambda dim: points[:, dim]), threads)
     core = around.find_core(weights)
     if settings.merge:
-        return around.in_row_order(divide(around, core), core)
-    labels, core = around.label(core)
+        regions, borders = divide(around, core)
+        return around.in_row_order(regions, core)._replace(borders=borders)
+    labels, core, _ = around.label(core)
     return Labels(drop_small(labels, settings.min_cluster_size), core)
 
 

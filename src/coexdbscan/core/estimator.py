@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import scipy.sparse
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,6 +23,9 @@ from coexdbscan.core.masks import unmasked
 from coexdbscan.core.ordering import take_rows
 from coexdbscan.core.prediction import nearest_core, nearest_precomputed
 from coexdbscan.core.sphere import EARTH_RADIUS_KM, check_positions, unit_vectors
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class CoExDBSCAN(ClusterMixin, BaseEstimator):
@@ -71,6 +75,10 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
     components_ : ndarray or sparse matrix
         Those rows of X. Unless the distance is a plain one in all columns, they are taken from X
         when you ask, so the estimator keeps a reference to X.
+    borders_ : DataFrame
+        Under a merge constraint, a row for each pair of adjacent regions: their labels `first` and
+        `second`, the `step` in y from the first to the second, the `evidence`, which is above 1
+        if it is more than noise would give, and the `length` in the unit of eps.
     """
 
     def __init__(
@@ -118,7 +126,8 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         """
         problem = self.prepare(X, sample_weight, features)
         threads = effective_n_jobs(self.n_jobs)
-        self.labels_, core = cluster(*problem, threads)
+        self.labels_, core, self._borders = cluster(*problem, threads)
+        _warn_if_unmet(problem.settings, self.labels_)
         self.core_sample_indices_ = np.flatnonzero(core)
         # Without constraints, which `predict` does not use and which may not pickle.
         self._distance = replace(problem.settings, constraints=(), core=None)
@@ -128,6 +137,15 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         has_all = is_plain and self._positions == list(range(self.n_features_in_))
         self._input = None if has_all else X
         return self
+
+    @property
+    def borders_(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        check_is_fitted(self, "labels_")
+        if self._borders is None:
+            raise AttributeError("borders_ needs a merge constraint, such as SameFit")
+        return pd.DataFrame(self._borders._asdict())
 
     @property
     def components_(self) -> ArrayLike:
@@ -258,6 +276,18 @@ class CoExDBSCAN(ClusterMixin, BaseEstimator):
         tags.input_tags.pairwise = self.metric == "precomputed"
         tags.input_tags.sparse = True
         return tags
+
+
+def _warn_if_unmet(settings: Settings, labels: NDArray) -> None:
+    wanted = settings.merge and settings.merge.n_clusters
+    if not wanted or (found := labels.max(initial=-1) + 1) == wanted:
+        return
+    if found > wanted:
+        cause = "Only neighbours join, and only if the constraint allows. Raise eps or n_clusters"
+    else:
+        cause = "Each needs its own core points. Lower n_clusters, min_cluster_size or min_samples"
+    message = f"n_clusters is {wanted:g}, but there are {found} regions. {cause}."
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def _from_haversine(lat: NDArray, lon: NDArray, names: Sequence[object]) -> tuple[NDArray, NDArray]:

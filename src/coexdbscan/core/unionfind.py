@@ -39,9 +39,21 @@ def _join(parent: NDArray, links: NDArray) -> None:
         parent[item] = parent[parent[item]]
 
 
+def lowest_of_sets(count: int, links: NDArray[np.int64]) -> NDArray[np.int32]:
+    """The lowest item that `links`, shape (m, 2), connect each of `count` items to."""
+    parent = np.arange(count, dtype=np.int32)
+    _join(parent, links)
+    return parent
+
+
 def lowest_linked(links: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The sorted ids in `links`, shape (m, 2), and the lowest id that each is connected to."""
     ids, positions = np.unique(links, return_inverse=True)
-    parent = np.arange(len(ids), dtype=np.int32)
-    _join(parent, positions.reshape(-1, 2))
-    return ids, ids[parent]
+    return ids, ids[lowest_of_sets(len(ids), positions.reshape(-1, 2))]
+
+
+def links_through(rows: NDArray, ids: NDArray) -> NDArray[np.int64]:
+    """Links, shape (m, 2), that connect all the ids that are given with any one row."""
+    order = np.argsort(rows)
+    rows, ids = rows[order], ids[order]
+    return np.column_stack([ids[:-1], ids[1:]])[(rows[:-1] == rows[1:]) & (ids[:-1] != ids[1:])]

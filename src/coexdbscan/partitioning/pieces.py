@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
-from coexdbscan.core.unionfind import lowest_linked
+from coexdbscan.core.unionfind import links_through, lowest_linked
 from coexdbscan.partitioning.halos import MARGIN, OWNED
 
 NO_RANK = np.iinfo(np.int64).max
@@ -92,13 +92,6 @@ def find_pieces(
         Pieces(own_rank, own_core, own_expanded, own_piece, ids, on_edge, *touched),
         Contacts(rank[row_of[target[~inner]]], ids[piece[~inner]], joins),
     )
-
-
-def links_through(rows: NDArray, ids: NDArray) -> NDArray[np.int64]:
-    """Links, shape (m, 2), that connect all the pieces that touch any one row."""
-    order = np.argsort(rows)
-    rows, ids = rows[order], ids[order]
-    return np.column_stack([ids[:-1], ids[1:]])[(rows[:-1] == rows[1:]) & (ids[:-1] != ids[1:])]
 
 
 def as_islands(pieces: Pieces, contacts: Contacts) -> tuple[Pieces, Contacts]:

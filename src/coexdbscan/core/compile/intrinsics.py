@@ -106,6 +106,7 @@ repeat = instruction(_lanes, types.float64)(_repeated)
 add = instruction(_lanes, _lanes, _lanes)(ir.IRBuilder.fadd)
 subtract = instruction(_lanes, _lanes, _lanes)(ir.IRBuilder.fsub)
 multiply = instruction(_lanes, _lanes, _lanes)(ir.IRBuilder.fmul)
+divide = instruction(_lanes, _lanes, _lanes)(ir.IRBuilder.fdiv)
 
 
 @instruction(_lanes, _lanes)

@@ -16,6 +16,7 @@ from coexdbscan.core.constraints.kinds import (
 )
 from coexdbscan.core.rounding import ARITHMETIC, LARGEST_SHARE, rounding
 from coexdbscan.core.summary import Summary, mse, residual, slopes, variance
+from coexdbscan.errors import ConstraintError
 
 
 class MaxDifference(PairConstraint):
@@ -100,7 +101,9 @@ class ResidualRatio(AdmitConstraint):
 class SameFit(MergeConstraint):
     """Divides clusters into regions that each have their own least-squares fit of `y` on `x`.
 
-    Nothing needs scaling, and the regions depend on neither the order of rows nor the tiling.
+    By default it keeps only the borders that neither noise nor a smooth random field could
+    explain. Nothing needs scaling, and the regions depend on neither the order of rows nor the
+    tiling.
 
     Parameters
     ----------
@@ -108,15 +111,36 @@ class SameFit(MergeConstraint):
         Without it, regions have an even `y`.
     y : dimension or list of them
         Several add their costs, each against its own scatter.
+    error : dimension, optional
+        Each observation's standard error, up to a common factor. It must be above 0.
     penalty : float, optional
-        The default keeps just the borders that noise could not explain. A larger one gives fewer
-        regions.
+        Keep every border that lowers the squared residuals by twice this many variances, with or
+        without evidence. A larger one gives fewer regions.
     n_clusters : int, optional
         Ask for this many regions instead.
     """
 
     x: Dims = None
     y: Dims = None
+    error: Dims = None
+
+    def validate(self) -> None:
+        named = self.named_dims()
+        if len(named["error"]) > 1:
+            raise ConstraintError(f"SameFit: error must name one dimension, not {self.error!r}")
+
+    def error_dim(self) -> int | None:
+        fields = [field for field, dims in self.named_dims().items() for _ in dims]
+        return fields.index("error") if "error" in fields else None
+
+    def is_least_squares(self) -> bool:
+        return type(self).cost is SameFit.cost
+
+    def describe(self) -> dict[str, object]:
+        return {key: value for key, value in super().describe().items() if key != "error" or value}
+
+    def _may_be_empty(self, field: str) -> bool:
+        return field in ("x", "error")
 
     def cost(self, a: Summary, b: Summary, both: Summary) -> float:
         total = 0.0

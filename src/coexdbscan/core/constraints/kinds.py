@@ -260,6 +260,14 @@ class MergeConstraint(Constraint):
             return x, [k for k, field in enumerate(fields) if field == "y"]
         return x, [k for k in range(len(fields)) if k not in x]
 
+    def error_dim(self) -> int | None:
+        """The position in a point of its standard error, if points have one."""
+        return None
+
+    def is_least_squares(self) -> bool:
+        """Whether the cost is just the fit's loss, so that borders can be judged by the fit."""
+        return False
+
     def numbers(self) -> dict[str, float]:
         return super().numbers() | {key: getattr(self, key) for key in _STOPS}
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.border_table import Borders
 from coexdbscan.core.compile.intrinsics import LANES
 from coexdbscan.core.compile.jit import in_chunks, kernel
 from coexdbscan.core.constraints.compiler import address_of
@@ -37,10 +38,11 @@ _THREADED_FROM = 20_000  # points; below this, starting threads costs more than 
 
 
 class Labels(NamedTuple):
-    """Each row's cluster or NOISE, and whether it is core."""
+    """Each row's cluster or NOISE, and whether it is core. A merge constraint adds the borders."""
 
     labels: NDArray[np.int64]
     core: NDArray[np.bool_]
+    borders: Borders | None = None
 
 
 def _leaves(settings: Settings) -> Leaves:
@@ -102,10 +104,14 @@ class Neighbourhoods:
         self.rank = self.index.rank
         self.pairs = self._pair_set.bind(take_rows(pair_values, self.rank, self.threads))
 
+    def check_pairs(self) -> None:
+        """Raise ConstraintError if a pair constraint has raised an exception in any search."""
+        self._pair_set.check(self.pairs)
+
     def _in_chunks(self, work: Callable[[int, int], None]) -> None:
         """Call `work(start, stop)` in threads."""
         in_chunks(work, len(self.rank), self.threads)
-        self._pair_set.check(self.pairs)
+        self.check_pairs()
 
     def _for_all_points(self, work: Callable[..., None]) -> None:
         """Call `work(found, start, stop)` in threads."""
@@ -154,7 +160,7 @@ class Neighbourhoods:
         labels = link_core_points(self.index, self.pairs, cores, self.threads)
         if borders:
             label_borders(self.index, self.pairs, cores, labels, self.threads)
-        self._pair_set.check(self.pairs)
+        self.check_pairs()
         return labels
 
     def grow(self, core: NDArray, eligible: NDArray) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
@@ -165,7 +171,7 @@ class Neighbourhoods:
         rules = rule_set.bind(rule_set.read(self.columns, len(core)))
         gates = Gates(rules, admits, rule_set.state_size)
         grown = grow(self.index, self.pairs, gates, bits_of(core), eligible, self.threads)
-        self._pair_set.check(self.pairs)
+        self.check_pairs()
         rule_set.check(rules)
         return grown
 
@@ -179,7 +185,7 @@ class Neighbourhoods:
     def reach(self, group_of: NDArray, is_target: NDArray) -> tuple[NDArray, NDArray]:
         """Each (group, target) in which the target is a neighbour of a member, once."""
         reached = reach(self.index, self.pairs, group_of, is_target)
-        self._pair_set.check(self.pairs)
+        self.check_pairs()
         return reached
 
     def label(self, core: NDArray) -> Labels:
@@ -194,23 +200,25 @@ class Neighbourhoods:
         count = len(core)
         result = Labels(np.empty(count, np.int64), np.empty(count, np.bool_))
         in_chunks(
-            lambda *ends: _scatter(self.rank, labels, core, result, *ends), count, self.threads
+            lambda *ends: _scatter(self.rank, labels, core, result.labels, *ends),
+            count,
+            self.threads,
         )
-        in_chunks(lambda *ends: _unpack(result, *ends), count, self.threads)
+        in_chunks(lambda *ends: _unpack(result.labels, result.core, *ends), count, self.threads)
         return result
 
 
 @kernel
 def _scatter(
-    rank: NDArray, labels: NDArray, core: NDArray, out: Labels, start: int, stop: int
+    rank: NDArray, labels: NDArray, core: NDArray, out: NDArray, start: int, stop: int
 ) -> None:
     """The flag travels in the label's lowest bit, which halves the cache misses."""
     for point in range(np.uint64(start), np.uint64(stop)):
-        out.labels[np.uint64(rank[point])] = labels[point] << 1 | core[point]
+        out[np.uint64(rank[point])] = labels[point] << 1 | core[point]
 
 
 @kernel
-def _unpack(out: Labels, start: int, stop: int) -> None:
+def _unpack(labels: NDArray, core: NDArray, start: int, stop: int) -> None:
     for row in range(np.uint64(start), np.uint64(stop)):
-        out.core[row] = out.labels[row] & 1
-        out.labels[row] >>= 1
+        core[row] = labels[row] & 1
+        labels[row] >>= 1

@@ -1,10 +1,13 @@
 """Sums, quantiles and edges, grouped by integer keys."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
+from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.ordering import run_starts
 
 LOW_HALF = 2**32 - 1
@@ -17,12 +20,30 @@ def pack(high: NDArray, low: NDArray) -> NDArray[np.int64]:
     return keys
 
 
+@kernel
+def _add_rows(groups: NDArray, values: NDArray, out: NDArray) -> None:
+    for row in range(len(groups)):
+        for column in range(values.shape[1]):
+            out[uint64(groups[row]), column] += values[row, column]
+
+
+def sum_rows(groups: NDArray, values: NDArray, count: int) -> NDArray:
+    """The sum of the rows of `values` in each of `count` groups, added in their order."""
+    out = np.zeros((count, *values.shape[1:]), values.dtype)
+    width = math.prod(values.shape[1:])
+    rows = np.ascontiguousarray(values).reshape(len(values), width)
+    _add_rows(groups.astype(np.int64, copy=False), rows, out.reshape(count, width))
+    return out
+
+
 def sum_by_key(keys: NDArray, values: NDArray) -> tuple[NDArray[np.int64], NDArray]:
     """The distinct keys in order, and the sum of the rows of `values` that have each."""
     order = np.argsort(keys)
     keys = keys[order]
     starts = run_starts(keys)
-    return keys[starts], np.add.reduceat(values[order], starts)
+    group = np.empty(len(keys), np.int64)
+    group[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(keys)))
+    return keys[starts], sum_rows(group, values, len(starts))
 
 
 def quantiles_by_group(
@@ -56,14 +77,14 @@ class Edges(NamedTuple):
         keys = pack(np.minimum(first, second), np.maximum(first, second))
         keys.sort()
         starts = run_starts(keys)
-        return cls._of_keys(keys[starts], np.diff(starts, append=len(keys)))
+        return cls.of_keys(keys[starts], np.diff(starts, append=len(keys)))
 
     @classmethod
     def joined(cls, *parts: "Edges") -> "Edges":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def _of_keys(cls, keys: NDArray, links: NDArray) -> "Edges":
+    def of_keys(cls, keys: NDArray, links: NDArray) -> "Edges":
         return cls((keys >> 32).astype(np.int32), (keys & LOW_HALF).astype(np.int32), links)
 
     def take(self, rows: NDArray) -> "Edges":
@@ -72,8 +93,15 @@ class Edges(NamedTuple):
     def renamed(self, names: NDArray[np.int32]) -> "Edges":
         return Edges(names[self.first], names[self.second], self.links)
 
+    def totals_for(self, first: NDArray, second: NDArray) -> NDArray[np.int64]:
+        """The links of all edges between each of these pairs, in which `first` is the lower."""
+        known = self.distinct()
+        keys, wanted = np.append(pack(known.first, known.second), -1), pack(first, second)
+        found = np.searchsorted(keys[:-1], wanted)
+        return np.where(keys[found] == wanted, np.append(known.links, 0)[found], 0)
+
     def distinct(self) -> "Edges":
         """Each pair of different things once, in order, with its links added up."""
         first, second, links = self.take(np.flatnonzero(self.first != self.second))
         keys = pack(np.minimum(first, second), np.maximum(first, second))
-        return self._of_keys(*sum_by_key(keys, links))
+        return self.of_keys(*sum_by_key(keys, links))

@@ -17,7 +17,7 @@ from coexdbscan.core.index.kdtree import build_tree
 from coexdbscan.core.index.knn import NOWHERE, k_nearest
 from coexdbscan.core.ordering import run_starts
 from coexdbscan.core.regions.arrays import Edges
-from coexdbscan.core.regions.pieces import Report, in_steps, sum_up
+from coexdbscan.core.regions.pieces import Report, in_steps, sum_up, weight_of
 from coexdbscan.core.regions.seeds import LEAF_SIZE, Seeds, Steps
 from coexdbscan.core.regions.sites import hashes, site_keys, sites_of
 from coexdbscan.core.regions.terms import SWEEPS, Part, Terms
@@ -43,7 +43,7 @@ class Fits(NamedTuple):
     y: NDArray[np.int64]
 
 
-class _Band(NamedTuple):
+class Band(NamedTuple):
     """Sites, whose points are `rows[start:stop]`."""
 
     start: NDArray[np.int64]
@@ -69,12 +69,12 @@ def _misfit(fits: Fits, values: NDArray, patch: int, row: int, region: int, k: i
     left = in_steps(fits.steps, values, row, uint64(fits.y[k])) - fits.intercept[region, k]
     for i in range(len(fits.x)):
         left -= fits.slopes[region, k, i] * in_steps(fits.steps, values, row, uint64(fits.x[i]))
-    return left * left * fits.precision[patch, k]
+    return left * left * fits.precision[patch, k] * weight_of(fits.steps, values, row)
 
 
 @step
 def _site_cost(
-    fits: Fits, values: NDArray, patch: NDArray, band: _Band, site: int, region: int
+    fits: Fits, values: NDArray, patch: NDArray, band: Band, site: int, region: int
 ) -> float:
     total = 0.0
     for row in band.rows[band.start[site] : band.stop[site]]:
@@ -100,7 +100,7 @@ def _has_doubt(belief: np.record) -> bool:
 
 
 @step
-def _is_unopposed(band: _Band, beliefs: NDArray, site: int) -> bool:
+def _is_unopposed(band: Band, beliefs: NDArray, site: int) -> bool:
     opposed = False
     for k in range(1, LINKS + 1):
         link = band.links[site, k]
@@ -114,7 +114,7 @@ def _sweep(
     fits: Fits,
     values: NDArray,
     patch: NDArray,
-    band: _Band,
+    band: Band,
     old: NDArray,
     new: NDArray,
     regions: NDArray,
@@ -175,7 +175,7 @@ def _rename(links: NDArray, names: NDArray, start: int, stop: int) -> None:
             links[site, k] = names[links[site, k]]
 
 
-def _find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: int) -> _Band:
+def find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: int) -> Band:
     """Points at one site stay together, and start in the lowest of their regions."""
     cluster, points = seeds.cluster[part.patch[rows]], part.points.take(rows, axis=1)
     keys = site_keys(hashes(points, len(rows), terms.lattice, threads), cluster)
@@ -191,10 +191,10 @@ def _find_band(part: Part, rows: NDArray, seeds: Seeds, terms: Terms, threads: i
     slot[tree.rows] = np.arange(len(start))
     in_chunks(lambda *ends: _rename(links, slot, *ends), len(links), threads)
     stop = np.append(start[1:], len(rows))
-    return _Band(start[tree.rows], stop[tree.rows], rows[order], links)
+    return Band(start[tree.rows], stop[tree.rows], rows[order], links)
 
 
-def _settle_band(part: Part, band: _Band, fits: Fits, threads: int) -> NDArray[np.int32]:
+def _settle_band(part: Part, band: Band, fits: Fits, threads: int) -> NDArray[np.int32]:
     """The region of each site."""
     old, new = np.empty((2, len(band.start)), _BELIEF)
     old["best"] = old["second"] = part.state[band.rows[band.start]]
@@ -211,7 +211,7 @@ def _settle_band(part: Part, band: _Band, fits: Fits, threads: int) -> NDArray[n
 
 
 @kernel
-def _spread(band: _Band, region: NDArray, state: NDArray) -> None:
+def _spread(band: Band, region: NDArray, state: NDArray) -> None:
     for site in range(len(region)):
         for row in band.rows[band.start[site] : band.stop[site]]:
             state[row] = region[site]
@@ -225,7 +225,7 @@ def settle_borders(
     `in_band` has a flag for each patch, and a last False for noise.
     """
     rows = np.flatnonzero(in_band[part.patch])
-    band = _find_band(part, rows, seeds, terms, threads) if len(rows) else None
+    band = find_band(part, rows, seeds, terms, threads) if len(rows) else None
     if band:
         _spread(band, _settle_band(part, band, fits, threads), part.state)
     in_chunks(
@@ -240,7 +240,7 @@ def settle_borders(
     return report._replace(edges=_crossings(part, band, piece, threads))
 
 
-def _crossings(part: Part, band: _Band, piece: NDArray, threads: int) -> Edges:
+def _crossings(part: Part, band: Band, piece: NDArray, threads: int) -> Edges:
     """The links between pieces, from the sites that this part owns."""
     own = np.empty(len(band.start), np.int32)
     in_chunks(lambda *ends: _find_pieces(band, part.state, piece, own, *ends), len(own), threads)
@@ -255,7 +255,7 @@ def _crossings(part: Part, band: _Band, piece: NDArray, threads: int) -> Edges:
 
 @kernel
 def _find_pieces(
-    band: _Band, mark: NDArray, piece: NDArray, own: NDArray, start: int, stop: int
+    band: Band, mark: NDArray, piece: NDArray, own: NDArray, start: int, stop: int
 ) -> None:
     for site in range(uint64(start), uint64(stop)):
         # Its points differ at most in being outliers. It counts as none unless all are.
@@ -267,7 +267,7 @@ def _find_pieces(
 
 @kernel
 def _list_crossings(
-    band: _Band, owned: NDArray, own: NDArray, pairs: NDArray, start: int, stop: int
+    band: Band, owned: NDArray, own: NDArray, pairs: NDArray, start: int, stop: int
 ) -> int:
     count = uint64(0)
     for site in range(uint64(start), uint64(stop)):

@@ -44,10 +44,22 @@ class Regions(NamedTuple):
             pieces.size.copy(),
             pieces.cores.copy(),
             pieces.size * (weight > 0),
-            pieces.size * weight,
+            pieces.weight * weight,
             pieces.mean.copy(),
             pieces.comoment * weight[:, None, None],
         )
+
+    def only(self, roots: NDArray) -> "Regions":
+        """These sets, each on its own and numbered from 0."""
+        _, *columns = self
+        return Regions(np.arange(len(roots), dtype=np.int32), *(each[roots] for each in columns))
+
+    def grouped(self, number: NDArray) -> "Regions":
+        """Sets that are each on their own, with set r as part of `number[r]`."""
+        _, first = np.unique(number, return_index=True)
+        regions = Regions._make(each.copy() for each in self)
+        unite_all(regions, Edges.unlinked(self.parent, first[number]))
+        return regions.only(first)
 
     def roots(self) -> NDArray[np.intp]:
         return np.flatnonzero(self.parent == np.arange(len(self.parent)))

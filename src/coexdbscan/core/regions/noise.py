@@ -11,7 +11,7 @@ from coexdbscan.core.regions.pieces import Pieces
 from coexdbscan.core.regions.seeds import Seeds
 from coexdbscan.core.regions.terms import Terms
 
-_LEAST_SCATTER = 1e-6  # of the values' spread: exact lines have this much, as float32 rounds them
+LEAST_SCATTER = 1e-6  # of the values' spread: exact lines have this much, as float32 rounds them
 _PRIOR_DEGREES = 4  # how many residuals the surroundings count for, beside a piece's own
 _NOISIER_FROM = 1.5  # chance alone raises the variance around a patch by up to this factor ...
 _OWN_NOISIER_FROM = 2  # ... and that of one piece by this
@@ -60,7 +60,7 @@ def estimate_noise(pieces: Pieces, touching: Edges, seeds: Seeds, terms: Terms) 
         own = np.full(patches, np.nan)
         own[known] = np.bincount(pieces.patch, squares[:, k], patches)[known] / expected
         typical = np.median(own[known]) if known.any() else (spread / 100) ** 2
-        variance[k] = max(typical, (_LEAST_SCATTER * spread) ** 2)
+        variance[k] = max(typical, (LEAST_SCATTER * spread) ** 2)
         around = _median_around(_median_around(own / variance[k], touching), touching)
         local[:, k] = variance[k] * np.fmax(around / _NOISIER_FROM, 1)
 

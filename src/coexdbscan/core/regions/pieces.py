@@ -16,7 +16,8 @@ from coexdbscan.core.regions.arrays import LOW_HALF, Edges, pack, sum_by_key
 from coexdbscan.core.regions.seeds import LARGEST_STEP, Seeds, Steps
 from coexdbscan.core.regions.terms import Part
 
-_COUNT, _CORES, _SUMS = range(3)  # then each product of two values, as a high and a low half
+_COUNT, _CORES, _WEIGHT, _SUMS = range(4)  # then each product of two values, in two halves
+_FULL_WEIGHT = 2.0**24  # weights are whole multiples of its inverse
 _HALF_BITS = 31
 
 
@@ -36,6 +37,7 @@ class Pieces(NamedTuple):
     mark: NDArray[np.int32]
     size: NDArray[np.int64]
     cores: NDArray[np.int64]
+    weight: NDArray[np.float64]  # of its points together, by which the moments are weighted too
     mean: NDArray[np.float64]  # (m, w)
     comoment: NDArray[np.float64]  # (m, w, w)
 
@@ -44,6 +46,33 @@ class Pieces(NamedTuple):
 def in_steps(steps: Steps, values: NDArray, row: int, column: int) -> np.int64:
     scaled = (values[column, row] - steps.centre[column]) * steps.per_unit[column]
     return np.int64(np.rint(min(max(scaled, -LARGEST_STEP), LARGEST_STEP)))
+
+
+@step
+def weight_of(steps: Steps, values: NDArray, row: int) -> float:
+    """A point's inverse variance, from 2^-24 to 1."""
+    if steps.error < 0:
+        return 1.0
+    share = min(steps.least_error / values[steps.error, row], 1.0)
+    return max(np.rint(share * share * _FULL_WEIGHT), 1.0) / _FULL_WEIGHT
+
+
+@kernel
+def _fill_weights(steps: Steps, values: NDArray, out: NDArray) -> None:
+    for row in range(len(out)):
+        out[row] = weight_of(steps, values, row)
+
+
+def weights_of(steps: Steps, values: NDArray) -> NDArray[np.float64]:
+    out = np.empty(values.shape[1])
+    _fill_weights(steps, values, out)
+    return out
+
+
+@step
+def _weighted(number: int, weight: float) -> np.int64:
+    """Each point's term is rounded by itself, so that sums still depend on no order."""
+    return np.int64(number) if weight == 1 else np.int64(np.rint(number * weight))
 
 
 @kernel
@@ -98,12 +127,13 @@ def _add_up(
         at = uint64(piece[row])
         sums[at, _COUNT] += 1
         sums[at, _CORES] += core[row]
-        column = _SUMS + width
+        weight, column = weight_of(steps, values, row), _SUMS + width
+        sums[at, _WEIGHT] += np.int64(weight * _FULL_WEIGHT)
         for i in range(width):
             apart[i] = in_steps(steps, values, row, i) - origins[i, at]
-            sums[at, uint64(_SUMS + i)] += apart[i]
+            sums[at, uint64(_SUMS + i)] += _weighted(apart[i], weight)
             for j in range(i + 1):
-                product = apart[i] * apart[j]
+                product = _weighted(apart[i] * apart[j], weight)
                 sums[at, uint64(column)] += product >> _HALF_BITS
                 sums[at, uint64(column + 1)] += product & (1 << _HALF_BITS) - 1
                 column += 2
@@ -133,7 +163,8 @@ def combine(reports: Sequence[Report], seeds: Seeds) -> Pieces:
     patch, size = (keys >> 32).astype(np.int32), sums[:, _COUNT].copy()
     width, per_unit = len(seeds.values), seeds.steps.per_unit
     totals = sums[:, _SUMS : _SUMS + width] / per_unit
-    offset = totals / size[:, None]
+    weight = sums[:, _WEIGHT] / _FULL_WEIGHT
+    offset = totals / weight[:, None]
     comoment = np.empty((len(keys), width, width))
     for pair, (i, j) in enumerate(zip(*np.tril_indices(width), strict=True)):
         high, low = sums[:, _SUMS + width + 2 * pair :][:, :2].T
@@ -144,7 +175,7 @@ def combine(reports: Sequence[Report], seeds: Seeds) -> Pieces:
 
     mean = offset + as_steps(seeds.steps, seeds.values).T[patch] / per_unit
     mark = (keys & LOW_HALF).astype(np.int32)
-    return Pieces(patch, mark, size, sums[:, _CORES].copy(), mean, comoment)
+    return Pieces(patch, mark, size, sums[:, _CORES].copy(), weight, mean, comoment)
 
 
 def edges_between(reports: Sequence[Report], pieces: Pieces) -> Edges:

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel, room
 from coexdbscan.core.index.kdtree import Tree, build_tree
 from coexdbscan.core.ordering import run_starts
-from coexdbscan.core.regions.sites import CLUSTER_STEP, hashes, sites_of
+from coexdbscan.core.regions.sites import CLUSTER_STEP, sites_of, stable_hashes
 from coexdbscan.core.regions.terms import Part, Terms
+from coexdbscan.errors import ConstraintError
 
 LARGEST_STEP = 2**30 - 1
 LEAF_SIZE = 16
-_FARTHEST_OUT = 1000  # times the range of the middle 98% of the values
+_FARTHEST_OUT = 2000  # times the range of the middle 80% of the values
 
 
 class Sample(NamedTuple):
@@ -55,6 +56,8 @@ class Steps(NamedTuple):
     centre: NDArray[np.float64]
     per_unit: NDArray[np.float64]
     spread: NDArray[np.float64]  # of most values, and never 0
+    error: int  # the position of the points' standard errors, or -1
+    least_error: float  # from which down a point has the full weight of 1
 
 
 class Seeds(NamedTuple):
@@ -77,8 +80,11 @@ class Seeds(NamedTuple):
 def survey(part: Part, terms: Terms, threads: int) -> Survey:
     """Give each owned border point its leader's cluster, and draw from the owned core points."""
     part.state = np.append(part.state, np.int32(-1))[part.leader]
-    hashed = hashes(part.points, len(part.state), terms.lattice, threads)
-    drawn = hashed <= 2.0**63 / terms.patch_size * _repeats(hashed)
+    hashed, repeats = stable_hashes(part.points, len(part.state), terms.lattice, threads)
+    chance = 2.0**63 / terms.patch_size
+    drawn = hashed <= chance
+    # Each of the points at a site is a chance for it to be drawn.
+    drawn[repeats.rows] = hashed[repeats.rows] <= chance * repeats.times
     lowest = np.full(part.state.max() + 1, np.iinfo(np.int64).max)
     rows = room(len(drawn), np.int64)
     rows = rows[: _choose(hashed, part.state, part.owned & part.core, drawn, lowest, rows)]
@@ -109,15 +115,6 @@ def _choose(
     return count
 
 
-def _repeats(hashed: NDArray[np.int64]) -> NDArray[np.int64] | int:
-    """How many points share each one's position. Each of them is a chance to be drawn."""
-    ordered = np.sort(hashed)
-    if not (ordered[1:] == ordered[:-1]).any():
-        return 1
-    _, position, counts = np.unique(hashed, return_inverse=True, return_counts=True)
-    return counts[position]
-
-
 def choose_seeds(surveys: Sequence[Survey], terms: Terms) -> Seeds:
     """There is at least one core point."""
     samples = zip(*(each.sample for each in surveys), strict=True)
@@ -143,14 +140,25 @@ def choose_seeds(surveys: Sequence[Survey], terms: Terms) -> Seeds:
         tree._replace(rows=np.arange(len(tree.rows), dtype=np.uint32)),
         number,
         np.ascontiguousarray(sample.values[tree.rows].T),
-        _steps(sample.values, low, high),
+        _steps(sample.values, low, high, terms),
     )
 
 
-def _steps(sample: NDArray, low: NDArray, high: NDArray) -> Steps:
+def _steps(sample: NDArray, low: NDArray, high: NDArray, terms: Terms) -> Steps:
     """The steps are as fine as the range allows. Values absurdly far out count as less far."""
-    bottom, centre, top = np.quantile(sample[:10_000], [0.01, 0.5, 0.99], axis=0, method="nearest")
+    shares = [0.01, 0.1, 0.5, 0.9, 0.99]
+    lowest, bottom, centre, top, highest = np.quantile(sample[:10_000], shares, 0, method="nearest")
     reach = np.maximum(high - centre, centre - low)
     reach[reach == 0] = 1
-    spread = np.where(top > bottom, top - bottom, reach)
-    return Steps(centre, LARGEST_STEP / np.minimum(reach, _FARTHEST_OUT * spread), spread)
+    spread = np.select([top > bottom, highest > lowest], [top - bottom, highest - lowest], reach)
+    per_unit = LARGEST_STEP / np.minimum(reach, _FARTHEST_OUT * spread)
+
+    error = terms.constraint.error_dim()
+    if error is None:
+        return Steps(centre, per_unit, spread, -1, 1.0)
+    if low[error] <= 0:
+        raise ConstraintError(
+            f"SameFit: error names {terms.constraint.dims()[error]!r}, which must be above 0 but "
+            f"holds {low[error]:g}. Leave such observations out, or give their errors a floor"
+        )
+    return Steps(centre, per_unit, spread, error, float(lowest[error]))

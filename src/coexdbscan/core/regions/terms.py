@@ -1,6 +1,7 @@
 """What is to be divided: the terms that all steps share, and one tile's share of the points."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.core.constraints.kinds import MergeConstraint
+from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
 from coexdbscan.core.regions.sites import Lattice
 
 SWEEPS = 5
@@ -16,8 +18,9 @@ HALO_IN_EPS = SWEEPS + 1
 
 _MOST_PATCHES = 1_000_000  # with two dimensions; they must fit in one task
 _LARGE_WINDOW = 5_000_000  # observations
+_MOST_FOR_CONSENSUS = 500_000  # observations
 _PATCHES_PER_REGION = 8  # under n_clusters
-_PENALTY_PER_LOG = 1.3
+_PRICE_PER_LOG = 1.3
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Terms:
     lattice: Lattice
     observations: int
     min_size: int
-    min_samples: int = 1
+    min_samples: int
+    spatial_dims: int  # the first coordinates; the others are the subspace's
+    step_length: float  # of the lattice, in the unit of eps
     cores: int = 0  # how many points are core, which only n_clusters needs to know
 
     @cached_property
@@ -45,12 +50,27 @@ class Terms:
         return int(self.constraint.n_clusters or 0)
 
     @property
-    def penalty(self) -> float:
-        """The cost from which a border is kept. Noise gains more from more parameters."""
-        if self.constraint.penalty is not None:
-            return float(self.constraint.penalty)
+    def price(self) -> float:
+        """The most that chance is taken to gain from a border. More parameters gain more."""
         parameters = (len(self.x) + 1) * len(self.y)
-        return _PENALTY_PER_LOG * math.log(self.observations + 1) + max(parameters - 3, 0)
+        return _PRICE_PER_LOG * math.log(self.observations + 1) + max(parameters - 3, 0)
+
+    @property
+    def penalty(self) -> float:
+        """The cost from which a border is kept."""
+        return self.price if self.constraint.penalty is None else float(self.constraint.penalty)
+
+    @property
+    def needs_evidence(self) -> bool:
+        """Whether the borders that have no evidence are removed."""
+        is_default = self.constraint.penalty is None and not self.n_clusters
+        return is_default and self.constraint.is_least_squares()
+
+    @property
+    def seeks_consensus(self) -> bool:
+        """Whether `n_clusters` starts from several searches, which a large window cannot afford."""
+        is_small = self.observations <= _MOST_FOR_CONSENSUS
+        return self.n_clusters > 1 and is_small and self.constraint.is_least_squares()
 
     @property
     def weight_of_patch(self) -> float:
@@ -97,3 +117,4 @@ class Part:
     leader: NDArray[np.int32]  # the nearest core neighbour, or NOISE; a core point leads itself
     state: NDArray[np.int32] = field(default_factory=_nothing)
     patch: NDArray[np.int32] = field(default_factory=_nothing)
+    neighbourhoods: Callable[[], Neighbourhoods] = field(kw_only=True)  # with this order of points

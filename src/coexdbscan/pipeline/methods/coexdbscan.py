@@ -40,6 +40,7 @@ from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted
 
 _MOST_TILES_ACROSS_EPS = 100
+_REGIONS_VERSION = 2  # of how a merge constraint divides, so that no result mixes two ways
 _DIVIDING_BYTES = 100  # for each point, if all lie near a border
 
 
@@ -117,7 +118,8 @@ class CoExDBSCANMethod(Method):
         return uses
 
     def identity(self) -> dict[str, object]:
-        return self._dump(lambda constraint: constraint.describe())
+        identity = self._dump(lambda constraint: constraint.describe())
+        return identity | ({"regions": _REGIONS_VERSION} if self.settings.merge else {})
 
     def document(self, folder: Path) -> dict[str, object]:
         document = self._dump(job_constraints.document)

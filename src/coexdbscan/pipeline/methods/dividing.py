@@ -9,6 +9,7 @@ Tiles and one central task take turns, and hand each other files:
 | state-S-N | the `state` of the owned points after step S, in order of rank |
 | report-S-N | what the tile reports in step S |
 | division-S, brief-S | all that is known before step S, and the part of it that tiles need |
+| borders | the table of borders, between the keys of the tiles' rosters |
 """
 
 from dataclasses import dataclass, replace
@@ -17,16 +18,24 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.border_table import Borders
 from coexdbscan.core.dbscan.linking import NOISE
+from coexdbscan.core.dbscan.neighbourhoods import Neighbourhoods
 from coexdbscan.core.regions.dividing import part_of, terms_of
-from coexdbscan.core.regions.program import Division
+from coexdbscan.core.regions.program import Division, Stage
 from coexdbscan.core.regions.terms import Part, Terms
 from coexdbscan.errors import TooLargeError
 from coexdbscan.execution.stages import Stages, each, once
 from coexdbscan.partitioning.halos import OWNED
 from coexdbscan.partitioning.merge import Roster
 from coexdbscan.partitioning.pieces import Contacts, Pieces, lowest_by_group
-from coexdbscan.pipeline.methods.joining import Linking, Searched, by_owner, link_and_settle
+from coexdbscan.pipeline.methods.joining import (
+    Density,
+    Linking,
+    Searched,
+    by_owner,
+    link_and_settle,
+)
 from coexdbscan.pipeline.windows.numbering import number_tiles
 from coexdbscan.pipeline.windows.tiles import Tiled, TileFiles
 from coexdbscan.storage.arrays import ArrayWriter, load_object, save_arrays, save_object
@@ -51,6 +60,7 @@ class Dividing(Linking):
         halo = np.flatnonzero(tile.zone != OWNED)
         order, spans = by_owner(plan, tile.observations, halo)
         out.add(owned_points=point_of[tile.zone == OWNED], halo_points=point_of[halo[order]])
+        out.add(point_of=point_of, pair_values=around.pair_values())
         out.add(halo_spans=np.array(spans, np.int64).reshape(-1, 3))
         return pieces, contacts
 
@@ -58,19 +68,25 @@ class Dividing(Linking):
         files, tiles, settings = tiled.files, list(tiled.notes), self.method.settings
         joins, _ = yield from link_and_settle(tiled, "whole")
         clusters = yield from once("merge", partial(number_tiles, files, tiles, 1, "whole"))
+        if not clusters:
+            yield from once("merge", partial(_save_borders, files, Borders.none()))
         terms = terms_of(settings, sum(tiled.loads), 3 + len(settings.radii))
         if terms.n_clusters:
             cores = yield from once("merge", partial(_count_cores, files, tiles))
             terms = replace(terms, cores=cores)
         _require_room(tiled, terms, clusters)
 
-        steps, done = _Steps(files, terms, 0), clusters == 0
+        steps, done = _Steps(files, self.method, terms, tiles), clusters == 0
         while not done:
             yield from each("divide", [partial(steps.work_on, t) for t in tiles], tiled.loads)
-            done = yield from once("divide", partial(steps.advance, tiles))
+            done = yield from once("divide", steps.advance)
             steps = replace(steps, step=steps.step + 1)
         yield from each("merge", [partial(steps.finish, tile) for tile in tiles], tiled.loads)
         return joins
+
+
+def _save_borders(files: TileFiles, borders: Borders) -> None:
+    save_arrays(files.file("borders"), **borders._asdict())
 
 
 def _count_cores(files: TileFiles, tiles: list[int]) -> int:
@@ -93,21 +109,29 @@ def _require_room(tiled: Tiled, terms: Terms, clusters: int) -> None:
         )
 
 
+def _no_columns(dim: object) -> NDArray:
+    raise LookupError(f"a step of a division has only the pair values, not {dim!r}")
+
+
 @dataclass(frozen=True)
 class _Steps:
     """The tasks of one step. The terms hold users' code, so they travel with it and in no file."""
 
     files: TileFiles
+    method: Density
     terms: Terms
-    step: int
+    tiles: list[int]
+    step: int = 0
 
     def _division(self, kind: str) -> Division:
         known = load_object(self.files.file(kind, self.step)) if self.step else {}
         return Division(self.terms, **known)
 
     def work_on(self, tile: int) -> None:
+        division = self._division("brief")
         with self.files.open("tile", tile) as file:
-            part = Part(**{name: file[f"part_{name}"] for name in _SAVED})
+            arrays = {name: file[f"part_{name}"] for name in _SAVED}
+            part = Part(**arrays, neighbourhoods=partial(self._index, tile, arrays["points"]))
             owned, halo, spans = (file[n] for n in ("owned_points", "halo_points", "halo_spans"))
         spans = spans.tolist()
         if self.step:
@@ -117,14 +141,22 @@ class _Steps:
             places = self._places(part.rank[halo], spans)
 
         part.state = np.empty(len(part.rank), np.int32)
-        part.state[owned] = self._state(tile)
+        part.state[owned] = division.renumbered(self._state(tile), self.tiles.index(tile))
         for owner, start, stop in spans:
-            part.state[halo[start:stop]] = self._state(owner)[places[start:stop]]
+            theirs = self._state(owner)[places[start:stop]]
+            part.state[halo[start:stop]] = division.renumbered(theirs, self.tiles.index(owner))
 
-        report = self._division("brief").work_on(part)
+        report = division.work_on(part)
         state = self.files.file(f"state-{self.step}", tile)
         save_arrays(state, state=part.state[owned], patch=part.patch, places=places)
         save_object(self.files.file(f"report-{self.step}", tile), report)
+
+    def _index(self, tile: int, points: NDArray) -> Neighbourhoods:
+        """Index a tile's points as before. From the same rows, that gives the same order."""
+        with self.files.open("tile", tile) as file:
+            point_of, pair_values = file["point_of"], file["pair_values"]
+        rows = points.take(point_of, axis=1).T
+        return Neighbourhoods(rows, self.method.settings, _no_columns, pair_values=pair_values)
 
     def _places(self, ranks: NDArray, spans: list[list[int]]) -> NDArray[np.intp]:
         """Where the halo's points are among their owners'."""
@@ -142,16 +174,16 @@ class _Steps:
         with self.files.open("labels", "whole") as labels, self.files.open("whole", tile) as file:
             return labels[str(tile)][file["cluster"]]
 
-    def advance(self, tiles: list[int]) -> bool:
+    def advance(self) -> bool:
         """Take the central step, and say whether it was the last."""
-        reports = [load_object(self.files.file(f"report-{self.step}", tile)) for tile in tiles]
+        reports = [load_object(self.files.file(f"report-{self.step}", t)) for t in self.tiles]
         division = self._division("division").advance(reports)
-        known = {name: value for name, value in vars(division).items() if name != "terms"}
-        needed = ["assignment"] if division.is_done else ["seeds", "assignment", "draft"]
-        save_object(self.files.file("brief", self.step + 1), {name: known[name] for name in needed})
-        if not division.is_done:
-            save_object(self.files.file("division", self.step + 1), known)
-        return division.is_done
+        for kind, kept in [("brief", division.for_tiles()), ("division", division)]:
+            known = {name: value for name, value in vars(kept).items() if name != "terms"}
+            save_object(self.files.file(kind, self.step + 1), known)
+        if division.borders:
+            _save_borders(self.files, division.borders)
+        return division.stage is Stage.DONE
 
     def finish(self, tile: int) -> None:
         with self.files.open("tile", tile) as file:

@@ -67,7 +67,7 @@ def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) 
 
 def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Outcome:
     observations, duplicates, aside = window.load()
-    labels, core = recipe.method.label(observations)
+    labels, core, _ = recipe.method.label(observations)
     if len(aside):
         observations = Observations(
             aside.names, np.hstack([observations.columns, aside.columns]), aside.large

@@ -1,0 +1,1 @@
+"""Testing each border against spatially correlated noise. Start at `weighing`."""

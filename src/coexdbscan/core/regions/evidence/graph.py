@@ -1,0 +1,130 @@
+"""Adjacent regions with the evidence for each border, and joining those that have none.
+
+A border's evidence is its gain in log-likelihood over its price, under the best of several tests:
+
+- **Each scale of the sample**, with whitened residuals. The price grows with the links that cross
+  the border there, which pays for having chosen its course.
+- **The slopes alone** at each scale, for a lower price, as the course was not chosen to suit them.
+- **All points**, from the regions' moments, with the correlated part of the noise taken at its
+  worst: as one offset for a whole region. It speaks for regions that the sample hardly sees, and
+  in white noise it is the plain cost of `SameFit`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coexdbscan.core.regions.arrays import LOW_HALF, Edges, pack, sum_by_key, sum_rows
+from coexdbscan.core.regions.evidence.equations import Equations
+from coexdbscan.core.regions.rounds import join_in_order
+
+SCALES = (0, 2, 3, 4, 5)  # levels of the thinning: 1, 2.3, 3.6, 5.5 and 8.5 spacings apart
+_PER_LINK = np.array([0.2] + [0.15] * len(SCALES))  # a link is counted from both of its ends
+_PER_LINK_FOR_SLOPES = 0.035
+_ENOUGH_POINTS = 45  # in each region, for a thinned scale to count in full
+_CHANCE_SCATTER = 2.5  # standard errors by which a region's variance may exceed the noise's
+_WEAKEST_SHARE = 0.25
+_LEAST_EVIDENCE = 0.02
+
+
+class Scatter(NamedTuple):
+    """What the test on all points needs to know of the noise."""
+
+    correlated: NDArray[np.float64]  # for each y, the covariance of neighbours over the variance
+    copies: float
+
+
+class Totals(NamedTuple):
+    """Of each region. They add up when regions join."""
+
+    points: NDArray[np.float64]  # (regions, 1 + scales): all, and then at each scale
+    weight: NDArray[np.float64]
+    squares: NDArray[np.float64]  # (regions, y), of y over the noise's variance
+
+
+class Tested(NamedTuple):
+    """A row for each pair of adjacent regions."""
+
+    first: NDArray[np.int64]
+    second: NDArray[np.int64]
+    evidence: NDArray[np.float64]
+    test: NDArray[np.intp]  # the best: 0 for all points, and then the scales
+    plain_gain: NDArray[np.float64]  # as if the noise were white
+
+
+class Graph(NamedTuple):
+    """The layers of the equations are each y of all points, and then each y at each scale."""
+
+    equations: Equations
+    totals: Totals
+    pairs: NDArray[np.int64]  # lower region << 32 | higher region
+    links: NDArray[np.float64]  # (pairs, 2 + scales): above 0 if adjacent, and then as `points`
+    scatter: Scatter
+    price: float
+
+    def joined(self, number: NDArray) -> "Graph":
+        """With region r as part of `number[r]`."""
+        count = number.max() + 1
+        largest = np.empty(count, np.intp)
+        by_size = np.argsort(self.totals.points[:, 0], kind="stable")
+        largest[number[by_size]] = by_size
+        a, b = number[self.pairs >> 32], number[self.pairs & LOW_HALF]
+        keys, apart = pack(np.minimum(a, b), np.maximum(a, b)), a != b
+        return Graph(
+            self.equations.joined(number, largest),
+            Totals(*(sum_rows(number, each, count) for each in self.totals)),
+            *sum_by_key(keys[apart], self.links[apart]),
+            self.scatter,
+            self.price,
+        )
+
+    def _offset_variance(self) -> NDArray[np.float64]:
+        """For each region and y, the most of the noise that could be common to its points."""
+        ys, points = len(self.scatter.correlated), np.maximum(self.totals.points[:, :1], 1)
+        explained = (self.equations.right[:, :ys] * self.equations.fit[:, :ys]).sum(axis=2)
+        excess = (self.totals.squares - explained) / points - 1
+        return self.scatter.correlated + np.maximum(
+            excess - _CHANCE_SCATTER * (2 / points) ** 0.5, 0
+        )
+
+    def test(self) -> Tested:
+        is_adjacent = self.links[:, 0] > 0
+        pairs, links = self.pairs[is_adjacent], self.links[is_adjacent, 1:]
+        a, b, tests = pairs >> 32, pairs & LOW_HALF, links.shape[1]
+        gains = self.equations.gains(a, b).reshape(len(a), tests, len(self.scatter.correlated), 2)
+        plain_gain = gains[:, 0, :, 0].sum(axis=1)
+
+        weight, offset = self.totals.weight, self._offset_variance()
+        harmonic = weight[a] * weight[b] / np.maximum(weight[a] + weight[b], 1e-300)
+        gains[:, 0, :, 0] /= self.scatter.copies * (1 + harmonic[:, None] * (offset[a] + offset[b]))
+        gains[:, 0, :, 1] = 0
+        whole, slopes = gains.sum(axis=2).transpose(2, 0, 1)
+        evidence = np.maximum(
+            whole / (self.price + _PER_LINK[:tests] * links),
+            slopes / (self.price + _PER_LINK_FOR_SLOPES * links),
+        )
+        # Among few points, a bump of a smooth field looks like a step.
+        fewest = np.minimum(self.totals.points[a, 2:], self.totals.points[b, 2:])
+        evidence[:, 2:] *= np.minimum(fewest / _ENOUGH_POINTS, 1) ** 2
+        return Tested(a, b, evidence.max(axis=1), evidence.argmax(axis=1), plain_gain)
+
+
+def join_weak(graph: Graph, fewest: int = 1) -> tuple[Graph, NDArray[np.int32]]:
+    """Join across the borders that have no evidence, until at most `fewest` regions are left.
+
+    Return the graph that is left, and what each region became. The most alike regions join first,
+    so that small ones grow large enough to be judged before any meets a true border.
+    """
+    number = np.arange(len(graph.totals.weight), dtype=np.int32)
+    while len(graph.totals.weight) > fewest:
+        tested = graph.test()
+        weak = np.flatnonzero(~(tested.evidence > 1))
+        if not len(weak):
+            break
+        cost = tested.plain_gain[weak] * (tested.evidence[weak] + _LEAST_EVIDENCE)
+        chosen = weak[np.argsort(cost, kind="stable")[: int(_WEAKEST_SHARE * len(weak)) + 1]]
+        edges = Edges.unlinked(tested.first[chosen], tested.second[chosen])
+        joined = join_in_order(edges, graph.totals.points[:, 0])
+        graph, number = graph.joined(joined), joined[number]
+    return graph, number
