@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from coexdbscan import MSEChange, SameFit, analysis, run
@@ -47,6 +48,7 @@ def test_halves_equal_separate_fits():
     table, regions = stripes(), model(SameFit("x", "y", penalty=40)).set_params(min_cluster_size=21)
     found, original = analysis.stability(regions, table), regions.fit_predict(table)
     assert "10 reruns on a random half" in repr(found)
+    assert "no evidence of a border" in repr(found)
     rows = np.sort(np.random.default_rng([0, 0]).permutation(4000)[:2000])
     halved = model(SameFit("x", "y", penalty=20)).set_params(min_samples=3, min_cluster_size=11)
     ari = adjusted_rand_score(original[rows], halved.fit_predict(table.iloc[rows]))
@@ -56,6 +58,26 @@ def test_halves_equal_separate_fits():
     assert analysis.stability(regions, table, shuffles=1).ari.tolist() == [1]
     with pytest.raises(JobError, match="not both"):
         analysis.stability(regions, table, shuffles=1, halves=1)
+
+
+def test_halves_weigh_each_observation_by_its_own_error():
+    table = stripes().assign(error=lambda table: np.exp(table.w))
+    regions = model(SameFit("x", "y", error="error", penalty=40))
+    rows = np.sort(np.random.default_rng([0, 0]).permutation(4000)[:2000])
+    halved = model(SameFit("x", "y", error="error", penalty=20)).set_params(min_samples=3)
+    labels = regions.fit_predict(table)[rows], halved.fit_predict(table.iloc[rows])
+    found = analysis.stability(regions, table, halves=1)
+    assert found.ari[0] == pytest.approx(adjusted_rand_score(*labels), abs=0.002)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_an_unmet_n_clusters_warns_at_most_once():
+    unmet = model(SameFit("x", "y", n_clusters=50)).set_params(min_cluster_size=500)
+    with pytest.warns(ConvergenceWarning) as warned:
+        analysis.stability(unmet, stripes(), halves=3)
+    assert len(warned) == 1
+    assert analysis.sweep(unmet, stripes(), eps=[100, 120]).clusters.max() < 50
+    assert analysis.held_out_error(unmet, stripes(), splits=2).clusters[0] < 50
 
 
 def test_halves_tell_borders_that_noise_drew():

@@ -1,6 +1,7 @@
 """How much a clustering depends on the order of its observations, or on which were made."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -45,8 +46,12 @@ if TYPE_CHECKING:
 MOST_RERUNS = 100
 _RERUNS = 10
 _ABSENT = -2  # the label of an observation that a half leaves out
-BELIEVABLE = 0.75
+STABLE = 0.75
 _SCORING_BYTES = 120  # for each observation
+_NOTE = (
+    "A stable region is no evidence of a border: a smooth field can have stable regions too.\n"
+    "For that, see `evidence` in result.borders() or in an estimator's borders_."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +89,7 @@ class Stability:
     def __repr__(self) -> str:
         if np.isnan(self.ari).all():
             return "No run has a cluster, so there is nothing to compare."
-        firm = self.clusters[self.clusters["stability"] >= BELIEVABLE]
+        stable = self.clusters[self.clusters["stability"] >= STABLE]
         count = len(self.agreement) - 1
         reruns = counted(count, "shuffle")
         if self.halves:
@@ -93,9 +98,9 @@ class Stability:
             f"The original and {reruns} agree at an ARI of "
             f"{np.nanmean(self.ari):.2f} ({np.nanmin(self.ari):.2f} to {np.nanmax(self.ari):.2f}), "
             "noise aside.\n"
-            f"Stability is {BELIEVABLE} or more in {len(firm):,} of "
+            f"Stability is {STABLE} or more in {len(stable):,} of "
             f"{counted(len(self.clusters), 'cluster')}, with "
-            f"{firm['size'].sum() / len(self.observations):.1%} of the observations."
+            f"{stable['size'].sum() / len(self.observations):.1%} of the observations.\n{_NOTE}"
         )
 
 
@@ -129,6 +134,9 @@ def stability(
 
     The default is 10 shuffles under a gate or for Bacteria-Farm, which depend on the order, and
     otherwise 10 halves.
+
+    A stable region is no evidence of a border: a smooth field can have stable regions too.
+    For that, see `evidence` in `result.borders()` or in an estimator's `borders_`.
 
     Parameters
     ----------
@@ -278,6 +286,7 @@ def _refitting(
 ) -> Callable[[NDArray | None], NDArray]:
     from scipy.sparse import issparse
     from sklearn.base import clone
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils import get_tags, indexable
 
     def rows_of(given: object, order: NDArray) -> Any:
@@ -293,7 +302,10 @@ def _refitting(
         if get_tags(model).input_tags.pairwise:
             rows = rows_of(rows.T, order).T
         others = {k: rows_of(v, order) if np.ndim(v) else v for k, v in arguments.items()}
-        return clone(model).fit(rows, **others).labels_
+        with warnings.catch_warnings():
+            # The original run warns of an unmet n_clusters, and once is enough.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            return clone(model).fit(rows, **others).labels_
 
     return rerun
 
@@ -336,7 +348,7 @@ def _compare(table: pd.DataFrame, reruns: list[NDArray], halves: bool) -> Stabil
     runs = [original, *reruns]
     agreement, pairs = np.ones((len(runs),) * 2), list(combinations(range(len(runs)), 2))
     with ThreadPoolExecutor(cpu_count()) as pool:
-        found = pool.map(lambda pair: _clustered_ari(runs[pair[0]], runs[pair[1]]), pairs)
+        found = pool.map(lambda pair: clustered_ari(runs[pair[0]], runs[pair[1]]), pairs)
         for (a, b), ari in zip(pairs, found, strict=True):
             agreement[a, b] = agreement[b, a] = ari
 
@@ -357,7 +369,7 @@ def _compare(table: pd.DataFrame, reruns: list[NDArray], halves: bool) -> Stabil
     return Stability(agreement, clusters, table.assign(stability=by_row), halves)
 
 
-def _clustered_ari(first: NDArray, second: NDArray) -> float:
+def clustered_ari(first: NDArray, second: NDArray) -> float:
     """The ARI of the observations that both runs had, and that either put in a cluster.
 
     Noise hardly depends on the rank, so as one more cluster it would pass for agreement. An

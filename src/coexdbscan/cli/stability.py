@@ -49,10 +49,11 @@ def stability(
     overwrite: bool,
     **arguments: Any,
 ) -> None:
-    """See which clusters to believe, by rerunning a window.
+    """See which clusters come back when a window is rerun.
 
     It reruns in other orders or on random halves: in this process, unless an option asks for
-    workers.
+    workers. A stable region is no evidence of a border: for that, see `evidence` in
+    result.borders().
     """
     from coexdbscan.analysis.reruns import stability
 
