@@ -6,7 +6,7 @@ import pandas as pd
 from coexdbscan import CoExDBSCAN
 from tests.archives import write_granule
 
-ERRORS = ["held_out_mse", "position_mse", "gain"]
+ERRORS = ["held_out_mse", "position_mse", "gain", "block_mse", "block_position_mse", "block_gain"]
 
 
 def stripes(count=4000):

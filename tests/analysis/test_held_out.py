@@ -1,17 +1,24 @@
 """Held-out error, against a plain computation and against scikit-learn's k-means."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy.spatial.distance import cdist
+from click.testing import CliRunner
+from scipy.spatial.distance import cdist, pdist
 from sklearn.cluster import KMeans
 
 from coexdbscan import CoExDBSCAN, MaxDifference, MSEChange, SameFit, open_result, run
 from coexdbscan.analysis import held_out_error, sweep, write_report
 from coexdbscan.analysis.holdout import areas
+from coexdbscan.analysis.holdout.draws import Blocks, Draw
 from coexdbscan.analysis.holdout.kmeans import kmeans
+from coexdbscan.cli import main
+from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError, TooLargeError
+from coexdbscan.synthetic import correlated_scene
 from tests.analysis.stripes import ERRORS, model, stripes, stripes_job
 from tests.archives import ranked
 
@@ -41,6 +48,85 @@ def test_it_equals_a_plain_computation_with_noise_and_single_points():
         )
         assert found.held_out_mse[0] == pytest.approx(np.mean(np.square(errors)))
         assert found.clusters[0] == labels.max() + 1
+
+
+def test_blocks_and_errors_equal_a_plain_computation():
+    table = stripes(2000).assign(error=lambda table: np.exp(table.w))
+    regions = CoExDBSCAN(0.6, 4, spatial_dims=["lon", "lat"])
+    regions.set_params(constraints=[SameFit("x", "y", error="error", n_clusters=3)])
+    is_held = Blocks(table[["lon", "lat"]].to_numpy(), False, 3).held(Draw(seed=1))
+    kept, held = table[~is_held], table[is_held]
+    members = kept.assign(label=regions.fit_predict(kept)).query("label >= 0")
+    distances = cdist(held[["lon", "lat"]], members[["lon", "lat"]])
+    assert (distances.min(axis=1) > regions.eps).mean() > 0.2
+    lines = {k: np.polyfit(own.x, own.y, 1, w=1 / own.error) for k, own in members.groupby("label")}
+    slope, intercept = np.array([lines[k] for k in members.label.iloc[distances.argmin(axis=1)]]).T
+    expected = np.average((held.y - slope * held.x - intercept) ** 2, weights=held.error**-2)
+    found = held_out_error(regions, table, seed=1, block_size=3)
+    assert found.block_mse[0] == pytest.approx(expected)
+    assert found.block_size[0] == 3
+
+
+def test_uncertain_observations_hardly_count():
+    table = stripes()
+    error = np.where(table.w > 1, 100, 1)
+    table = table.assign(error=error, y=table.y + 0.2 * (error - 1) * table.w)
+    weighted = model(SameFit("x", "y", error="error", n_clusters=3))
+    assert held_out_error(weighted, table).held_out_mse[0] < 0.2
+    other_y = held_out_error(weighted, table.assign(z=table.y), fit=("x", "z"))
+    assert other_y.held_out_mse[0] > 50
+
+
+def test_five_splits_hold_out_every_block_once():
+    positions = np.random.default_rng(0).random((5000, 2))
+    held = np.array([Blocks(positions, False).held(Draw(number=k)) for k in range(5)])
+    assert (held.sum(axis=0) == 1).all()
+    np.testing.assert_allclose(held.mean(axis=1), 0.2, atol=0.03)
+
+
+def test_far_outliers_and_repeated_rows_leave_the_size_of_blocks():
+    positions = np.random.default_rng(0).uniform(0, 70, (5000, 2))
+    for more in positions[:0], [[1e4, 1e4]], positions:
+        assert Blocks(np.vstack([positions, more]), False).size == pytest.approx(10, rel=0.2)
+
+
+@pytest.mark.parametrize("lat", [0, 70])
+def test_blocks_on_the_sphere_have_their_size_in_km(lat):
+    lon, north = np.random.default_rng(0).uniform(-10, 10, (2, 40_000))
+    vectors = unit_vectors(lon + 180, lat + north)
+    held = Blocks(vectors, True, 200).held(Draw())
+    # A grid of 200 km parts 30% of the pairs that are 50 km apart, and the rest stay together.
+    sample = slice(3000)
+    km, differ = arc_km(pdist(vectors[sample])), pdist(held[sample, None], "hamming")
+    by_chance = 2 * held.mean() * (1 - held.mean())
+    assert 0.15 < differ[(km > 40) & (km < 60)].mean() / by_chance < 0.45
+
+
+def test_a_smooth_field_loses_its_gain_on_blocks_and_true_regions_keep_theirs():
+    def mean_gains(scene, **stop):
+        regions = CoExDBSCAN(3.1, 5, spatial_dims=[0, 1], constraints=[SameFit(y=3, **stop)])
+        draws = (correlated_scene(scene, seed)[0] for seed in range(4))
+        tables = [held_out_error(regions, points, splits=5) for points in draws]
+        return pd.concat(tables)[["held_out_mse", "block_mse", "gain", "block_gain"]].mean()
+
+    smooth = mean_gains("smooth field", n_clusters=20)
+    true = mean_gains("four levels, blurred by 1")
+    print(pd.DataFrame({"smooth field": smooth, "true regions": true}).T)
+    assert smooth.gain > 3
+    assert smooth.block_gain < 0.65 * smooth.gain
+    assert true.gain > 1.5
+    assert true.block_gain > 0.8 * true.gain
+
+
+def test_what_is_printed_says_that_gain_is_no_evidence(result, tmp_path):
+    found = result.held_out_error(block_size="300 km")
+    assert found.block_size.tolist() == [300, 300]
+    (tmp_path / "job.yaml").write_text(json.dumps(stripes_job(tmp_path)))
+    options = ["--block-size", "300km", "--workers", "1"]
+    swept = CliRunner().invoke(main, ["sweep", str(tmp_path / "job.yaml"), *options]).output
+    assert f"{found.block_mse[0]:.5g}" in swept
+    for text in str(found), found._repr_html_(), swept:
+        assert "no evidence of borders" in text and "`evidence`" in text
 
 
 def test_no_clusters_and_scrambled_values_gain_nothing():
@@ -126,7 +212,15 @@ def test_the_report_says_why_there_is_none(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({}, "needs a fit"), ({"splits": 0}, "splits must"), ({"fit": "y"}, r"expected \(x, y\)")],
+    [
+        ({}, "needs a fit"),
+        ({"splits": 0}, "splits must"),
+        ({"fit": "y"}, r"expected \(x, y\)"),
+        ({"fit": ("x", "y"), "block_size": 0}, "block_size must"),
+        ({"fit": ("x", "y"), "block_size": np.nan}, "block_size must"),
+        ({"fit": ("x", "y"), "block_size": "wide"}, "block_size: "),
+        ({"fit": ("x", "y"), "block_size": 1e9}, "covers all the observations"),
+    ],
 )
 def test_bad_arguments(arguments, message):
     with pytest.raises(JobError, match=message):

@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from coexdbscan.analysis.holdout import check
 from coexdbscan.analysis.holdout.check import Fit
-from coexdbscan.analysis.holdout.split import Fits, Split
+from coexdbscan.analysis.holdout.split import Fits, Splits
+from coexdbscan.analysis.holdout.table import mean_errors
 from coexdbscan.analysis.options import MOST_COMBINATIONS, parsed, parser_of, series
 from coexdbscan.analysis.scores import numbered
 from coexdbscan.analysis.subjects import Options, Subject, is_estimator, job_of, problem_of
@@ -42,7 +43,6 @@ Values = float | str | Iterable[float | str]
 
 _TASK_POINTS = 4_000_000  # a task clusters its window under as many settings as make up this
 _SMALL = 500_000  # up to this many rows, threads take a combination each instead of sharing one
-_SEED = (0, 0)  # of the split, which is the first that `held_out_error` makes
 _TRUTH = object()  # the dimension of a truth that is given as an array
 
 
@@ -57,6 +57,7 @@ def sweep(
     truth: str | ArrayLike | None = None,
     fit: Fit | None = None,
     held_out: bool | None = None,
+    block_size: float | str | None = None,
     skip_unreadable: bool = False,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
@@ -86,8 +87,11 @@ def sweep(
         The (x, y) whose least-squares fit within each cluster gives `mse`. The default is that of
         the first constraint with an x and a y.
     held_out
-        Add `held_out_mse`, `position_mse` and `gain` for each fit, as `held_out_error` gives
-        them. Each row is then clustered twice. The default is to do so under a merge constraint.
+        Add each fit's errors and gains on held-out points and blocks, as `held_out_error` gives
+        them. Each row is then clustered three times. The default is to do so under a merge
+        constraint, or with a `block_size`. A gain is no evidence of borders.
+    block_size
+        The side of a held-out block, as in `held_out_error`.
     skip_unreadable
         Report a job's granules that cannot be read, and go on.
     **options
@@ -97,8 +101,12 @@ def sweep(
     axes = {"eps": eps, "min_samples": min_samples}
     if min_cluster_size is not None:
         axes["min_cluster_size"] = min_cluster_size
+    if held_out is None and block_size is not None:
+        held_out = True
     if is_estimator(source, X):
-        return _sweep_arrays(source, X, axes, thresholds or {}, truth, fit, held_out, options)
+        return _sweep_arrays(
+            source, X, axes, thresholds or {}, truth, fit, held_out, block_size, options
+        )
     job = job_of(source)
     recipe = Recipe.of(job)
     settings = check.settings_of(recipe)
@@ -106,6 +114,7 @@ def sweep(
     grid = [settings.varied(changes) for changes in combinations]
     fits = check.stored_fits(recipe, fit)
     predicted = _predicted(settings, fits, held_out)
+    [draw] = check.draws_of(settings, block_size)
     if truth is not None:
         check.require_stored(recipe, "truth", truth)
     scoring = Scoring(_first(fits), None if truth is None else str(truth))
@@ -115,7 +124,8 @@ def sweep(
         if predicted:
             try:
                 areas = check.choose_areas(workers, recipe, windows, grid[0])
-                errors = check.score_areas(workers, recipe, areas, grid, predicted, [_SEED])
+                errors = check.score_areas(workers, recipe, areas, grid, predicted, [draw])
+                check.require_blocks(errors, block_size)
             except TooLargeError as error:
                 if held_out:
                     raise
@@ -135,6 +145,7 @@ def _sweep_arrays(
     truth: str | ArrayLike | None,
     fit: Fit | None,
     held_out: bool | None,
+    block_size: float | str | None,
     options: Options,
 ) -> pd.DataFrame:
     if isinstance(truth, str):
@@ -155,6 +166,7 @@ def _sweep_arrays(
     grid = [settings.varied(changes) for changes in combinations]
     fits = check.fits_of(settings, fit)
     predicted = _predicted(settings, fits, held_out)
+    [draw] = check.draws_of(settings, block_size)
     scoring = Scoring(_first(fits), None if truth is None else _TRUTH)
     threads = effective_n_jobs(model.n_jobs)
     side_by_side = threads if len(points) <= _SMALL else 1
@@ -171,8 +183,9 @@ def _sweep_arrays(
     with ThreadPoolExecutor(side_by_side) as pool:
         tallies += pool.map(tally, grid[1:])
         if predicted:
-            score = partial(Split(problem, predicted, _SEED).score, threads=threads // side_by_side)
+            score = partial(Splits(problem, predicted, draw).score, threads=threads // side_by_side)
             errors = np.array(list(pool.map(score, grid)))
+            check.require_blocks(errors, block_size)
     return _table(values, np.array(tallies), scoring, errors)
 
 
@@ -264,9 +277,9 @@ def _table(
     if scoring.fit:
         values["mse"] = total["squared_residuals"] / (total["observations"] - total["noise"])
     if errors is not None:
-        for number in range(errors.shape[1]):
+        for number, of_fit in enumerate(errors.transpose(2, 1, 0, 3)):
             suffix = f"_{number + 1}" if number else ""
-            for name, column in check.mean_errors(errors[:, number]).items():
+            for name, column in mean_errors(of_fit).items():
                 values[name + suffix] = column
     if scoring.truth is not None:
         values[["ari", "accuracy"]] = shares[["ari", "accuracy"]]

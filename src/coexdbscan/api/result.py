@@ -122,15 +122,24 @@ class Result(StoredResult):
         return outlines(self, pixel_km, **where)
 
     def held_out_error(
-        self, *, fit: "Fit | None" = None, splits: int = 1, seed: int = 0, **where: "Unpack[Where]"
+        self,
+        *,
+        fit: "Fit | None" = None,
+        splits: int = 1,
+        seed: int = 0,
+        block_size: float | str | None = None,
+        **where: "Unpack[Where]",
     ) -> "pd.DataFrame":
-        """How well its clusters predict held-out observations, beside position alone.
+        """How well its clusters predict held-out points and blocks, beside position alone.
 
+        A gain is no evidence of borders: for that, see `evidence` in `borders()`.
         See `coexdbscan.analysis.held_out_error`. No granule is read.
         """
         from coexdbscan.analysis.holdout.check import held_out_error
 
-        return held_out_error(self, fit=fit, splits=splits, seed=seed, **where)
+        return held_out_error(
+            self, fit=fit, splits=splits, seed=seed, block_size=block_size, **where
+        )
 
     def grid(
         self,

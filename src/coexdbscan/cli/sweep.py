@@ -63,8 +63,14 @@ def _thresholds(texts: tuple[str, ...]) -> dict[str, list[float]]:
 @click.option(
     "--held-out/--no-held-out",
     default=None,
-    help="Compare each row's error on held-out observations with that of position alone, which "
-    "clusters it twice.  [default: only under a merge constraint, such as same_fit]",
+    help="Compare each row's error on held-out points and blocks with that of position alone, "
+    "which clusters it three times.  [default: only under a merge constraint, such as same_fit]",
+)
+@click.option(
+    "--block-size",
+    metavar="DISTANCE",
+    callback=parsing(distance_km),
+    help="Hold out blocks of this side, such as 500km.  [default: about 50 blocks in a window]",
 )
 @click.option(
     "--output", "-o", "file", type=PATH, help="Also write the table, as .csv or .parquet."
@@ -88,6 +94,7 @@ def sweep(
     VALUES is a list with commas, in which FIRST:LAST:STEP is a range. The granules are read once,
     and no result is written.
     """
+    from coexdbscan.analysis.holdout.table import GAIN_NOTE
     from coexdbscan.analysis.sweeps import sweep
 
     thresholds = _thresholds(texts)
@@ -98,6 +105,8 @@ def sweep(
         raise click.UsageError("--plot needs one or two parameters that vary")
     table = sweep(job, eps=eps, min_samples=min_samples, thresholds=thresholds, **arguments)
     output.show(table)
+    if "gain" in table:
+        click.echo(GAIN_NOTE, err=True)
     output.write(table, file)
     if plot:
         from coexdbscan.analysis.plots.choices import plot_sweep

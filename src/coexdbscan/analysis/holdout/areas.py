@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coexdbscan.analysis.holdout.split import Fits, Split
+from coexdbscan.analysis.holdout.draws import Draw
+from coexdbscan.analysis.holdout.split import Fits, Splits
 from coexdbscan.analysis.samples import draw_windows
 from coexdbscan.core.clustering import Problem
 from coexdbscan.core.dbscan.settings import Settings
@@ -89,9 +90,9 @@ def lies_in(boxes: Sequence[Rectangle], chunk: Chunk) -> NDArray[np.bool_]:
 
 
 def score_area(
-    area: Area, recipe: Recipe, grid: Sequence[Settings], fits: Fits, seed: Sequence[int]
+    area: Area, recipe: Recipe, grid: Sequence[Settings], fits: Fits, draw: Draw
 ) -> NDArray[np.float64] | None:
-    """Cluster one split of an area alone, under each of some settings. None if it is empty."""
+    """Score one draw of an area alone, under each of some settings. None if it is empty."""
     window, method = area.window, recipe.method
     assert isinstance(method, CoExDBSCANMethod)
     [count] = loads_of(np.array([area.box]), 0.0, window.count_below).tolist()
@@ -104,5 +105,5 @@ def score_area(
         return None
     method.neighbourhoods(found.between(0, 1))  # refuses a worker with other code than ours
     problem = Problem(method.points(found), method.settings, found.numbers, method.weights(found))
-    split = Split(problem, fits, seed)
-    return np.array([split.score(settings) for settings in grid])
+    splits = Splits(problem, fits, draw)
+    return np.array([splits.score(settings) for settings in grid])

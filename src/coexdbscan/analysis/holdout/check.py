@@ -1,9 +1,10 @@
 """Held-out error of a job, a result or an estimator, beside that of position alone."""
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 from itertools import product
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Unpack
 
 import numpy as np
@@ -20,7 +21,10 @@ from coexdbscan.analysis.holdout.areas import (
     score_area,
     stored_density,
 )
-from coexdbscan.analysis.holdout.split import Fits, Split
+from coexdbscan.analysis.holdout.draws import Draw
+from coexdbscan.analysis.holdout.split import Fits, Splits
+from coexdbscan.analysis.holdout.table import table_of
+from coexdbscan.analysis.options import parsed
 from coexdbscan.analysis.samples import choose_boxes
 from coexdbscan.analysis.subjects import (
     Options,
@@ -34,6 +38,7 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.execution.stages import Workers, each
 from coexdbscan.job.hints import nearest_names
+from coexdbscan.job.quantities import distance_km
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
@@ -56,6 +61,7 @@ def held_out_error(
     fit: Fit | None = None,
     splits: int = 1,
     seed: int = 0,
+    block_size: float | str | None = None,
     skip_unreadable: bool = False,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
@@ -63,7 +69,11 @@ def held_out_error(
 
     It clusters a random 80% of the observations, gives each of the rest the label of the nearest
     one in a cluster, and predicts its y from that cluster's fit. Then it does the same for k-means
-    on position, with as many clusters. A job or result of over 400,000 observations is sampled.
+    on position, with as many clusters. It repeats both with a fifth of the observations held out
+    in spatial blocks. A job or result of over 400,000 observations is sampled.
+
+    A gain is no evidence of borders: a smooth field with none gains too, though less on blocks.
+    For that, see `evidence` in `result.borders()` or in an estimator's `borders_`.
 
     Parameters
     ----------
@@ -72,9 +82,12 @@ def held_out_error(
     fit
         The (x, y) to predict. The default is every fit of the constraints.
     splits
-        How many random splits to average over, up to 100.
+        How many random splits to average over, up to 100. Five hold out every block once.
     seed
         Decides the splits.
+    block_size
+        The side of a block, in the unit of eps. On the sphere that is km, or text such as "300 m".
+        The default cuts each window, or sampled part of one, into about 50 blocks.
     skip_unreadable
         Report a job's granules that cannot be read, and go on.
     **options
@@ -86,18 +99,22 @@ def held_out_error(
     pandas.DataFrame
         A row for each fit: `x`, `y`, `held_out_mse`, `position_mse`, and `gain`, which is the
         second error over the first. `observations` counts those that were used, and `clusters`
-        those that were found among them, as a mean over the splits.
+        those that were found among them, as a mean over the splits. `block_mse`,
+        `block_position_mse` and `block_gain` are the same on blocks of `block_size`. If `SameFit`
+        has an `error`, fits and means are weighted by its inverse square.
     """
     if not isinstance(splits, Integral) or not 1 <= splits <= MOST_SPLITS:
         raise JobError(f"splits must be from 1 to {MOST_SPLITS}, not {splits!r}")
     if not isinstance(seed, Integral) or seed < 0:
         raise JobError(f"seed must be a whole number, 0 or more, not {seed!r}")
-    seeds = [(seed, number) for number in range(splits)]
     if is_estimator(source, X):
         problem, threads = problem_of(source, X, options), effective_n_jobs(source.n_jobs)
         fits = require_fits(fits_of(problem.settings, fit))
-        scores = [Split(problem, fits, each).score(problem.settings, threads) for each in seeds]
-        return _table(fits, np.sum(scores, axis=0), splits)
+        draws = draws_of(problem.settings, block_size, seed, splits)
+        scores = [Splits(problem, fits, each).score(problem.settings, threads) for each in draws]
+        totals = np.sum(scores, axis=0)
+        require_blocks(totals, block_size)
+        return table_of(fits, totals, splits)
 
     if isinstance(source, StoredResult) and source.selection:
         raise JobError(
@@ -108,17 +125,38 @@ def held_out_error(
     recipe = Recipe.of(original_job(source) if isinstance(source, StoredResult) else job)
     settings = settings_of(recipe)
     fits = require_fits(stored_fits(recipe, fit))
+    draws = draws_of(settings, block_size, seed, splits)
     if isinstance(source, StoredResult):
         recipe.method.prepare()
         with temporary_session(options, source.root, threads_for(source, _THREADS)) as session:
             recipe = recipe.on_workers(session.workers.executor.task_memory)
             areas = _stored_areas(session, recipe, source)
-            [totals] = score_areas(session.workers, recipe, areas, [settings], fits, seeds)
+            [totals] = score_areas(session.workers, recipe, areas, [settings], fits, draws)
     else:
         with read_once(job, options, skip_unreadable) as (session, recipe, windows):
             areas = choose_areas(session.workers, recipe, windows, settings)
-            [totals] = score_areas(session.workers, recipe, areas, [settings], fits, seeds)
-    return _table(fits, totals, splits)
+            [totals] = score_areas(session.workers, recipe, areas, [settings], fits, draws)
+    require_blocks(totals, block_size)
+    return table_of(fits, totals, splits)
+
+
+def draws_of(
+    settings: Settings, block_size: float | str | None, seed: int = 0, splits: int = 1
+) -> list[Draw]:
+    parse = distance_km if settings.metric == "great_circle" else float
+    size = parsed("block_size", block_size, parse)
+    if size is not None and not (isinstance(size, Real) and 0 < float(size) < math.inf):
+        raise JobError(f"block_size must be a finite number above 0, not {block_size!r}")
+    return [Draw(seed, number, size) for number in range(splits)]
+
+
+def require_blocks(totals: NDArray[np.float64], block_size: float | str | None) -> None:
+    """Refuse a given size under which scores of shape (..., 2, fits, SCORES) held nothing out."""
+    if block_size is not None and not totals[..., split.BLOCKS, :, split.HELD_WEIGHT].any():
+        raise JobError(
+            f"block_size: a block of {block_size} covers all the observations, so none can be "
+            "held out. Give a smaller size"
+        )
 
 
 def settings_of(recipe: Recipe) -> Settings:
@@ -206,15 +244,15 @@ def score_areas(
     areas: list[Area],
     grid: Sequence[Settings],
     fits: Fits,
-    seeds: Sequence[Sequence[int]],
+    draws: Sequence[Draw],
 ) -> NDArray[np.float64]:
-    """The scores of `Split` under each of the settings, summed over the areas and the seeds."""
-    size = max(-(-len(grid) * len(areas) * len(seeds) // (2 * workers.executor.slots)), 1)
+    """The scores of `Splits` under each of the settings, summed over the areas and the draws."""
+    size = max(-(-len(grid) * len(areas) * len(draws) // (2 * workers.executor.slots)), 1)
     shares = [slice(start, start + size) for start in range(0, len(grid), size)]
-    tasks = list(product(areas, seeds, shares))
-    calls = [partial(score_area, a, recipe, grid[rows], fits, seed) for a, seed, rows in tasks]
-    totals = np.zeros((len(grid), len(fits), split.SCORES))
-    weighted = [split.HELD_OUT, split.SQUARED_ERRORS, split.SQUARED_ERRORS_BY_POSITION]
+    tasks = list(product(areas, draws, shares))
+    calls = [partial(score_area, a, recipe, grid[rows], fits, draw) for a, draw, rows in tasks]
+    totals = np.zeros((len(grid), 2, len(fits), split.SCORES))
+    weighted = [split.HELD_WEIGHT, split.SQUARED_ERRORS, split.SQUARED_ERRORS_BY_POSITION]
     found = workers.run_one("the sample", each("predict", calls))
     for (area, _, rows), scores in zip(tasks, found, strict=True):
         if scores is not None:
@@ -222,23 +260,3 @@ def score_areas(
             factors[weighted] = area.weight
             totals[rows] += scores * factors
     return totals
-
-
-def mean_errors(totals: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """The columns that scores give. They are NaN if nothing was held out."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        ours = totals[..., split.SQUARED_ERRORS] / totals[..., split.HELD_OUT]
-        theirs = totals[..., split.SQUARED_ERRORS_BY_POSITION] / totals[..., split.HELD_OUT]
-        return {"held_out_mse": ours, "position_mse": theirs, "gain": theirs / ours}
-
-
-def _table(fits: Fits, totals: NDArray[np.float64], splits: int) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "x": [", ".join(map(str, x)) for x, _ in fits],
-            "y": [y for _, y in fits],
-            "observations": totals[:, split.OBSERVATIONS].astype(int) // splits,
-            "clusters": totals[:, split.CLUSTERS] / splits,
-            **mean_errors(totals),
-        }
-    )

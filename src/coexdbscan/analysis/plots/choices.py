@@ -23,6 +23,9 @@ _TITLES = {
     "held_out_mse": "Held-out MSE",
     "position_mse": "Held-out MSE by position alone",
     "gain": "Gain over position alone",
+    "block_mse": "MSE on held-out blocks",
+    "block_position_mse": "MSE on blocks by position alone",
+    "block_gain": "Gain on blocks",
     "ari": "Adjusted Rand index",
     "accuracy": "Accuracy",
 }
@@ -65,7 +68,7 @@ def plot_sweep(table: pd.DataFrame, *scores: str) -> Figure:
     if len(varied) not in (1, 2):
         raise JobError(f"one or two parameters must vary in the rows to plot, not {len(varied)}")
     # A curve of held-out error has that of position alone beside it.
-    beside = [name for name in known if name.startswith("position_mse") and len(varied) == 1]
+    beside = [name for name in known if "position_mse" in name and len(varied) == 1]
     shown = scores or [name for name in known if name not in beside]
     rows = -(-len(shown) // 3)
     columns = -(-len(shown) // rows)
@@ -91,7 +94,7 @@ def _is_wide(values: NDArray) -> bool:
 def _draw_curve(ax: Axes, table: pd.DataFrame, varied: list[str], score: str) -> None:
     x, y = table.sort_values(varied)[[*varied, score]].to_numpy(float).T
     ax.plot(x, y, "o-", color=PALETTE[0], ms=4, label="clusters")
-    baseline = score.replace("held_out_mse", "position_mse")
+    baseline = score.replace("held_out_", "position_").replace("block_mse", "block_position_mse")
     if baseline != score and baseline in table:
         by_position = table.sort_values(varied)[baseline]
         ax.plot(x, by_position, "o--", color=PALETTE[1], ms=4, label="position alone")
