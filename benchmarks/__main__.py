@@ -13,6 +13,7 @@ from benchmarks.measure import Options
 HOMES = {
     "paper": "paper",
     "quality": "quality",
+    **dict.fromkeys(["borders", "firmness"], "evidence"),
     **dict.fromkeys(["plane", "sphere", "dimensions", "gates", "constraints"], "estimator"),
     **dict.fromkeys(["window", "year", "musica", "positions", "workers", "startup"], "pipeline"),
     **dict.fromkeys(["huge", "growth", "crowds", "commands", "driver"], "scale"),
@@ -27,6 +28,7 @@ HOMES = {
 }
 HEADLINES = ["plane", "sphere", "gates", "regions", "constraints"]
 HEADLINES += ["window", "year", "startup", "features"]
+WITH_QUICK_FORM = [*HEADLINES, "borders", "firmness"]
 
 
 @click.command()
@@ -37,8 +39,8 @@ HEADLINES += ["window", "year", "startup", "features"]
 @click.option("--folder", type=click.Path(path_type=Path), help="Keep generated archives here.")
 @click.option("--against", type=click.Path(True, path_type=Path), help="Another `src`, for first.")
 def main(names, seed, quick, smoke, folder, against):
-    if quick and not set(names) <= set(HEADLINES):
-        raise click.UsageError(f"only these have a quick form: {', '.join(HEADLINES)}")
+    if quick and not set(names) <= set(WITH_QUICK_FORM):
+        raise click.UsageError(f"only these have a quick form: {', '.join(WITH_QUICK_FORM)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     if quick or smoke:
         print("Inputs are smaller than the headings say, so the targets do not apply.\n")

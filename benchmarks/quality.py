@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measure import print_table
 from benchmarks.scenes import scenes
+from benchmarks.ward import wards
 from coexdbscan import CoExDBSCAN, LocalSlope, MaxDifference, MSEChange, ResidualRatio, SameFit
 
 TUNING_SEED = 5_000
@@ -23,7 +24,7 @@ SWEEPS = {
     "`ResidualRatio`": (lambda x, y, v: [ResidualRatio(x, y, v)], (2, 3, 4, 6, 9, 14)),
     "DBSCAN": (lambda x, y, v: [], (None,)),
 }
-HEADER = ["`SameFit`", *SWEEPS, "k-means"]
+HEADER = ["`SameFit`", *SWEEPS]
 
 
 def model_for(scene, constraints, eps_factor=1):
@@ -60,6 +61,17 @@ def k_means_ari(scene, draws):
     return np.mean(scores)
 
 
+def ward_ari(scene, draws):
+    """Ward's mean ARI at its best on these very draws, when it is told the number of regions."""
+
+    def ari(ward, points, truth):
+        positions, x, y = points[:, scene.position], points[:, list(scene.x)], points[:, -1]
+        labels = ward.labels(positions, x, y, len(set(truth)), scene.metric == "great_circle")
+        return adjusted_rand_score(truth, labels)
+
+    return max(np.mean([ari(ward, *draw) for draw in draws]) for ward in wards(bool(scene.x)))
+
+
 def scrambled_clusters(model, draws):
     """The median number of clusters once the values have nothing to do with position."""
     random, counts = np.random.default_rng(0), []
@@ -71,7 +83,8 @@ def scrambled_clusters(model, draws):
 
 def quality(options):
     """Mean ARI against the truth. `SameFit` has its defaults, the others have eps and their own
-    parameter tuned on other draws, and k-means on position is told the number of regions."""
+    parameter tuned on other draws. Ward on a neighbour graph, at its best, and k-means on
+    position are told the number of regions."""
     counts = []
 
     def row(scene):
@@ -80,12 +93,13 @@ def quality(options):
 
         models = models_for(scene, draws(TUNING_SEED, scene.tuning_draws), options)
         fresh = draws(SCORING_SEED, scene.scoring_draws)
-        scores = [*(mean_ari(model, fresh) for model in models), k_means_ari(scene, fresh)]
+        scores = [mean_ari(model, fresh) for model in models]
+        scores += [ward_ari(scene, fresh), k_means_ari(scene, fresh)]
         if scene.scramble:
             plain = [clone(model).set_params(constraints=[]) for model in models]
             for name, group in [("With the constraint", models), ("Without it", plain)]:
                 counts.append([name, *(scrambled_clusters(m, fresh[:3]) for m in group)])
         return scene.name, len(fresh), *(f"{score:.3f}" for score in scores)
 
-    print_table(["Data", "Draws", *HEADER], map(row, scenes(options)))
-    print_table(["Clusters in scrambled air masses", *HEADER[:-1]], counts)
+    print_table(["Data", "Draws", *HEADER, "Ward", "k-means"], map(row, scenes(options)))
+    print_table(["Clusters in scrambled air masses", *HEADER], counts)

@@ -73,7 +73,7 @@ def _tiny_regions(random, row, column, x):
     return random.normal(0, 3, 144)[block], block
 
 
-def _touching(options):
+def touching(options):
     if data_folder():
         name, positions = "Touching air masses, IASI's positions", iasi_observations()[:2].T
     else:
@@ -100,7 +100,7 @@ def scenes(options):
             Scene(f"Regimes on a grid, noise {noise}", partial(_regimes, noise))
             for noise in (0.1, 0.2, 0.3)
         ),
-        _touching(options),
+        touching(options),
         Scene("Air masses between clouds", _masses_between_clouds, 2.5, 5, x=(2,), **large),
         Scene("The paper's crossing planes", _crossing_planes, 0.05, 5, (0, 1, 2), (0, 1), **large),
         Scene("A front on a smooth gradient", partial(_on_grid, _front_on_a_gradient)),
