@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.measure import data_folder, print_table
 from benchmarks.paper import iasi_observations
-from benchmarks.quality import SCORING_SEED, mean_ari, model_for, ward_ari
+from benchmarks.quality import SCORING_SEED, TUNING_SEED, best_ward, mean_ari, model_for, ward_ari
 from benchmarks.scenes import Scene, touching
 from benchmarks.ward import wards
 from coexdbscan import CoExDBSCAN, SameFit
@@ -77,8 +77,10 @@ def _row_with_borders(scene, options):
     model, seeds = _default_model(scene), _seeds(scene, options)
     clean = [scene.draw(seed) for seed in seeds]
     spoilt = [(_with_outliers(X, s), truth) for s, (X, truth) in zip(seeds, clean, strict=True)]
+    tuning = range(options.size(scene.tuning_draws, 1, quick=1))
+    ward = best_ward(scene, [scene.draw(TUNING_SEED + options.seed + n) for n in tuning])
     scores = [mean_ari(model, clean), mean_ari(model, spoilt)]
-    scores += [ward_ari(scene, clean), ward_ari(scene, spoilt)]
+    scores += [ward_ari(ward, scene, clean), ward_ari(ward, scene, spoilt)]
     return scene.name, len(clean), *(f"{score:.3f}" for score in scores)
 
 
@@ -86,7 +88,8 @@ def borders(options):
     """`SameFit` at its defaults, in correlated noise. Without borders: the draws in which one
     region holds 97% of the observations. Target: 19 of 20. With borders: the mean ARI, also with
     2% of y moved by 10 to 100 standard deviations. Targets: 0.9, or 0.8 for the air masses, and a
-    loss of at most 0.02 to outliers. Ward is told the number of regions, and is at its best."""
+    loss of at most 0.02 to outliers. Ward is told the number of regions, and its input and
+    neighbour graph are tuned on other draws, without outliers."""
     empty = map(_grid_scene, options.size(SCENES_WITHOUT_BORDERS, SCENES_WITHOUT_BORDERS[:1]))
     print_table(
         ["Without borders", "Draws", "Left whole", f"With each row {REPEATS} times"],

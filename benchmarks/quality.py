@@ -61,15 +61,18 @@ def k_means_ari(scene, draws):
     return np.mean(scores)
 
 
-def ward_ari(scene, draws):
-    """Ward's mean ARI at its best on these very draws, when it is told the number of regions."""
-
-    def ari(ward, points, truth):
+def ward_ari(ward, scene, draws):
+    """The mean ARI of one way to run Ward, when it is told the number of regions."""
+    scores = []
+    for points, truth in draws:
         positions, x, y = points[:, scene.position], points[:, list(scene.x)], points[:, -1]
         labels = ward.labels(positions, x, y, len(set(truth)), scene.metric == "great_circle")
-        return adjusted_rand_score(truth, labels)
+        scores.append(adjusted_rand_score(truth, labels))
+    return np.mean(scores)
 
-    return max(np.mean([ari(ward, *draw) for draw in draws]) for ward in wards(bool(scene.x)))
+
+def best_ward(scene, draws):
+    return max(wards(bool(scene.x)), key=lambda ward: ward_ari(ward, scene, draws))
 
 
 def scrambled_clusters(model, draws):
@@ -83,18 +86,19 @@ def scrambled_clusters(model, draws):
 
 def quality(options):
     """Mean ARI against the truth. `SameFit` has its defaults, the others have eps and their own
-    parameter tuned on other draws. Ward on a neighbour graph, at its best, and k-means on
-    position are told the number of regions."""
+    parameter tuned on other draws. So are the input and the neighbour graph of Ward. Ward and
+    k-means on position are told the number of regions."""
     counts = []
 
     def row(scene):
         def draws(first, count):
             return [scene.draw(first + options.seed + k) for k in range(options.size(count, 1))]
 
-        models = models_for(scene, draws(TUNING_SEED, scene.tuning_draws), options)
+        tuning = draws(TUNING_SEED, scene.tuning_draws)
+        models = models_for(scene, tuning, options)
         fresh = draws(SCORING_SEED, scene.scoring_draws)
         scores = [mean_ari(model, fresh) for model in models]
-        scores += [ward_ari(scene, fresh), k_means_ari(scene, fresh)]
+        scores += [ward_ari(best_ward(scene, tuning), scene, fresh), k_means_ari(scene, fresh)]
         if scene.scramble:
             plain = [clone(model).set_params(constraints=[]) for model in models]
             for name, group in [("With the constraint", models), ("Without it", plain)]:
