@@ -12,8 +12,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 from coexdbscan import open_result, run
-from coexdbscan.analysis import export_clusters, export_observations, export_tracks, track
-from coexdbscan.analysis.export import geojson
+from coexdbscan.analysis import export_clusters, export_observations, export_tracks, geojson, track
 from coexdbscan.cli import main
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.synthetic import write_archive as write_synthetic

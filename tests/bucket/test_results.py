@@ -5,8 +5,10 @@ import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 import xarray as xr
+import yaml
 
 from coexdbscan import open_result, run
 from coexdbscan.errors import CoExDBSCANError, JobError, LockedError
@@ -17,9 +19,12 @@ from coexdbscan.pipeline.stream import read
 from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
 from coexdbscan.store import catalog
+from coexdbscan.store.integrity import verify
 from coexdbscan.store.places import work_place
+from coexdbscan.store.publishing import publish
 from tests.bucket.scenes import Prefix, small_job
 from tests.bucket.servers import KEY, SECRET, proxy
+from tests.fixtures.make import REGIONS_JOB, write_regions
 from tests.pipeline.runs import windows_of
 
 
@@ -36,6 +41,24 @@ def test_plain_xarray_reads_a_result_that_was_overwritten(out, jobs, endpoint):
     assert window["label"].values.tolist() == ours["label"].values.tolist()
     for path in out.objects():
         assert not any(secret.encode() in out.get(path) for secret in (KEY, SECRET))
+
+
+@pytest.mark.parametrize("tiles", [{}, {"size": 8}])
+def test_borders_are_stored_checked_and_published(out, tmp_path, tiles):
+    write_regions(tmp_path)
+    job = yaml.safe_load(REGIONS_JOB) | {"tiles": tiles}
+    job["input"]["granules"] = str(tmp_path / "steps")
+    expected = run({**job, "output": str(tmp_path / "disk.zarr")}, progress=False).borders()
+    result = out.run(job)
+    assert len(expected) == 4
+    assert (result.windows["tiles"] > 1).all() == bool(tiles)
+    pd.testing.assert_frame_equal(result.borders(), expected)
+    assert not out.leftovers()
+
+    out.delete(f"{result.records[0].group}/clusters/borders/c.0.0")
+    assert len(verify(result.root).damage) == 1
+    publish(out.run(job).root, locate(f"{out.url}.public"))
+    pd.testing.assert_frame_equal(open_result(f"{out.url}.public").borders(), expected)
 
 
 def test_a_key_may_have_any_characters(out, jobs, endpoint):

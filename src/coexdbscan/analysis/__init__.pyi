@@ -1,3 +1,4 @@
+from .export.borders import export_borders as export_borders
 from .export.outlines import export_outlines as export_outlines
 from .export.tables import export_clusters as export_clusters
 from .export.tables import export_observations as export_observations

@@ -4,13 +4,19 @@ from importlib.util import find_spec
 
 from coexdbscan.errors import MissingExtraError
 
+_GEO = "shapely", "pyproj", "geopandas"
+
 
 def require(library: str) -> None:
     if find_spec(library) is None:
         raise MissingExtraError.of(f"plots and reports need {library}", "plot")
 
 
-def require_geo() -> None:
-    for library in ("shapely", "pyproj", "geopandas"):
+def has_geo() -> bool:
+    return all(map(find_spec, _GEO))
+
+
+def require_geo(what: str = "outlines") -> None:
+    for library in _GEO:
         if find_spec(library) is None:
-            raise MissingExtraError.of(f"outlines need {library}", "geo")
+            raise MissingExtraError.of(f"{what} need {library}", "geo")

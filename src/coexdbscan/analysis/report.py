@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from coexdbscan.analysis import overview
+from coexdbscan.analysis.borders.table import count_evidence
 from coexdbscan.analysis.extra import require
 from coexdbscan.analysis.yaml_text import yaml_text
 from coexdbscan.errors import CoExDBSCANError, JobError
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.borders import has_borders, has_merge_constraint
 from coexdbscan.store.publishing import without_folders
 from coexdbscan.store.result import Moment, StoredResult
 
@@ -43,6 +45,7 @@ def write_report(
 ) -> None:
     """Write the map, value spaces, held-out error, clusters, drops and provenance as a page.
 
+    Under a merge constraint, the page leads with how many borders have evidence.
     The options are those of `plot_panels`. The tables always cover the whole result.
     """
     require("jinja2")
@@ -55,14 +58,17 @@ def write_report(
         raise JobError(f"{path}: the name of a report must end in .html")
     pairs = ResultPoints(result, window).chosen_pairs(values)
     several, granules = len(result.records) > 1, result.granules
+    borders = has_borders(result.manifest)
     source = (files(__package__) / "report.html.jinja").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     with OnDisk(Path(path)).create() as file:
         page = template.render(
             result=result,
+            evidence=count_evidence(result) if borders else None,
+            has_regions=has_merge_constraint(result.manifest.job["clustering"]),
             facts=overview.facts(result),
             values={f"{y} against {x}": _value_space(result, x, y, window) for x, y in pairs},
-            map=_embedded(plot_map(result, window=window, view=view, tiles=tiles)),
+            map=_embedded(plot_map(result, window=window, view=view, tiles=tiles, borders=borders)),
             maps=several and _embedded(plot_windows(result, view=view)),
             windows=several and overview.windows_html(result),
             clusters=overview.clusters_html(result, _MOST_CLUSTERS),

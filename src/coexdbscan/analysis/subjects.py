@@ -1,6 +1,6 @@
 """What is tried out when choosing parameters: a job on its cluster, or an estimator on arrays."""
 
-import json
+import warnings
 from copy import copy
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
@@ -15,7 +15,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.stored_job import stored_job
-from coexdbscan.store.commits import differences
+from coexdbscan.store.commits import OTHER_REGIONS, changes_from
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:
@@ -53,7 +53,15 @@ def problem_of(model: "CoExDBSCAN", X: Any, options: Options) -> Problem:
 def original_job(result: StoredResult) -> Job:
     """The result's job, whose own constraints are imported as they are today."""
     job = stored_job(result)
-    if any(differences(result.manifest.identity, json.loads(json.dumps(job.identity())))):
+    changes = changes_from(result.manifest, job)
+    if changes == [OTHER_REGIONS]:
+        warnings.warn(
+            f"The regions of {result.root} were found by an earlier version, and reruns find "
+            "theirs in this version's way. To compare like with like, run the job again with "
+            "--overwrite.",
+            stacklevel=3,
+        )
+    elif changes:
         raise JobError(
             f"the code of a constraint has changed since {result.root} was made, so reruns could "
             "not be compared with it. Restore the code, or run the job again with --overwrite"

@@ -100,6 +100,26 @@ class Result(StoredResult):
         where = {key: arguments.pop(key) for key in Where.__annotations__ if key in arguments}
         return aggregate(self, arguments, **cast("Where", where))
 
+    def borders(self, *, lines: bool | None = None) -> "pd.DataFrame":
+        """A row for each pair of adjacent regions, under a merge constraint.
+
+        The columns are `window`, the labels `first` and `second`, the `step` in y from the first
+        to the second, the `evidence`, which is above 1 if it is more than noise would give, and
+        the `length` in km. Under a selection, both regions must be selected.
+
+        Parameters
+        ----------
+        lines : bool, optional
+            Whether to return a GeoDataFrame, whose `geometry` is each border's MultiLineString.
+            That needs the `geo` extra, and is the default if it is installed. Without lines, no
+            observation is read.
+        """
+        import pandas as pd
+
+        from coexdbscan.analysis.borders.table import border_frames
+
+        return pd.concat(border_frames(self, lines), ignore_index=True)
+
     def outlines(
         self, pixel_km: float | str | None = None, **where: "Unpack[Where]"
     ) -> "GeoDataFrame":

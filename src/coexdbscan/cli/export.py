@@ -16,7 +16,9 @@ from coexdbscan.cli.track import write_tracks
 @click.argument("result")
 @click.argument(
     "what",
-    type=click.Choice(["clusters", "outlines", "tracks", "paths", "events", "observations"]),
+    type=click.Choice(
+        ["clusters", "borders", "outlines", "tracks", "paths", "events", "observations"]
+    ),
     metavar="WHAT",
 )
 @click.argument("file", type=PATH)
@@ -44,6 +46,7 @@ def export(
     \b
     WHAT          FILE ends in
     clusters      .csv, .parquet or .geojson
+    borders       the same, under a merge constraint
     tracks        the same; also their `paths` and `events`
     observations  the same, or .nc
     outlines      .geojson or .parquet, with the geo extra
@@ -51,6 +54,7 @@ def export(
     The options from --distance on apply only to tracks and --tracks, as in `coexdbscan track`.
     Those that say where the work runs apply to outlines too.
     """
+    from coexdbscan.analysis.export.borders import export_borders
     from coexdbscan.analysis.export.outlines import export_outlines
     from coexdbscan.analysis.export.tables import (
         TABLE_SUFFIXES,
@@ -75,6 +79,8 @@ def export(
     elif what == "outlines":
         where = {name: tracking[name] for name in tracking.keys() & placing}
         export_outlines(part, file, overwrite=overwrite, pixel_km=pixel_km, **cast(Where, where))
+    elif what == "borders":
+        export_borders(part, file, overwrite=overwrite)
     elif tracked:
         destination(file, (".nc", *TABLE_SUFFIXES), overwrite)  # before the long part
         found = write_tracks(part, {}, overwrite, **tracking)

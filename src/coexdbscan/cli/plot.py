@@ -10,7 +10,7 @@ from coexdbscan.cli.options import PATH
 from coexdbscan.cli.output import check_names
 from coexdbscan.cli.results import open_selected
 
-_LAYERS = {"colour", "limits", "outlines", "pixel_km", "numbers"}
+_LAYERS = {"colour", "limits", "outlines", "pixel_km", "numbers", "borders"}
 _KINDS = {
     "panels": {"window", "view", "values", "tiles", "lines"},
     "map": {"window", "view", "tiles", *_LAYERS},
@@ -41,6 +41,7 @@ _KINDS = {
 @click.option(
     "--limits", nargs=2, type=float, metavar="LOW HIGH", help="End the colour bar at these values."
 )
+@click.option("--borders", is_flag=True, help="Draw the borders of regions by their evidence.")
 @click.option("--outlines", is_flag=True, help="Draw the clusters' outlines on the map.")
 @options.pixel
 @click.option("--numbers", is_flag=True, help="Write the clusters' numbers on the map.")

@@ -18,6 +18,7 @@ from coexdbscan import __version__
 from coexdbscan.errors import JobError, LockedError
 from coexdbscan.storage.location import Location
 from coexdbscan.store.audit import Audit, State
+from coexdbscan.store.borders import REGIONS, has_merge_constraint
 from coexdbscan.store.catalog import Catalog, SpanRecord, write_spans
 from coexdbscan.store.integrity import count_files, lost_windows
 from coexdbscan.store.manifest import FORMAT, Manifest, WindowRecord
@@ -29,14 +30,19 @@ if TYPE_CHECKING:
     from coexdbscan.job.model import Job
 
 READER_GRACE_SECONDS = 3600  # a replaced group stays this long, for readers that had it open
+OTHER_REGIONS = "clustering: this version finds regions in another way"
 
 
 def differences(old: object, new: object, field: str = "") -> Iterator[str]:
     """How a job's identity differs from a recorded one."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
+            if (field, key) == ("clustering", REGIONS):
+                # Gaining or losing a merge constraint shows in the constraints.
+                if old.get(key) != new.get(key) and all(map(has_merge_constraint, (old, new))):
+                    yield OTHER_REGIONS
             # Format 1 did not record what a user's constraint reaches, so that is adopted.
-            if key != "reaches" or key in old or "code" not in old:
+            elif key != "reaches" or key in old or "code" not in old:
                 yield from differences(old.get(key), new.get(key), f"{field}.{key}".lstrip("."))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for position, pair in enumerate(zip(old, new, strict=True)):

@@ -22,6 +22,7 @@ CHUNK_ROWS = 2**20
 TABLE_CHUNK_ROWS = 2**14  # few enough that summing them up takes little memory
 TABLE_GROUP = "clusters"
 TABLE = f"{TABLE_GROUP}/table"
+BORDERS = f"{TABLE_GROUP}/borders"  # here, where no variable's name can clash with it
 GROUP_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
 _CODEC = Blosc(cname="lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 

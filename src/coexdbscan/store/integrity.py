@@ -8,7 +8,7 @@ from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import open_array, stored_columns
 from coexdbscan.store.catalog import TEXT, Catalog
-from coexdbscan.store.groups import FIXED, GROUP_FILE, TABLE, TABLE_GROUP
+from coexdbscan.store.groups import BORDERS, FIXED, GROUP_FILE, TABLE, TABLE_GROUP
 from coexdbscan.store.manifest import Manifest, WindowRecord, read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
 from coexdbscan.store.runs import RUNS
@@ -50,15 +50,16 @@ def lost_windows(
 
 def _damage(group: Location, read_chunks: bool) -> Iterator[DamagedError]:
     """What is missing or damaged in a window's group."""
-    columns = []
+    columns, tables = [], [TABLE]
     try:
         columns = stored_columns(group)
-        read_attributes(group / TABLE_GROUP)
+        if "borders" in read_attributes(group / TABLE_GROUP):
+            tables.append(BORDERS)
     except DamagedError as error:
         yield error
         if not group.exists():
             return
-    for name in [*FIXED, *columns, TABLE]:
+    for name in [*FIXED, *columns, *tables]:
         try:
             array = open_array(group / name)
         except DamagedError as error:

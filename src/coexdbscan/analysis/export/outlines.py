@@ -1,23 +1,12 @@
 """Outlines, with the cluster table's columns, as GeoJSON or GeoParquet."""
 
-import json
 from os import PathLike
 from typing import Unpack
 
-import pyarrow as pa
-
-from coexdbscan.analysis.export.tables import destination, plain, stream, write_features
+from coexdbscan.analysis.export.tables import destination, plain, write_features, write_geoparquet
 from coexdbscan.pipeline.session import Where
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.result import StoredResult
-
-# With no `crs`, GeoParquet means longitude and latitude on WGS 84.
-_GEOMETRY = {
-    "encoding": "WKB",
-    "geometry_types": ["MultiPolygon"],
-    "orientation": "counterclockwise",
-}
-_GEOPARQUET = {"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": _GEOMETRY}}
 
 
 def export_outlines(
@@ -42,12 +31,8 @@ def export_outlines(
     )
     with OnDisk(path).create() as file:
         if is_parquet:
-            from pyarrow.parquet import ParquetWriter
-
-            stream(ParquetWriter, file, map(_as_geoparquet, tables))
+            write_geoparquet(
+                file, tables, geometry_types=["MultiPolygon"], orientation="counterclockwise"
+            )
         else:
             write_features(file, map(plain, tables), None)
-
-
-def _as_geoparquet(table: pa.Table) -> pa.Table:
-    return table.replace_schema_metadata({"geo": json.dumps(_GEOPARQUET)})

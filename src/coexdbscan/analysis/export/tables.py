@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coexdbscan.analysis.export import geojson
+from coexdbscan.analysis import geojson
 from coexdbscan.errors import JobError
 from coexdbscan.job.hints import nearest_names
 from coexdbscan.storage.disk import OnDisk
@@ -147,6 +147,16 @@ def write_table(path: Path, frames: Iterable[pd.DataFrame], shape: _Shape = _pos
             stream(CSVWriter, file, map(plain, tables))
         else:
             write_features(file, map(plain, tables), shape)
+
+
+def write_geoparquet(file: BinaryIO, tables: Iterable[pa.Table], **geometry: object) -> None:
+    """Write tables whose column `geometry` holds WKB. The keywords describe that column."""
+    from pyarrow.parquet import ParquetWriter
+
+    # With no `crs`, GeoParquet means longitude and latitude on WGS 84.
+    columns = {"geometry": {"encoding": "WKB", **geometry}}
+    geo = json.dumps({"version": "1.0.0", "primary_column": "geometry", "columns": columns})
+    stream(ParquetWriter, file, (table.replace_schema_metadata({"geo": geo}) for table in tables))
 
 
 def stream(

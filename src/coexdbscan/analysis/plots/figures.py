@@ -13,6 +13,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from coexdbscan.analysis.overview import window_name
 from coexdbscan.analysis.plots.basemap import Basemap, is_narrow
+from coexdbscan.analysis.plots.borders import draw_borders
 from coexdbscan.analysis.plots.layers import Layers, draw_outlines, draw_variable
 from coexdbscan.analysis.plots.numbers import draw_numbers
 from coexdbscan.analysis.plots.points import (
@@ -64,6 +65,7 @@ def plot_map(
     outlines: bool = False,
     pixel_km: float | str | None = None,
     numbers: bool = False,
+    borders: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw clusters on a map with coastlines. Noise is grey, and what was set aside is fainter.
@@ -92,6 +94,9 @@ def plot_map(
         The side of a pixel in those outlines, such as "375 m", for scattered observations.
     numbers
         Write the labels of up to 150 clusters, the widest first, where they do not collide.
+    borders
+        Draw the borders between the regions of a merge constraint: bold by their evidence, and
+        dotted if they have none. With an array or DataFrame, `labels` must be the estimator.
     ax
         Axes to draw on. The default is a new figure.
     """
@@ -101,7 +106,8 @@ def plot_map(
         height = min(9.2 / _aspect(chosen), 7)
         width = max(height * _aspect(chosen) + 0.8, 8) + (0 if colour is None else 1.4)
         ax = Plot(width, height + 0.8).subplots()
-    _draw_map(ax, points, chosen, tiles, Layers(colour, limits, outlines, pixel_km, numbers))
+    layers = Layers(colour, limits, outlines, pixel_km, numbers, borders)
+    _draw_map(ax, points, chosen, tiles, layers)
     return _titled(ax, points.title, pad=24 if isinstance(chosen, Pole) else 8)
 
 
@@ -261,6 +267,8 @@ def _draw_map(
         if not isinstance(points, ResultPoints):
             raise JobError("outlines: only a result has outlines")
         draw_outlines(basemap, points.result, layers.pixel_km)
+    if layers.borders:
+        draw_borders(basemap, points.borders())
     if layers.numbers:
         draw_numbers(basemap, points, _aspect(view))
 

@@ -26,6 +26,7 @@ class Layers(NamedTuple):
     outlines: bool = False
     pixel_km: float | str | None = None
     numbers: bool = False
+    borders: bool = False
 
 
 def draw_variable(

@@ -9,10 +9,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
 
+from coexdbscan.analysis.borders.lines import border_lines
+from coexdbscan.analysis.borders.table import borders_by_window, lines_in
 from coexdbscan.analysis.overview import largest_clusters, window_name
 from coexdbscan.analysis.plots.colours import MOST_PLACED, colour_clusters
-from coexdbscan.core.sphere import check_positions, unit_vectors
+from coexdbscan.core.border_table import Borders
+from coexdbscan.core.sphere import arc_km, check_positions, unit_vectors
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.job.expressions import parse
 from coexdbscan.job.hints import nearest_names
@@ -29,6 +33,7 @@ Pairs = tuple[Axis, Axis] | Sequence[tuple[Axis, Axis]]
 
 _MOST_PAIRS = 4  # of those shown by default
 _MOST_HELD = 2**19  # remote observations that are fetched once for all passes over them
+_NEIGHBOURS = 20  # that stand in for those within eps, where eps is not in km
 
 
 class Fitted(Protocol):
@@ -61,6 +66,10 @@ class Points(ABC):
     @abstractmethod
     def pairs(self) -> list[tuple[Axis, Axis]]:
         """The value spaces to show if the user names none."""
+
+    @abstractmethod
+    def borders(self) -> Iterator[tuple[float, list[NDArray]]]:
+        """The evidence of each border between regions, and its stretches of (lon, lat)."""
 
     def chosen_pairs(self, values: Pairs | None) -> list[tuple[Axis, Axis]]:
         """The value spaces that a user names, as one (x, y) or a list, or else the default."""
@@ -166,6 +175,10 @@ class ResultPoints(Points):
         pairs = zip(table["window"], table["label"], strict=True)
         return table.assign(colour=[self._colours(window)[label] for window, label in pairs])
 
+    def borders(self) -> Iterator[tuple[float, list[NDArray]]]:
+        for window in borders_by_window(self.result):
+            yield from zip(window.borders.evidence, lines_in(self.result, window), strict=True)
+
     def pairs(self) -> list[tuple[Axis, Axis]]:
         """A constraint's first x and each y. For one y on log(q), also the paper's {q, q·y}."""
         features = self._job["features"]
@@ -211,6 +224,7 @@ class ArrayPoints(Points):
 
     def __init__(self, data: Table, labels: Labels | None) -> None:
         self._table = pd.DataFrame(data).select_dtypes(["number", "bool"])
+        self._model = labels
         labels = np.asarray(getattr(labels, "labels_", labels))
         if labels.shape != (len(self._table),) or labels.dtype.kind not in "iu":
             rows = counted(len(self._table), "row")
@@ -251,6 +265,19 @@ class ArrayPoints(Points):
     def number(self, label: int) -> int:
         return int(self._numbers[label])
 
+    def borders(self) -> Iterator[tuple[float, list[NDArray]]]:
+        table = getattr(self._model, "borders_", None)
+        if table is None:
+            raise JobError(
+                "borders: as `labels`, give an estimator that was fitted with a merge constraint, "
+                "such as SameFit"
+            )
+        borders = Borders._make(table[name].to_numpy() for name in Borders._fields)
+        lon, lat = (self._table[name].to_numpy(float) for name in self.position)
+        labels = np.asarray(getattr(self._model, "labels_", None))
+        lines = border_lines(borders, lambda: [(lon, lat, labels)], _eps_km(self._model, lon, lat))
+        return zip(borders.evidence, lines, strict=True)
+
     def check_positions(self) -> None:
         lon, lat = (self._table[name].to_numpy(float) for name in self.position)
         try:
@@ -267,3 +294,14 @@ class ArrayPoints(Points):
     def pairs(self) -> list[tuple[Axis, Axis]]:
         others = [name for name in self.names if name not in self.position]
         return [(others[0], others[1]) if len(others) > 1 else (self.names[0], self.names[-1])]
+
+
+def _eps_km(model: object, lon: NDArray, lat: NDArray) -> float:
+    """The estimator's eps or, if that is not in km, how far nearly all points have neighbours."""
+    parameters = vars(model)
+    if parameters.get("metric") == "great_circle":
+        return parameters["eps"]
+    vectors = np.unique(unit_vectors(lon, lat), axis=0)
+    sample = vectors[:: len(vectors) // 10_000 + 1]
+    chords, _ = KDTree(vectors).query(sample, [min(_NEIGHBOURS, len(vectors))])
+    return float(arc_km(np.quantile(chords, 0.95)))

@@ -26,7 +26,7 @@ from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import Catalog, GranuleRecord, ranked
-from coexdbscan.store.commits import changes_from
+from coexdbscan.store.commits import OTHER_REGIONS, changes_from
 from coexdbscan.store.manifest import Absence, Manifest
 from coexdbscan.store.metadata import DamagedError
 from coexdbscan.text import window_title
@@ -70,6 +70,12 @@ def _stock(job: Job, old: Manifest | None, request: Request) -> Stock:
 
 
 def _refuse_changes(output: Location, changes: list[str]) -> None:
+    if changes == [OTHER_REGIONS]:
+        raise JobError(
+            f"This version finds regions in another way than the one that made {output}, and a "
+            "result never mixes old and new regions. Add --overwrite to find them anew in every "
+            "window. The observations of purged granules are kept."
+        )
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)
         raise JobError(

@@ -36,6 +36,7 @@ from coexdbscan.pipeline.methods.dividing import Dividing
 from coexdbscan.pipeline.methods.joining import Growing, GrowingIslands, Linking
 from coexdbscan.pipeline.methods.method import Method, Tiling
 from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.store.borders import REGIONS
 from coexdbscan.store.manifest import WindowRecord
 from coexdbscan.text import counted
 
@@ -119,7 +120,7 @@ class CoExDBSCANMethod(Method):
 
     def identity(self) -> dict[str, object]:
         identity = self._dump(lambda constraint: constraint.describe())
-        return identity | ({"regions": _REGIONS_VERSION} if self.settings.merge else {})
+        return identity | ({REGIONS: _REGIONS_VERSION} if self.settings.merge else {})
 
     def document(self, folder: Path) -> dict[str, object]:
         document = self._dump(job_constraints.document)
@@ -185,6 +186,10 @@ class CoExDBSCANMethod(Method):
         read = sum(len(each.dims()) for each in self.constraints) + len(self.subspace)
         dividing = _DIVIDING_BYTES if self.settings.merge else 0
         return max(16 * columns + 40, 8 * columns + 190 + 32 * read + dividing)
+
+    @property
+    def has_borders(self) -> bool:
+        return self.settings.merge is not None
 
     def fits(self) -> list[tuple[tuple[str, ...], str]]:
         return self.settings.regressions()

@@ -80,6 +80,11 @@ class Method(Clustering, ABC):
         """None if it needs a window whole. `exact` asks for the labels of one tile."""
         return None
 
+    @property
+    def has_borders(self) -> bool:
+        """Whether `cluster` gives borders, and its tiling's `join` writes the file `borders`."""
+        return False
+
     def fits(self) -> list[tuple[tuple[str, ...], str]]:
         """The (x, y) of the least-squares fits that belong in the cluster table."""
         return []

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.border_table import Borders
 from coexdbscan.core.dbscan.linking import NOISE
 from coexdbscan.core.moments import Moments
 from coexdbscan.execution.stages import Stages, each, once
@@ -67,7 +68,8 @@ def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) 
 
 def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Outcome:
     observations, duplicates, aside = window.load()
-    labels, core, _ = recipe.method.label(observations)
+    labels, core, borders = recipe.method.label(observations)
+    borders = borders or Borders.none()
     if len(aside):
         observations = Observations(
             aside.names, np.hstack([observations.columns, aside.columns]), aside.large
@@ -80,12 +82,14 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
         group,
         len(observations),
         int(labels.max(initial=NOISE)) + 1,
+        len(borders.first),
         window.units,
         window.integers.alone(),
     )
     with group.writing() as put:
         writer.declare(put)
         writer.describe(attributes, [GLOBE], _rows_by_granule(observations), put)
+        writer.write_borders(borders, put)
         parts = []
         for chunk, (a, b) in enumerate(writer.chunks()):
             rows = Labelled(observations.between(a, b), labels[a:b], core[a:b])
@@ -101,7 +105,13 @@ def write(
 ) -> Stages[Outcome]:
     window, files, count = tiled.window, tiled.files, tiled.size
     writer = WindowWriter(
-        recipe, destination.group, count, merged.clusters, window.units, window.integers.alone()
+        recipe,
+        destination.group,
+        count,
+        merged.clusters,
+        merged.borders,
+        window.units,
+        window.integers.alone(),
     )
     yield from once("write", partial(_declare, writer))
 
@@ -170,6 +180,9 @@ def _describe(
 ) -> None:
     with writer.folder.writing() as put:
         writer.describe(attributes, files.planned[1].boxes[tiles].tolist(), rows, put)
+        if writer.borders:
+            with files.open("borders", "labelled") as file:
+                writer.write_borders(file.load(Borders), put)
 
 
 def _rows_by_granule(observations: Observations) -> Counter[int]:

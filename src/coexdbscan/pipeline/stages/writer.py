@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coexdbscan.core.border_table import Borders
 from coexdbscan.core.moments import Moments
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages.table import Table
@@ -15,7 +16,14 @@ from coexdbscan.pipeline.windows.integers import NO_INTEGERS, Integers
 from coexdbscan.pipeline.windows.observations import INDEX_BITS, INDEX_MASK, Observations
 from coexdbscan.storage.location import Location, Put
 from coexdbscan.store import groups
-from coexdbscan.store.groups import CHUNK_ROWS, TABLE, TABLE_CHUNK_ROWS, TABLE_GROUP, Column
+from coexdbscan.store.groups import (
+    BORDERS,
+    CHUNK_ROWS,
+    TABLE,
+    TABLE_CHUNK_ROWS,
+    TABLE_GROUP,
+    Column,
+)
 from coexdbscan.store.integers import ATTRIBUTE, converted
 
 
@@ -27,12 +35,13 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowWriter:
-    """Writes the group of a window with this many observations and clusters."""
+    """Writes the group of a window with this many observations, clusters and borders."""
 
     recipe: Recipe
     folder: Location
     observations: int
     clusters: int
+    borders: int
     units: dict[str, str]
     integers: Integers = NO_INTEGERS
 
@@ -55,7 +64,13 @@ class WindowWriter:
         shape = {"label": self.clusters, "statistic": len(statistics)}
         column = Column("float64", "NaN", {"statistics": statistics})
         groups.declare_array(table, column, shape, TABLE_CHUNK_ROWS, put)
-        groups.write_group(self.folder / TABLE_GROUP, {}, put)
+        attributes = {}
+        if self.recipe.method.has_borders:
+            attributes["borders"] = self.borders
+            shape = {"border": self.borders, "column": len(Borders._fields)}
+            column = Column("float64", "NaN", {"columns": list(Borders._fields)})
+            groups.declare_array(self.folder / BORDERS, column, shape, TABLE_CHUNK_ROWS, put)
+        groups.write_group(self.folder / TABLE_GROUP, attributes, put)
 
     def describe(
         self, attributes: dict[str, Any], tiles: Sequence[object], rows: Counter[int], put: Put
@@ -70,13 +85,22 @@ class WindowWriter:
     def files(self) -> int:
         """How many the group has: the metadata of two groups and each array, and the chunks."""
         arrays = len(groups.FIXED) + len(self.recipe.columns)
-        return 3 + arrays * (1 + len(self.chunks())) + len(self.table_chunks())
+        borders = 1 + len(self._border_chunks()) if self.recipe.method.has_borders else 0
+        return 3 + arrays * (1 + len(self.chunks())) + len(self.table_chunks()) + borders
 
     def chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.observations, CHUNK_ROWS)
 
     def table_chunks(self) -> list[tuple[int, int]]:
         return groups.chunk_ranges(self.clusters, TABLE_CHUNK_ROWS)
+
+    def _border_chunks(self) -> list[tuple[int, int]]:
+        return groups.chunk_ranges(self.borders, TABLE_CHUNK_ROWS)
+
+    def write_borders(self, borders: Borders, put: Put) -> None:
+        rows, length = np.column_stack(borders), groups.chunk_rows(self.borders, TABLE_CHUNK_ROWS)
+        for chunk, (start, stop) in enumerate(self._border_chunks()):
+            groups.write_chunk(self.folder / BORDERS, chunk, length, rows[start:stop], put)
 
     def write_observations(self, chunk: int, rows: Labelled, put: Put) -> tuple[NDArray, Moments]:
         """Write one chunk of every array, and return its part of the cluster table."""

@@ -10,6 +10,7 @@ or run twice at once.
 | aside-N | cluster | the owned observations that are not to be clustered |
 | clusters-N | merge | each owned observation's `cluster`, as a position in the tile's roster |
 | labels-clusters | merge | the final label of each position in each roster |
+| borders-labelled | merge | under a merge constraint, the borders between final labels |
 | moments-N | write | one chunk's part of the cluster table |
 """
 

@@ -1,8 +1,10 @@
 """GeoJSON geometries (RFC 7946). None crosses the antimeridian: those that would are cut there."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+
+from numpy.typing import NDArray
 
 Geometry = dict[str, object]
 
@@ -31,6 +33,17 @@ def box(west: float, east: float, south: float, north: float) -> Geometry:
 
 def path(positions: Sequence[Sequence[float]]) -> Geometry:
     """A line through (lon, lat) positions that takes the shorter way round at each step."""
+    lines = _cut(positions)
+    return _one_or_many("LineString", lines) if lines else point(*positions[0])
+
+
+def cut_lines(lines: Iterable[NDArray]) -> list[list[list[float]]]:
+    """The coordinates of a MultiLineString, from arrays of (lon, lat)."""
+    return [part for line in lines for part in _cut(line.tolist())]
+
+
+def _cut(positions: Sequence[Sequence[float]]) -> list[list[list[float]]]:
+    """The parts of a line between its crossings of the antimeridian, less those of no length."""
     parts = [[list(positions[0])]]
     for (lon, lat), (next_lon, next_lat) in pairwise(positions):
         if abs(next_lon - lon) > 180:
@@ -40,5 +53,4 @@ def path(positions: Sequence[Sequence[float]]) -> Geometry:
             parts[-1].append([edge, crossing])
             parts.append([[-edge, crossing]])
         parts[-1].append([next_lon, next_lat])
-    lines = [part for part in parts if any(position != part[0] for position in part)]
-    return _one_or_many("LineString", lines) if lines else point(*positions[0])
+    return [part for part in parts if any(position != part[0] for position in part)]

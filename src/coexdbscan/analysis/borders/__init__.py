@@ -1,0 +1,1 @@
+"""The borders between regions: their table, and their lines on the sphere."""
