@@ -15,7 +15,7 @@ clustering:
   min_samples: 10
   min_cluster_size: 20
   constraints:
-    # The field is smooth, so the default penalty draws hundreds of thin bands. This one leaves a
+    # The default keeps only borders with evidence. A penalty divides smooth parts too. This leaves a
     # standard deviation of about 0.3 K within regions. Raise it for fewer and broader ones.
     - {type: same_fit, y: sst, penalty: 300}
 output: sst-clusters.zarr

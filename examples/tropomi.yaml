@@ -13,5 +13,5 @@ clustering:
   eps: 25 km
   min_samples: 10
   constraints:
-    - {type: same_fit, y: ch4}  # for fewer patches, add a penalty such as 100
+    - {type: same_fit, y: ch4}  # keeps only the borders that have evidence
 output: methane-clusters.zarr

@@ -86,8 +86,10 @@ def test_the_constraint_that_init_suggests_divides_clusters(data, tmp_path, clie
     write_job(index_entry(data, product)["path"], job)
     plain = run(job, client=client).clusters()
     job.write_text(re.sub(r"# (constraints:|  - \{type: same_fit)", r"\1", job.read_text()))
-    divided = run(job, client=client, overwrite=True).clusters()
-    assert len(divided) > 2 * len(plain)
+    result = run(job, client=client, overwrite=True)
+    divided = result.clusters()
+    assert len(divided) > len(plain)
+    assert result.borders(lines=False)["evidence"].median() > 1
     assert divided["size"].sum() == plain["size"].sum()
 
 

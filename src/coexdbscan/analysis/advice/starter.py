@@ -54,7 +54,7 @@ clustering:
   min_samples: {min_samples}
   # Position alone joins all that touches. The lines below divide that into regions of even y.
   # With `x: NAME` too, each region has its own line of y on x instead.
-  # For fewer regions, add `penalty: 300` beside y. A larger one gives fewer still.
+  # Only borders with evidence are kept. For a set number of regions, add `n_clusters: 30` beside y.
   # constraints:
   #   - {{type: same_fit, y: {name}}}
 
