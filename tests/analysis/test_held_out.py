@@ -102,7 +102,7 @@ def test_blocks_on_the_sphere_have_their_size_in_km(lat):
     assert 0.15 < differ[(km > 40) & (km < 60)].mean() / by_chance < 0.45
 
 
-def test_a_smooth_field_loses_its_gain_on_blocks_and_true_regions_keep_theirs():
+def test_a_smooth_field_gains_too_but_loses_more_on_blocks_than_true_regions():
     def mean_gains(scene, **stop):
         regions = CoExDBSCAN(3.1, 5, spatial_dims=[0, 1], constraints=[SameFit(y=3, **stop)])
         draws = (correlated_scene(scene, seed)[0] for seed in range(4))
@@ -113,7 +113,7 @@ def test_a_smooth_field_loses_its_gain_on_blocks_and_true_regions_keep_theirs():
     true = mean_gains("four levels, blurred by 1")
     print(pd.DataFrame({"smooth field": smooth, "true regions": true}).T)
     assert smooth.gain > 3
-    assert smooth.block_gain < 0.65 * smooth.gain
+    assert 1.5 < smooth.block_gain < 0.65 * smooth.gain
     assert true.gain > 1.5
     assert true.block_gain > 0.8 * true.gain
 
@@ -125,8 +125,11 @@ def test_what_is_printed_says_that_gain_is_no_evidence(result, tmp_path):
     options = ["--block-size", "300km", "--workers", "1"]
     swept = CliRunner().invoke(main, ["sweep", str(tmp_path / "job.yaml"), *options]).output
     assert f"{found.block_mse[0]:.5g}" in swept
-    for text in str(found), found._repr_html_(), swept:
-        assert "no evidence of borders" in text and "`evidence`" in text
+    write_report(result, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "<th>block_gain</th>" in page
+    for text in str(found), found._repr_html_(), swept, page:
+        assert "no evidence of borders" in text and "result.borders()" in text
 
 
 def test_no_clusters_and_scrambled_values_gain_nothing():
@@ -168,6 +171,18 @@ def test_a_result_a_job_a_sweep_and_an_estimator_agree(result, client):
     for table in sweep(result, **where), sweep(same, ranked(result)):
         columns = [*ERRORS, *(f"{name}_2" for name in ERRORS)]
         np.testing.assert_allclose(table[columns].iloc[0], found[ERRORS].to_numpy().ravel())
+
+
+def test_a_result_and_a_job_weigh_by_the_error_as_an_estimator_does(client, tmp_path):
+    job = stripes_job(tmp_path, {"type": "same_fit", "x": "x", "y": "y", "error": "error"})
+    job["features"] = {"error": "exp(w)"}
+    stored = run(job, client, progress=False)
+    found, table = stored.held_out_error(), ranked(stored)
+    pd.testing.assert_frame_equal(found, held_out_error(job, client=client, progress=False))
+    weighted = held_out_error(model(SameFit("x", "y", error="error")), table)
+    pd.testing.assert_frame_equal(found, weighted)
+    unweighted = held_out_error(model(SameFit("x", "y")), table)
+    assert found.position_mse[0] != pytest.approx(unweighted.position_mse[0], rel=0.01)
 
 
 def test_the_tiling_does_not_matter_to_a_sample(result, client, tmp_path, monkeypatch):
