@@ -3,12 +3,23 @@ import numpy as np
 import pytest
 import xarray as xr
 from ruamel.yaml import YAML
+from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
 from coexdbscan import CoExDBSCAN, MSEChange, SameFit
 from coexdbscan.core.sphere import arc_km, unit_vectors
 from coexdbscan.errors import JobError
-from coexdbscan.synthetic import Mission, archive, paper_data, scene_events, write_archive
+from coexdbscan.synthetic import (
+    SCENES_WITH_BORDERS,
+    SCENES_WITHOUT_BORDERS,
+    Mission,
+    archive,
+    correlated_scene,
+    paper_data,
+    scene_events,
+    smooth_field,
+    write_archive,
+)
 
 
 def window(mission, number):
@@ -150,3 +161,64 @@ def test_an_archive_is_reused_or_replaced_but_never_overwrites_a_users_job(tmp_p
 def test_bad_recipes_are_refused(tmp_path, options):
     with pytest.raises(JobError):
         write_archive(tmp_path, **options)
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
+def test_a_smooth_field_has_the_stated_variance_and_correlation(dimensions):
+    here = np.random.default_rng(0).uniform(0, 5000, (500, dimensions))
+    distances = np.array([0, 2.5, 5, 10, 20])
+    positions = np.concatenate([here + r / np.sqrt(dimensions) for r in distances])
+    fields = np.hstack([smooth_field(positions, 5, seed).reshape(5, -1) for seed in range(20)])
+    covariances = (fields * fields[0]).mean(axis=1)
+    np.testing.assert_allclose(covariances, np.exp(-(distances**2) / (2 * 5**2)), atol=0.06)
+
+
+def test_a_smooth_field_at_one_position_does_not_depend_on_the_others():
+    positions = np.random.default_rng(0).uniform(0, 50, (100, 2))
+    np.testing.assert_allclose(smooth_field(positions[::7], 5), smooth_field(positions, 5)[::7])
+
+
+@pytest.mark.parametrize("name", SCENES_WITHOUT_BORDERS + SCENES_WITH_BORDERS)
+def test_a_correlated_scene_is_a_seeded_grid_of_connected_regions(name):
+    points, truth = correlated_scene(name, seed=3)
+    assert points.shape == (14_400, 4) and np.isfinite(points).all()
+    np.testing.assert_array_equal(points[:, :2], list(np.ndindex(120, 120)))
+    np.testing.assert_array_equal(points, correlated_scene(name, seed=3)[0])
+    assert (points[:, 3] != correlated_scene(name, seed=4)[0][:, 3]).all()
+    regions = 1 if name in SCENES_WITHOUT_BORDERS else 2 if name == "front on a ramp" else 4
+    assert set(truth) == set(range(regions))
+    for region in range(regions):
+        assert ndimage.label(truth.reshape(120, 120) == region, np.ones((3, 3)))[1] == 1
+
+
+@pytest.mark.parametrize("cells", [1, 2, 4])
+def test_blurred_noise_has_the_correlation_of_its_blur(cells):
+    y = correlated_scene(f"noise blurred by {cells}")[0][:, 3].reshape(120, 120)
+    assert y.std() == pytest.approx(1)
+    correlation = np.corrcoef(y[cells:].ravel(), y[:-cells].ravel())[0, 1]
+    assert correlation == pytest.approx(np.exp(-1 / 4), abs=0.05)
+
+
+def test_uneven_noise_grows_across_the_scene():
+    y = np.vstack(
+        [correlated_scene("uneven noise", s)[0][:, 3].reshape(120, 120) for s in range(9)]
+    )
+    assert y[:, -5:].std() / y[:, :5].std() == pytest.approx(2.9, rel=0.15)
+
+
+def test_regions_have_their_levels_and_slopes():
+    def lines(name):
+        points, truth = correlated_scene(name)
+        return np.sort([np.polyfit(*points[truth == k, 2:].T, 1) for k in range(4)], axis=0).T
+
+    slopes, levels = lines("four levels, blurred by 1")
+    np.testing.assert_allclose(slopes, 0, atol=0.07)
+    np.testing.assert_allclose(levels, [0, 2, 4, 6], atol=0.25)
+    slopes, levels = lines("four slopes, blurred by 2")
+    np.testing.assert_allclose(slopes, [-1.5, -0.5, 0.5, 1.5], atol=0.07)
+    np.testing.assert_allclose(levels, 0, atol=0.5)
+
+
+def test_an_unknown_scene_is_refused_with_the_names():
+    with pytest.raises(JobError, match=r"name must be one of .*'front on a ramp'.*not 'front'"):
+        correlated_scene("front")
