@@ -50,7 +50,7 @@ STABLE = 0.75
 _SCORING_BYTES = 120  # for each observation
 _NOTE = (
     "A stable region is no evidence of a border: a smooth field can have stable regions too.\n"
-    "For that, see `evidence` in result.borders() or in an estimator's borders_."
+    "For that, use SameFit and see `evidence` in result.borders() or in an estimator's borders_."
 )
 
 

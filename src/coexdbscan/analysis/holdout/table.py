@@ -9,7 +9,7 @@ from coexdbscan.analysis.holdout.split import Fits
 
 GAIN_NOTE = (
     "A gain is no evidence of borders: a smooth field with none gains too, though less on blocks.\n"
-    "For that, see `evidence` in result.borders() or in an estimator's borders_."
+    "For that, use SameFit and see `evidence` in result.borders() or in an estimator's borders_."
 )
 _COLUMNS = {
     split.POINTS: ("held_out_mse", "position_mse", "gain"),
