@@ -20,7 +20,7 @@ Scene = tuple[NDArray[np.float64], NDArray[np.int64]]
 def smooth_field(positions: ArrayLike, scale: float, seed: int = 0) -> NDArray[np.float64]:
     """A Gaussian random field of variance 1 at positions of shape (n, d).
 
-    Its correlation at a distance r is exp(-r² / (2 `scale`²)). It is a sum of random waves.
+    Its correlation at a distance r is exp(-r² / (2 scale²)). It is a sum of random waves.
     """
     places, random = np.asarray(positions, np.float64), np.random.default_rng(seed)
     field = np.zeros(len(places))

@@ -13,7 +13,7 @@ from coexdbscan.core.ordering import run_starts
 from coexdbscan.core.regions.arrays import Edges, pack
 from coexdbscan.core.regions.borders import Fits
 from coexdbscan.core.regions.consensus import agreed_groups, varied_weights
-from coexdbscan.core.regions.evidence.weighing import Candidates
+from coexdbscan.core.regions.evidence.field import Candidates
 from coexdbscan.core.regions.gaps import across_gaps
 from coexdbscan.core.regions.merging import Judge, Regions, Rule, merge, unite_all
 from coexdbscan.core.regions.noise import estimate_noise, fits_of

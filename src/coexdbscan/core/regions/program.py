@@ -25,8 +25,9 @@ from coexdbscan.core.regions.arrays import Edges
 from coexdbscan.core.regions.assembly import Assembly, Assignment, Draft, Patches
 from coexdbscan.core.regions.borders import settle_borders
 from coexdbscan.core.regions.components import Components, Split, connect, split
+from coexdbscan.core.regions.evidence.field import Field
 from coexdbscan.core.regions.evidence.sample import Drawn, draw, gather
-from coexdbscan.core.regions.evidence.weighing import Field, learn_noise, weigh_borders
+from coexdbscan.core.regions.evidence.weighing import learn_noise, weigh_borders
 from coexdbscan.core.regions.lengths import Crossings, measure_borders
 from coexdbscan.core.regions.patches import cut_into_patches
 from coexdbscan.core.regions.pieces import Report, sum_up

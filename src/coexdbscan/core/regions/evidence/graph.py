@@ -20,12 +20,14 @@ from coexdbscan.core.regions.evidence.equations import Equations
 from coexdbscan.core.regions.rounds import join_in_order
 
 SCALES = (0, 2, 3, 4, 5)  # levels of the thinning: 1, 2.3, 3.6, 5.5 and 8.5 spacings apart
+ALL_POINTS, FINEST = 0, 1  # the first two tests
 _PER_LINK = np.array([0.2] + [0.15] * len(SCALES))  # a link is counted from both of its ends
 _PER_LINK_FOR_SLOPES = 0.035
 _ENOUGH_POINTS = 45  # in each region, for a thinned scale to count in full
 _CHANCE_SCATTER = 2.5  # standard errors by which a region's variance may exceed the noise's
 _WEAKEST_SHARE = 0.25
-_LEAST_EVIDENCE = 0.02
+_LEAST_EVIDENCE = 0.01
+_PLAIN_GAIN_POWER = 0.25
 
 
 class Scatter(NamedTuple):
@@ -33,6 +35,7 @@ class Scatter(NamedTuple):
 
     correlated: NDArray[np.float64]  # for each y, the covariance of neighbours over the variance
     copies: float
+    is_white: bool = False  # then no part of the noise is common to a region
 
 
 class Totals(NamedTuple):
@@ -82,11 +85,17 @@ class Graph(NamedTuple):
     def _offset_variance(self) -> NDArray[np.float64]:
         """For each region and y, the most of the noise that could be common to its points."""
         ys, points = len(self.scatter.correlated), np.maximum(self.totals.points[:, :1], 1)
+        if self.scatter.is_white:
+            return np.zeros((len(points), ys))
         explained = (self.equations.right[:, :ys] * self.equations.fit[:, :ys]).sum(axis=2)
         excess = (self.totals.squares - explained) / points - 1
         return self.scatter.correlated + np.maximum(
             excess - _CHANCE_SCATTER * (2 / points) ** 0.5, 0
         )
+
+    def price_in_sample(self) -> float:
+        """What all regions and their borders cost together."""
+        return len(self.totals.weight) * self.price + _PER_LINK[FINEST] * self.links[:, 2].sum()
 
     def test(self) -> Tested:
         is_adjacent = self.links[:, 0] > 0
@@ -110,8 +119,8 @@ class Graph(NamedTuple):
         return Tested(a, b, evidence.max(axis=1), evidence.argmax(axis=1), plain_gain)
 
 
-def join_weak(graph: Graph, fewest: int = 1) -> tuple[Graph, NDArray[np.int32]]:
-    """Join across the borders that have no evidence, until at most `fewest` regions are left.
+def join_weak(graph: Graph, fewest: int = 1, least: float = 1) -> tuple[Graph, NDArray[np.int32]]:
+    """Join across the borders whose evidence is at most `least`, down to `fewest` regions.
 
     Return the graph that is left, and what each region became. The most alike regions join first,
     so that small ones grow large enough to be judged before any meets a true border.
@@ -119,10 +128,11 @@ def join_weak(graph: Graph, fewest: int = 1) -> tuple[Graph, NDArray[np.int32]]:
     number = np.arange(len(graph.totals.weight), dtype=np.int32)
     while len(graph.totals.weight) > fewest:
         tested = graph.test()
-        weak = np.flatnonzero(~(tested.evidence > 1))
+        weak = np.flatnonzero(~(tested.evidence > least))
         if not len(weak):
             break
-        cost = tested.plain_gain[weak] * (tested.evidence[weak] + _LEAST_EVIDENCE)
+        unlikeness = tested.plain_gain[weak] ** _PLAIN_GAIN_POWER
+        cost = unlikeness * (tested.evidence[weak] + _LEAST_EVIDENCE)
         chosen = weak[np.argsort(cost, kind="stable")[: int(_WEAKEST_SHARE * len(weak)) + 1]]
         edges = Edges.unlinked(tested.first[chosen], tested.second[chosen])
         joined = join_in_order(edges, graph.totals.points[:, 0])

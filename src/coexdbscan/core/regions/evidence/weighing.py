@@ -3,8 +3,12 @@
 The model is y = the region's own fit + a random field + white noise. The noise is what the regions
 leave, and the regions are what the noise leaves, so the two are found in turn. The first residuals
 are those of one fit for each cluster, since those of hundreds of regions look white. Each round
-learns the noise from them (`whitening`), and joins the given regions anew wherever a border has no
-evidence (`graph`).
+learns the noise from them (`whitening`), and joins regions wherever a border has no evidence
+(`graph`). A border that is gone does not return, or a gradient would drift towards a staircase.
+
+From that start, a mosaic of true regions in white noise can pass for a random field. So if the
+given regions leave nearly white noise, each round starts from them again. The outcome is then also
+compared with a rival account: all the given regions, and white noise.
 """
 
 from typing import NamedTuple
@@ -14,101 +18,115 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.border_table import Borders
 from coexdbscan.core.index.knn import NOWHERE
-from coexdbscan.core.regions.arrays import Edges, pack, sum_by_key, sum_rows
-from coexdbscan.core.regions.evidence.equations import Equations, Layer, whitened_layer
-from coexdbscan.core.regions.evidence.graph import SCALES, Graph, Scatter, Totals, join_weak
+from coexdbscan.core.regions.arrays import sum_rows
+from coexdbscan.core.regions.evidence.field import Candidates, Field, graph_of, residuals_of
+from coexdbscan.core.regions.evidence.graph import (
+    ALL_POINTS,
+    FINEST,
+    SCALES,
+    Graph,
+    Scatter,
+    join_weak,
+)
 from coexdbscan.core.regions.evidence.sample import Sample
 from coexdbscan.core.regions.evidence.thinning import thin
-from coexdbscan.core.regions.evidence.whitening import Filter, Whitener
-from coexdbscan.core.regions.merging import Regions
+from coexdbscan.core.regions.evidence.whitening import Whitener
 from coexdbscan.core.regions.noise import LEAST_SCATTER
 from coexdbscan.core.regions.pieces import as_steps, weights_of
-from coexdbscan.core.regions.seeds import Steps
-from coexdbscan.core.regions.terms import Terms
 from coexdbscan.core.unionfind import lowest_of_sets
 
-_ROUNDS = 3
+# The evidence that a border needs in each round. In the first, true steps still count as noise.
+_LEAST_EVIDENCE = (0.6, 1, 1)
 _POINTS_PER_REGION = 16  # of the sample, on average; with fewer, the most alike regions join first
 _CLIPPED_AT = 3  # standard deviations
+_WHITE_BELOW = 0.02  # the correlation of neighbours, unless chance gives more
+_KRIGING_LOSS = 0.025  # in log-likelihood for each point, as a faint field has too few predictors
+_SHARE_OF_PRICE = 0.6  # that borders pay together; the whole price is for the luckiest one
 
 
-class Field(NamedTuple):
-    """The sample, with what is known of its noise. Values are in units of their spread."""
+class _Account(NamedTuple):
+    """One way to explain the sample."""
 
-    rank: NDArray[np.int64]
-    design: NDArray[np.float64]  # (m, p): 1, and then x
-    y: NDArray[np.float64]  # (ys, m)
-    links: list[NDArray[np.int32]]  # at each scale, whose points are the first so many
-    filters: list[Filter]  # for each y
-    scatter: Scatter
+    field: Field
+    number: NDArray[np.int32]  # what each of the given regions has become
+    loss: float  # minus the log-likelihood, plus the price of the borders
 
 
-class Candidates(NamedTuple):
-    """Regions, numbered from 0, whose borders are to be tested."""
+class _Learner(NamedTuple):
+    """What each account starts from."""
 
-    regions: Regions
-    edges: Edges  # the adjacent ones, each pair once, with hundredths of the links between them
-    variance: NDArray[np.float64]  # of the noise in each y, in which `regions` are weighted
-    steps: Steps
-    terms: Terms
+    candidates: Candidates
+    field: Field  # with no filters yet
+    region: NDArray[np.int32]  # of each point of the field
+    plain: Graph  # of the candidates, with the test on all points alone
+    whiteners: list[Whitener]  # for each y
 
+    def _filtered(self, residuals: NDArray, is_white: bool = False) -> Field:
+        pairs = zip(self.whiteners, residuals, strict=True)
+        filters = [each.filter_for(residual, is_white) for each, residual in pairs]
+        scatter = self.field.scatter._replace(is_white=is_white)
+        return self.field._replace(filters=filters, scatter=scatter)
 
-def _layers_of_all_points(candidates: Candidates) -> tuple[list[Layer], NDArray[np.float64]]:
-    """A layer for each y, as if the noise were white, and `Totals.squares`."""
-    regions, _, variance, steps, terms = candidates
-    mean = np.column_stack([np.ones(len(regions.mean)), regions.mean / steps.spread])
-    products = regions.weight[:, None, None] * mean[:, :, None] * mean[:, None, :]
-    products[:, 1:, 1:] += regions.comoment / np.outer(steps.spread, steps.spread)
+    def as_white(self) -> _Account:
+        """All the given regions, in white noise."""
+        residuals = residuals_of(self.field, self.plain, self.region, ALL_POINTS)
+        field = self._filtered(residuals, is_white=True)
+        graph = graph_of(self.candidates, field, self.region)
+        return _Account(field, self.candidates.regions.parent, _loss(field, graph, self.region))
 
-    design, keys = [0, *(k + 1 for k in terms.x)], pack(regions.parent, regions.parent)
-    layers, squares = [], []
-    for y, precision in zip(terms.y, steps.spread[terms.y] ** 2 / variance, strict=True):
-        rows = products[:, design] * precision
-        layers.append(Layer(keys, rows[:, :, design], rows[:, :, y + 1]))
-        squares.append(products[:, y + 1, y + 1] * precision)
-    return layers, np.column_stack(squares)
+    def as_correlated(self, is_nearly_white: bool) -> _Account:
+        """The regions whose borders have evidence against a random field."""
+        graph, number = join_weak(self.plain, len(self.region) // _POINTS_PER_REGION)
+        candidates, region = self.candidates.joined(number), number[self.region]
 
-
-def _graph(candidates: Candidates, field: Field, region: NDArray | None = None) -> Graph:
-    """`region` is that of each point of the field. Without it, only all points are tested."""
-    regions, edges, count = candidates.regions, candidates.edges, len(candidates.regions.size)
-    layers, squares = _layers_of_all_points(candidates)
-    points: list[NDArray] = [regions.believed]
-    crossings = [edges._replace(links=np.ones_like(edges.links)), edges]
-    if region is not None:
-        white = [each.whiten(y) for each, y in zip(field.filters, field.y, strict=True)]
-        for links in field.links:
-            for each, y in zip(field.filters, white, strict=True):
-                layers.append(whitened_layer(each, field.design, y[: len(links)], region, count))
-            own, other = region[: len(links)], region.take(links)
-            point, k = np.nonzero((other != own[:, None]) & (links != NOWHERE))
-            crossings.append(Edges.counted(own[point], other[point, k]))
-            points.append(np.bincount(own, minlength=count))
-
-    first, second, counts = Edges.joined(*crossings)
-    table = np.zeros((len(counts), len(crossings)))
-    column = np.repeat(np.arange(len(crossings)), [len(each.links) for each in crossings])
-    table[np.arange(len(counts)), column] = np.where(column == 1, counts / 100, counts)
-    totals = Totals(np.column_stack(points).astype(np.float64), regions.weight, squares)
-    pairs = sum_by_key(pack(first, second), table)
-    return Graph(Equations.of(layers), totals, *pairs, field.scatter, candidates.terms.price)
+        joined = _clusters_of(candidates)
+        graph, field = graph.joined(joined), self.field
+        for done, least in enumerate(_LEAST_EVIDENCE):
+            kept = joined[region]
+            field = learnt = self._filtered(residuals_of(field, graph, kept, ALL_POINTS))
+            if done:
+                field = _without_outliers(learnt, residuals_of(field, graph, kept, FINEST))
+            if done and not is_nearly_white:
+                candidates, region, number = candidates.joined(joined), kept, joined[number]
+            before = len(graph.totals.weight)
+            graph, joined = join_weak(graph_of(candidates, field, region), least=least)
+            if not len(graph.pairs) or (done and len(graph.totals.weight) == before):
+                break
+        return _Account(field, joined[number], _loss(learnt, graph, joined[region]))
 
 
-def _residuals(field: Field, graph: Graph, region: NDArray) -> NDArray[np.float64]:
-    """Shape (ys, m), about the regions' least-squares fits."""
-    fits = graph.equations.fit[:, : len(field.y)].take(region, axis=0)
-    return field.y - np.einsum("mp,myp->ym", field.design, fits)
+def _clusters_of(candidates: Candidates) -> NDArray[np.int32]:
+    """Each region's cluster, numbered from 0."""
+    adjacent = np.column_stack([candidates.edges.first, candidates.edges.second])
+    lowest = lowest_of_sets(len(candidates.regions.size), adjacent.astype(np.int64))
+    return np.unique(lowest, return_inverse=True)[1].astype(np.int32)
 
 
-def _correlated_share(residuals: NDArray, links: NDArray, in_block: NDArray) -> NDArray[np.float64]:
+def _without_outliers(field: Field, residuals: NDArray) -> Field:
+    """The thinned scales keep theirs, since there a wide front is a row of outliers."""
+    unthinned = slice(len(field.links[1]), None)
+    pairs = zip(field.filters, residuals, strict=True)
+    return field._replace(filters=[each.without_outliers(left, unthinned) for each, left in pairs])
+
+
+def _loss(field: Field, graph: Graph, region: NDArray) -> float:
+    pairs = zip(field.filters, residuals_of(field, graph, region, FINEST), strict=True)
+    misfit = sum(each.loss(residual) for each, residual in pairs)
+    return misfit + _SHARE_OF_PRICE * graph.price_in_sample()
+
+
+def _correlated_share(
+    residuals: NDArray, links: NDArray, in_block: NDArray
+) -> tuple[NDArray[np.float64], float]:
     """The covariance of nearest neighbours' residuals, which are in standard deviations.
 
-    It is at least its own standard error.
+    It is at least its own standard error, which is returned too.
     """
     points = np.flatnonzero(in_block & (links[:, 0] != NOWHERE) & in_block[links[:, 0]])
     clipped = np.clip(residuals, -_CLIPPED_AT, _CLIPPED_AT)
     total = (clipped[:, points] * clipped[:, links[points, 0]]).sum(axis=1)
-    return np.maximum(total, np.sqrt(len(points) + 1)) / (len(points) + 1)
+    error = (len(points) + 1) ** -0.5
+    return np.maximum(total / (len(points) + 1), error), error
 
 
 def learn_noise(
@@ -129,35 +147,22 @@ def learn_noise(
     unknown = Scatter(np.zeros(len(terms.y)), sample.copies)
     field = Field(drawn.rank, design, values[terms.y], links, [], unknown)
 
-    plain = _graph(candidates, field)
+    plain = graph_of(candidates, field)
     deviation = (np.sqrt(candidates.variance) / steps.spread[terms.y])[:, None] / np.sqrt(weight)
-    share = _correlated_share(
-        _residuals(field, plain, region) / deviation, links[0], drawn.in_block
-    )
-    field = field._replace(scatter=Scatter(share, sample.copies))
-    plain, coarser = join_weak(
-        plain._replace(scatter=field.scatter), len(region) // _POINTS_PER_REGION
-    )
-    region = coarser[region]
-    candidates = _joined(candidates, coarser)
+    residuals = residuals_of(field, plain, region, ALL_POINTS) / deviation
+    share, error = _correlated_share(residuals, links[0], drawn.in_block)
+    scatter = Scatter(share, sample.copies)
+    field, plain = field._replace(scatter=scatter), plain._replace(scatter=scatter)
 
     whiteners = [Whitener(sites, weight, thinning, LEAST_SCATTER**2) for _ in terms.y]
-    adjacent = np.column_stack([candidates.edges.first, candidates.edges.second])
-    clusters = lowest_of_sets(len(candidates.regions.size), adjacent.astype(np.int64))
-    number = np.unique(clusters, return_inverse=True)[1].astype(np.int32)
-    graph = plain.joined(number)
-    for _ in range(_ROUNDS):
-        residuals = zip(whiteners, _residuals(field, graph, number[region]), strict=True)
-        field = field._replace(filters=[each.filter_for(residual) for each, residual in residuals])
-        before, (graph, number) = number, join_weak(_graph(candidates, field, region))
-        if np.array_equal(before, number):
-            break
-    return field, number[coarser]
-
-
-def _joined(candidates: Candidates, number: NDArray[np.int32]) -> Candidates:
-    edges = candidates.edges.renamed(number).distinct()
-    return candidates._replace(regions=candidates.regions.grouped(number), edges=edges)
+    learner = _Learner(candidates, field, region, plain, whiteners)
+    is_nearly_white = bool(share.max() < max(_WHITE_BELOW, 1.5 * error))
+    best = learner.as_correlated(is_nearly_white)
+    if is_nearly_white:
+        white = learner.as_white()
+        if white.loss < best.loss - _KRIGING_LOSS * field.y.size:
+            best = white
+    return best.field, best.number
 
 
 def weigh_borders(
@@ -168,7 +173,7 @@ def weigh_borders(
     `region` is that of each point of the field. Regions join only if the terms ask for evidence.
     """
     terms, number = candidates.terms, candidates.regions.parent
-    graph = _graph(candidates, field, region)
+    graph = graph_of(candidates, field, region)
     if terms.needs_evidence:
         graph, number = join_weak(graph)
     first, second, evidence, test, _ = graph.test()

@@ -21,6 +21,8 @@ _MEDIAN_OF_NORMAL = 0.6745  # of its absolute values
 _TAILS = 5.3
 _LEAST_GAIN = 3  # in log-likelihood, below which the noise counts as white
 _CELL = 40  # points that share an estimate of the local scatter
+_UNBIASED_SHARE = 0.5
+_OUTLYING = 3  # standard deviations
 _NOISIER_FROM = 1.2  # chance alone often raises the variance in a cell by this factor
 # Covariances are searched as logarithms. Ranges are in spacings of their level.
 _WHITE = np.array([-30.0, -30, 0, 0])
@@ -45,6 +47,24 @@ class Filter(NamedTuple):
 
     def whiten(self, values: NDArray, rows: slice = slice(None)) -> NDArray[np.float64]:
         return np.einsum("ij,ij->i", self.coefficient[rows], values.take(self.members[rows]))
+
+    def loss(self, residual: NDArray) -> float:
+        """Minus the log-likelihood of the residuals, but for a constant."""
+        return float((_t_loss(self.whiten(residual) ** 2) - np.log(self.coefficient[:, -1])).sum())
+
+    def without_outliers(self, residual: NDArray, rows: slice) -> "Filter":
+        """With these rows scaled down as far as needed for none to be an outlier (Huber, 1964).
+
+        In a very smooth field, one point on the wrong side of a true border would otherwise be
+        evidence for a region of its own.
+        """
+        coefficient = self.coefficient.copy()
+        coefficient[rows] /= np.maximum(np.abs(self.whiten(residual, rows)) / _OUTLYING, 1)[:, None]
+        return Filter(self.members, coefficient)
+
+
+def _t_loss(squares: NDArray) -> NDArray[np.float64]:
+    return 3.5 * np.log1p(squares / _TAILS)
 
 
 class _Level:
@@ -72,7 +92,7 @@ class _Level:
         variance = variance.reshape(len(logs), -1)[:, : self._count]
         squares = errors.reshape(len(logs), -1)[:, : self._count] ** 2 / variance
         scale = np.maximum(_median(squares) / _MEDIAN_OF_NORMAL**2, floor)[:, None]
-        losses = np.log(variance * scale) / 2 + 3.5 * np.log1p(squares / scale / _TAILS)
+        losses = np.log(variance * scale) / 2 + _t_loss(squares / scale)
         return losses.sum(axis=1)
 
     def _search(self, residual: NDArray, floor: float) -> NDArray[np.float64]:
@@ -89,9 +109,9 @@ class _Level:
         self._best = best
         return best if least < white - _LEAST_GAIN else _WHITE
 
-    def fill(self, out: Filter, residual: NDArray, floor: float) -> None:
+    def fill(self, out: Filter, residual: NDArray, floor: float, is_white: bool) -> None:
         """Fill this level's rows of the filter. `floor` is the least variance of white noise."""
-        logs = self._search(residual, floor)
+        logs = _WHITE if is_white else self._search(residual, floor)
         own = out.coefficient[self.rows]
         own[:, :-1], own[:, -1] = 0, np.sqrt(self._points[1][self.rows])
         for start in range(0, 0 if logs is _WHITE else len(own), _AT_ONCE):
@@ -100,8 +120,19 @@ class _Level:
             [weights], [variance] = krige(self._stencils(rows), np.exp(logs)[None])
             block[:, -1] = 1 / np.sqrt(variance.ravel()[: len(block)])
             weights = weights.transpose(0, 2, 1).reshape(-1, PREDICTORS)[: len(block)]
+            weights = _less_biased(weights, self._points[2][rows] != NOWHERE)
             block[:, :-1] = -weights * block[:, -1:]
         own /= np.sqrt(np.maximum(_local_variance(out.whiten(residual, self.rows)), floor))[:, None]
+
+
+def _less_biased(weights: NDArray, is_given: NDArray) -> NDArray[np.float64]:
+    """Kriging weights, moved towards a sum of 1.
+
+    A few noisy predictors get a sum well below 1. Each point then seems to tell something new about
+    its region's level, and thousands of them make a swell of the field look like a step.
+    """
+    missing = (1 - weights.sum(axis=1)) / np.maximum(is_given.sum(axis=1), 1)
+    return weights + _UNBIASED_SHARE * missing[:, None] * is_given
 
 
 def _median(values: NDArray) -> NDArray:
@@ -132,8 +163,8 @@ class Whitener:
         self._levels = [_Level(coordinates, weight, earlier, s) for s in spans if s.start < s.stop]
         self._floor = floor
 
-    def filter_for(self, residual: NDArray) -> Filter:
+    def filter_for(self, residual: NDArray, is_white: bool = False) -> Filter:
         out = Filter(self._members, np.empty(self._members.shape))
         for level in self._levels:
-            level.fill(out, residual, self._floor)
+            level.fill(out, residual, self._floor, is_white)
         return out
