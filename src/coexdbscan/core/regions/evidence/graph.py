@@ -119,22 +119,58 @@ class Graph(NamedTuple):
         return Tested(a, b, evidence.max(axis=1), evidence.argmax(axis=1), plain_gain)
 
 
+def _weakest(tested: Tested, least: float) -> NDArray[np.intp]:
+    """The borders to remove in one round, in order. There are none if all exceed `least`.
+
+    The most alike regions join first, so that small ones grow large enough to be judged before any
+    meets a true border.
+    """
+    weak = np.flatnonzero(~(tested.evidence > least))
+    unlikeness = tested.plain_gain[weak] ** _PLAIN_GAIN_POWER
+    cost = unlikeness * (tested.evidence[weak] + _LEAST_EVIDENCE)
+    return weak[np.argsort(cost, kind="stable")[: int(_WEAKEST_SHARE * len(weak)) + 1]]
+
+
+def _without(graph: Graph, tested: Tested, chosen: NDArray) -> tuple[Graph, NDArray[np.int32]]:
+    edges = Edges.unlinked(tested.first[chosen], tested.second[chosen])
+    joined = join_in_order(edges, graph.totals.points[:, 0])
+    return graph.joined(joined), joined
+
+
 def join_weak(graph: Graph, fewest: int = 1, least: float = 1) -> tuple[Graph, NDArray[np.int32]]:
     """Join across the borders whose evidence is at most `least`, down to `fewest` regions.
 
-    Return the graph that is left, and what each region became. The most alike regions join first,
-    so that small ones grow large enough to be judged before any meets a true border.
+    Return the graph that is left, and what each region became.
     """
     number = np.arange(len(graph.totals.weight), dtype=np.int32)
     while len(graph.totals.weight) > fewest:
         tested = graph.test()
-        weak = np.flatnonzero(~(tested.evidence > least))
-        if not len(weak):
+        chosen = _weakest(tested, least)
+        if not len(chosen):
             break
-        unlikeness = tested.plain_gain[weak] ** _PLAIN_GAIN_POWER
-        cost = unlikeness * (tested.evidence[weak] + _LEAST_EVIDENCE)
-        chosen = weak[np.argsort(cost, kind="stable")[: int(_WEAKEST_SHARE * len(weak)) + 1]]
-        edges = Edges.unlinked(tested.first[chosen], tested.second[chosen])
-        joined = join_in_order(edges, graph.totals.points[:, 0])
-        graph, number = graph.joined(joined), joined[number]
+        graph, joined = _without(graph, tested, chosen)
+        number = joined[number]
     return graph, number
+
+
+def lasting_evidence(graph: Graph, tested: Tested) -> NDArray[np.float64]:
+    """The evidence of each tested border, as it stands once the weak ones are gone.
+
+    Among many regions that only slice a smooth field, a pair can seem far apart because its
+    neighbours keep their fits. So the regions are joined as by `join_weak`, and a border gets the
+    evidence of the last border of which it was a stretch.
+    """
+    evidence, rows = tested.evidence.copy(), np.arange(len(tested.evidence))
+    a, b = tested.first, tested.second
+    while len(chosen := _weakest(tested, 1)):
+        strongest = tested.evidence[chosen].max()
+        graph, joined = _without(graph, tested, chosen)
+        a, b = joined[a], joined[b]
+        gone = rows[a == b]  # some of them only by way of a third region
+        evidence[gone] = np.minimum(evidence[gone], strongest)
+
+        rows, a, b = rows[a != b], a[a != b], b[a != b]
+        tested = graph.test()
+        keys = pack(np.minimum(a, b), np.maximum(a, b))
+        evidence[rows] = tested.evidence[np.searchsorted(pack(tested.first, tested.second), keys)]
+    return evidence

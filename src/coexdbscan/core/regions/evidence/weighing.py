@@ -7,8 +7,8 @@ learns the noise from them (`whitening`), and joins regions wherever a border ha
 (`graph`). A border that is gone does not return, or a gradient would drift towards a staircase.
 
 From that start, a mosaic of true regions in white noise can pass for a random field. So if the
-given regions leave nearly white noise, each round starts from them again. The outcome is then also
-compared with a rival account: all the given regions, and white noise.
+given regions leave nearly white noise, the outcome is compared with a rival account: all of them,
+and white noise.
 """
 
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from coexdbscan.core.regions.evidence.graph import (
     Graph,
     Scatter,
     join_weak,
+    lasting_evidence,
 )
 from coexdbscan.core.regions.evidence.sample import Sample
 from coexdbscan.core.regions.evidence.thinning import thin
@@ -36,11 +37,11 @@ from coexdbscan.core.regions.pieces import as_steps, weights_of
 from coexdbscan.core.unionfind import lowest_of_sets
 
 # The evidence that a border needs in each round. In the first, true steps still count as noise.
-_LEAST_EVIDENCE = (0.6, 1, 1)
+_LEAST_EVIDENCE = (0.55, 1, 1)
 _POINTS_PER_REGION = 16  # of the sample, on average; with fewer, the most alike regions join first
 _CLIPPED_AT = 3  # standard deviations
 _WHITE_BELOW = 0.02  # the correlation of neighbours, unless chance gives more
-_KRIGING_LOSS = 0.025  # in log-likelihood for each point, as a faint field has too few predictors
+_KRIGING_LOSS = 0.025  # the most, in log-likelihood for each value
 _SHARE_OF_PRICE = 0.6  # that borders pay together; the whole price is for the luckiest one
 
 
@@ -49,7 +50,8 @@ class _Account(NamedTuple):
 
     field: Field
     number: NDArray[np.int32]  # what each of the given regions has become
-    loss: float  # minus the log-likelihood, plus the price of the borders
+    misfit: float  # minus the log-likelihood
+    price: float  # of all its regions and borders
 
 
 class _Learner(NamedTuple):
@@ -72,27 +74,27 @@ class _Learner(NamedTuple):
         residuals = residuals_of(self.field, self.plain, self.region, ALL_POINTS)
         field = self._filtered(residuals, is_white=True)
         graph = graph_of(self.candidates, field, self.region)
-        return _Account(field, self.candidates.regions.parent, _loss(field, graph, self.region))
+        misfit = _misfit(field, graph, self.region)
+        return _Account(field, self.candidates.regions.parent, misfit, graph.price_in_sample())
 
-    def as_correlated(self, is_nearly_white: bool) -> _Account:
+    def as_correlated(self) -> _Account:
         """The regions whose borders have evidence against a random field."""
         graph, number = join_weak(self.plain, len(self.region) // _POINTS_PER_REGION)
         candidates, region = self.candidates.joined(number), number[self.region]
 
-        joined = _clusters_of(candidates)
-        graph, field = graph.joined(joined), self.field
+        cluster = _clusters_of(candidates)
+        residuals = residuals_of(self.field, graph.joined(cluster), cluster[region], ALL_POINTS)
+        field = learnt = self._filtered(residuals)
         for done, least in enumerate(_LEAST_EVIDENCE):
-            kept = joined[region]
-            field = learnt = self._filtered(residuals_of(field, graph, kept, ALL_POINTS))
             if done:
-                field = _without_outliers(learnt, residuals_of(field, graph, kept, FINEST))
-            if done and not is_nearly_white:
-                candidates, region, number = candidates.joined(joined), kept, joined[number]
-            before = len(graph.totals.weight)
+                learnt = self._filtered(residuals_of(field, graph, region, ALL_POINTS))
+                field = _without_outliers(learnt, residuals_of(field, graph, region, FINEST))
             graph, joined = join_weak(graph_of(candidates, field, region), least=least)
-            if not len(graph.pairs) or (done and len(graph.totals.weight) == before):
+            candidates, region, number = candidates.joined(joined), joined[region], joined[number]
+            is_settled = done > 0 and len(graph.totals.weight) == len(joined)
+            if is_settled or not len(graph.pairs):
                 break
-        return _Account(field, joined[number], _loss(learnt, graph, joined[region]))
+        return _Account(field, number, _misfit(learnt, graph, region), graph.price_in_sample())
 
 
 def _clusters_of(candidates: Candidates) -> NDArray[np.int32]:
@@ -109,10 +111,19 @@ def _without_outliers(field: Field, residuals: NDArray) -> Field:
     return field._replace(filters=[each.without_outliers(left, unthinned) for each, left in pairs])
 
 
-def _loss(field: Field, graph: Graph, region: NDArray) -> float:
+def _misfit(field: Field, graph: Graph, region: NDArray) -> float:
     pairs = zip(field.filters, residuals_of(field, graph, region, FINEST), strict=True)
-    misfit = sum(each.loss(residual) for each, residual in pairs)
-    return misfit + _SHARE_OF_PRICE * graph.price_in_sample()
+    return sum(each.loss(residual) for each, residual in pairs)
+
+
+def _is_worth_it(white: _Account, correlated: _Account) -> bool:
+    """Whether the further borders of the white account gain enough.
+
+    Some gain proves nothing, as a faint field is predicted badly from a few noisy points.
+    """
+    price = white.price - correlated.price
+    allowance = min(_KRIGING_LOSS * white.field.y.size, price)
+    return correlated.misfit - white.misfit > _SHARE_OF_PRICE * price + allowance
 
 
 def _correlated_share(
@@ -156,12 +167,10 @@ def learn_noise(
 
     whiteners = [Whitener(sites, weight, thinning, LEAST_SCATTER**2) for _ in terms.y]
     learner = _Learner(candidates, field, region, plain, whiteners)
-    is_nearly_white = bool(share.max() < max(_WHITE_BELOW, 1.5 * error))
-    best = learner.as_correlated(is_nearly_white)
-    if is_nearly_white:
+    best = learner.as_correlated()
+    if share.max() < max(_WHITE_BELOW, 1.5 * error):
         white = learner.as_white()
-        if white.loss < best.loss - _KRIGING_LOSS * field.y.size:
-            best = white
+        best = white if _is_worth_it(white, best) else best
     return best.field, best.number
 
 
@@ -176,10 +185,11 @@ def weigh_borders(
     graph = graph_of(candidates, field, region)
     if terms.needs_evidence:
         graph, number = join_weak(graph)
-    first, second, evidence, test, _ = graph.test()
+    tested = graph.test()
+    first, second = tested.first, tested.second
 
     # The step is that of the first y, at the mean x of the smaller side.
-    regions, fit, layer = candidates.regions, graph.equations.fit, test * len(terms.y)
+    regions, fit, layer = candidates.regions, graph.equations.fit, tested.test * len(terms.y)
     count = len(graph.totals.weight)
     sums = sum_rows(number, regions.weight[:, None] * regions.mean / candidates.steps.spread, count)
     mean_x = sums[:, terms.x] / np.maximum(graph.totals.weight, 1e-300)[:, None]
@@ -187,4 +197,5 @@ def weigh_borders(
     rise = fit[second, layer] - fit[first, layer]
     step = rise[:, 0] + (rise[:, 1:] * mean_x[smaller]).sum(axis=1)
     step *= candidates.steps.spread[terms.y[0]]
+    evidence = lasting_evidence(graph, tested)
     return Borders(first, second, step, evidence, np.zeros(len(first))), number
