@@ -6,6 +6,7 @@ Distances come from full matrices. Only the central step, which sees no points, 
 import math
 from collections import Counter
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -33,17 +34,25 @@ def leaders(distance, near, core, keys):
     return found
 
 
+class Undivided(NamedTuple):
+    clusters: np.ndarray
+    core: np.ndarray
+    near: np.ndarray  # whether two points are neighbours
+    leader: np.ndarray
+
+
 def undivided(distance, eps, min_samples, constraints, columns, keys, weights=None, core=None):
-    """The clusters that a merge constraint divides, and the core flags."""
+    """The run that a merge constraint divides."""
     close = distance <= eps
     near, core = neighbours_and_core(close, min_samples, constraints, columns, weights, core)
     component = connected_components(near & core & core[:, None], directed=False)[1]
     leader = leaders(distance, near, core, keys)
-    return np.where(leader >= 0, component[leader], -1), core
+    return Undivided(np.where(leader >= 0, component[leader], -1), core, near, leader)
 
 
-def assert_promises(labels, is_core, clusters, core, places, n_clusters=None, min_size=1):
-    """`clusters` and `core` are those of `undivided`. Core points at one place share a region."""
+def assert_promises(labels, is_core, plain, places, n_clusters=None, min_size=1):
+    """`plain` is the outcome of `undivided`. Core points at one place share a region."""
+    clusters, core, near, leader = plain
     np.testing.assert_array_equal(is_core, core)
     sizes = Counter(clusters)
     clusters = np.array([each if sizes[each] >= min_size else -1 for each in clusters])
@@ -55,9 +64,19 @@ def assert_promises(labels, is_core, clusters, core, places, n_clusters=None, mi
     for label in range(count):
         assert len(set(clusters[labels == label])) == 1, "a region lies in one cluster"
         assert (labels == label).sum() >= min_size
+    parts, _ = components(near, core, leader, labels)
+    assert len(set(parts[labels >= 0])) == count, "each region is connected"
+    np.testing.assert_array_equal(labels[leader >= 0], labels[leader[leader >= 0]])
     if n_clusters:
         possible = len(set(map(tuple, np.column_stack([clusters, places])[core & (labels >= 0)])))
         assert count == max(n_clusters, len(set(clusters) - {-1})) or count <= possible < n_clusters
+
+
+def components(near, core, leader, region):
+    """Each point's connected part of its region, and the links between parts as pairs of points."""
+    linked = near & core & core[:, None]
+    part = connected_components(linked & (region == region[:, None]), directed=False)[1]
+    return np.where(leader >= 0, part[leader], -1), np.argwhere(linked & (part != part[:, None]))
 
 
 def squared_residuals(x, y):
@@ -146,10 +165,10 @@ def sweep(beliefs, links, cost):
     return new
 
 
-def settle(places, keys, cluster, steps, patch, region, draft, eps):
+def settle(places, keys, cluster, steps, patch, region, division, eps):
     """Each point's mark, and the links as pairs of points. `keys` order the equally near."""
-    members = {}
-    for p in sorted(np.flatnonzero(draft.in_band[patch]), key=keys.__getitem__):
+    members, draft = {}, division.draft
+    for p in sorted(np.flatnonzero(division.in_band[patch]), key=keys.__getitem__):
         members.setdefault((cluster[p], *places[p]), []).append(p)
     members = list(members.values())
     first = np.array([rows[0] for rows in members], int)

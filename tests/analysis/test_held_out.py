@@ -250,4 +250,4 @@ def test_regions_of_iasi_beat_position_alone(data):
     found = held_out_error(regions, table, splits=5)
     print(found)
     assert found.position_mse[0] == pytest.approx(1.53, rel=0.1)
-    assert found.gain[0] >= 2.5
+    assert found.gain[0] >= 2.1

@@ -77,9 +77,17 @@ def regions(*constraints, **options):
     return model_with(*constraints, **options).fit_predict(TABLE)
 
 
-def test_a_users_copy_of_same_fit_gives_its_regions():
-    for stop in ({}, {"n_clusters": 7}):
-        np.testing.assert_array_equal(regions(Ward(2, **stop)), regions(SameFit(y=2, **stop)))
+@pytest.mark.parametrize("stop", [{}, {"penalty": 0.1}, {"n_clusters": 3}])
+def test_a_users_copy_of_same_fit_gives_its_regions(stop):
+    np.testing.assert_array_equal(regions(Ward(2, **stop)), regions(SameFit(y=2, **stop)))
+
+
+def test_a_users_constraint_gets_the_regions_that_it_asks_for_and_their_evidence():
+    model = model_with(Ward(2, n_clusters=7)).fit(TABLE)
+    stripe = np.array([np.median(STRIPE[model.labels_ == label]) for label in range(7)])
+    borders = model.borders_
+    is_true = stripe[borders["first"]] != stripe[borders["second"]]
+    np.testing.assert_array_equal(borders["evidence"] > 1, is_true)
 
 
 @pytest.mark.parametrize("stop", [{}, {"n_clusters": 1}, {"penalty": np.inf}])

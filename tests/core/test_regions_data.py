@@ -90,9 +90,11 @@ def test_scrambled_values_divide_nothing(constraint, seed):
 
 
 def test_outliers_in_x_do_not_tilt_the_fits():
-    rng, positions, x, y, truth = quarters(0)
-    y += 0.3 * rng.normal(size=len(y))
-    assert_found(regions(positions, spiked(rng, x, 0.02, 100), y), truth, 0.93, 2)
+    scores = []
+    for rng, positions, x, y, truth in map(quarters, range(20)):
+        y += 0.3 * rng.normal(size=len(y))
+        scores.append(adjusted_rand_score(truth, regions(positions, spiked(rng, x, 0.02, 100), y)))
+    assert np.mean(scores) >= 0.94
 
 
 POSITIONS = {

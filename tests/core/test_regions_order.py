@@ -6,7 +6,7 @@ import pytest
 from coexdbscan import CoExDBSCAN, LocalSlope, MaxDifference, SameFit
 from tests import regions_scenes as scenes
 from tests.reference import AboveMedian, distances
-from tests.regions_reference import assert_promises, canonical, undivided
+from tests.regions_reference import assert_promises, canonical, components, undivided
 
 SCENES = {
     "blobs": (scenes.in_blobs, 1.0, "euclidean"),
@@ -86,7 +86,11 @@ def test_regions_divide_the_clusters_of_the_reference(scene, case):
     keys = table[["lon", "lat", *(pair.dim for pair in pairs)]].to_numpy()
     columns = {name: table[name].to_numpy() for name in table}
     distance = distances(keys[:, :2], model.metric)
-    clusters, core = undivided(distance, model.eps, 6, pairs, columns, keys, weights, model.core)
+    plain = undivided(distance, model.eps, 6, pairs, columns, keys, weights, model.core)
     is_core = np.isin(np.arange(len(table)), model.core_sample_indices_)
     size = model.min_cluster_size
-    assert_promises(model.labels_, is_core, clusters, core, keys[:, :2], merge.n_clusters, size)
+    assert_promises(model.labels_, is_core, plain, keys[:, :2], merge.n_clusters, size)
+
+    _, links = components(plain.near, plain.core, plain.leader, model.labels_)
+    adjacent = {(a, b) for a, b in model.labels_[links] if a < b}
+    assert list(map(tuple, model.borders_[["first", "second"]].to_numpy())) == sorted(adjacent)

@@ -14,11 +14,11 @@ from coexdbscan.core.regions.arrays import Edges
 from coexdbscan.core.regions.dividing import part_of, terms_of
 from coexdbscan.core.regions.merging import Judge, Regions, Rule, merge
 from coexdbscan.core.regions.pieces import Pieces, combine, edges_between
-from coexdbscan.core.regions.program import Division
+from coexdbscan.core.regions.program import Division, Stage
 from coexdbscan.core.regions.sites import hashes, site_keys
 from tests import regions_reference as slow
 from tests import regions_scenes as scenes
-from tests.reference import blobs
+from tests.reference import blobs, distances
 
 
 @pytest.mark.parametrize("dims", [1, 2, 4])
@@ -81,29 +81,30 @@ def test_every_step_that_sees_points_is_the_references(make, eps, metric, constr
     steps = slow.in_steps(table[constraint.dims()].to_numpy()[around.rank], seeds.steps)
     assert set(map(tuple, seeds.tree.points[:, :-1])) <= set(map(tuple, places[core]))
 
-    report = division.work_on(part)
+    summed = division.work_on(part)
     patch, distance, touching = slow.cut(places, cluster, seeds, eps)
     mark, inside = slow.first_outliers(steps, patch, distance, eps) * 1, patch >= 0
     np.testing.assert_array_equal(part.patch, patch)
-    assert counted(report.edges) == touching
+    assert counted(summed.report.edges) == touching
 
     cluster = np.where(inside, seeds.cluster[patch], -1)
     keys = site_keys(hashes(part.points, len(table), terms.lattice, 1), cluster)
     moved = 0
     while True:
         np.testing.assert_array_equal(part.state[inside], mark[inside])
-        pieces = combine([report], seeds)
+        pieces = combine([summed.report], seeds)
         assert_exact_pieces(pieces, steps, core, patch, mark, seeds.steps.per_unit)
-        division = division.advance([report])
+        division = division.advance([summed])
         names = list(zip(pieces.patch, pieces.mark, strict=True))
         region_of = dict(zip(names, division.assignment.region, strict=True))
         piece = list(zip(patch, mark, strict=True))
         region = np.array([region_of.get(each, -1) for each in piece])
-        if division.is_done:
+        if division.stage is Stage.SPLIT:
             break
 
-        report = division.work_on(part)
-        mark, links = slow.settle(places, keys, cluster, steps, patch, region, division.draft, eps)
+        summed = division.work_on(part)
+        report = summed.report
+        mark, links = slow.settle(places, keys, cluster, steps, patch, region, division, eps)
         moved += (mark // 2 != region)[inside].sum()
         pieces, piece = combine([report], seeds), list(zip(patch, mark, strict=True))
         names = list(zip(pieces.patch, pieces.mark, strict=True))
@@ -111,8 +112,14 @@ def test_every_step_that_sees_points_is_the_references(make, eps, metric, constr
         assert counted(edges_between([report], pieces), names) == Counter(ends)
 
     assert moved > 10
-    labels = model.fit_predict(table)[around.rank]
-    np.testing.assert_array_equal(slow.canonical(labels), slow.canonical(region))
+
+    division = division.advance([division.work_on(part)])
+    component = division.renumbered(part.state, 0) // 2
+    near = distances(table[["lon", "lat"]].to_numpy()[around.rank], metric) <= model.eps
+    expected, adjacent = slow.components(near, core, part.leader, region)
+    np.testing.assert_array_equal(slow.canonical(component), slow.canonical(expected))
+    pairs = counted(division.components.adjacent)
+    assert set(pairs) == {tuple(sorted(component[list(ends)])) for ends in adjacent}
 
 
 @pytest.mark.parametrize(("x", "y"), [([], [0]), ([0], [1]), ([0, 1], [2]), ([0], [1, 2])])
@@ -128,7 +135,8 @@ def test_two_regions_join_just_above_their_gain_in_squared_residuals(x, y):
     sizes, both = np.array([20, 30]), np.arange(2, dtype=np.int32)
     means = np.array([rows.mean(axis=0) for rows in halves])
     centred = [rows - rows.mean(axis=0) for rows in halves]
-    pieces = Pieces(both, both, sizes, sizes, means, np.array([rows.T @ rows for rows in centred]))
+    comoments = np.array([rows.T @ rows for rows in centred])
+    pieces = Pieces(both, both, sizes, sizes, sizes * 1.0, means, comoments)
     settings = CoExDBSCAN(constraints=[SameFit(x=x, y=y)]).prepare(values).settings
     judge = Judge.of(terms_of(settings, 50, 2), np.zeros(values.shape[1]), variance)
 

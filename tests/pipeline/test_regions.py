@@ -77,5 +77,5 @@ def test_a_tiled_job_divides_the_clusters_of_the_reference(tmp_path, client, cor
 
     columns, order = {name: rows[name].to_numpy() for name in rows}, rows.to_numpy()
     distance = great_circle(columns["lon"], columns["lat"])
-    clusters, is_core = undivided(distance, 600, 4, [pair], columns, order, core=core)
-    assert_promises(found.label.to_numpy(), found.is_core, clusters, is_core, order[:, :2], 40, 5)
+    plain = undivided(distance, 600, 4, [pair], columns, order, core=core)
+    assert_promises(found.label.to_numpy(), found.is_core, plain, order[:, :2], 40, 5)

@@ -22,11 +22,10 @@ from coexdbscan.core.regions.seeds import Seeds
 from coexdbscan.core.regions.terms import Terms
 
 _PER_LINK = 0.2  # what a link across a border takes off the cost of joining its two sides
-_PER_LINK_IN_CONSENSUS = 0.3
 _LINKS_PER_WITNESS = 3  # over the square root of the patch size
 _EARLY_PENALTY = 0.5  # its share until the borders have nearly settled: no join is ever undone
 _SPARE_REGIONS = (1.1, 1.1, 1.1, 2, 4)  # times n_clusters, by the number of passes that are left
-_SPARE_IN_CONSENSUS = 1.15
+_SPARE_IN_CONSENSUS = 2.5  # times n_clusters; more groups fit better, and fewer are firmer
 _LEAST_DEGREES = 3  # a region has this many more points than its fit has parameters
 _QUIETER = 0.7  # a fall in the estimated variance that puts earlier joins in doubt
 _PATCH_RADIUS = 0.7  # the typical reach of a patch, as a share of its farthest
@@ -176,7 +175,7 @@ class Assembly:
         places = self.seeds.tree.points[self.pieces.patch, :-1]
         for weight in varied_weights(places, terms.n_clusters):
             regions = self._with_strays(self.noise.weight * weight)
-            merge(regions, edges, _PER_LINK_IN_CONSENSUS / 100, self.judge, rule, self.threads)
+            merge(regions, edges, self.per_link, self.judge, rule, self.threads)
             labels.append(regions.parent)
         wanted = math.ceil(terms.n_clusters * _SPARE_IN_CONSENSUS)
         return agreed_groups(np.array(labels), self.pieces.size, edges, wanted)

@@ -14,17 +14,16 @@ from numpy.typing import NDArray
 from coexdbscan.core.regions.arrays import Edges, sum_rows
 from coexdbscan.core.regions.rounds import join_in_order
 
-_SEARCHES = 12
+_SEARCHES = 24
 _WAVES = 6
 _LOG_WEIGHT_SPREAD = 0.7
-_WAVE_SCALE = 1.0
-_CLOSEST_SHARE = 0.2
+_CLOSEST_SHARE = 0.2  # of the adjacent groups, which join in one round
 
 
 def varied_weights(places: NDArray, regions: int) -> Iterator[NDArray[np.float64]]:
     """For each search, weights for places (m, d) that vary over about a region's width."""
     random, centred = np.random.default_rng(0), places - places.mean(axis=0)
-    width = _WAVE_SCALE * (np.sqrt(np.square(centred).sum(axis=1).mean() / regions) or 1.0)
+    width = np.sqrt(np.square(centred).sum(axis=1).mean() / regions) or 1.0
     for _ in range(_SEARCHES):
         wavenumbers = random.normal(0, 1 / width, (places.shape[1], _WAVES))
         waves = np.cos(centred @ wavenumbers + random.uniform(0, 2 * np.pi, _WAVES))
@@ -36,14 +35,14 @@ def agreed_groups(labels: NDArray, size: NDArray, edges: Edges, wanted: int) -> 
     from scipy.sparse import csr_array
 
     searches, count = labels.shape
-    column = np.unique(labels + count * np.arange(searches)[:, None], return_inverse=True)[
-        1
-    ].ravel()
+    distinct_labels = (labels + count * np.arange(searches)[:, None]).ravel()
+    _, column = np.unique(distinct_labels, return_inverse=True)
     group, size = np.arange(count, dtype=np.int32), size.astype(np.float64)
     edges = edges.distinct()
     while (groups := group.max() + 1) > wanted and len(edges.first):
         group_size = sum_rows(group, size, groups)
         share = np.tile(size / group_size[group], searches)
+        # A row for each group: its share in each region of each search.
         shares = csr_array((share, (np.tile(group, searches), column)))
         together = np.round(shares[edges.first].multiply(shares[edges.second]).sum(axis=1), 9)
         if not together.any():

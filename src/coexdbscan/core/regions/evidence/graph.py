@@ -161,7 +161,7 @@ def lasting_evidence(graph: Graph, tested: Tested) -> NDArray[np.float64]:
     evidence of the last border of which it was a stretch.
     """
     evidence, rows = tested.evidence.copy(), np.arange(len(tested.evidence))
-    a, b = tested.first, tested.second
+    a, b = tested.first.astype(np.int32), tested.second.astype(np.int32)
     while len(chosen := _weakest(tested, 1)):
         strongest = tested.evidence[chosen].max()
         graph, joined = _without(graph, tested, chosen)
