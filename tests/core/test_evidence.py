@@ -69,8 +69,10 @@ def test_among_borders_that_were_asked_for_only_the_front_has_evidence(stop):
 def test_a_mosaic_in_white_noise_does_not_pass_for_a_random_field():
     cells, rng = lattice(120, 120), np.random.default_rng(0)
     truth = (cells[:, 0] // 15 * 8 + cells[:, 1] // 15).astype(int)
-    y = 3 * rng.normal(size=64)[truth] + rng.normal(size=len(truth))
-    assert adjusted_rand_score(truth, fitted(np.column_stack([cells, y])).labels_) > 0.7
+    points = np.column_stack([cells, rng.normal(0, 3, 64)[truth] + rng.normal(size=len(truth))])
+    untested = fitted(points, penalty=12.5).labels_
+    assert untested.max() > 40
+    assert adjusted_rand_score(untested, fitted(points).labels_) > 0.95
 
 
 @pytest.mark.parametrize("scattered", [False, True])

@@ -140,7 +140,12 @@ class Assembly:
         # Where evidence decides, the plain cost only finds a home for regions that are too small.
         penalty = -math.inf if terms.needs_evidence else terms.penalty
         rule = self._rule(math.inf if terms.n_clusters else penalty, terms.n_clusters, rescue=True)
-        return self._finished(regions, adjacent.renamed(first_piece), rule)
+        edges = adjacent.renamed(first_piece)
+        if terms.n_clusters:
+            # Regions that fell into small components would otherwise leave too few.
+            sparing = rule._replace(rescue=False, spare=True)
+            edges, _ = merge(regions, edges, self.per_link, self.judge, sparing, self.threads)
+        return self._finished(regions, edges, rule)
 
     def _edges(self, in_band: NDArray | None) -> Edges:
         """Between pieces, in hundredths of a link."""

@@ -6,8 +6,8 @@ A border's evidence is its gain in log-likelihood over its price, under the best
   the border there, which pays for having chosen its course.
 - **The slopes alone** at each scale, for a lower price, as the course was not chosen to suit them.
 - **All points**, from the regions' moments, with the correlated part of the noise taken at its
-  worst: as one offset for a whole region. It speaks for regions that the sample hardly sees, and
-  in white noise it is the plain cost of `SameFit`.
+  worst: as one offset for a whole region. It speaks for regions that the sample hardly sees. In
+  white noise it speaks for all, and is the plain cost of `SameFit`.
 """
 
 from typing import NamedTuple
@@ -27,6 +27,7 @@ _ENOUGH_POINTS = 45  # in each region, for a thinned scale to count in full
 _CHANCE_SCATTER = 2.5  # standard errors by which a region's variance may exceed the noise's
 _WEAKEST_SHARE = 0.25
 _LEAST_EVIDENCE = 0.01
+_HARDLY_SEEN = 30  # sampled points, beyond which a region is left to the whitened tests
 _PLAIN_GAIN_POWER = 0.25
 
 
@@ -116,6 +117,9 @@ class Graph(NamedTuple):
         # Among few points, a bump of a smooth field looks like a step.
         fewest = np.minimum(self.totals.points[a, 2:], self.totals.points[b, 2:])
         evidence[:, 2:] *= np.minimum(fewest / _ENOUGH_POINTS, 1) ** 2
+        if tests > 1 and not self.scatter.is_white:
+            seen = np.minimum(self.totals.points[a, FINEST], self.totals.points[b, FINEST])
+            evidence[:, ALL_POINTS] *= (_HARDLY_SEEN / np.maximum(seen, _HARDLY_SEEN)) ** 2
         return Tested(a, b, evidence.max(axis=1), evidence.argmax(axis=1), plain_gain)
 
 

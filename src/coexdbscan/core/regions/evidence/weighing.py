@@ -6,9 +6,11 @@ are those of one fit for each cluster, since those of hundreds of regions look w
 learns the noise from them (`whitening`), and joins regions wherever a border has no evidence
 (`graph`). A border that is gone does not return, or a gradient would drift towards a staircase.
 
-From that start, a mosaic of true regions in white noise can pass for a random field. So if the
-given regions leave nearly white noise, the outcome is compared with a rival account: all of them,
-and white noise.
+From that start, true steps count as noise. So two bolder accounts of the sample are tried as well,
+and each is taken if its further borders gain enough together:
+
+- The borders that had nearly enough evidence in the first round stay for the second.
+- If the given regions leave nearly white noise, all of them stay, and the noise is white.
 """
 
 from typing import NamedTuple
@@ -36,13 +38,14 @@ from coexdbscan.core.regions.noise import LEAST_SCATTER
 from coexdbscan.core.regions.pieces import as_steps, weights_of
 from coexdbscan.core.unionfind import lowest_of_sets
 
-# The evidence that a border needs in each round. In the first, true steps still count as noise.
-_LEAST_EVIDENCE = (0.55, 1, 1)
+_NEARLY_ENOUGH = 0.55  # evidence
+_FURTHER_ROUNDS = 2
 _POINTS_PER_REGION = 16  # of the sample, on average; with fewer, the most alike regions join first
 _CLIPPED_AT = 3  # standard deviations
-_WHITE_BELOW = 0.02  # the correlation of neighbours, unless chance gives more
+_WHITE_BELOW = 0.06  # the correlation of neighbours, unless chance gives more
 _KRIGING_LOSS = 0.025  # the most, in log-likelihood for each value
 _SHARE_OF_PRICE = 0.6  # that borders pay together; the whole price is for the luckiest one
+_SHARE_PER_CORRELATION = 3  # what white noise pays on top, for the correlation that it ignores
 
 
 class _Account(NamedTuple):
@@ -52,6 +55,11 @@ class _Account(NamedTuple):
     number: NDArray[np.int32]  # what each of the given regions has become
     misfit: float  # minus the log-likelihood
     price: float  # of all its regions and borders
+
+    def beats(self, rival: "_Account", share: float = _SHARE_OF_PRICE, doubt: float = 0) -> bool:
+        """Whether its further borders gain this share of their price, and up to `doubt` more."""
+        price = self.price - rival.price
+        return rival.misfit - self.misfit > share * price + min(doubt, price)
 
 
 class _Learner(NamedTuple):
@@ -81,20 +89,39 @@ class _Learner(NamedTuple):
         """The regions whose borders have evidence against a random field."""
         graph, number = join_weak(self.plain, len(self.region) // _POINTS_PER_REGION)
         candidates, region = self.candidates.joined(number), number[self.region]
-
         cluster = _clusters_of(candidates)
         residuals = residuals_of(self.field, graph.joined(cluster), cluster[region], ALL_POINTS)
-        field = learnt = self._filtered(residuals)
-        for done, least in enumerate(_LEAST_EVIDENCE):
-            if done:
-                learnt = self._filtered(residuals_of(field, graph, region, ALL_POINTS))
-                field = _without_outliers(learnt, residuals_of(field, graph, region, FINEST))
-            graph, joined = join_weak(graph_of(candidates, field, region), least=least)
-            candidates, region, number = candidates.joined(joined), joined[region], joined[number]
-            is_settled = done > 0 and len(graph.totals.weight) == len(joined)
-            if is_settled or not len(graph.pairs):
+        field = self._filtered(residuals)
+
+        lenient, joined = join_weak(graph_of(candidates, field, region), least=_NEARLY_ENOUGH)
+        number = joined[number]
+        strict, joined = join_weak(lenient)
+        hopeful = self._relearnt(field, lenient, number)
+        if len(strict.totals.weight) == len(joined):
+            return hopeful
+        rival = self._account(field, field, strict, joined[number])
+        if hopeful.beats(rival):
+            return hopeful
+        return self._relearnt(field, strict, joined[number])
+
+    def _relearnt(self, field: Field, graph: Graph, number: NDArray[np.int32]) -> _Account:
+        """Learn the noise again from what these regions leave, and join under that."""
+        learnt = field
+        for _ in range(_FURTHER_ROUNDS):
+            if not len(graph.pairs):
                 break
-        return _Account(field, number, _misfit(learnt, graph, region), graph.price_in_sample())
+            region = number[self.region]
+            learnt = self._filtered(residuals_of(field, graph, region, ALL_POINTS))
+            field = _without_outliers(learnt, residuals_of(field, graph, region, FINEST))
+            graph, joined = join_weak(graph_of(self.candidates.joined(number), field, region))
+            number = joined[number]
+            if len(graph.totals.weight) == len(joined):
+                break
+        return self._account(field, learnt, graph, number)
+
+    def _account(self, field: Field, learnt: Field, graph: Graph, number: NDArray) -> _Account:
+        misfit = _misfit(learnt, graph, number[self.region])
+        return _Account(field, number, misfit, graph.price_in_sample())
 
 
 def _clusters_of(candidates: Candidates) -> NDArray[np.int32]:
@@ -114,16 +141,6 @@ def _without_outliers(field: Field, residuals: NDArray) -> Field:
 def _misfit(field: Field, graph: Graph, region: NDArray) -> float:
     pairs = zip(field.filters, residuals_of(field, graph, region, FINEST), strict=True)
     return sum(each.loss(residual) for each, residual in pairs)
-
-
-def _is_worth_it(white: _Account, correlated: _Account) -> bool:
-    """Whether the further borders of the white account gain enough.
-
-    Some gain proves nothing, as a faint field is predicted badly from a few noisy points.
-    """
-    price = white.price - correlated.price
-    allowance = min(_KRIGING_LOSS * white.field.y.size, price)
-    return correlated.misfit - white.misfit > _SHARE_OF_PRICE * price + allowance
 
 
 def _correlated_share(
@@ -170,7 +187,10 @@ def learn_noise(
     best = learner.as_correlated()
     if share.max() < max(_WHITE_BELOW, 1.5 * error):
         white = learner.as_white()
-        best = white if _is_worth_it(white, best) else best
+        # Some gain proves nothing, as a faint field is predicted badly from a few noisy points.
+        doubt = _KRIGING_LOSS * field.y.size
+        if white.beats(best, _SHARE_OF_PRICE + _SHARE_PER_CORRELATION * share.max(), doubt):
+            best = white
     return best.field, best.number
 
 
