@@ -9,8 +9,10 @@ noise. Last, the errors are widened wherever the whitened residuals are larger t
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 from numpy.typing import NDArray
 
+from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.index.knn import NOWHERE
 from coexdbscan.core.regions.evidence.kriging import Stencils, krige, stencils_of
 from coexdbscan.core.regions.evidence.thinning import LEVELS, PREDICTORS, Thinning
@@ -46,7 +48,9 @@ class Filter(NamedTuple):
     coefficient: NDArray[np.float64]
 
     def whiten(self, values: NDArray, rows: slice = slice(None)) -> NDArray[np.float64]:
-        return np.einsum("ij,ij->i", self.coefficient[rows], values.take(self.members[rows]))
+        out = np.empty(len(self.members[rows]))
+        _add_terms(self.members[rows], self.coefficient[rows], np.ascontiguousarray(values), out)
+        return out
 
     def loss(self, residual: NDArray) -> float:
         """Minus the log-likelihood of the residuals, but for a constant."""
@@ -61,6 +65,15 @@ class Filter(NamedTuple):
         coefficient = self.coefficient.copy()
         coefficient[rows] /= np.maximum(np.abs(self.whiten(residual, rows)) / _OUTLYING, 1)[:, None]
         return Filter(self.members, coefficient)
+
+
+@kernel
+def _add_terms(members: NDArray, coefficient: NDArray, values: NDArray, out: NDArray) -> None:
+    for row in range(len(out)):
+        total = 0.0
+        for k in range(members.shape[1]):
+            total += coefficient[row, k] * values[uint64(members[row, k])]
+        out[row] = total
 
 
 def _t_loss(squares: NDArray) -> NDArray[np.float64]:
