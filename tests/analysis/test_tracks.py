@@ -188,7 +188,10 @@ def test_hourly_fields_in_a_daily_window_are_pointed_out(clustered, tmp_path):
     result = clustered(hours)
     with pytest.warns(UserWarning, match="about 24 times.*`window: 1h`"):
         track(result)
-    assert "`window: 1h`" in archives.command("track", result.path).stderr
+    printed = archives.command("track", result.path).stderr
+    assert "Warning: Tracks may chain" in printed
+    assert "`window: 1h`" in printed
+    assert ".py" not in printed
     result = clustered(hours, window="1h", output=str(tmp_path / "hourly.zarr"))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Tracks may chain")

@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 import traceback
+import warnings
 from types import TracebackType
 
 import click
@@ -66,6 +67,11 @@ def _print_traceback(
     sys.stderr.write(redact("".join(traceback.format_exception(kind, error, trace))))
 
 
+def _format_warning(message: Warning | str, *_source: object, **_line: object) -> str:
+    """Leave out the line of our code that Python would show."""
+    return f"Warning: {redact(str(message))}\n"
+
+
 @click.group(
     cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
 )
@@ -79,3 +85,4 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.excepthook = _print_traceback
+    warnings.formatwarning = _format_warning
