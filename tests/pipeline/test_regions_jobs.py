@@ -164,6 +164,13 @@ def test_the_advice_after_one_region_names_what_decides(tmp_path, client, stop, 
     assert "add or tighten" not in given
 
 
+def test_a_run_says_when_it_cannot_find_as_many_regions(tmp_path, client):
+    constraint = {"type": "same_fit", "y": "c", "n_clusters": 8}
+    result = run(write_job(tmp_path, constraint, min_cluster_size=200), client, progress=False)
+    assert 1 < result.windows.clusters.item() < 8
+    assert "too few for n_clusters" in result.summary.advice
+
+
 def test_a_run_killed_while_it_divides_resumes_to_the_same_regions(tmp_path, client):
     job, output = tiled_job(tmp_path), tmp_path / "killed.zarr"
     [given] = job["clustering"]["constraints"]

@@ -235,6 +235,11 @@ class CoExDBSCANMethod(Method):
                 f"In {counted(undivided, 'window')}, density alone gives more than n_clusters, so "
                 "no cluster was divided. Raise eps or n_clusters, or give penalty in its place."
             )
+        if fewer := sum(1 < window.clusters < wanted for window in windows) if wanted else 0:
+            return (
+                f"In {counted(fewer, 'window')}, the observations are too few for n_clusters. "
+                "Lower n_clusters, min_cluster_size or min_samples."
+            )
         if not windows or any(window.clusters > 1 for window in windows):
             return ""
         observations = sum(window.clustered for window in windows)
