@@ -100,6 +100,11 @@ def test_settings_in_a_job_script_stay_text(tmp_path):
     assert not (tmp_path / "x").exists()
 
 
+def test_a_former_key_of_dask_jobqueue_is_refused_with_its_new_name(tmp_path):
+    with pytest.raises(JobError, match="env-extra: rename it to job-script-prologue"):
+        template(placed(tmp_path, "slurm", {"env-extra": ["module load python"]}))
+
+
 @pytest.mark.parametrize(
     ("queue", "key"),
     [

@@ -28,7 +28,7 @@ def demo(folder: Path, **where: "Unpack[Where]") -> None:
 
     # write_demo refuses any job but its own, so a result beside one is an earlier demo's.
     again = (folder / "job.yaml").exists()
-    job = write_demo(folder, touching=True)
+    job = write_demo(folder)
     click.echo(f"Clustering half a day of synthetic IASI-like granules, as {job} describes.")
     result = run(job, overwrite=again, **where)
     click.echo(f"\n{_against_truth(result)}")

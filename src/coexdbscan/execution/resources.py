@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 
-_DIRECTIVES = ("resource-spec", "job-extra-directives", "job-extra")
+_DIRECTIVES = ("resource-spec", "job-extra-directives")
 _AMOUNTS = ("job-mem", "mem")  # SLURM's and LSF's settings that hold one amount of memory
 _NUMBER = r"(?P<number>\d+(\.\d+)?)"
 # Requests for main memory in SLURM, PBS, LSF and Grid Engine, up to the amount's unit.

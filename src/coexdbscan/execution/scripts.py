@@ -23,13 +23,19 @@ from coexdbscan.execution.servers import QuietWorker
 # Shell and directives by intent, and settings that reach no script as they are written.
 _UNCHECKED = {
     *("job-script-prologue", "job-extra-directives", "worker-extra-args", "job-directives-skip"),
-    *("env-extra", "job-extra", "extra", "submit-command-extra", "cancel-command-extra"),
+    *("submit-command-extra", "cancel-command-extra"),
     *("memory", "disk", "scheduler-options", "shared-temp-directory"),
 }
 # Quoted for the shell, or a whole line that the shell takes for a comment.
 _ONE_LINE = {
     *("python", "worker-command", "interface", "death-timeout", "local-directory"),
     *("shebang", "resource-spec"),
+}
+# dask-jobqueue still takes these, but would pass them by the checks here, or ignore them.
+_RENAMED = {
+    "env-extra": "job-script-prologue",
+    "job-extra": "job-extra-directives",
+    "extra": "worker-extra-args",
 }
 _LEADING_VARIABLE = re.compile(r"\$(\w+|\{\w+\})(?=/|$)")
 
@@ -43,6 +49,8 @@ class JobTemplate:
         defaults = _defaults(self.queue)
         refuse_unknown(self._section, placement.config["jobqueue"][self.queue], defaults)
         self._settings = dask.config.merge(defaults, dask.config.get(f"jobqueue.{self.queue}"))
+        for key in filter(self.setting, _RENAMED):
+            raise JobError(f"{self._section}.{key}: rename it to {_RENAMED[key]}")
         if self.queue in ("moab", "pbs") and not self.setting("account"):
             self._settings["account"] = os.environ.get("PBS_ACCOUNT")
         for key in self._settings.keys() & {*defaults, "project"} - _UNCHECKED:
@@ -90,8 +98,8 @@ class JobTemplate:
             death_timeout=self._quoted_setting("death-timeout"),
             local_directory=self._local_directory(),
             protocol="tls",
-            job_script_prologue=[*self._list("job-script-prologue", "env-extra"), inherit],
-            worker_extra_args=[*quiet, *self._list("worker-extra-args", "extra")],
+            job_script_prologue=[*self._list("job-script-prologue"), inherit],
+            worker_extra_args=[*quiet, *self._list("worker-extra-args")],
         )
         logs = str(self.setting("log-directory") or "")
         if self.queue == "slurm" and logs:
@@ -123,8 +131,8 @@ class JobTemplate:
             raise JobError(f"{self._section}: {answer}")
         return answer
 
-    def _list(self, key: str, former_key: str) -> list[str]:
-        items = self.setting(key) or self.setting(former_key) or []
+    def _list(self, key: str) -> list[str]:
+        items = self.setting(key) or []
         if not isinstance(items, list):
             raise JobError(f"{self._section}.{key}: expected a list")
         return [str(item) for item in items]

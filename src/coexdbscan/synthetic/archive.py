@@ -50,23 +50,15 @@ def write_archive(
     return _write(folder, mission, job or {}, layout, unused)
 
 
-def write_demo(folder: str | os.PathLike, seed: int = 0, *, touching: bool = False) -> Path:
-    """Write half a day of granules and a job that clusters them in several tiles.
+def write_demo(folder: str | os.PathLike, seed: int = 0, *, touching: bool = True) -> Path:
+    """Write the granules of `coexdbscan demo`, and a job that finds their air masses in tiles.
 
-    Parameters
-    ----------
-    touching
-        If true, as in `coexdbscan demo`, no cloud lies between the air masses, and the job uses
-        `same_fit`. Otherwise cloud parts most of them, and it uses the paper's `mse_change`.
+    The air masses are always `touching`. `write_archive` parts them with cloud.
     """
-    mission = Mission(seed=seed, touching=touching)
-    job: dict[str, object] = {"tiles": {"max_points": 30_000}}
-    if touching:
-        job["features"] = {"log_h2o": "log(h2o)"}
-    else:
-        # A little under the suggested eps, which keeps more air masses apart at the tiles' edges.
-        job["clustering"] = mission.clustering() | {"eps": "230 km"}
-    return _write(folder, mission, job, "flat", _UNUSED)
+    if not touching:
+        raise JobError("touching: the demo's air masses always touch. See write_archive")
+    job = {"tiles": {"max_points": 30_000}, "features": {"log_h2o": "log(h2o)"}}
+    return _write(folder, Mission(seed=seed, touching=True), job, "flat", _UNUSED)
 
 
 def _write(
