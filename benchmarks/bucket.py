@@ -17,7 +17,7 @@ from coexdbscan import open_result, run
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import locate
-from coexdbscan.store.places import work_place
+from coexdbscan.store.work import WorkPlace
 from tests.bucket.servers import BUCKET, environment, moto, proxy, seaweed
 
 DELAY = 0.03
@@ -29,7 +29,7 @@ def _server(options):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with (seaweed if "COEXDBSCAN_WEED" in os.environ else moto)(folder) as endpoint:
-        with _reaching(endpoint), work_place(locate(f"s3://{BUCKET}/warm.zarr"), None).locked():
+        with _reaching(endpoint), WorkPlace(locate(f"s3://{BUCKET}/warm.zarr"), None).writing():
             pass  # a new SeaweedFS keeps its first conditional write waiting for 15 s
         yield endpoint
     shutil.rmtree(folder)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import threading
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from unittest import mock
 
@@ -17,12 +17,13 @@ from benchmarks.measure import best_seconds, print_table, watch
 from benchmarks.pipeline import COMMAND, archive, fresh_run, variant
 from coexdbscan import open_result, run
 from coexdbscan.granules.listing import list_granules
-from coexdbscan.pipeline.books.contents import digest_of, inputs
+from coexdbscan.pipeline.catalog.contents import digest_of, inputs
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.windows.spill import bytes_per_observation
-from coexdbscan.store.commits import Store
-from coexdbscan.store.disk.work import WorkFolder
+from coexdbscan.store.commit import Gaps
+from coexdbscan.store.work import WorkPlace
 from coexdbscan.synthetic import write_archive
+from tests.pipeline.rolling import open_store
 
 
 def _sizes(folder):
@@ -162,8 +163,7 @@ def _ten_years(folder, days, per_day, rng):
         for number in range(1, per_day):
             (folder / "in" / _name(day, number)).touch()
     granules = {granule.name: granule for granule in list_granules(job)}
-    work = WorkFolder(job.output)
-    with work.locked(), closing(Store(job, work, work.existing_manifest())) as store:
+    with open_store(job, job.output) as (store, state):
         for day in range(days):
             members = [real[_name(day, 0)]]
             for granule in (granules[_name(day, number)] for number in range(1, per_day)):
@@ -171,11 +171,11 @@ def _ten_years(folder, days, per_day, rng):
                 made_up |= {"stamp": granule.stamp, "dropped": {"where": int(rng.integers(10**6))}}
                 made_up |= {"digests": [digest_of(int(rng.integers(2**62)), {}, ())]}
                 members.append(members[0]._replace(**made_up))
-                store.catalog.put(members[-1])
+                state.catalog.put(members[-1])
             [start] = members[0].windows
-            window = store.manifest.windows[start]
-            store.manifest.windows[start] = window._replace(inputs=inputs(members, start))
-        store.commit()
+            window = state.manifest.windows[start]
+            state.manifest.windows[start] = window._replace(inputs=inputs(members, start))
+        store.commit(Gaps([], {}, {}))
     return job
 
 
@@ -210,11 +210,11 @@ def night(options):
 
 @contextmanager
 def _counting_manifests(sizes):
-    original = Store._write_manifest
+    original = WorkPlace.replace_manifest
 
-    def counting(store, root):
-        original(store, root)
-        sizes.append(len(store.manifest.encode()))
+    def counting(work, folder, old, new):
+        sizes.append(len(new))
+        return original(work, folder, old, new)
 
-    with mock.patch.object(Store, "_write_manifest", counting):
+    with mock.patch.object(WorkPlace, "replace_manifest", counting):
         yield

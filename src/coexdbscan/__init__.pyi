@@ -1,5 +1,6 @@
 from .api.result import open_result as open_result
 from .api.run import dry_run as dry_run
+from .api.run import rollback as rollback
 from .api.run import run as run
 from .core.constraints.builtin import LocalSlope as LocalSlope
 from .core.constraints.builtin import MaxDifference as MaxDifference
@@ -18,5 +19,6 @@ from .core.estimator import CoExDBSCAN as CoExDBSCAN
 from .core.farm.estimator import BacteriaFarm as BacteriaFarm
 from .errors import CoExDBSCANError as CoExDBSCANError
 from .pipeline.forecast import Forecast as Forecast
+from .pipeline.rollback import Rollback as Rollback
 
 __version__: str

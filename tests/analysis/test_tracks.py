@@ -75,7 +75,7 @@ def test_the_scene_is_recovered(scene):
 def test_tiles_change_nothing(scene, monkeypatch, tmp_path):
     whole = track(scene)
     monkeypatch.setattr(overlaps, "TILE_POINTS", 500)
-    monkeypatch.setattr("coexdbscan.pipeline.reread._BATCH_OBSERVATIONS", 10_000)
+    monkeypatch.setattr("coexdbscan.pipeline.sources.results._BATCH_OBSERVATIONS", 10_000)
     tiled = track(scene.path, scratch=tmp_path)
     for name in ("tracks", "paths", "events"):
         pd.testing.assert_frame_equal(getattr(tiled, name), getattr(whole, name))

@@ -70,7 +70,7 @@ class Prefix:
         manifest = self.manifest()
         wanted = {"zarr.json", "runs", "coexdbscan-lease", "coexdbscan-draft"}
         wanted.update(manifest["catalog"], manifest["spans"], manifest["retired"])
-        wanted.update(window["group"] for window in manifest["windows"])
+        wanted.update(each["group"] for each in [*manifest["windows"], *manifest["history"]])
         return [path for path in self.objects() if path.partition("/")[0] not in wanted]
 
 

@@ -10,7 +10,7 @@ import pytest
 from coexdbscan.errors import LockedError
 from coexdbscan.pipeline.status import status
 from coexdbscan.storage.locate import locate
-from coexdbscan.store.places import work_place
+from coexdbscan.store.work import WorkPlace
 from tests.bucket.scenes import LOCKED, driver
 from tests.bucket.servers import proxy
 from tests.pipeline.runs import windows_of
@@ -31,7 +31,7 @@ MOMENTS = {
 def test_a_killed_run_resumes_and_leaves_nothing(out, jobs, moment):
     job, expected = jobs[0]
     with driver(job, out.url, signal.SIGKILL, MOMENTS[moment]):
-        assert status(out.url)["writer"]
+        assert status(out.url)["writer_is_alive"] is False
     done = len(status(out.url)["done"])
     assert done == {"second commit": 1, "clearing scratch": 2}.get(moment, 0)
     assert len(out.run(job).summary.windows) == len(expected) - done
@@ -57,8 +57,8 @@ def test_a_stopped_overwrite_outlasts_a_nightly_run_and_resumes(out, jobs):
 def test_a_writer_that_was_paused_past_its_lease_commits_nothing(out, jobs, moment):
     """Its successor has committed nothing either, so the manifest says what it did before."""
     job, expected = jobs[0]
-    successor = work_place(locate(out.url))
-    with driver(job, out.url, signal.SIGSTOP, MOMENTS[moment]) as paused, successor.locked():
+    successor = WorkPlace(locate(out.url))
+    with driver(job, out.url, signal.SIGSTOP, MOMENTS[moment]) as paused, successor.writing():
         before = out.objects()
         paused.send_signal(signal.SIGCONT)
         assert paused.wait() == LOCKED
@@ -87,7 +87,7 @@ def test_what_a_paused_writer_adds_to_a_finished_result_is_cleared(out, jobs):
 def test_of_writers_that_start_together_one_gets_the_lease(out):
     def contend(place):
         start.wait()
-        with suppress(LockedError), work_place(place, lease="1s").locked():
+        with suppress(LockedError), WorkPlace(place, lease="1s").writing():
             end.wait()
             return True
         end.wait()

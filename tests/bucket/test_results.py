@@ -10,18 +10,18 @@ import pytest
 import xarray as xr
 import yaml
 
-from coexdbscan import open_result, run
+from coexdbscan import open_result, rollback, run
 from coexdbscan.errors import CoExDBSCANError, JobError, LockedError
 from coexdbscan.execution.placement import Placement
 from coexdbscan.pipeline.commit import Committer
+from coexdbscan.pipeline.sources import reader
 from coexdbscan.pipeline.status import status
-from coexdbscan.pipeline.stream import read
 from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
 from coexdbscan.store import catalog
 from coexdbscan.store.integrity import verify
-from coexdbscan.store.places import work_place
 from coexdbscan.store.publishing import publish
+from coexdbscan.store.work import WorkPlace
 from tests.bucket.scenes import Prefix, small_job
 from tests.bucket.servers import KEY, SECRET, proxy
 from tests.fixtures.make import REGIONS_JOB, write_regions
@@ -59,6 +59,17 @@ def test_borders_are_stored_checked_and_published(out, tmp_path, tiles):
     assert len(verify(result.root).damage) == 1
     publish(out.run(job).root, locate(f"{out.url}.public"))
     pd.testing.assert_frame_equal(open_result(f"{out.url}.public").borders(), expected)
+
+
+def test_an_overwrite_is_taken_back_and_its_room_freed(out, jobs):
+    (old, before), (new, _) = jobs
+    out.run(old)
+    keys = out.objects().keys()
+    out.run(new, overwrite=True)
+    rollback(out.url)
+    assert windows_of(out.url) == before
+    assert not out.run(old, forget_history=True).summary.windows
+    assert out.objects().keys() - keys == {"coexdbscan-draft/zarr.json"}
 
 
 def test_a_key_may_have_any_characters(out, jobs, endpoint):
@@ -156,10 +167,10 @@ def test_a_dask_file_sets_the_lease(out, jobs, tmp_path):
 
 
 def test_a_second_writer_is_refused_while_the_first_lives(out, jobs):
-    with work_place(locate(out.url), lease="3s").locked(), ThreadPoolExecutor() as other:
+    with WorkPlace(locate(out.url), lease="3s").writing(), ThreadPoolExecutor() as other:
         with pytest.raises(LockedError, match=f"being written by process {os.getpid()}"):
             other.submit(out.run, jobs[0][0]).result()
-        assert status(out.url)["writer"]
+        assert status(out.url)["writer_is_alive"]
 
 
 @pytest.mark.parametrize("fault", ["bucket", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "none"])
@@ -185,10 +196,10 @@ def test_local_workers_keep_scratch_in_a_private_folder_and_resume_from_it(
     monkeypatch.setattr(Placement, "is_local", True)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Committer, "add", lambda *_: 1 / 0)
+        patch.setattr(Committer, "add", lambda *_, **__: 1 / 0)
         out.run(jobs[0][0])
     [folder] = tmp_path.glob("coexdbscan-scratch-*")
     assert folder.stat().st_mode & 0o777 == 0o700
-    monkeypatch.setattr(read, "read_batch", None)
+    monkeypatch.setattr(reader, "read_batch", None)
     assert windows_of(out.run(jobs[0][0]).path) == jobs[0][1]
     assert not folder.exists()

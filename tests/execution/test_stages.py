@@ -1,13 +1,14 @@
 """`Threads`, and `Workers` on top of it."""
 
 import threading
+from concurrent.futures import Future
 from functools import partial
 
 import pytest
 
 from coexdbscan.execution.executor import Task, Threads
 from coexdbscan.execution.progress import Progress
-from coexdbscan.execution.stages import Work, Workers, each, once, run_here
+from coexdbscan.execution.stages import Work, Workers, each, once, run_here, start, turn, wait_for
 
 
 class Recording(Threads):
@@ -109,3 +110,47 @@ def test_an_error_ends_the_intake_and_the_rest_can_be_drained(workers):
         workers.drain(KeyError)
     workers.drain(ZeroDivisionError)
     assert not workers.executor.pending
+
+
+def test_work_waits_for_its_neighbour_and_for_work_that_it_starts(workers):
+    totals = [Future() for _ in range(6)]
+
+    def running_total(number):
+        own = yield from start(Work("a square", sum_of_squares(number)))
+        yield from wait_for([own, *totals[number + 1 : number + 2]])
+        later = totals[number + 1].result() if number < 5 else 0
+        totals[number].set_result(own.result() + later)
+
+    list(workers.run(Work("a total", running_total(number)) for number in range(6)))
+    assert [total.result() for total in totals] == [50, 50, 50, 49, 44, 30]
+
+
+def test_work_that_all_waits_is_unblocked_by_the_caller(workers):
+    gate = Future()
+    assert list(workers.run([Work("a", wait_for([gate]))], lambda: gate.set_result(1))) == [None]
+
+
+def test_turns_keep_few_tasks_in_flight(workers):
+    def many():
+        for _ in range(20):
+            yield from turn()
+            assert workers.executor.pending < 3
+            yield from start(Work("a number", once("echo", int)))
+
+    workers.run_one("many", many())
+    assert len(workers.executor.submitted) == 20
+
+
+def test_works_that_share_a_task_fail_apart(workers):
+    def inverse(number):
+        try:
+            return (yield from once("divide", lambda: 12 // number, shares=4))
+        except ZeroDivisionError:
+            return None
+
+    work = (Work("a number", inverse(number), (ZeroDivisionError,)) for number in range(6))
+    assert list(workers.run(work)) == [None, 12, 6, 4, 3, 2]
+    assert [task.subject for task in workers.executor.submitted] == [
+        "a number and 3 more",
+        "a number and 1 more",
+    ]

@@ -5,18 +5,26 @@ Only public interfaces are used, but for the kills. An observation is known by i
 
 import shutil
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from coexdbscan import dry_run, open_result, run
+from coexdbscan import dry_run, open_result, rollback, run
 from coexdbscan.errors import GranuleError, JobError, NothingKeptError, ResultError
 from coexdbscan.pipeline.status import problem, status
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.catalog import ranked
+from coexdbscan.store.integrity import verify
 from coexdbscan.text import start_text
 from tests.pipeline.rolling import Killed, files_in, killed_at, to_format_1
-from tests.pipeline.site import DAY, DAYS, Site, family, is_delivery, write_file, write_grid
+from tests.pipeline.site import DAY, DAYS, FEED, Site, family, is_delivery, write_file, write_grid
 
-SCRATCH_LIMIT = 150_000
+SCRATCH_LIMIT = 175_000
+
+
+class NothingLeft(Exception):
+    pass
 
 
 def rows_of(result):
@@ -37,12 +45,28 @@ def file_name(path):
     return path.rpartition("/")[2]
 
 
+class Snapshot(NamedTuple):
+    """A result before a run that changed it, and what the model then knew."""
+
+    rows: pd.DataFrame
+    groups: set
+    stored: dict | None  # None unless the last run had taken in everything
+    job: tuple
+    setting: tuple
+    first_day: int
+
+
 class Nights(Site):
-    """`must_be_lost` has the damaged granules that a run has certainly seen."""
+    """`must_be_lost` has the damaged granules that a run has certainly seen.
+
+    Once the result `is_told` the first day of retention, it must remember that.
+    """
 
     def __init__(self, folder, seed, is_sampled=False):
         super().__init__(folder, seed, is_sampled)
         self.work, self.must_be_lost, self.holes = folder / "out.zarr.work", set(), set()
+        self.is_told, self.snapshots = True, []
+        self.settled = None  # the model's knowledge, if the result is as a settled run left it
 
     def options(self):
         forget = sorted(map(file_name, self.to_forget))
@@ -50,7 +74,8 @@ class Nights(Site):
             forget += sorted(self.holes - set(map(file_name, self.present | self.bad)))
             self.must_be_lost.clear()
             self.note("hole forgotten")
-        return {"overwrite": self.must_overwrite, "forget": forget}
+        before = None if self.is_told else f"2020-01-0{self.first_day + 1}"
+        return {"overwrite": self.must_overwrite, "forget": forget, "forget_before": before}
 
     def start_from_release(self, make=None):
         """Without `make`, from format 1, which knew no versions."""
@@ -62,7 +87,17 @@ class Nights(Site):
         self.note("earlier format")
 
     def night(self):
+        if self.snapshots and self.random.random() < 0.25:
+            self.roll_back()
+        if self.settled and self.first_day < 2 and self.random.random() < 0.12:
+            self.first_day, self.is_told = self.first_day + 1, False
+            self.must_be_lost.clear()
+            self.note("retention", self.first_day)
         options, limit, dice = self.options(), None, self.random.random
+        if not self.is_told and dice() < 0.5:
+            age = self.visible().window.max().day - 1 - self.first_day
+            options["forget_before"] = f"{age}d" if age > 0 else options["forget_before"]
+            self.note("age", age)
         if dice() < 0.2:
             options |= self.period()[0]
         if dice() < 0.3:
@@ -100,6 +135,43 @@ class Nights(Site):
         assert not self.checked_run(options | {"prune": True}, None)
         self.is_settled = False
 
+    def setting(self):
+        """What a later run must find unchanged, to know the granules of an earlier state."""
+        return self.root, self.is_monthly, self.present.get(FEED)
+
+    def groups(self):
+        manifest = quietly_open(self.output).manifest
+        forgotten = {name for name, each in manifest.missing.items() if not each.problem}
+        return {*(each.group for each in manifest.records()), *forgotten, manifest.forgotten_before}
+
+    def roll_back(self):
+        """Go back some states, and stay in the last if the model can go on from there."""
+        kept = sum(not state["undone"] for state in status(self.output)["states"])
+        assert 1 <= kept <= len(self.snapshots)
+        del self.snapshots[:-kept]
+        later = []
+        for snapshot in self.snapshots[::-1][: self.random.randint(1, 3)]:
+            later.append(self.visible())
+            rollback(self.output)
+            pd.testing.assert_frame_equal(self.visible(), snapshot.rows, check_exact=True)
+            assert not verify(OnDisk(self.output)).damage
+        if snapshot.stored is None or snapshot.setting != self.setting():
+            for rows in later[::-1]:
+                rollback(self.output, redo=True)
+                pd.testing.assert_frame_equal(self.visible(), rows, check_exact=True)
+            return self.note("redo", len(later))
+        del self.snapshots[-len(later) :]
+        self.stored, self.glimpsed, self.to_forget = dict(snapshot.stored), {}, set()
+        self.first_day, self.is_told, self.settled = snapshot.first_day, True, None
+        self.must_overwrite = snapshot.job != (self.eps, self.feature)
+        self.must_be_lost, self.holes, self.released = set(), set(), set()
+        for path in self.present:
+            if self.present[path] != self.stored.get(path):
+                self.release(path)
+        self.recall_grids(range(DAYS))
+        self.is_settled = False
+        self.note("rollback" if len(later) == 1 else "long rollback", len(later))
+
     def visible(self):
         """The result's rows, or None if there is none yet."""
         try:
@@ -115,13 +187,18 @@ class Nights(Site):
             self.glimpsed.setdefault(path, set()).add(file)
         self.may_be_lost.update(self.present)
         before, self.rows_gone = self.visible(), 0
+        known, self.settled = self.settled or (None,) * 4, None
+        groups = None if before is None else self.groups()
         try:
             return run(self.job(), progress=False, scratch_limit=limit, **options)
         finally:
             if before is not None:
+                if self.groups() != groups:
+                    self.snapshots.append(Snapshot(before, groups, *known))
                 after = self.visible()
                 gone = before.index.difference(after.index)
-                assert set(gone) <= self.released
+                is_kept = before.window[gone].dt.day > self.first_day
+                assert set(gone[is_kept]) <= self.released
                 self.rows_gone = len(gone)
                 if self.is_sampled:
                     had_value = before.index[before.u.notna()].difference(gone)
@@ -154,6 +231,8 @@ class Nights(Site):
         except JobError as error:
             if isinstance(error, NothingKeptError) and "since" in options:
                 return False
+            if isinstance(error, NothingKeptError) or "would drop every window" in str(error):
+                self.check_nothing_is_left()
             assert str(forecast) == str(error)
             return self.mend_refusal(str(error))
         except GranuleError as error:
@@ -179,7 +258,10 @@ class Nights(Site):
     def check_summary(self, summary, forecast, is_resumed):
         # What a killed run left on scratch may save a window that the forecast holds.
         foreseen = {*forecast.recompute, *(forecast.held if is_resumed else ())}
-        assert {start_text(each.start) for each in summary.windows} <= foreseen
+        written = {start_text(each.start) for each in summary.windows}
+        assert written <= foreseen
+        if not (is_resumed or summary.held or self.bad):
+            self.check_all_was_done(summary, forecast, written)
         assert is_resumed or summary.granules_read <= len(forecast.read), forecast
         assert {*summary.forgotten, *summary.never_stored} <= {*forecast.forget}
         assert not summary.skipped
@@ -191,6 +273,27 @@ class Nights(Site):
             self.note(f"removed: {reason}")
         if not (summary.held or summary.postponed):
             assert summary.removed["forgotten"] == forecast.removed.get("forgotten", 0)
+
+    def check_all_was_done(self, summary, forecast, written):
+        """Only a granule that turns out other than it seemed may spare a window its computing."""
+        spared = {*forecast.recompute} - written
+        for start in spared:
+            granule = forecast.why[start].partition(" ")[0]
+            assert granule in {*forecast.read, *forecast.forget}, forecast
+        if not summary.postponed:
+            left = {*quietly_open(self.output).windows.index.strftime("%Y-%m-%dT%H:%M:%S")}
+            assert left.isdisjoint(forecast.remove)
+        is_all_new = all(why.endswith("is new") for why in forecast.why.values())
+        if forecast.why and is_all_new and not forecast.forget:
+            assert not spared
+            assert ranked(summary.restored) == forecast.restore
+            self.note("exactly as foreseen")
+
+    def check_nothing_is_left(self):
+        """Retention and forgetting may take all, which a run refuses. That ends the play."""
+        files = self.expected(quietly_open(self.output)).values()
+        assert all(max(file.table.dropna().time) < self.first_day * DAY for file in files)
+        raise NothingLeft
 
     def mend_refusal(self, message):
         if "replaced: extends" in message:
@@ -233,7 +336,7 @@ class Nights(Site):
         """Though a damaged granule holds some windows, every sound one may now be purged."""
         self.stored = self.expected(quietly_open(self.output))
         self.glimpsed, self.to_forget = {}, set()
-        self.must_be_lost.update(self.bad)
+        self.must_be_lost.update(self.bad if self.is_told else ())
         self.note("secured in a hold")
 
     def settle(self, summary):
@@ -245,15 +348,21 @@ class Nights(Site):
                 self.glimpsed.setdefault(path, set()).add(self.stored.pop(path))
         self.stored = self.expected(result)
         self.glimpsed, self.to_forget, self.must_overwrite = {}, set(), False
-        self.released, self.is_settled = set(), True
+        self.released, self.is_settled, self.is_told = set(), True, True
+        self.settled = dict(self.stored), (self.eps, self.feature), self.setting(), self.first_day
         self.check_holes(summary)
         truth = self.folder / f"truth{next(self.clock)}"
         for path, file in self.stored.items():
             write_file(truth / "in" / path, file)
         for day in self.grids_ever:
             write_grid(truth / "grids", day)
-        fresh = run(self.job(truth / "in", truth / "out.zarr", truth / "grids"), progress=False)
+        job = self.job(truth / "in", truth / "out.zarr", truth / "grids")
+        if self.first_day:
+            job["input"]["period"] = {"from": f"2020-01-0{self.first_day + 1}"}
+        fresh = run(job, progress=False)
         tables = [each.granules[["name", "kept", "dropped"]] for each in (result, fresh)]
+        if self.first_day:  # the result drops the records of old granules that have left
+            tables = [table.query("kept > 0").reset_index(drop=True) for table in tables]
         tables = [
             table.assign(name=table.name.mask(table.name.map(is_delivery))) for table in tables
         ]
@@ -282,6 +391,8 @@ class Nights(Site):
             for _ in range(nights):
                 self.night()
                 self.day()
+        except NothingLeft:
+            pass
         except BaseException as error:
             error.add_note("\n".join(map(str, [self.policy, *self.log])))
             raise

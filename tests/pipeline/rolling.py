@@ -9,17 +9,19 @@ from functools import partial
 import pytest
 
 from coexdbscan.execution.executor import Threads
-from coexdbscan.pipeline import commit, session, update
-from coexdbscan.pipeline.digest import digest
+from coexdbscan.pipeline import commit, run, session
+from coexdbscan.pipeline.listing import load_state
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.commits import Store
-from coexdbscan.store.disk.work import WorkFolder
+from coexdbscan.store.commit import Store
+from coexdbscan.store.digest import digest
 from coexdbscan.store.groups import write_group
+from coexdbscan.store.locks.file import FileLock
+from coexdbscan.store.work import WorkPlace
 
 
 def use_threads(patch, threads=1):
     """Run tasks in this process, and commit each window at once."""
-    patch.setattr(update, "open_session", partial(session.open_session, threads=threads))
+    patch.setattr(run, "open_session", partial(session.open_session, threads=threads))
     patch.setattr(commit, "_SECONDS_BETWEEN_COMMITS", 0)
 
 
@@ -45,15 +47,26 @@ def killed_at(step):
 
     steps = {
         Threads: ["next"],
-        Store: ["add_window", "commit", "finish", "close"],
+        Store: ["add_window", "commit", "finish"],
         OnDisk: ["move_to", "replace_if_unchanged", "remove"],
-        WorkFolder: ["remove_draft"],
+        WorkPlace: ["clear_up"],
+        FileLock: ["remove_draft"],
     }
     with pytest.MonkeyPatch.context() as patch:
         for owner, names in steps.items():
             for name in names:
                 patch.setattr(owner, name, mortal(getattr(owner, name)))
         yield
+
+
+@contextmanager
+def open_store(job, output):
+    """A store on a result, and its catalogue, for tests that commit by hand."""
+    work = WorkPlace(OnDisk(output))
+    with work.writing():
+        old = work.existing_manifest()
+        state = load_state(work.output, old)
+        yield Store(job, work, old, state), state
 
 
 def files_in(*folders):
@@ -78,6 +91,7 @@ def to_format_1(result):
         window["inputs"] = digest(sorted((each.name, each.fingerprint) for each in members))
         lost = {each.name: sum(n["count"] for n in each.lost_in(start)) for each in members}
         window["duplicates"] = {name: count for name, count in lost.items() if count}
+        del window["size"]
         attributes = attributes_of(group)
         for later in ("digests", "stamps", "rows"):
             del attributes[later]
@@ -88,6 +102,14 @@ def to_format_1(result):
     rows = [{field: getattr(record, field) for field in fields} for record in records]
     write_group(OnDisk(result.path / "granules-00000001"), {"granules": rows})
     content |= {"format": 1, "catalog": "granules-00000001"}
-    for later in ("spans", "held", "missing", "sampled_files", "base"):
+    for later in (
+        "spans",
+        "held",
+        "missing",
+        "sampled_files",
+        "base",
+        "forgotten_before",
+        "history",
+    ):
         del content[later]
     write_group(OnDisk(result.path), root)

@@ -100,6 +100,7 @@ class Site:
         self.stream = self.rows(DAYS * 40, range(DAYS)).sort_values("time")
         self.seen, self.log, self.knows_folders = Counter(), [], True
         self.grids, self.grids_ever, self.is_sampled = set(), set(), is_sampled
+        self.first_day = 0  # that retention leaves
         self.is_settled = False  # the last run took in everything, and nothing has come since
         self.grid_arrives()
         self.grid_arrives()
@@ -241,7 +242,9 @@ class Site:
             return
         number = next(self.deliveries)
         table = self.stream[number * FEED_STEP :][:FEED_ROWS]
-        if len(table) == FEED_ROWS:
+        # One that covers all that retention has left of the last would count as its correction.
+        kept = self.stream.time[self.stream.time >= self.first_day * DAY]
+        if len(table) == FEED_ROWS and (not self.first_day or table.time.min() > kept.min()):
             if FEED in self.stored:  # its new name ranks as the result's own name for it does
                 self.stored[f"m1/latest-{number:03}.nc"] = self.stored.pop(FEED)
                 self.note("feed moves on")

@@ -18,11 +18,11 @@ from coexdbscan.granules import reader
 from coexdbscan.granules.checksums import checksum_batch
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.pipeline import commit
-from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.methods.registry import load_job
-from coexdbscan.pipeline.stream.batches import read_batch
-from coexdbscan.pipeline.stream.read import GranuleSource
+from coexdbscan.pipeline.sources.assembly import Assembler
+from coexdbscan.pipeline.sources.granules import read_batch
 from coexdbscan.storage.disk import OnDisk
+from coexdbscan.store.digest import digest
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.metadata import read_attributes
 from tests.archives import ranked, run_job, write_archive, write_granule
@@ -179,7 +179,7 @@ def test_a_replacement_is_not_forgotten_when_a_run_is_stopped(archive, monkeypat
     in_secret(archive.path("d"), change_every_value)
     monkeypatch.setattr(commit, "_SECONDS_BETWEEN_COMMITS", 0)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(GranuleSource, "release", lambda *_: 1 / 0)  # stop after the first commit
+        patch.setattr(Assembler, "release", lambda *_: 1 / 0)  # stop after the first commit
         archive.run()
     in_secret(archive.path("h"), change_a_value)
     shutil.rmtree(archive.folder / "out.zarr.work")

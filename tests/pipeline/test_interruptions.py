@@ -17,7 +17,7 @@ from tests.archives import command, ranked
 from tests.pipeline.rolling import use_threads
 from tests.pipeline.test_nothing_lost import Archive, same
 
-COMMIT_PATH = ("store/commits.py", "store/disk/work.py", "store/catalog.py", "pipeline/commit.py")
+COMMIT_PATH = ("commit.py", "store/history.py", "store/work.py", "store/catalog.py")
 CRASH_ON_OPENING = """
 import os, signal, sys
 

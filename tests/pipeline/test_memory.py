@@ -8,10 +8,10 @@ import pytest
 
 from coexdbscan import dry_run, open_result
 from coexdbscan.errors import JobError
-from coexdbscan.store import commits
+from coexdbscan.pipeline.sources.assembly import Assembler
 from tests.archives import ranked
 from tests.pipeline.growing import Archive, days_written, flip
-from tests.pipeline.rolling import Killed, killed_at, to_format_1, use_threads
+from tests.pipeline.rolling import to_format_1, use_threads
 
 
 @pytest.fixture
@@ -183,20 +183,19 @@ def test_a_damaged_chunk_of_a_purged_granule_holds_its_window(archive):
 
 
 @pytest.mark.parametrize("has_read_catalog", [False, True])
-def test_an_open_result_outlives_its_catalogue(archive, monkeypatch, has_read_catalog):
+def test_an_open_result_outlives_its_catalogue(archive, has_read_catalog):
     def rows(result):
         window = result.window("2020-01-03")
         table = ranked(window)
         return table.assign(granule=window.granules["name"].loc[table["granule"]].to_numpy())
 
-    monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
     expected = rows(archive.filled().run())
     held_open = open_result(archive.output)
     if has_read_catalog:
         assert len(held_open.granules) == 4
     for name in ("a1", "a2", "a3", "a4", "a5"):
         archive.put(name, 0)
-        archive.run()
+        archive.run(forget_history=True)
     assert not any((archive.output / group).exists() for group in held_open.manifest.catalog)
     pd.testing.assert_frame_equal(rows(held_open), expected)
 
@@ -214,11 +213,12 @@ def test_a_job_on_a_result_recomputes_nothing_when_that_is_clustered_anew(archiv
     assert days_written(archive.run(second)) == [2]
 
 
-def test_the_spill_of_a_killed_run_does_not_bring_back_an_older_version(archive):
+def test_the_spill_of_a_killed_run_does_not_bring_back_an_older_version(archive, monkeypatch):
     archive.filled().job["input"]["versions"] = r"_v\d"
     archive.run()
     archive.put("a", 0)
-    with pytest.raises(Killed), killed_at(4):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Assembler, "assemble", lambda *_: 1 / 0)
         archive.run()
     assert len(list(archive.folder.glob("out.zarr.work/scratch/spill-*"))) == 3
     archive.put("b_v2", 0)

@@ -9,12 +9,10 @@ from coexdbscan import open_result
 from coexdbscan.analysis.report import write_report
 from coexdbscan.errors import JobError
 from coexdbscan.pipeline.status import status, status_text
-from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.commits import Store
-from coexdbscan.store.disk.work import WorkFolder
-from coexdbscan.store.manifest import read_manifest
+from coexdbscan.store.commit import Gaps
 from tests.archives import ranked
 from tests.granules.reading import write
+from tests.pipeline.rolling import open_store
 from tests.store.test_formats import Stored, edit
 
 CORRECTION = "longitudes that count westwards"
@@ -138,12 +136,10 @@ def daily_means(path, day, value, has_bounds=True):
 
 
 def mark_as_released(made):
-    with WorkFolder(made.path).locked():
-        store = Store(made.job, WorkFolder(made.path), read_manifest(OnDisk(made.path)))
-        for record in list(store.catalog.records.values()):
-            store.catalog.put(record._replace(read_by="", corrections=()))
-        store.commit()
-        store.close()
+    with open_store(made.job, made.path) as (store, state):
+        for record in list(state.catalog.records.values()):
+            state.catalog.put(record._replace(read_by="", corrections=()))
+        store.commit(Gaps([], {}, {}))
 
 
 def test_an_old_sample_that_no_file_can_correct_is_declared(tmp_path, client):

@@ -9,19 +9,18 @@ from tests.pipeline.rolling import use_threads
 
 # Each seed, with what it is known to reach. Between them they reach every kind of event.
 SEEDS = {
-    41: (
-        "arrive, compared, damaged, duplicates: last, eps, feed moves on, feed stopped, forget, "
-        "glob, hold purged, hole, hole forgotten, kill in overwrite, late grid, move, "
-        "part of a granule pruned, period, prune, purge, rebuilt, rebuilt in overwrite, recall, "
-        "removed: corrected, removed: forgotten, replace, reprocess, scratch limit, "
-        "secured in a hold, work folder lost"
+    63: (
+        "age, arrive, compared, damaged, duplicates: last, eps, exactly as foreseen, feature, "
+        "feed moves on, feed stopped, glob, grid purged, hold purged, hole, hole forgotten, "
+        "kill in overwrite, late grid, part of a granule pruned, period, prune, purge, rebuilt, "
+        "rebuilt in overwrite, recall, removed: corrected, removed: forgotten, replace, "
+        "reprocess, retention, scratch limit, secured in a hold, tiles, undefined feature, "
+        "work folder lost"
     ),
-    28: (
-        "duplicates: error, earlier format, feature, kill, mended, purge in a hold, tiles, "
-        "undefined feature"
-    ),
-    11: ("grid purged, refused, restore"),
-    16: ("held"),
+    100: "duplicates: error, earlier format, forget, mended, move, purge in a hold, redo",
+    38: "kill, refused, restore",
+    94: "long rollback, rollback",
+    60: "held",
 }
 MORE_SEEDS = range(1000, 1000 + int(os.environ.get("COEXDBSCAN_NIGHTS", "0")))
 

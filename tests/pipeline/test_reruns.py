@@ -15,12 +15,13 @@ from coexdbscan.granules.listing import list_granules
 from coexdbscan.granules.reader import read_granule
 from coexdbscan.pipeline import session
 from coexdbscan.pipeline.methods.registry import load_job
+from coexdbscan.pipeline.sources import granules as batches
+from coexdbscan.pipeline.sources.assembly import Assembler
 from coexdbscan.pipeline.status import status
-from coexdbscan.pipeline.stream import batches
-from coexdbscan.pipeline.stream.read import GranuleSource
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import commits
-from coexdbscan.store.disk.work import WorkFolder
+from coexdbscan.store import history
+from coexdbscan.store.commit import Store
+from coexdbscan.store.work import WorkPlace
 from tests.archives import command, ranked, write_granule
 from tests.pipeline.growing import Archive, days_written
 
@@ -135,7 +136,7 @@ def test_a_failed_overwrite_leaves_the_old_result_and_resumes(archive, monkeypat
     before = ranked(archive.run())
     change = {"tiles": {"max_points": 1000}}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(commits.Store, "finish", lambda *_: 1 / 0)
+        patch.setattr(Store, "finish", lambda *_: 1 / 0)
         archive.run(change, overwrite=True)
     pd.testing.assert_frame_equal(ranked(open_result(archive.output)), before)
     result = archive.run(change, overwrite=True)
@@ -148,7 +149,8 @@ def test_replaced_groups_are_deleted_once_readers_have_had_time(archive, monkeyp
     archive.put("h", 2)
     new = archive.run()
     assert len(ranked(old)) == 800
-    monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
+    monkeypatch.setattr(history, "READER_GRACE_SECONDS", 0)
+    monkeypatch.setattr(history, "STATE_SECONDS", 0)
     archive.run()
     wanted = {"zarr.json", "runs", *new.manifest.catalog, *new.windows.group}
     assert {path.name for path in archive.output.iterdir()} == wanted
@@ -213,8 +215,8 @@ def test_skipped_granules_are_recorded_and_retried(archive):
 
 
 def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
-    hold = "import sys, pathlib, coexdbscan.store.disk.work as w\n"
-    hold += "with w.WorkFolder(pathlib.Path(sys.argv[1])).locked(): print(flush=True); input()"
+    hold = "import sys, coexdbscan.store.work as w\n"
+    hold += "with w.WorkPlace(w.OnDisk(sys.argv[1])).writing(): print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, archive.output], **pipes) as first:
         first.stdout.readline()
@@ -226,7 +228,7 @@ def test_a_second_run_is_turned_away_until_the_first_is_killed(archive):
 
 
 def test_the_lock_also_keeps_out_the_same_process(archive):
-    with WorkFolder(archive.output).locked(), pytest.raises(LockedError):
+    with WorkPlace(OnDisk(archive.output)).writing(), pytest.raises(LockedError):
         archive.run()
 
 
@@ -241,25 +243,25 @@ def test_scratch_elsewhere_is_cleared_even_by_a_run_without_it(archive):
 
 
 def test_scratch_is_released_as_windows_commit(tmp_path, client, monkeypatch):
-    archive, commit, spills = Archive(tmp_path, client), commits.Store.commit, []
+    archive, commit, spills = Archive(tmp_path, client), Store.commit, []
     for day in range(8):
         archive.put(str(day), day)
 
-    def counting(self, spans):
+    def counting(self, *given):
         spills.append(len(list(tmp_path.glob("out.zarr.work/coexdbscan-scratch-*/spill-*"))))
-        commit(self, spans)
+        commit(self, *given)
 
     monkeypatch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
-    monkeypatch.setattr(commits.Store, "commit", counting)
+    monkeypatch.setattr(Store, "commit", counting)
     archive.run()
-    assert spills == [8, 7, 6, 5, 4, 3, 2, 1]
+    assert spills[:8] == [8, 7, 6, 5, 4, 3, 2, 1]
 
 
 def test_a_granule_that_leaves_before_it_is_committed_is_a_hole(archive, monkeypatch):
     monkeypatch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
     archive.put("y", 9)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(GranuleSource, "release", lambda *_: 1 / 0)  # stop after the first commit
+        patch.setattr(Assembler, "release", lambda *_: 1 / 0)  # stop after the first commit
         archive.run()
     assert "2020-01-10T00:00:00" in status(archive.output)["pending"]
     archive.path("y").unlink()

@@ -11,7 +11,7 @@ from coexdbscan.execution import stages
 from coexdbscan.granules.listing import list_granules
 from coexdbscan.pipeline import limits
 from coexdbscan.pipeline.methods.registry import load_job
-from coexdbscan.pipeline.stream.batches import _Batch, read_batch
+from coexdbscan.pipeline.sources.granules import _Batch, read_batch
 from coexdbscan.pipeline.windows.spill import Spiller
 from coexdbscan.storage.disk import OnDisk
 from tests.archives import ranked, write_granule

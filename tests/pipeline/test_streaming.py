@@ -12,11 +12,12 @@ import pytest
 from coexdbscan import dry_run, open_result
 from coexdbscan.errors import GranuleError, TooLargeError
 from coexdbscan.granules import spans
-from coexdbscan.pipeline.stream import batches, timetable
-from coexdbscan.pipeline.stream.read import GranuleSource
-from coexdbscan.pipeline.stream.timetable import Timetable
+from coexdbscan.pipeline import one_task
+from coexdbscan.pipeline import spans as probing
+from coexdbscan.pipeline.commit import Committer
+from coexdbscan.pipeline.sources import granules as batches
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store.commits import Store
+from coexdbscan.store.commit import Store
 from tests.archives import write_granule
 from tests.pipeline.growing import DAY, Archive, days_written
 from tests.pipeline.rolling import files_in, use_threads
@@ -58,22 +59,22 @@ def use_dates(archive):
 
 
 def test_two_satellites_in_two_folders_stream(archive, monkeypatch):
-    monkeypatch.setattr(timetable, "FEW_GRANULES", 8)
+    monkeypatch.setattr(probing, "FEW_GRANULES", 8)
     archive.job["tiles"] = {}
     for day in range(24):
         archive.put(f"metop-a/{day:02}", day)
         archive.put(f"metop-b/{99 - day}", day)
     read, commits = [], []
 
-    def note_commit(store, *_):
-        commits.append((len(read), [each.observations for each in store.manifest.windows.values()]))
+    def note_commit(store, record, *_):
+        commits.append((len(read), record.observations))
 
     spy(monkeypatch, batches, "read_granule", lambda *_: read.append(1))
-    spy(monkeypatch, Store, "commit", note_commit)
+    spy(monkeypatch, Store, "add_window", note_commit)
     result = archive.run()
     assert len(read) == 48
     assert commits[0][0] < 24
-    assert {size for _, sizes in commits for size in sizes} == {400}
+    assert {size for _, size in commits} == {400}
     assert list(result.windows["revision"]) == [1] * 24
 
 
@@ -175,7 +176,7 @@ def test_a_clash_of_versions_holds_only_its_window(archive):
 def test_a_clash_of_units_holds_only_its_window(archive, monkeypatch, day, spans_from):
     daily(archive, 4)
     if spans_from == "probes":
-        monkeypatch.setattr(timetable, "FEW_GRANULES", 0)
+        monkeypatch.setattr(probing, "FEW_GRANULES", 0)
     if spans_from == "names":
         use_dates(archive)
     odd = f"2020010{day + 1}"
@@ -253,8 +254,8 @@ def test_windows_that_read_their_own_granules(tmp_path, client, monkeypatch, tro
             file["a"][:] += 1
             file["a"].units = "ppb" if trouble == "units" else "K"
             file.renameVariable("b", "c") if trouble == "unreadable" else None
-    monkeypatch.setattr("coexdbscan.pipeline.stream.read._LEAST_TASKS_PER_SLOT", 3)  # to share them
-    spy(monkeypatch, GranuleSource, "note_taken", lambda *given: taken.append(given[-1]))
+    monkeypatch.setattr("coexdbscan.pipeline.execute._LEAST_TASKS_PER_SLOT", 3)  # to share them
+    spy(monkeypatch, Committer, "add", lambda _, made: taken.append(made.assembled.window.spills))
 
     if trouble in (None, "large"):
         result = archive.run()
@@ -264,7 +265,6 @@ def test_windows_that_read_their_own_granules(tmp_path, client, monkeypatch, tro
         assert (len(caught.value.summary.windows), len(caught.value.summary.held)) == (39, 1)
         archive.path("a30").unlink()
         result = archive.run(forget="a30.nc")
-    # Only windows between those read ahead and the large one take it, and timing sets how many.
-    assert sum(map(bool, taken)) > (0 if trouble == "large" else 15)
-    monkeypatch.setattr(Timetable, "set_apart_confined", lambda *_, **__: None)
+    assert taken.count([]) > 15  # the first are read before any size is known
+    monkeypatch.setattr(one_task, "most_rows", lambda recipe: 0)
     archive.assert_fresh(result)

@@ -6,7 +6,7 @@ import pytest
 
 from coexdbscan.errors import LockedError
 from coexdbscan.storage.locate import locate
-from coexdbscan.store.bucket.lease import Lease
+from coexdbscan.store.locks.lease import Lease
 from tests.storage.servers import STEP
 
 

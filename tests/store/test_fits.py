@@ -9,7 +9,7 @@ from coexdbscan import open_result, run
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.store.arrays import open_array
 from coexdbscan.store.groups import TABLE
-from coexdbscan.store.older_fits import Fit, derived_columns
+from coexdbscan.store.migrate import Fit, derived_columns
 from tests.archives import ranked
 from tests.granules.reading import job_dict, soundings
 from tests.store.test_formats import Stored

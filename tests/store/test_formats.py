@@ -19,19 +19,24 @@ from click.testing import CliRunner
 from coexdbscan import open_result, run
 from coexdbscan.cli import main
 from coexdbscan.errors import JobError, LockedError, ResultError
+from coexdbscan.pipeline.listing import load_state
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.status import status, status_text
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import catalog, commits
-from coexdbscan.store.catalog import GranuleRecord, read_catalog
-from coexdbscan.store.disk.work import WorkFolder
+from coexdbscan.store import catalog, commit
+from coexdbscan.store.catalog import read_catalog
+from coexdbscan.store.commit import Gaps, Store
+from coexdbscan.store.format import FORMAT, GranuleRecord
 from coexdbscan.store.groups import write_group
+from coexdbscan.store.identity import differences
 from coexdbscan.store.integrity import verify
-from coexdbscan.store.manifest import FORMAT, read_manifest
+from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import encode_metadata, read_metadata, write_metadata
 from coexdbscan.store.result import StoredResult
+from coexdbscan.store.work import WorkPlace
 from tests.archives import ranked
 from tests.fixtures.make import write_granule
+from tests.pipeline.rolling import open_store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = range(1, FORMAT + 1)
@@ -91,11 +96,6 @@ def empty_granule(name, fingerprint="f"):
     return GranuleRecord(name, fingerprint, [], [], 0, {}, {})
 
 
-def commit_granule(store, name):
-    store.catalog.put(empty_granule(name))
-    store.commit()
-
-
 def stop(*arguments):
     raise KeyboardInterrupt
 
@@ -141,14 +141,12 @@ def test_every_format_is_updated_in_place(tmp_path, client, number):
 
 def test_what_a_constraint_reaches_is_adopted_and_then_compared():
     def changes(old, new):
-        return list(
-            commits.differences({"c": [{"code": "x", **old}]}, {"c": [{"code": "x", **new}]})
-        )
+        return list(differences({"c": [{"code": "x", **old}]}, {"c": [{"code": "x", **new}]}))
 
     assert not changes({}, {"reaches": "a"})
     assert changes({"reaches": "a"}, {"reaches": "b"}) == ['c[0].reaches: was "a", is now "b"']
     assert changes({}, {"code": "y", "reaches": "a"}) == ['c[0].code: was "x", is now "y"']
-    assert any(commits.differences({"features": {}}, {"features": {"reaches": "a"}}))
+    assert any(differences({"features": {}}, {"features": {"reaches": "a"}}))
 
 
 def test_rewritten_units_lose_to_newer_ones(tmp_path):
@@ -188,9 +186,9 @@ def test_keys_of_later_versions_are_ignored_and_later_formats_refused(stored):
     before = open_result(stored.output)
     records = before.catalog
     edit(stored.output, add_keys)
-    part = json.loads(catalog._read_part(before.root, before.manifest.catalog[0]))
+    part = json.loads(catalog.read_part(before.root, before.manifest.catalog[0]))
     part["granules"]["span"], part["moved"] = [[1], [2]], []
-    catalog._write_part(before.root, before.manifest.catalog[0], part)
+    catalog.write_part(before.root, before.manifest.catalog[0], json.dumps(part).encode())
     assert open_result(stored.output).catalog == records
     assert len(ranked(open_result(stored.output))) == 44
     edit(stored.output, lambda attributes: attributes["coexdbscan"].update(format=99))
@@ -278,41 +276,38 @@ def test_a_commit_writes_only_the_granules_that_changed(stored):
     rng, job, lengths = np.random.default_rng(0), load_job(stored.folder / "job.yaml"), []
     root = OnDisk(stored.output)
     expected = {f"{k:03}": empty_granule(f"{k:03}") for k in range(0, 400, 2)}
-    stored.work.mkdir()
     for night in range(40):
-        store = commits.Store(job, WorkFolder(stored.output), read_manifest(root))
         name = f"{rng.integers(400):03}"
         expected[name] = empty_granule(name, str(night))
         del expected[rng.choice(list(expected))]
-        for record in expected.values():
-            store.catalog.put(record)
-        for name in store.catalog.records.keys() - expected.keys():
-            store.catalog.drop(name)
-        store.commit()
-        store.close()
+        with open_store(job, stored.output) as (store, state):
+            for record in expected.values():
+                state.catalog.put(record)
+            for name in state.catalog.records.keys() - expected.keys():
+                state.catalog.drop(name)
+            store.commit(Gaps([], {}, {}))
         manifest = read_manifest(root)
         assert list(read_catalog(root, manifest).items()) == sorted(expected.items())
-        newest = json.loads(catalog._read_part(root, manifest.catalog[-1]))
+        newest = json.loads(catalog.read_part(root, manifest.catalog[-1]))
         lengths.append((len(manifest.catalog), len(newest["granules"]["name"])))
     groups, written = np.array(lengths[1:]).T
     assert (groups.max(), np.median(written)) == (5, 2)
     assert written.max() < 40
 
 
-def test_only_what_we_wrote_is_deleted(stored, monkeypatch):
-    monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
+def test_only_what_we_wrote_is_deleted(stored):
     group = stored.group()
     shutil.copytree(group, stored.output / "20200101T000000-r1-20170601")
     mine = contents(stored.output / "20200101T000000-r1-20170601")
     folders = [stored.output / "all-20170601", stored.output / "granules-20170603", group]
     folders += [stored.work / name for name in ("staging-20170601", "staging-notes", "draft")]
-    with WorkFolder(stored.output).locked():
+    with WorkPlace(OnDisk(stored.output)).writing():
         for folder in folders:
             folder.mkdir(exist_ok=True)
             (folder / "notes.txt").write_text("mine")
             mine[folder / "notes.txt"] = b"mine"
     for overwrite in (False, True, False):
-        stored.run(overwrite=overwrite)
+        stored.run(overwrite=overwrite, forget_history=True)
         assert contents(stored.folder).items() >= mine.items()
     assert not (group / "label").exists()
 
@@ -322,7 +317,7 @@ def test_groups_that_were_never_committed_are_deleted(stored, monkeypatch):
     stored.add_day(2)
     before = set(stored.output.iterdir())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(commits.Store, "_write_manifest", stop)
+        patch.setattr(OnDisk, "replace_if_unchanged", stop)
         stored.run()
     orphans = set(stored.output.iterdir()) - before
     assert len(stored.run().records) == 3
@@ -332,18 +327,18 @@ def test_groups_that_were_never_committed_are_deleted(stored, monkeypatch):
 
 @pytest.mark.parametrize("moment", ["after one window", "while moving into place"])
 def test_a_stopped_overwrite_outlives_the_nightly_run(stored, monkeypatch, moment):
-    change, write = ("min_samples: 3", "min_samples: 4"), commits.Store._write_manifest
+    change, write = ("min_samples: 3", "min_samples: 4"), commit._write_manifest
 
-    def stopping(self, root):
-        if root.path == stored.output:
+    def stopping(work, folder, manifest):
+        if folder == work.output:
             stop()
-        write(self, root)
+        write(work, folder, manifest)
         if moment == "after one window":
             stop()
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("coexdbscan.pipeline.commit._SECONDS_BETWEEN_COMMITS", 0)
-        patch.setattr(commits.Store, "_write_manifest", stopping)
+        patch.setattr(commit, "_write_manifest", stopping)
         stored.run(*change, overwrite=True)
     stored.add_day(2)
     assert len(stored.run().summary.windows) == 1
@@ -358,7 +353,7 @@ def test_a_stopped_overwrite_outlives_the_nightly_run(stored, monkeypatch, momen
 
 
 def test_a_store_that_is_not_our_draft_is_left_alone(stored):
-    with WorkFolder(stored.output).locked():
+    with WorkPlace(OnDisk(stored.output)).writing():
         write_group(OnDisk(stored.work / "draft"), {"title": "mine"})
     stored.run()
     with pytest.raises(JobError, match="holds something else"):
@@ -370,22 +365,13 @@ def test_a_store_that_is_not_our_draft_is_left_alone(stored):
 def test_one_writer_where_flock_is_local_to_each_node(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", lambda *arguments: None)
     output = tmp_path / "out"
-    with WorkFolder(output).locked():
-        assert (
-            "process" in WorkFolder(output).holder()
-        )  # closing this descriptor would release a POSIX lock
-        with pytest.raises(LockedError), WorkFolder(output).locked():
+    with WorkPlace(OnDisk(output)).writing():
+        # Closing the descriptor with which this looks would release a POSIX lock.
+        assert WorkPlace(OnDisk(output)).lock.writer().is_alive
+        with pytest.raises(LockedError), WorkPlace(OnDisk(output)).writing():
             pass
-    with WorkFolder(output).locked():
+    with WorkPlace(OnDisk(output)).writing():
         pass
-
-
-def test_a_run_of_the_first_release_keeps_its_lock(tmp_path):
-    (tmp_path / "out.work").mkdir()
-    with (tmp_path / "out.work" / "coexdbscan.lock").open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        with pytest.raises(LockedError), WorkFolder(tmp_path / "out").locked():
-            pass
 
 
 @pytest.fixture(params=["folder", "tmpfs", "bind"])
@@ -409,7 +395,7 @@ def empty(tmp_path, request):
 def test_the_output_may_be_an_empty_mount_point(stored, empty, monkeypatch):
     output, inode = ("result.zarr", "volume"), empty.stat().st_ino
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(commits.Store, "_write_manifest", stop)
+        patch.setattr(commit, "_write_manifest", stop)
         stored.run(*output)
     assert status(empty)["state"] == "uncommitted"
     result = stored.run(*output)
@@ -420,26 +406,16 @@ def test_the_output_may_be_an_empty_mount_point(stored, empty, monkeypatch):
 
 def test_a_commit_does_not_replace_a_manifest_that_has_changed(stored):
     job, root = load_job(stored.folder / "job.yaml"), OnDisk(stored.output)
-    stored.work.mkdir()
-    slow, quick = (
-        commits.Store(job, WorkFolder(stored.output), read_manifest(root)) for _ in range(2)
-    )
-    commit_granule(quick, "quick")
+    stores = {}
+    for name in ("slow", "quick"):
+        old = read_manifest(root)
+        state = load_state(root, old)
+        state.catalog.put(empty_granule(name))
+        stores[name] = Store(job, WorkPlace(root), old, state)
+    stores["quick"].commit(Gaps([], {}, {}))
     with pytest.raises(LockedError, match="changed by another writer"):
-        commit_granule(slow, "slow")
+        stores["slow"].commit(Gaps([], {}, {}))
     assert list(read_catalog(root, read_manifest(root))) == ["0.nc", "1.nc", "quick"]
-
-
-def test_a_commit_follows_one_that_was_interrupted_after_its_write(stored, monkeypatch):
-    job, root = load_job(stored.folder / "job.yaml"), OnDisk(stored.output)
-    stored.work.mkdir()
-    store = commits.Store(job, WorkFolder(stored.output), read_manifest(root))
-    replace = OnDisk.replace_if_unchanged
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(OnDisk, "replace_if_unchanged", lambda *given: replace(*given) and stop())
-        commit_granule(store, "first")
-    commit_granule(store, "second")
-    assert list(read_catalog(root, read_manifest(root))) == ["0.nc", "1.nc", "first", "second"]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from coexdbscan.errors import GranuleError, ResultError, TooLargeError
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.store import groups
-from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.store.format import WindowRecord
 from tests.archives import ranked, run_job, write_archive, write_granule
 from tests.reference import features, sky
 

@@ -15,12 +15,13 @@ from coexdbscan.errors import JobError
 from coexdbscan.execution.signals import Interruptions
 from coexdbscan.pipeline.status import status
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import commits, runs
+from coexdbscan.store import runs
+from coexdbscan.store.commit import Store
 from coexdbscan.store.groups import write_group
 from coexdbscan.store.integrity import verify
 from coexdbscan.store.manifest import read_manifest
-from coexdbscan.store.places import work_place
 from coexdbscan.store.runs import read_runs, recording
+from coexdbscan.store.work import WorkPlace
 from tests.archives import write_granule
 
 
@@ -50,12 +51,12 @@ def output(job, client):
 
 
 def end(output, outcome):
-    with recording(work_place(output), is_result=True) as recorder:
+    with recording(WorkPlace(output), is_result=True) as recorder:
         recorder.finished(outcome, {"windows": 2})
 
 
 def fail(output, error):
-    with pytest.raises(type(error)) as caught, recording(work_place(output), is_result=True):
+    with pytest.raises(type(error)) as caught, recording(WorkPlace(output), is_result=True):
         raise error
     assert caught.value is error
 
@@ -71,14 +72,14 @@ def assert_alarm(output, reason, *options):
 
 
 def test_every_ending_is_recorded_and_readers_accept_it(output):
-    with recording(work_place(output), is_result=True):
+    with recording(WorkPlace(output), is_result=True):
         killed = (output / "runs" / "zarr.json").get()
     (output / "runs" / "zarr.json").put(killed)
-    assert_alarm(output, "running, or killed")
+    assert_alarm(output, "last run killed")
     end(output, "incomplete")
     assert_alarm(output, "last run incomplete")
     fail(output, KeyboardInterrupt())
-    with pytest.raises(SystemExit), recording(work_place(output), is_result=True), Interruptions():
+    with pytest.raises(SystemExit), recording(WorkPlace(output), is_result=True), Interruptions():
         signal.raise_signal(signal.SIGTERM)
     assert_alarm(output, "SIGTERM")
     fail(output, JobError("two\nlines"))
@@ -114,19 +115,19 @@ def test_a_first_run_is_on_record_from_its_first_commit(
     job, client, tmp_path, monkeypatch, folder_exists
 ):
     output, killed = OnDisk(tmp_path / "out.zarr"), OnDisk(tmp_path / "killed.zarr")
-    commit = commits.Store.commit
+    commit = Store.commit
 
-    def commit_and_copy(self, spans):
-        commit(self, spans)
+    def commit_and_copy(self, *given):
+        commit(self, *given)
         if not killed.exists():
             shutil.copytree(output.path, killed.path)  # as a kill would leave it
 
     if folder_exists:
         output.make_folder()
-    monkeypatch.setattr(commits.Store, "commit", commit_and_copy)
+    monkeypatch.setattr(Store, "commit", commit_and_copy)
     run(job, client, progress=False)
     assert [each.outcome for each in read_runs(output)] == ["complete"]
-    assert_alarm(killed, "running, or killed")
+    assert_alarm(killed, "last run killed")
     (killed / "runs" / ".zarr.json.01234567.part").put(b"half written")
     run(job | {"output": str(killed)}, client, progress=False)
     assert (killed / "runs").names() == ["zarr.json"]
@@ -145,10 +146,10 @@ def test_only_a_result_gets_a_record_and_trouble_with_it_stops_nothing(output, t
     new, foreign = OnDisk(tmp_path / "new"), OnDisk(tmp_path / "foreign")
     write_group(foreign, {})
     for folder in (new, foreign):
-        with pytest.raises(JobError), recording(work_place(folder), is_result=False):
+        with pytest.raises(JobError), recording(WorkPlace(folder), is_result=False):
             raise JobError("no")
     assert not new.exists() and foreign.names() == ["zarr.json"]
-    with recording(work_place(new), is_result=False) as recorder:
+    with recording(WorkPlace(new), is_result=False) as recorder:
         shutil.copytree(output.path, new.path)
         recorder.created(new)
         recorder.finished("complete", {})

@@ -13,7 +13,6 @@ from coexdbscan.analysis import stability, write_report
 from coexdbscan.errors import JobError, ResultError
 from coexdbscan.pipeline.status import status
 from coexdbscan.storage.disk import OnDisk
-from coexdbscan.store import commits
 from coexdbscan.store.integrity import verify
 from coexdbscan.store.publishing import publish
 from tests.archives import ranked
@@ -79,10 +78,8 @@ def test_a_flipped_bit_in_the_borders_is_found(stored):
     assert [error.path.path for error in verify(stored.root).damage] == [chunk]
 
 
-def test_replaced_groups_are_deleted_with_their_borders(stored, client, monkeypatch):
-    monkeypatch.setattr(commits, "READER_GRACE_SECONDS", 0)
-    rerun(stored, client, overwrite=True)
-    rerun(stored, client)
+def test_replaced_groups_are_deleted_with_their_borders(stored, client):
+    rerun(stored, client, overwrite=True, forget_history=True)
     assert not any((stored.path / record.group).exists() for record in stored.records)
 
 

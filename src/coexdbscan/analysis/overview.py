@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from coexdbscan.pipeline.books.mixing import old_values_text
+from coexdbscan.pipeline.catalog.mixing import old_values_text
 from coexdbscan.store.result import StoredResult
 from coexdbscan.text import counted, start_text
 

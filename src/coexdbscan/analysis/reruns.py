@@ -31,8 +31,8 @@ from coexdbscan.job.schema import explain
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.methods.method import Method
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.reread import stored_observations
 from coexdbscan.pipeline.session import Where, placement_of, temporary_session
+from coexdbscan.pipeline.sources.results import stored_observations
 from coexdbscan.pipeline.windows.window import Whole
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.groups import SET_ASIDE

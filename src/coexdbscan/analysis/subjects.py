@@ -15,7 +15,7 @@ from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.session import Where
 from coexdbscan.pipeline.stored_job import stored_job
-from coexdbscan.store.commits import OTHER_REGIONS, changes_from
+from coexdbscan.store.identity import OTHER_REGIONS, changes_from
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:

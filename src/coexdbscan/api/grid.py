@@ -14,8 +14,8 @@ from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.scatter import to_grid
 from coexdbscan.job.model import Job
 from coexdbscan.store.ahead import ahead
-from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import together
+from coexdbscan.store.format import GranuleRecord
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:

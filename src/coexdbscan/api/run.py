@@ -1,7 +1,7 @@
 """Running a job from Python."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Unpack
 
@@ -11,8 +11,9 @@ from coexdbscan.job.loading import JobLike
 from coexdbscan.pipeline.forecast import Forecast, forecast
 from coexdbscan.pipeline.methods.registry import load_job
 from coexdbscan.pipeline.request import Request
+from coexdbscan.pipeline.rollback import Rollback, roll_back
+from coexdbscan.pipeline.run import run as update
 from coexdbscan.pipeline.session import Where
-from coexdbscan.pipeline.update import update
 from coexdbscan.storage.locate import locate
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def run(
     overwrite: bool = False,
     prune: bool = False,
     forget: str | Sequence[str] = (),
+    forget_before: str | date | timedelta | None = None,
+    forget_history: bool = False,
     skip_unreadable: bool = False,
     since: str | date | None = None,
     until: str | date | None = None,
@@ -62,6 +65,11 @@ def run(
         Remove from the result, or from its chosen windows, every granule that has left the input.
     forget : str or list of str
         Remove only those of them whose names match one of these globs.
+    forget_before : str, datetime or timedelta, optional
+        Drop for good the windows that end by this date. An age, such as "90d", counts back from
+        the start of the newest stored window, or from now if that is earlier.
+    forget_history : bool
+        Free the room of all earlier states at once, and keep none for this run.
     skip_unreadable : bool
         Record unreadable granules and go on. The next run tries them again.
     since, until : str or datetime, optional
@@ -81,7 +89,17 @@ def run(
         scratch=scratch,
         progress=progress,
     )
-    request = Request.of(overwrite, prune, forget, skip_unreadable, since, until, scratch_limit)
+    request = Request.of(
+        overwrite=overwrite,
+        prune=prune,
+        forget=forget,
+        forget_before=forget_before,
+        forget_history=forget_history,
+        skip_unreadable=skip_unreadable,
+        since=since,
+        until=until,
+        scratch_limit=scratch_limit,
+    )
     summary = update(job, where, request)
     if progress:
         say(str(summary))
@@ -96,6 +114,7 @@ def dry_run(
     overwrite: bool = False,
     prune: bool = False,
     forget: str | Sequence[str] = (),
+    forget_before: str | date | timedelta | None = None,
     since: str | date | None = None,
     until: str | date | None = None,
     **where: Unpack[Where],
@@ -104,5 +123,20 @@ def dry_run(
 
     New granules are opened for their times alone: in this process, unless `where` names workers.
     """
-    request = Request.of(overwrite, prune, forget, False, since, until, None)
+    request = Request.of(
+        overwrite=overwrite,
+        prune=prune,
+        forget=forget,
+        forget_before=forget_before,
+        since=since,
+        until=until,
+    )
     return forecast(load_job(job), where, request)
+
+
+def rollback(result: str | PathLike[str], *, redo: bool = False) -> Rollback:
+    """Undo the last run that changed a result. Each further call goes one state further back.
+
+    With `redo`, undo the last rollback instead. Return what has changed, which prints as a message.
+    """
+    return roll_back(locate(result, "result", to_write=True), redo)

@@ -20,6 +20,7 @@ from coexdbscan.cli.plot import plot
 from coexdbscan.cli.predict import predict
 from coexdbscan.cli.publish import publish
 from coexdbscan.cli.report import report
+from coexdbscan.cli.rollback import rollback
 from coexdbscan.cli.run import run
 from coexdbscan.cli.stability import stability
 from coexdbscan.cli.status import status
@@ -32,7 +33,7 @@ from coexdbscan.execution.progress import say
 from coexdbscan.redaction import redact
 
 INTERRUPTED = 130
-_COMMANDS = [demo, init, check, run, status, verify]
+_COMMANDS = [demo, init, check, run, status, rollback, verify]
 _COMMANDS += [plot, report, export, publish]
 _COMMANDS += [suggest, sweep, stability, aggregate, grid, predict, track]
 

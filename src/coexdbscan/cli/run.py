@@ -25,6 +25,16 @@ INCOMPLETE = 3
     multiple=True,
     help="Remove only those vanished granules whose names match. Repeat it for more globs.",
 )
+@click.option(
+    "--forget-before",
+    metavar="DATE",
+    help="Drop for good the windows before this date, or older than an age such as 90d.",
+)
+@click.option(
+    "--forget-history",
+    is_flag=True,
+    help="Free the earlier states at once, so that no run up to this one can be rolled back.",
+)
 @options.skip_unreadable
 @options.period
 @click.option(
@@ -50,7 +60,7 @@ def run(job: Path, dry_run: bool, as_json: bool, **choices: Any) -> None:
 
     try:
         if dry_run:
-            del choices["skip_unreadable"], choices["scratch_limit"]
+            del choices["skip_unreadable"], choices["scratch_limit"], choices["forget_history"]
             forecast = api.dry_run(job, **choices)
             return click.echo(json.dumps(asdict(forecast), indent=2) if as_json else forecast)
         summary = api.run(job, **choices).summary

@@ -31,7 +31,7 @@ NOT_UP_TO_DATE = 3
 def status(result: str, as_json: bool, check: bool, max_age_ns: int | None) -> None:
     """Show whether a result is up to date.
 
-    It shows what is done, pending and skipped, and how the last run ended.
+    It shows what is done, pending and skipped, how the last run ended, and the earlier states.
 
     \b
     Exit codes with --check:

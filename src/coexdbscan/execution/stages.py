@@ -1,15 +1,20 @@
 """Work that goes in stages, and running many such pieces of work side by side.
 
-A piece of work is a generator. It hands calls to the workers with `yield from each(...)`, and gets
-their results back, so it reads from top to bottom like any function.
+A piece of work is a coroutine, written as a generator. It hands calls to the workers with
+`yield from each(...)`, and gets their results back, so it reads from top to bottom like any
+function. It may also `start` other work, and `wait_for` any future. All coroutines run in the
+caller's thread, and switch only where they yield, so they need no locks.
 """
 
-from collections import deque
+import heapq
+import itertools
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from coexdbscan.errors import TaskKilledWorkerError
 from coexdbscan.execution.executor import Executor, Task
@@ -30,30 +35,49 @@ class Stage(NamedTuple):
     calls: Sequence[Callable[[], object]]
     loads: Sequence[int] | None  # each call's observations, if small calls may share a task
     steps: int  # what each call counts for in the progress shown
+    shares: int = 1  # how many works may share a task, if each has one call in such a stage
 
 
-Stages: TypeAlias = Generator[Stage, list[object], T]
+# A coroutine yields a stage to run, work to start, a future to wait for, or None for its turn.
+Stages: TypeAlias = Generator["Stage | Work | Future | None", Any, T]
 
 
 def each(
     name: str, calls: Sequence[Callable[[], T]], loads: Sequence[int] | None = None, steps: int = 1
 ) -> Stages[list[T]]:
     """Have the workers make these calls, and return their results in order."""
-    results = (yield Stage(name, calls, loads, steps)) if calls else []
-    return cast(list[T], results)
+    return (yield Stage(name, calls, loads, steps)) if calls else []
 
 
-def once(name: str, call: Callable[[], T], steps: int = 1) -> Stages[T]:
-    [result] = yield from each(name, [call], steps=steps)
+def once(name: str, call: Callable[[], T], steps: int = 1, shares: int = 1) -> Stages[T]:
+    """Have a worker make one call. Up to `shares` such calls of other works may share its task."""
+    [result] = yield Stage(name, [call], None, steps, shares)
     return result
 
 
+def start(work: "Work[T]") -> Stages[Future[T]]:
+    """Start other work, with the caller's priority, and return the future of its outcome."""
+    return (yield work)
+
+
+def wait_for(futures: Iterable[Future]) -> Stages[None]:
+    for future in list(futures):
+        if not future.done():
+            yield future
+
+
+def turn() -> Stages[None]:
+    """Wait until the workers have room for another task, and no earlier work wants it."""
+    yield None
+
+
 def run_here(stages: Stages[T]) -> T:
-    """Make every call in this thread."""
+    """Make every call in this thread. The work must ask for nothing but stages."""
     try:
         stage = next(stages)
         while True:
-            stage = stages.send(_call_all(stage.calls))
+            assert isinstance(stage, Stage)
+            stage = stages.send([call() for call in stage.calls])
     except StopIteration as stop:
         return cast(T, stop.value)
 
@@ -76,12 +100,20 @@ class _Failure(NamedTuple):
 
 
 @dataclass
-class _Active(Generic[T]):
-    work: Work[T]
+class _Active:
+    work: Work
     priority: int
+    outcome: Future = field(default_factory=Future)
     stage: Stage = field(init=False)
-    results: list[object] = field(default_factory=list)
-    unfinished: int = 0
+    results: list[object] = field(default_factory=list)  # of its stage's calls
+    unfinished: int = 0  # of its stage's tasks
+
+
+class _Part(NamedTuple):
+    """Some calls of one work's stage, which go in one task."""
+
+    active: _Active
+    calls: slice
 
 
 class Workers:
@@ -97,72 +129,36 @@ class Workers:
         self.executor, self.progress = executor, progress
         self.is_waiting = False
 
-    def run(self, work: Iterable[Work[T] | None]) -> Iterator[T]:
+    def run(
+        self, work: Iterable[Work[T] | None], unblock: Callable[[], None] | None = None
+    ) -> Iterator[T]:
         """Run work side by side, earliest first, and yield each outcome as it comes.
 
         The next piece of work is taken only when there is room for it. None in its place says that
-        it must wait for a task to finish. If there is no task, this returns.
+        there is none for now. If all work then waits for futures, `unblock` must finish one.
         """
-        executor, waiting, position = self.executor, iter(work), 0
-        in_flight: dict[int, tuple[_Active[T], slice]] = {}
-        ended: deque[T] = deque()
+        loop, source, positions = _Loop(self), iter(work), itertools.count(1)
+        ended: deque[Future[T]] = deque()
         self.is_waiting = False
-
-        def advance(active: _Active[T]) -> None:
-            stages = active.work.stages
-            failures = [each.error for each in active.results if isinstance(each, _Failure)]
-            try:
-                if failures:
-                    active.stage = stages.throw(failures[0])
-                else:
-                    active.stage = stages.send(active.results) if active.results else next(stages)
-            except StopIteration as stop:
-                ended.append(stop.value)
-                return
-            stage = active.stage
-            active.results = [None] * len(stage.calls)
-            if active.work.is_shown:
-                self.progress.expect(stage.name, len(stage.calls) * stage.steps)
-            for bundle in _bundles(stage):
-                call = partial(_call_all, stage.calls[bundle], active.work.handles)
-                task = Task(call, stage.name, redact(active.work.subject), active.priority)
-                in_flight[id(task)] = active, bundle
-                active.unfinished += 1
-                executor.submit(task)
-
-        def next_finished() -> tuple[Task, object]:
-            try:
-                return executor.next()
-            except TaskKilledWorkerError as error:
-                active, bundle = in_flight[id(error.task)]
-                if not isinstance(error, active.work.handles):
-                    raise
-                return cast(Task, error.task), [_Failure(error)] * (bundle.stop - bundle.start)
-
         while True:
+            loop.resume_all()
             while ended:
-                yield ended.popleft()
-            while executor.pending < TASKS_PER_SLOT * executor.slots:
-                item = next(waiting, None)
-                if item is None:
-                    break
-                position += 1
-                advance(_Active(item, -position))
-            if ended:
-                continue
-            if not executor.pending:
+                yield ended.popleft().result()
+            if self.executor.pending < TASKS_PER_SLOT * self.executor.slots:
+                if loop.give_turn():
+                    continue
+                if item := next(source, None):
+                    loop.start(item, -next(positions)).add_done_callback(ended.append)
+                    continue
+                if loop.submit_shared():
+                    continue
+            if self.executor.pending:
+                loop.finish_a_task()
+            elif loop.is_blocked:
+                assert unblock, "some work waits for a future that nothing will finish"
+                unblock()
+            else:
                 return
-            self.is_waiting = True
-            task, results = next_finished()
-            self.is_waiting = False
-            active, bundle = in_flight.pop(id(task))
-            active.results[bundle] = cast(list[object], results)
-            active.unfinished -= 1
-            if active.work.is_shown:
-                steps = (bundle.stop - bundle.start) * active.stage.steps
-                self.progress.advance(task.stage, steps)
-            if not active.unfinished:
-                advance(active)
 
     def run_one(self, subject: str, stages: Stages[T]) -> T:
         [outcome] = self.run([Work(subject, stages)])
@@ -175,13 +171,117 @@ class Workers:
                 self.executor.next()
 
 
+class _Loop:
+    """The coroutines of one call of `Workers.run`. Each is ready, or waits for one thing."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._ready: deque[_Active] = deque()
+        self._turns: list[tuple[int, int, _Active]] = []  # a heap, with the earliest work first
+        self._order = itertools.count()
+        self._sharing: dict[str, list[_Part]] = defaultdict(list)  # by stage, not yet submitted
+        self._in_flight: dict[int, list[_Part]] = {}  # by the task's id
+        self._unfinished = 0
+
+    @property
+    def is_blocked(self) -> bool:
+        """With no task in flight, whether any work is left."""
+        return self._unfinished > 0
+
+    def start(self, work: Work[T], priority: int) -> Future[T]:
+        self._ready.append(active := _Active(work, priority))
+        self._unfinished += 1
+        return active.outcome
+
+    def give_turn(self) -> bool:
+        if not self._turns:
+            return False
+        self._ready.append(heapq.heappop(self._turns)[-1])
+        return True
+
+    def resume_all(self) -> None:
+        while self._ready:
+            self._resume(self._ready.popleft())
+
+    def _resume(self, active: _Active) -> None:
+        stages, results, active.results = active.work.stages, active.results, []
+        failures = [each.error for each in results if isinstance(each, _Failure)]
+        try:
+            wanted = stages.throw(failures[0]) if failures else stages.send(results or None)
+            while isinstance(wanted, Work):
+                wanted = stages.send(self.start(wanted, active.priority))
+        except StopIteration as stop:
+            self._unfinished -= 1
+            return active.outcome.set_result(stop.value)
+        if isinstance(wanted, Stage):
+            self._begin_stage(active, wanted)
+        elif isinstance(wanted, Future):
+            wanted.add_done_callback(lambda _: self._ready.append(active))
+        else:
+            heapq.heappush(self._turns, (-active.priority, next(self._order), active))
+
+    def _begin_stage(self, active: _Active, stage: Stage) -> None:
+        parts = [_Part(active, calls) for calls in _bundles(stage)]
+        active.stage, active.unfinished = stage, len(parts)
+        active.results = [None] * len(stage.calls)
+        if active.work.is_shown:
+            self._workers.progress.expect(stage.name, len(stage.calls) * stage.steps)
+        if stage.shares == 1:
+            for part in parts:
+                self._submit([part])
+            return
+        self._sharing[stage.name] += parts
+        if len(self._sharing[stage.name]) >= stage.shares:
+            self._submit(self._sharing.pop(stage.name))
+
+    def submit_shared(self) -> bool:
+        """Submit a shared task that is not full, if there is one."""
+        if not self._sharing:
+            return False
+        self._submit(self._sharing.pop(next(iter(self._sharing))))
+        return True
+
+    def _submit(self, parts: list[_Part]) -> None:
+        first = parts[0].active
+        calls = [(active.stage.calls[some], active.work.handles) for active, some in parts]
+        subject = first.work.subject + (f" and {len(parts) - 1} more" if parts[1:] else "")
+        task = Task(partial(_call_all, calls), first.stage.name, redact(subject), first.priority)
+        self._in_flight[id(task)] = parts
+        self._workers.executor.submit(task)
+
+    def finish_a_task(self) -> None:
+        """Wait for a task, and hand its results to the work that asked for them."""
+        workers = self._workers
+        workers.is_waiting = True
+        try:
+            task, found = workers.executor.next()
+            results = iter(cast(list[object], found))
+        except TaskKilledWorkerError as error:
+            task, results = cast(Task, error.task), itertools.repeat(_Failure(error))
+            if not all(isinstance(error, p.active.work.handles) for p in self._in_flight[id(task)]):
+                raise
+        workers.is_waiting = False
+        for active, calls in self._in_flight.pop(id(task)):
+            count = calls.stop - calls.start
+            active.results[calls] = itertools.islice(results, count)
+            if active.work.is_shown:
+                workers.progress.advance(task.stage, count * active.stage.steps)
+            active.unfinished -= 1
+            if not active.unfinished:
+                self._ready.append(active)
+
+
 def _call_all(
-    calls: Sequence[Callable[[], object]], handled: tuple[type[Exception], ...] = ()
+    parts: Sequence[tuple[Sequence[Callable[[], object]], tuple[type[Exception], ...]]],
 ) -> list[object]:
-    try:
-        return [call() for call in calls]
-    except handled as error:
-        return [_Failure(error.with_traceback(None))] * len(calls)
+    """Make the calls of each part. An exception that a part handles is the result of them all."""
+    results: list[object] = []
+    for calls, handled in parts:
+        try:
+            results += [call() for call in calls]
+        except handled as error:
+            results += [_Failure(error.with_traceback(None))] * len(calls)
+    return results
 
 
 def _bundles(stage: Stage) -> list[slice]:

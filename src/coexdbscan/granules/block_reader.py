@@ -22,6 +22,7 @@ from coexdbscan.granules.gridded.sampler import Sampler, awaiting
 from coexdbscan.granules.layout import BoundVariable, Layout
 from coexdbscan.granules.misfits import MisfitError
 from coexdbscan.granules.slab import (
+    OUTSIDE_PERIOD,
     Slab,
     in_seconds,
     inside,
@@ -258,7 +259,7 @@ class BlockReader:
         window = window_starts(time, lon, self.job.window) if self.job.window else None
         if self.job.input.period:
             outside = outside_period(self.job.input.period, time if window is None else window)
-            self._drop("outside period", outside)
+            self._drop(OUTSIDE_PERIOD, outside)
         return time, window
 
     def _variables(self) -> dict[str, StoredValues]:

@@ -47,6 +47,11 @@ class Granule(NamedTuple):
     endpoint: str = ""  # of S3, as the process that listed it knows it, for workers that do not
 
     @property
+    def version(self) -> str:
+        """Text that changes whenever the content may have."""
+        return f"{self.fingerprint} {self.stamp}"
+
+    @property
     def folder(self) -> str:
         """What comes before the name in the location, without secrets, or "" if nothing does."""
         shown = without_secrets(self.location)

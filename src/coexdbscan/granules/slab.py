@@ -10,6 +10,8 @@ from coexdbscan.core.sphere import wrap_longitude
 from coexdbscan.job.input import Box, Period, Windowing
 from coexdbscan.job.quantities import DAY, NO_TIME, SECOND, instant_ns
 
+OUTSIDE_PERIOD = "outside period"  # a reason for dropping observations
+
 
 class Slab(NamedTuple):
     """The observations kept from part of a granule. All arrays have one length.

@@ -16,7 +16,7 @@ from coexdbscan.granules.layout import Layout
 from coexdbscan.granules.parts import PART_BYTES, part_name, part_start, part_suffix, whole_name
 from coexdbscan.granules.reader import slab_blocks
 from coexdbscan.job.model import Job
-from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.store.format import GranuleRecord
 
 PART_OBSERVATIONS = 2**22
 LARGE_BYTES = 2 * PART_BYTES  # smaller stores are not worth opening to count their observations

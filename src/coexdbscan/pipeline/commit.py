@@ -1,33 +1,28 @@
-"""Commit: written windows enter the result, and their scratch space is freed."""
+"""The last step of a run: written windows enter the result, and in the end the run is summed up."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from coexdbscan import __version__
-from coexdbscan.errors import CoExDBSCANError
+from coexdbscan.errors import CoExDBSCANError, NothingKeptError
 from coexdbscan.execution.progress import Progress
-from coexdbscan.execution.stages import Workers
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.books.contents import inputs
-from coexdbscan.pipeline.books.ledger import Ledger
-from coexdbscan.pipeline.books.mixing import admit_window
-from coexdbscan.pipeline.digest import digest
-from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.stages.write import Destination, Outcome
-from coexdbscan.pipeline.stream.assembly import Assembled
-from coexdbscan.pipeline.stream.read import GranuleSource
-from coexdbscan.pipeline.stream.timetable import Spans
+from coexdbscan.pipeline.catalog.contents import inputs
+from coexdbscan.pipeline.catalog.ledger import Ledger
+from coexdbscan.pipeline.catalog.mixing import admit_window, old_values_text
+from coexdbscan.pipeline.listing import Inventory
+from coexdbscan.pipeline.plan import RunPlan, expected_windows, why_outdated
+from coexdbscan.pipeline.request import Request
+from coexdbscan.pipeline.sources.assembly import Assembled
+from coexdbscan.pipeline.stages.write import Outcome
 from coexdbscan.pipeline.summary import RunSummary
-from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.storage.location import Location
-from coexdbscan.store.catalog import Lost
-from coexdbscan.store.commits import Store
-from coexdbscan.store.manifest import WindowRecord
-from coexdbscan.text import now, start_text
+from coexdbscan.store.commit import Store
+from coexdbscan.store.format import Lost, SpanRecord, WindowRecord
+from coexdbscan.text import now, start_text, window_title
 
 # A commit rewrites the manifest, so quick windows share one.
 _SECONDS_BETWEEN_COMMITS = 1.0
@@ -38,83 +33,105 @@ class Written(NamedTuple):
     assembled: Assembled
     group: Location
     outcome: Outcome
-    files: TileFiles | None = None  # on scratch, if it had tiles
     is_held: bool = False  # the group has only observations that wait for the window
 
 
-@dataclass(frozen=True)
 class Committer:
-    """Keeps a store, its ledger and the run's summary in step."""
+    """Keeps a store, its ledger and the run's summary in step.
 
-    job: Job
-    store: Store
-    ledger: Ledger
-    spans: Spans
-    scratch: Location
-    summary: RunSummary
+    `spans` are those that this run has learned. The result remembers any that stay unread.
+    """
 
-    def places_for(self, recipe: Recipe, assembled: Assembled) -> tuple[TileFiles, Destination]:
-        """A window's folder on scratch, which a resumed run finds again, and its new group."""
-        start, members = assembled.window.start, assembled.members
-        sources = [
-            "stored" if each.name in assembled.restored else self.ledger.read[each.name]
-            for each in members
-        ]
-        content = digest([inputs(members, start), sources, assembled.window.duplicates])
-        files = TileFiles(self.scratch / f"{start}-{content}-{recipe.max_points}")
-        return files, Destination.of(self.new_group(start), start, members, recipe)
+    def __init__(
+        self,
+        job: Job,
+        store: Store,
+        ledger: Ledger,
+        plan: RunPlan,
+        spans: Mapping[str, SpanRecord],
+        summary: RunSummary,
+    ) -> None:
+        self._job, self._store, self._ledger, self._plan = job, store, ledger, plan
+        self._spans, self._summary, self._progress = spans, summary, Progress()
+        self._waiting: list[Future[None]] = []  # one for each window that awaits its commit
+        self._is_changing = False  # it stays true if a change breaks off
+        self._due = 0.0
+        for start in plan.too_old:
+            store.drop_window(start)
+
+    def begin(self, progress: Progress) -> None:
+        self._progress, self._due = progress, time.monotonic() + _SECONDS_BETWEEN_COMMITS
+
+    @property
+    def finished(self) -> int:
+        """How many windows this run has written."""
+        return len(self._summary.windows)
 
     def new_group(self, start: int) -> Location:
-        stem = start_text(start, "%Y%m%dT%H%M%S") if self.job.window else "all"
-        return self.store.staging / self.store.new_name(
-            f"{stem}-r{self.store.next_revision(start)}"
-        )
+        return self._store.new_group(start)
 
-    @contextmanager
-    def committing(self, source: GranuleSource, workers: Workers) -> Iterator["_Commits"]:
-        """A failure in the block still commits the windows that were written, where that is safe.
+    def add(self, written: Written, is_urgent: bool) -> Future[None]:
+        """Take a written window, and return the future of its commit."""
+        self._is_changing = True
+        self._take(written)
+        self._waiting.append(committed := Future[None]())
+        self._is_changing = False
+        if is_urgent or time.monotonic() >= self._due:
+            self.commit_written()
+        return committed
+
+    def commit_written(self) -> bool:
+        """Commit the windows that wait for it, and say whether there were any."""
+        if not self._waiting:
+            return False
+        self._is_changing, began = True, time.monotonic()
+        self._commit()
+        ended = time.monotonic()
+        pause = (ended - began) / _MOST_TIME_IN_COMMITS if _SECONDS_BETWEEN_COMMITS else 0
+        self._due = ended + max(_SECONDS_BETWEEN_COMMITS, pause)
+        waiting, self._waiting, self._is_changing = self._waiting, [], False
+        self._progress.expect("commit", len(waiting))
+        self._progress.advance("commit", len(waiting))
+        for committed in waiting:
+            committed.set_result(None)
+        return True
+
+    def commit_after(self, error: BaseException, was_waiting: bool) -> None:
+        """Save the written windows after a failure, where that is safe.
 
         A signal or an error of the system can strike between two changes that belong together.
         Then nothing more is committed, unless the driver was only waiting for its workers.
         """
-        commits = _Commits(self, source, workers.progress)
-        try:
-            yield commits
-        except BaseException as error:
-            is_in_order = workers.is_waiting or isinstance(error, CoExDBSCANError)
-            if is_in_order and not commits.is_under_way:
-                commits.flush()
-            raise
-        commits.flush()
+        if (was_waiting or isinstance(error, CoExDBSCANError)) and not self._is_changing:
+            self.commit_written()
 
-    def commit(self, pending: list[int]) -> None:
-        manifest = self.store.manifest
-        manifest.pending, manifest.skipped = pending, self.ledger.skipped | self.ledger.faults
-        self.store.commit(self.spans.take_learned())
+    def _commit(self) -> None:
+        unread = [span for name, span in self._spans.items() if name in self._ledger.unread]
+        self._store.commit(self._ledger.gaps(), unread)
+        self._spans = {}
 
-    def add(self, written: Written) -> None:
-        assembled, counts = written.assembled, written.outcome._asdict()
-        start = assembled.window.start
-        others = (each for each in self.store.manifest.windows.values() if each.start != start)
-        admit_window(self.job, assembled.window.units, () if written.is_held else others)
-        self.ledger.amend(assembled.amendments)
-        is_held = written.is_held
+    def _take(self, written: Written) -> None:
+        assembled, ledger, counts = written.assembled, self._ledger, written.outcome._asdict()
+        start, is_held = assembled.window.start, written.is_held
+        others = (each for each in ledger.windows.values() if each.start != start)
+        admit_window(self._job, assembled.window.units, () if is_held else others)
+        ledger.amend(assembled.amendments)
         counts["duplicates"] = 0 if is_held else self._note_duplicates(assembled, written.outcome)
         record = WindowRecord(
             start=start,
             group=written.group.name,
-            revision=self.store.next_revision(start),
+            revision=self._store.next_revision(start),
             inputs=inputs(assembled.members, start),
             written=now(),
             version=__version__,
             **counts,
         )
-        if is_held:
-            return self.store.add_held(record)
-        self.store.add_window(record)
-        self.ledger.review(start)
-        self.summary.windows.append(record)
-        self.summary.restored |= assembled.restored
+        self._store.add_window(record, is_held)
+        if not is_held:
+            self._summary.windows.append(record)
+            self._summary.restored.update(assembled.left_out)
+            if not why_outdated(start, ledger):
+                ledger.settle(start)
 
     def _note_duplicates(self, assembled: Assembled, outcome: Outcome) -> int:
         """Record to whom each granule lost rows. A restored one had lost some before."""
@@ -123,48 +140,69 @@ class Committer:
         for loser, winner, count in outcome.duplicates:
             lost[loser][members[winner].key] += count
         for number, member in enumerate(members):
-            record = self.ledger.records[member.name]
             for each in assembled.left_out.get(member.name, ()):
                 lost[number][each["to"]] += each["count"]
-            if record.lost or number in lost:
-                here = [Lost(window=start, to=to, count=n) for to, n in lost[number].items()]
-                elsewhere = [each for each in record.lost if each["window"] != start]
-                self.ledger.put(record._replace(lost=[*elsewhere, *here] or ()))
+            here = [Lost(window=start, to=to, count=n) for to, n in lost[number].items()]
+            self._ledger.note_duplicates(member.name, start, here)
         return sum(counts.total() for counts in lost.values())
 
-
-class _Commits:
-    """Takes written windows, and commits those that have gathered when it is time."""
-
-    def __init__(self, committer: Committer, source: GranuleSource, progress: Progress) -> None:
-        self._committer, self._source, self._progress = committer, source, progress
-        self._ready: list[Written] = []
-        self.is_under_way = False  # it stays true if a change breaks off
-        self._due = time.monotonic() + _SECONDS_BETWEEN_COMMITS
-
-    def take(self, windows: list[Written]) -> None:
-        self.is_under_way = True
-        for written in windows:
-            self._committer.add(written)
-            self._ready.append(written)
-        self.is_under_way = False
-        if time.monotonic() >= self._due or self._source.is_short_of_room:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._ready:
+    def conclude(self, request: Request, inventory: Inventory, has_errors: bool) -> None:
+        """Drop the windows that have no input left, record what is still missing, and sum up."""
+        ledger, store, summary = self._ledger, self._store, self._summary
+        held = {start: why for start, why in ledger.held().items() if request.chooses(start)}
+        summary.held = {window_title(k, bool(self._job.window)): why for k, why in held.items()}
+        if store.is_empty and has_errors:
             return
-        self.is_under_way = True
-        began, pending = time.monotonic(), self._source.pending()
-        self._committer.commit(pending)
-        ended = time.monotonic()
-        pause = (ended - began) / _MOST_TIME_IN_COMMITS
-        self._due = ended + max(_SECONDS_BETWEEN_COMMITS, pause * bool(_SECONDS_BETWEEN_COMMITS))
-        ready, self._ready = self._ready, []
-        self._progress.expect("commit", len(ready))
-        self._progress.advance("commit", len(ready))
-        for written in ready:
-            if written.files:
-                written.files.folder.remove()
-            self._source.release(written.assembled.window.start)
-        self.is_under_way = False
+        if store.is_empty and ledger.unread:
+            raise NothingKeptError(
+                "no granule has observations in the windows from --from to --until"
+            )
+        if not ledger.faults:
+            ledger.require_observations()
+        pending = self._settle_windows(request)
+        store.keep_held(pending)
+        if not ledger.unread:
+            store.forget_spans()
+        tried = [*ledger.read, *ledger.skipped, *ledger.faults]
+        windows = {*ledger.windows, *pending}
+        ledger.holes.tidy(windows, ledger.live(), tried, self._job.input.versions)
+        self._commit()
+        summary.postponed = not store.finish({*inventory.must_keep, *ledger.faults})
+        # Only now, as the audit of each commit has needed their reasons.
+        if not pending and not summary.postponed and ledger.drop_pruned():
+            self._commit()
+        summary.not_chosen = sum(not request.chooses(start) for start in pending)
+        summary.arriving = sorted(inventory.listing.arriving)
+        summary.passed_over = dict(inventory.listing.passed_over)
+        self._sum_up(request)
+
+    def _settle_windows(self, request: Request) -> list[int]:
+        """Drop the chosen windows that have no granule, and return those that are still pending."""
+        ledger = self._ledger
+        expected = expected_windows(map(self._plan.unread.__getitem__, ledger.unread), ledger)
+        for start in ledger.gaps().pending:
+            if start in expected or ledger.why_held(start):
+                continue
+            if request.chooses(start) and not ledger.members(start):
+                self._summary.windows_removed += start in ledger.windows
+                self._store.drop_window(start)
+            if not why_outdated(start, ledger):
+                ledger.settle(start)
+        return ledger.gaps().pending
+
+    def _sum_up(self, request: Request) -> None:
+        ledger, plan, summary = self._ledger, self._plan, self._summary
+        summary.removed, summary.lost = self._store.removed, ledger.holes.lost(request)
+        summary.skipped, summary.vanished = dict(ledger.skipped), ledger.vanished()
+        summary.forgotten, summary.never_stored = list(plan.forgotten), list(plan.never_stored)
+        summary.forgot_none = bool(request.forget) and not plan.forgotten
+        summary.granules_read, summary.windows_in_result = len(ledger.read), len(ledger.windows)
+        if not summary.postponed:
+            summary.old_values = old_values_text(ledger.records.values())
+            summary.windows_forgotten = len(plan.too_old)
+        if request.forget_before is not None:
+            summary.forgotten_before = start_text(request.forget_before)
+        for name in filter(ledger.records.__contains__, ledger.read):
+            summary.dropped.update(ledger.records[name].dropped)
+            if ledger.records[name].outside_coverage:
+                summary.outside_coverage[name] = ledger.records[name].outside_coverage

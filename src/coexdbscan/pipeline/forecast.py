@@ -1,5 +1,6 @@
-"""What a run would read, recompute and remove, found without changing anything."""
+"""The plan of a run as users see it, with the stored observations that the run would remove."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -8,27 +9,21 @@ from functools import cache
 
 from coexdbscan.execution.stages import Workers
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.books.ledger import Ledger
-from coexdbscan.pipeline.books.opening import Books, as_needed, open_books, take_input
-from coexdbscan.pipeline.books.standing import Standing
-from coexdbscan.pipeline.request import ALWAYS, Request
+from coexdbscan.pipeline.catalog.ledger import Ledger
+from coexdbscan.pipeline.catalog.stored_rows import StoredRows
+from coexdbscan.pipeline.listing import list_input, load_state, may_keep_draft, take_inventory
+from coexdbscan.pipeline.plan import Action, RunPlan
+from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.session import Where, temporary_session
-from coexdbscan.pipeline.stream.timetable import Spans, Timetable, windows_in
+from coexdbscan.pipeline.spans import plan_with_times
 from coexdbscan.pipeline.summary import removals_text
 from coexdbscan.storage.locate import locate
-from coexdbscan.store.audit import FILTERED, State, gives, removal_from
-from coexdbscan.store.catalog import (
-    CHANGED_INPUT,
-    CORRECTED,
-    Catalog,
-    GranuleRecord,
-    ranked,
-    read_spans,
-)
-from coexdbscan.store.commits import is_draft_for, note_losses, reads_otherwise
-from coexdbscan.store.holdings import Holding, holdings
-from coexdbscan.store.manifest import Manifest
-from coexdbscan.store.places import work_place
+from coexdbscan.store.audit import gives, removal_from
+from coexdbscan.store.catalog import ranked
+from coexdbscan.store.format import CHANGED_INPUT, CORRECTED, FILTERED, FORGOTTEN, GranuleRecord
+from coexdbscan.store.holdings import Holding
+from coexdbscan.store.identity import reads_otherwise
+from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import counted, start_text
 
 _MOST_LISTED = 10
@@ -46,8 +41,8 @@ class Forecast:
         Those to be read whose times cannot be, so that their windows are unknown.
     recompute, remove : list of str
         The starts of the windows that it would compute, and remove.
-    held : dict
-        Why each window could not be computed, by its start.
+    why, held : dict
+        Why each window would be computed, or could not be, by its start.
     removed : dict
         How many stored observations it would remove, by reason. It is exact for those that are
         forgotten. Any that prove to be duplicates of new ones cannot be foreseen.
@@ -64,13 +59,15 @@ class Forecast:
     held: dict[str, str] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
+    why: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
+        computed = [f"{start}: {self.why[start]}" for start in self.recompute]
         held = [f"{start}: {why}" for start, why in self.held.items()]
         parts = [
             ("Would read {}", "granule", self.read),
             ("Would reuse the stored observations of {}", "granule", self.restore),
-            ("Would compute up to {}", "window", self.recompute),
+            ("Would compute up to {}", "window", computed),
             ("Would forget {}", "granule", self.forget),
             ("Would remove {}", "window", self.remove),
             ("Would hold {}", "window", held),
@@ -89,58 +86,70 @@ class Forecast:
 
 def forecast(job: Job, where: Where, request: Request) -> Forecast:
     """It takes no lock, opens unread granules only for their times, and refuses as a run would."""
-    output = locate(job.output)
-    work = work_place(output)
+    work = WorkPlace(locate(job.output))
     old = work.existing_manifest()
-    request = as_needed(request, job, old)
-    stock = take_input(job, work.output, old, request)
-    root, manifest = work.output, old
-    if old and request.overwrite:
-        draft = work.read_draft()
-        is_resumed = draft and not draft.shares_groups(old) and is_draft_for(job, draft)
-        # A draft that was stopped while it moved into place cannot be read without the lock.
-        is_resumed = draft and is_resumed and (work.draft / draft.catalog[0]).exists()
-        root, manifest = work.draft, draft if is_resumed else None
-    manifest = manifest or Manifest({}, {}, [], {})
-    note_losses(root, manifest)
-    overwritten = (work.output, old) if old and request.overwrite else None
-    own = Standing(root, manifest, Catalog(root, manifest))
+    request = request.for_result(job, old, time.time_ns())
+    stock = list_input(job, work.output, old, request)
+    stored, overwritten = old, None
+    if request.overwrite:
+        draft = work.read_draft(old)
+        stored, overwritten = draft if draft and may_keep_draft(job, request, draft) else None, old
+    state = load_state(work.output, stored)
     with ExitStack() as stack:
 
         @cache
         def workers() -> Workers:
-            return stack.enter_context(temporary_session(where, output, threads=1)).workers
+            return stack.enter_context(temporary_session(where, work.output, threads=1)).workers
 
-        books = open_books(job, stock, own, request, overwritten, workers)
-        for name in books.supplier.never_stored(books.ledger.outdated()):
-            books.ledger.let_go(name)
-        spans = Spans(job, books.ledger, read_spans(root, manifest))
-        if spans.unknown():
-            spans.learn(workers())
-    found = _follow(job, books, spans, request)
+        inventory = take_inventory(job, stock, work.output, state, overwritten, request, workers)
+        plan, _ = plan_with_times(job, inventory, request, workers, must_know=True)
+    ledger, result = inventory.ledger(job, plan.changes), inventory.result
+
+    found = _described(plan, ledger, result)
+    removed = {k for k, window in plan.windows.items() if window.action == Action.REMOVE}
     if overwritten:
-        gone = overwritten[1].windows.keys() - manifest.windows.keys()
-        starts = {start_text(start) for start in gone if request.chooses(start)}
-        found.remove = sorted({*found.remove, *starts} - {*found.recompute, *found.held})
-    if old:
-        changing = {*found.recompute, *found.remove}
-        stored = [start for start in old.windows if overwritten or start_text(start) in changing]
-        is_filtered = bool(overwritten and reads_otherwise(old, job))
-        before = State(work.output, old.windows, {})
-        found.removed = _removals(job, books.ledger, before, stored, is_filtered)
-    found.passed_over = dict(books.passed_over)
+        gone = overwritten.windows.keys() - ledger.windows.keys() - plan.windows.keys()
+        removed.update(filter(request.chooses, gone))
+    found.remove = [start_text(start) for start in sorted({*removed, *plan.too_old})]
+    changing = [k for k, window in plan.windows.items() if window.action != Action.HOLD]
+    starts = overwritten.windows if overwritten else [*changing, *plan.too_old]
+    found.removed = _removals(job, ledger, result, request, starts)
+    found.passed_over = dict(inventory.listing.passed_over)
+    return found
+
+
+def _described(plan: RunPlan, ledger: Ledger, result: StoredRows) -> Forecast:
+    found = Forecast(untimed=[granule.name for granule in plan.untimed()])
+    read = {each.name for reads in plan.reads.values() for each in (*reads.shared, *reads.own)}
+    older = {older for name in read for older in ledger.replaced_by(name)}
+    restore = set[str]()
+    for start, (action, why, supply) in plan.windows.items():
+        read.update(supply.read)
+        if action == Action.HOLD:
+            found.held[start_text(start)] = why
+        elif action == Action.COMPUTE:
+            found.why[start_text(start)] = why
+            may_change = any(each.name in read or each.name in older for each in supply.members)
+            for group, records in supply.restore.items():
+                restore.update(each.name for each in records)
+                # The duplicates that one of them lost may count again, if another changes.
+                losers = (r.name for r in records if may_change and result.duplicates(group, r.key))
+                read.update(filter(ledger.is_readable, losers))
+    found.read, found.restore, found.recompute = ranked(read), ranked(restore), list(found.why)
+    found.forget = ranked({*plan.forgotten, *plan.never_stored, *older})
     return found
 
 
 def _removals(
-    job: Job, ledger: Ledger, before: State, starts: Iterable[int], reads_otherwise: bool
+    job: Job, ledger: Ledger, result: StoredRows, request: Request, starts: Iterable[int]
 ) -> dict[str, int]:
-    """The most rows that these windows could lose, by the reasons that the audit would give."""
+    """Count the most rows that these windows could lose, by the reasons that the audit gives."""
     outgoing, removed = ledger.outgoing(), Counter[str]()
+    is_filtered = bool(result.overwritten and reads_otherwise(result.overwritten.manifest, job))
 
     def reason(record: GranuleRecord, stored: Holding, start: int) -> str:
         listed = ledger.present.get(record.name)
-        if listed and reads_otherwise:
+        if listed and is_filtered:
             return CHANGED_INPUT
         if not listed and removal_from(record, start):
             return removal_from(record, start)
@@ -152,46 +161,12 @@ def _removals(
         is_resampled = may_differ or start in ledger.gridded.outdated(record)
         return FILTERED if job.conditions.on_samples and is_resampled else ""
 
-    for start in starts:
-        for key, rows in before.rows([start]).items():
-            stored = holdings(before.root / before.windows[start].group)[key]
-            if record := ledger.catalog.by_key(key):
-                removed[reason(record, stored, start)] += rows
+    groups = (group for start in starts for group in result.groups(start) if not group.is_held)
+    for group in (each for each in groups if each.is_overwritten == request.overwrite):
+        if request.is_too_old(group.start) and not is_filtered:
+            removed[FORGOTTEN] += group.observations
+            continue
+        for key, rows in result.rows(group).items():
+            if record := ledger.by_key(key):
+                removed[reason(record, result.holdings(group)[key], group.start)] += rows
     return {why: rows for why, rows in removed.items() if why and rows}
-
-
-def _follow(job: Job, books: Books, spans: Spans, request: Request) -> Forecast:
-    ledger, supplier = books.ledger, books.supplier
-    found = Forecast(untimed=[granule.name for granule in spans.unknown()])
-    unread = {granule.name for granule in Timetable(job, ledger, spans, request.chosen)}
-    older = {older for name in unread for older in ledger.replaced_by(name)}
-    touched = {
-        start
-        for span in {spans.of(name) for name in unread} - {ALWAYS}
-        for start in windows_in(span, job, ledger)
-    }
-    read, restore, at_hand = set(unread), set[str](), ledger.unread.keys() | older
-    for start in sorted(filter(request.chooses, {*ledger.outdated(), *touched})):
-        members = ledger.members(start)
-        supply = supplier.supply(start, members, at_hand)
-        if supply.lacking:
-            found.held[start_text(start)] = supply.lacking
-            read.update(each.name for each in supplier.to_hold(start, members, at_hand)[1].read)
-        elif members or start in touched:
-            found.recompute.append(start_text(start))
-            read.update(granule.name for granule in supply.read)
-            stored = [each for records in supply.restore.values() for each in records]
-            restore.update(each.name for each in stored)
-            if any(each.name in read or each.name in older for each in members):
-                losers = (
-                    each.name
-                    for memory, records in supply.restore.items()
-                    for each in records
-                    if memory.duplicates(each.key, start)
-                )
-                read.update(filter(ledger.is_readable, losers))  # their duplicates may now count
-        else:
-            found.remove.append(start_text(start))
-    found.read, found.restore = ranked(read), ranked(restore)
-    found.forget = ranked({*books.forgotten, *ledger.never_stored, *older})
-    return found

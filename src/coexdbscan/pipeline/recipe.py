@@ -60,7 +60,7 @@ class Recipe:
             return self.tiles.max_points
         return int(min(self.tiles.max_points, self.most_points))
 
-    def is_one_tile(self, count: int) -> bool:
+    def is_one_tile(self, count: float) -> bool:
         return self.tiling is None or (self.tiles.size is None and count <= self.max_points)
 
     def require_room(self, count: int, what: str, ways: str) -> None:

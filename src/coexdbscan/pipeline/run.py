@@ -1,89 +1,113 @@
-"""A run: as each window is read, plan, cluster, merge and write it, and commit it."""
+"""A run: lock, list, plan, execute and commit."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 
-from coexdbscan.errors import GranuleError, ResultError, TaskKilledWorkerError
-from coexdbscan.execution.stages import Stages, Work, once
-from coexdbscan.pipeline.commit import Committer, Written
+from coexdbscan.errors import ScratchError
+from coexdbscan.execution.signals import Interruptions
+from coexdbscan.execution.stages import Workers
+from coexdbscan.job.model import Job
+from coexdbscan.pipeline.commit import Committer
+from coexdbscan.pipeline.execute import Assignment, execute
+from coexdbscan.pipeline.listing import list_input, load_state, may_keep_draft, take_inventory
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.session import Session
-from coexdbscan.pipeline.stages.cluster import cluster
-from coexdbscan.pipeline.stages.merge import merge
-from coexdbscan.pipeline.stages.plan import plan, refuse_if_too_large
-from coexdbscan.pipeline.stages.survey import survey
-from coexdbscan.pipeline.stages.write import Destination, Outcome, cluster_and_write, write
-from coexdbscan.pipeline.stream.read import Due, GranuleSource
-from coexdbscan.pipeline.stream.shortcut import Shortcut, Taken, take_all
-from coexdbscan.pipeline.warmup import Warmer
-from coexdbscan.pipeline.windows.tiles import TileFiles
-from coexdbscan.pipeline.windows.window import Window
+from coexdbscan.pipeline.request import Request
+from coexdbscan.pipeline.scratch import clear_scratch, scratch_folder, scratch_parent, using_scratch
+from coexdbscan.pipeline.session import Session, Where, open_session, placement_of
+from coexdbscan.pipeline.spans import plan_with_times
+from coexdbscan.pipeline.summary import HeldError, RunSummary
+from coexdbscan.storage.disk import OnDisk
+from coexdbscan.storage.locate import locate
+from coexdbscan.store.commit import Store
+from coexdbscan.store.format import Manifest
+from coexdbscan.store.identity import identity_of
+from coexdbscan.store.runs import Recorder, recording
+from coexdbscan.store.work import WorkPlace
 
 
-def run(session: Session, source: GranuleSource, recipe: Recipe, committer: Committer) -> None:
-    workers = session.workers
-    recipe = recipe.on_workers(workers.executor.task_memory)
-    warmer = Warmer(recipe, committer.job, process, workers.progress)
-
-    def make(due: Due) -> Stages[list[Written]]:
-        assembled = yield from due.assemble
-        if assembled is None:
-            source.release(due.start)
-            return []
-        refuse_if_too_large(recipe, assembled.window)
-        files, destination = committer.places_for(recipe, assembled)
-        try:
-            outcome = yield from process(recipe, assembled.window, files, destination)
-        except GranuleError as error:  # its granules contradict each other
-            files.folder.remove()
-            source.release(due.start, error)
-            return []
-        tiles = None if recipe.is_one_tile(assembled.window.size) else files
-        return [Written(assembled, destination.group, outcome, tiles, due.is_held)]
-
-    def cut_short(shortcuts: list[Shortcut]) -> Stages[list[Written]]:
-        groups = [committer.new_group(each.start) for each in shortcuts]
-        given = committer.job, recipe, committer.ledger.series, shortcuts, groups
-        made: list[Taken | None] = [None] * len(shortcuts)
-        with suppress(TaskKilledWorkerError):  # the usual way will find the cause
-            made = yield from once("cluster", partial(take_all, *given), len(shortcuts))
-        return [
-            Written(taken.assembled, group, taken.outcome)
-            for shortcut, group, taken in zip(shortcuts, groups, made, strict=True)
-            if source.note_taken(shortcut, taken) and taken
-        ]
-
-    def work() -> Iterator[Work | None]:
-        yield from warmer.begin()
-        for step in source.stream(recipe):
-            if isinstance(step, Due):
-                yield from warmer.before(step.size)
-                yield Work(step.title, make(step), handles=(GranuleError, ResultError))
-            elif isinstance(step, list):
-                yield from warmer.before(0)
-                others = f" or one of the next {len(step) - 1}" if len(step) > 1 else ""
-                yield Work(step[0].title + others, cut_short(step), (TaskKilledWorkerError,))
-            else:
-                yield step
-
-    steps = work()
-    with committer.committing(source, workers) as commits:
-        while not source.is_finished:  # it may wait for the room that a commit frees
-            for written in workers.run(steps):
-                commits.take(written or [])
-            commits.flush()
+def run(job: Job, where: Where, request: Request) -> RunSummary:
+    """Bring a job's result up to date, under its lock and on its record of runs."""
+    started, output = time.monotonic(), locate(job.output)
+    lease = placement_of(where).config.get("coexdbscan", {}).get("lease")
+    scratch_parent(where.get("scratch"), output)  # so that a bad option is refused at once
+    method = Recipe.of(job).method
+    method.prepare()
+    summary = RunSummary(output.path if isinstance(output, OnDisk) else str(output))
+    try:
+        work = WorkPlace(output, lease)
+        with Interruptions(), work.writing():
+            old = work.existing_manifest()
+            with recording(work, is_result=old is not None) as recorder:
+                request = request.for_result(job, old, time.time_ns())
+                errors = _update(job, where, request, work, old, recorder, summary)
+                summary.advice = method.advice(summary.windows)
+                summary.seconds = time.monotonic() - started
+                if errors:
+                    raise HeldError(errors, summary)
+                recorder.finished(summary.outcome, summary.counts())
+    except OSError as error:
+        file = error.filename or output
+        raise ScratchError(f"{file}: {error.strerror or error}. Finished work is kept.") from error
+    return summary
 
 
-def process(
-    recipe: Recipe, window: Window, files: TileFiles, destination: Destination
-) -> Stages[Outcome]:
-    """One window's way from scratch to its group. Many windows go this way at once."""
-    if not recipe.is_one_tile(window.size):
-        window = yield from survey(recipe, window, files.folder)
-        loads = yield from plan(recipe, window, files)
-        tiled = yield from cluster(recipe, window, files, loads)
-        if tiled:
-            merged = yield from merge(recipe, tiled)
-            return (yield from write(recipe, tiled, merged, destination))
-    return (yield from cluster_and_write(recipe, window, destination))
+def _update(
+    job: Job,
+    where: Where,
+    request: Request,
+    work: WorkPlace,
+    old: Manifest | None,
+    recorder: Recorder,
+    summary: RunSummary,
+) -> list[str]:
+    """Return what is wrong with the input, where windows were held for it."""
+    with _session_on_demand(job, where, request, work) as session:
+
+        def workers() -> Workers:
+            return session().workers
+
+        # List the input, and load the result or the draft that is to replace it.
+        stock = list_input(job, work.output, old, request)
+        draft = work.clear_up(old, partial(may_keep_draft, job, request))
+        if request.overwrite and not draft:
+            work.require_room_for_draft()
+        stored, overwritten = (draft, old) if request.overwrite else (old, None)
+        state = load_state(work.output, stored)
+        inventory = take_inventory(job, stock, work.output, state, overwritten, request, workers)
+
+        # Plan what goes, what is read, and what each window needs.
+        plan, probed = plan_with_times(job, inventory, request, workers)
+        ledger = inventory.ledger(job, plan.changes)
+
+        # Execute the plan, and commit each window when it is written.
+        keeps_states = not request.forget_history
+        store = Store(job, work, old, state, request.overwrite, keeps_states, recorder.created)
+        committer = Committer(job, store, ledger, plan, probed.spans, summary)
+        task = Assignment(request.reading_job(job), request, inventory, plan, ledger, probed.units)
+        errors = execute(task, session(), committer).errors if plan.needs_workers else []
+
+    # Commit what is left to say, and put a finished draft in place.
+    committer.conclude(request, inventory, bool(errors))
+    return errors
+
+
+@contextmanager
+def _session_on_demand(
+    job: Job, where: Where, request: Request, work: WorkPlace
+) -> Iterator[Callable[[], Session]]:
+    """Yield a function that gives the run's session. No worker starts until it is first called."""
+    with ExitStack() as stack:
+
+        @cache
+        def session() -> Session:
+            parent = scratch_parent(where.get("scratch"), work.output)
+            purpose = identity_of(job), request.forget_before  # all that decides what is spilled
+            scratch = scratch_folder(work.lock, parent, purpose, placement_of(where).is_local)
+            work.staging.make_folder()
+            stack.enter_context(using_scratch(work.lock, scratch))
+            return stack.enter_context(open_session(where, scratch, work.staging))
+
+        yield session
+    clear_scratch(work.lock)

@@ -4,19 +4,19 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from coexdbscan import __version__
 from coexdbscan.errors import JobError, LockedError, NothingKeptError
-from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.limits import TooManyWindowsError
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import Place, locate
 from coexdbscan.storage.location import Location
+from coexdbscan.store.digest import digest
+from coexdbscan.store.locks.lock import SCRATCH_PREFIX, Lock
 from coexdbscan.store.metadata import METADATA
-from coexdbscan.store.work import SCRATCH_PREFIX, WorkPlace
 
 _PRIVATE = "_private_"
 
@@ -35,16 +35,16 @@ def scratch_parent(scratch: Place | None, output: Location) -> Location | None:
 
 
 def scratch_folder(
-    work: WorkPlace, parent: Location | None, identity: Mapping[str, object], is_local: bool
+    lock: Lock, parent: Location | None, purpose: object, is_local: bool
 ) -> Location:
-    """A folder for this result, job and version alone: in `parent`, or else in the work place.
+    """Return a folder for this result, `purpose` and version alone: in `parent`, or by the lock.
 
     Workers that are local need not go to a bucket for it. They get a private temporary folder.
     """
-    name = SCRATCH_PREFIX + digest([str(work.folder), identity, __version__])
-    if parent or not (is_local and work.folder.is_remote):
-        return (parent or work.folder) / name
-    for noted in work.noted_scratch():
+    name = SCRATCH_PREFIX + digest([str(lock.folder), purpose, __version__])
+    if parent or not (is_local and lock.folder.is_remote):
+        return (parent or lock.folder) / name
+    for noted in lock.noted_scratch():
         is_here = isinstance(noted, OnDisk) and noted.name.startswith(name) and noted.exists()
         if is_here and Path(str(noted)).lstat().st_uid == os.getuid():
             return noted
@@ -52,11 +52,11 @@ def scratch_folder(
 
 
 @contextmanager
-def using_scratch(work: WorkPlace, folder: Location) -> Iterator[None]:
-    """The work place notes it, so that a later run can clear it whatever its own options are."""
-    if [folder] != work.noted_scratch()[:1]:
-        clear_scratch(work)
-        work.note_scratch(folder)
+def using_scratch(lock: Lock, folder: Location) -> Iterator[None]:
+    """The lock notes it, so that a later run can clear it whatever its own options are."""
+    if [folder] != lock.noted_scratch()[:1]:
+        clear_scratch(lock)
+        lock.note_scratch(folder)
     try:
         if _PRIVATE in folder.name:
             Path(str(folder)).mkdir(0o700, exist_ok=True)
@@ -66,9 +66,9 @@ def using_scratch(work: WorkPlace, folder: Location) -> Iterator[None]:
         with suppress(OSError, LockedError):  # spills are of no use to a job that has to change
             must_change = isinstance(error, NothingKeptError | TooManyWindowsError)
             if must_change or not any(map(_is_reusable, folder.names())):
-                clear_scratch(work)
+                clear_scratch(lock)
         raise
-    clear_scratch(work)
+    clear_scratch(lock)
 
 
 def _is_reusable(name: str) -> bool:
@@ -76,11 +76,11 @@ def _is_reusable(name: str) -> bool:
     return bool(re.match(r"spill-|-?\d+-", name))
 
 
-def clear_scratch(work: WorkPlace) -> None:
+def clear_scratch(lock: Lock) -> None:
     """A run that has lost its lock leaves the folder to the one that has it now."""
-    noted = work.noted_scratch() if work.is_held() else []
+    noted = lock.noted_scratch() if lock.is_held() else []
     for folder in noted:
         if folder.name.startswith(SCRATCH_PREFIX):
             folder.remove()
     if noted:
-        work.note_scratch(None)
+        lock.note_scratch(None)

@@ -18,7 +18,7 @@ from coexdbscan.pipeline.scratch import scratch_parent
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.locate import Place, locate
 from coexdbscan.storage.location import Location
-from coexdbscan.store.places import work_place
+from coexdbscan.store.work import WorkPlace
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -101,4 +101,4 @@ def _beside(result: Location, placement: Placement) -> Location | None:
         raise JobError(
             f"scratch: {result} is read-only, so name a place that all workers can write"
         )
-    return work_place(result).folder
+    return WorkPlace(result).lock.folder

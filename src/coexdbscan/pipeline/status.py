@@ -7,22 +7,24 @@ from coexdbscan.errors import CoExDBSCANError
 from coexdbscan.granules.listing import take_stock
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.quantities import SECOND, duration_text
-from coexdbscan.pipeline.books.mixing import old_values_text
-from coexdbscan.pipeline.books.opening import open_books
-from coexdbscan.pipeline.books.standing import Standing
+from coexdbscan.pipeline.catalog.mixing import old_values_text
+from coexdbscan.pipeline.listing import load_state, take_inventory
+from coexdbscan.pipeline.plan import RESAMPLED, plan_run
 from coexdbscan.pipeline.request import Request
 from coexdbscan.pipeline.summary import lost_text
 from coexdbscan.storage.locate import Place, locate
-from coexdbscan.store.catalog import Catalog
-from coexdbscan.store.commits import differences
-from coexdbscan.store.integrity import lost_windows
-from coexdbscan.store.manifest import Manifest, WindowRecord
+from coexdbscan.storage.location import Location
+from coexdbscan.store.commit import State
+from coexdbscan.store.format import EarlierState, Manifest, WindowRecord
+from coexdbscan.store.history import STATE_SECONDS
+from coexdbscan.store.identity import differences
+from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import DamagedError
-from coexdbscan.store.places import work_place
-from coexdbscan.store.result import StoredResult
-from coexdbscan.store.runs import last_complete, read_runs
+from coexdbscan.store.runs import RunRecord, last_complete, read_runs
 from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import counted, start_text
+
+_MOST_STATES_SHOWN = 5
 
 
 class DoneWindow(TypedDict):
@@ -52,6 +54,17 @@ class Arrivals(TypedDict, total=False):
     resampled: list[str]  # the windows that changes in gridded files may touch, if the job has any
 
 
+class Earlier(TypedDict):
+    """A state to which `rollback` can return."""
+
+    updated: str
+    windows: int
+    observations: int
+    bytes: int  # that it takes besides the state after it
+    kept_until: str
+    undone: bool  # if so, a rollback replaced it, and `rollback --redo` brings it back
+
+
 class Run(TypedDict):
     """A `RunRecord`."""
 
@@ -66,10 +79,11 @@ class Run(TypedDict):
 
 
 class Status(TypedDict, total=False):
-    """An uncommitted result has only `result`, `writer`, `state` and three empty collections."""
+    """An uncommitted result has only the keys up to `state`, and three empty collections."""
 
     result: str
     writer: str | None
+    writer_is_alive: bool | None  # None if there is no writer, or that cannot be told
     state: str
     updated: str
     versions: dict[str, str]
@@ -79,51 +93,75 @@ class Status(TypedDict, total=False):
     skipped: dict[str, str]
     lost: dict[str, str]  # granules that were never stored nor forgotten, and why
     partial: list[str]  # windows that lack a granule which was forgotten, lost or skipped
+    forgotten_before: str | None
     old_values: str  # a warning, if the result mixes old and corrected values
     input: Arrivals
     draft: Draft | None
+    states: list[Earlier]  # newest first
     runs: list[Run]  # oldest first
     last_complete: str | None  # when the latest complete run ended
 
 
 def status(path: Place) -> Status:
     """JSON data on what is done, pending and skipped. It lists the input, and opens no granule."""
-    work = work_place(locate(path))
-    report: Status = {"result": str(work.output), "writer": work.holder() or None}
-    if work.has_been_used() and work.is_vacant():
+    work = WorkPlace(locate(path))
+    earlier_runs, writer = read_runs(work.output), work.lock.writer()
+    report: Status = {
+        "result": str(work.output),
+        "writer": writer.name if writer else None,
+        "writer_is_alive": writer.is_alive if writer else None,
+    }
+    if work.lock.has_been_used() and work.is_vacant():
         return report | {"state": "uncommitted", "done": [], "pending": [], "skipped": {}}
-    result = StoredResult(work.output)
-    manifest = result.manifest
-    arrivals = _arrivals(result, manifest)
-    damaged = lost_windows(result.root, result.records)
-    manifest.pending = sorted({*manifest.pending, *damaged})
+    runs = _runs(work.output, earlier_runs, is_lock_dead=not writer or writer.is_alive is False)
+    state = load_state(work.output, read_manifest(work.output), is_thorough=True)
+    manifest, granules = state.manifest, list(state.catalog.records.values())
+    damaged = (start for start, window in manifest.windows.items() if not window.inputs)
+    pending = {*manifest.pending, *damaged}
     problems = {name: each.problem for name, each in manifest.missing.items() if each.problem}
     lost = {name: why for name, why in problems.items() if name not in manifest.skipped}
-    runs = read_runs(result.root)
-    complete = last_complete(runs)
+    arrivals, complete = _arrivals(work.output, state), last_complete(runs)
+    limit = manifest.forgotten_before
     return report | {
-        "state": "incomplete" if lost else _state(manifest, arrivals),
+        "state": "incomplete" if lost or pending or manifest.skipped else _state(arrivals),
         "updated": manifest.updated,
         "versions": manifest.versions,
-        "granules": len(result.catalog),
-        "done": [
-            _done(record) for record in result.records if record.start not in manifest.pending
-        ],
-        "pending": [start_text(start) for start in manifest.pending],
+        "granules": len(granules),
+        "done": [_done(manifest.windows[k]) for k in sorted(manifest.windows.keys() - pending)],
+        "pending": [start_text(start) for start in sorted(pending)],
         "skipped": manifest.skipped,
         "lost": lost,
         "partial": [start_text(start) for start in sorted(manifest.partial_windows())],
-        "old_values": old_values_text(result.catalog.values()),
+        "forgotten_before": None if limit is None else start_text(limit),
+        "old_values": old_values_text(granules),
         "input": arrivals,
         "draft": _draft(work, manifest),
+        "states": [_earlier(each) for each in reversed(manifest.history)],
         "runs": [cast(Run, run._asdict()) for run in runs],
         "last_complete": complete.ended if complete else None,
     }
 
 
-def _state(manifest: Manifest, arrivals: Arrivals) -> str:
-    if manifest.pending or manifest.skipped:
-        return "incomplete"
+def _runs(output: Location, before: list[RunRecord], is_lock_dead: bool) -> list[RunRecord]:
+    """Return the runs. The last was killed if it was running `before` its lock was found dead."""
+    runs = read_runs(output)
+    if is_lock_dead and runs and runs == before and runs[-1].outcome == "running":
+        runs[-1] = runs[-1]._replace(outcome="killed")
+    return runs
+
+
+def _earlier(state: EarlierState) -> Earlier:
+    return {
+        "updated": state.updated,
+        "windows": state.windows,
+        "observations": state.observations,
+        "bytes": state.size,
+        "kept_until": start_text(int(state.replaced + STATE_SECONDS) * SECOND) + "Z",
+        "undone": state.is_undone,
+    }
+
+
+def _state(arrivals: Arrivals) -> str:
     if "error" in arrivals:
         return "unknown"
     return "behind" if arrivals.get("new_or_replaced") or arrivals.get("resampled") else "complete"
@@ -145,8 +183,8 @@ def _done(record: WindowRecord) -> DoneWindow:
 
 def _draft(work: WorkPlace, manifest: Manifest) -> Draft | None:
     """How far an unfinished overwrite has come."""
-    draft = work.read_draft()
-    if draft is None or draft.shares_groups(manifest):
+    draft = work.read_draft(manifest)
+    if draft is None:
         return None
     return {
         "path": str(work.draft),
@@ -157,23 +195,26 @@ def _draft(work: WorkPlace, manifest: Manifest) -> Draft | None:
     }
 
 
-def _arrivals(result: StoredResult, manifest: Manifest) -> Arrivals:
+def _arrivals(output: Location, state: State) -> Arrivals:
+    """Sum up the plan of the next run."""
+    request = Request(forget_before=state.manifest.forgotten_before)
     try:
-        job = load_reading_job(manifest.job)
-        own = Standing(result.root, manifest, Catalog(result.root, manifest))
-        ledger = open_books(job, take_stock(job), own, Request()).ledger
+        job = load_reading_job(state.manifest.job)
+        listing, result, _ = take_inventory(job, take_stock(job), output, state, None, request)
+        plan = plan_run(job, listing, result, request)
     except DamagedError:
         raise
     except CoExDBSCANError as error:
         return {"error": str(error)}
-    known = [ledger.records[name] for name in ledger.unread if name in ledger.records]
-    same = {record.name: record for record in known if ledger.is_unchanged(record)}
-    changed = [name for name in ledger.unread if name not in same and name not in manifest.skipped]
-    arrivals: Arrivals = {"new_or_replaced": changed, "vanished": ledger.vanished()}
-    if ledger.series:
-        starts = {start for record in same.values() for start in ledger.gridded.outdated(record)}
-        for record in map(ledger.records.__getitem__, arrivals["vanished"]):
-            starts.update(set(ledger.gridded.outdated(record)).intersection(record.windows))
+    changed = [name for name, unread in plan.unread.items() if unread.why != RESAMPLED]
+    arrivals: Arrivals = {
+        "new_or_replaced": [name for name in changed if name not in state.manifest.skipped],
+        "vanished": [*plan.vanished, *plan.never_stored],
+    }
+    if listing.gridded.series:
+        unread = (state.catalog.records[name] for name in plan.unread.keys() - changed)
+        starts = {start for record in unread for start in listing.gridded.outdated(record)}
+        starts.update(k for k, why in plan.outdated.items() if why.endswith(RESAMPLED))
         arrivals["resampled"] = [start_text(start) for start in sorted(starts)]
     return arrivals
 
@@ -213,7 +254,7 @@ def _seconds_since(moment: str) -> float:
 
 def _run_text(run: Run) -> str:
     if run["ended"] is None:
-        return f"unfinished (running, or killed), started {run['started']} on {run['host']}"
+        return f"{run['outcome']}, started {run['started']} on {run['host']}"
     ending = f"{run['outcome']} (exit code {run['exit_code']}), ended {run['ended']}"
     return f"{ending} on {run['host']}" + (f": {run['error']}" if run["error"] else "")
 
@@ -221,7 +262,8 @@ def _run_text(run: Run) -> str:
 def status_text(report: Status) -> str:
     lines = [f"{report['result']}: {report['state']}"]
     if report["writer"]:
-        lines.append(f"writer    {report['writer']} (running, or killed)")
+        lives = {True: "running", False: "killed", None: "running, or killed"}
+        lines.append(f"writer    {report['writer']} ({lives[report['writer_is_alive']]})")
     if report["state"] == "uncommitted":
         return "\n".join(
             [*lines, "No window is committed yet. If no run is at work, run the job again."]
@@ -245,6 +287,8 @@ def status_text(report: Status) -> str:
     ]
     if report["partial"]:
         lines.append(f"partial   {_span(report['partial'])}")
+    if report["forgotten_before"]:
+        lines.append(f"forgotten all windows before {report['forgotten_before']}")
     if report["old_values"]:
         lines.append(f"mixed     {report['old_values']}")
     arrivals = report["input"]
@@ -267,7 +311,18 @@ def status_text(report: Status) -> str:
             *(f"          {change}" for change in draft["changes"]),
             f"          Resume its job with --overwrite, or delete {draft['path']}",
         ]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_states_text(report["states"])])
+
+
+def _states_text(states: list[Earlier]) -> list[str]:
+    lines = [
+        f"{'redo' if state['undone'] else 'rollback':10}to {state['updated']}: "
+        f"{counted(state['windows'], 'window')}, {counted(state['observations'], 'observation')}; "
+        f"{state['bytes'] / 1e6:,.1f} MB, kept until {state['kept_until'][:10]}"
+        for state in states
+    ]
+    more = len(lines) - _MOST_STATES_SHOWN
+    return lines[:_MOST_STATES_SHOWN] + [f"{'':10}... and {more:,} more: see --json"] * (more > 0)
 
 
 def _span(starts: list[str]) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.granules.coverage import outside_text
-from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.store.format import WindowRecord
 from coexdbscan.text import counted, start_text
 
 _MOST_LISTED = 5
@@ -25,6 +25,8 @@ class RunSummary:
     windows: list[WindowRecord] = field(default_factory=list)  # those written
     removed: Counter[str] = field(default_factory=Counter)  # stored observations, by reason
     windows_removed: int = 0
+    windows_forgotten: int = 0  # by --forget-before
+    forgotten_before: str | None = None  # the start of the first window that the result may have
     windows_in_result: int = 0
     not_chosen: int = 0  # windows that are out of date, outside --from and --until
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
@@ -64,6 +66,7 @@ class RunSummary:
             "observations_removed": self.removed.total(),
             "windows_written": len(self.windows),
             "windows_removed": self.windows_removed,
+            "windows_forgotten": self.windows_forgotten,
             "windows_held": len(self.held),
             "windows_not_chosen": self.not_chosen,
             "windows_in_result": self.windows_in_result,
@@ -84,6 +87,7 @@ class RunSummary:
             "lost": self.lost,
             "passed_over": self.passed_over,
             "outside_coverage": self.outside_coverage,
+            "forgotten_before": self.forgotten_before,
             "postponed": self.postponed,
             "old_values": self.old_values,
         }
@@ -96,6 +100,9 @@ class RunSummary:
             lines.append(f"Removed {removals_text(self.removed)}.")
         if self.windows_removed:
             lines.append(f"Removed {counted(self.windows_removed, 'window')} with no input left.")
+        if self.windows_forgotten:
+            windows = counted(self.windows_forgotten, "window")
+            lines.append(f"Forgot {windows} before {self.forgotten_before}.")
         notes = [
             ("Forgot {}, such as {}.", self.forgotten),
             ("The result keeps {} that left the input, such as {}.", self.vanished),

@@ -1,6 +1,6 @@
 """Reading and clustering a job's windows on scratch, for commands that keep no result."""
 
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,25 +9,22 @@ from typing import TypeVar
 from coexdbscan.execution.stages import Stages, Work, once
 from coexdbscan.granules.listing import Stock, list_granules
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.books.opening import open_books
-from coexdbscan.pipeline.books.standing import Standing
+from coexdbscan.pipeline.execute import Assignment, execute
+from coexdbscan.pipeline.listing import load_state, take_inventory
+from coexdbscan.pipeline.plan import plan_run
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.request import Request
-from coexdbscan.pipeline.run import process
 from coexdbscan.pipeline.session import Session, Where, temporary_session
 from coexdbscan.pipeline.stages.plan import refuse_if_too_large
+from coexdbscan.pipeline.stages.process import process
 from coexdbscan.pipeline.stages.survey import survey
 from coexdbscan.pipeline.stages.write import Destination
-from coexdbscan.pipeline.stream.read import Due, GranuleSource
-from coexdbscan.pipeline.stream.timetable import Spans
 from coexdbscan.pipeline.warmup import Warmer
 from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.location import Location
 from coexdbscan.store import groups
-from coexdbscan.store.catalog import Catalog
 from coexdbscan.store.chunk import Chunk
-from coexdbscan.store.manifest import Manifest
 
 T = TypeVar("T")
 
@@ -42,11 +39,11 @@ def read_once(
     stock, request = Stock(list_granules(job), []), Request(skip_unreadable=skip_unreadable)
     with temporary_session(where, job.output) as session:
         recipe = recipe.on_workers(session.workers.executor.task_memory)
-        windows = _read_all(job, stock, request, recipe, session)
-        warmer = Warmer(recipe, job, process, session.workers.progress)
+        windows = _read_all(job, stock, request, session)
+        warmer = Warmer(recipe, job, session.workers.progress)
         for window in windows:
             refuse_if_too_large(recipe, window)
-        deque(session.workers.run(warmer.before(max(each.size for each in windows))), maxlen=0)
+        session.workers.run_one("the kernels", warmer.ready(max(each.size for each in windows)))
         surveys = (
             Work(each.title, survey(recipe, each, session.scratch / f"local-{each.start}"))
             for each in windows
@@ -54,24 +51,17 @@ def read_once(
         yield session, recipe, sorted(session.workers.run(surveys), key=lambda each: each.start)
 
 
-def _read_all(
-    job: Job, stock: Stock, request: Request, recipe: Recipe, session: Session
-) -> list[Window]:
-    nothing = Standing(session.scratch, Manifest({}, {}, [], {}), Catalog())
-    books = open_books(job, stock, nothing, request)
-    source = GranuleSource(
-        job, books, Spans(job, books.ledger, {}), request, session, keeps_all=True
-    )
-    steps: Iterator[Work | None] = (
-        Work(step.title, step.assemble) if isinstance(step, Due) else step
-        for step in source.stream(recipe)
-        if not isinstance(step, list)  # it offers no shortcuts
-    )
-    windows = [each.window for each in session.workers.run(steps) if each]
-    for why in books.ledger.skipped.values():
+def _read_all(job: Job, stock: Stock, request: Request, session: Session) -> list[Window]:
+    """Carry out the plan for an empty result, up to the point where windows are clustered."""
+    empty = load_state(session.scratch, None)
+    inventory = take_inventory(job, stock, session.scratch, empty, None, request)
+    plan = plan_run(job, inventory.listing, inventory.result, request)
+    ledger = inventory.ledger(job, plan.changes)
+    task = Assignment(job, request, inventory, plan, ledger, Counter())
+    windows = execute(task, session, committer=None).windows
+    for why in ledger.skipped.values():
         session.workers.progress.note(f"Skipped {why}")
-    books.ledger.require_observations()
-    source.note_absent_variables()
+    ledger.require_observations()
     return windows
 
 

@@ -5,7 +5,8 @@ what they compiled to the others.
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -22,26 +23,26 @@ from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.core.sphere import unit_vectors
 from coexdbscan.errors import ConstraintError
 from coexdbscan.execution.progress import Progress
-from coexdbscan.execution.stages import Stages, Work, each, once, run_here
+from coexdbscan.execution.stages import Stages, Work, each, once, run_here, start, wait_for
 from coexdbscan.job.clustering import Tiles
 from coexdbscan.job.model import Job
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.partitioning.halos import Halo
-from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.recipe import Recipe
+from coexdbscan.pipeline.stages.process import process
 from coexdbscan.pipeline.stages.survey import survey
 from coexdbscan.pipeline.stages.table import Table
-from coexdbscan.pipeline.stages.write import Destination, Outcome
+from coexdbscan.pipeline.stages.write import Destination
 from coexdbscan.pipeline.windows.derivation import Derivation
-from coexdbscan.pipeline.windows.observations import INDEX_BITS
 from coexdbscan.pipeline.windows.spill import Segments, Spiller
 from coexdbscan.pipeline.windows.tiles import TileFiles
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import writing_arrays
 from coexdbscan.storage.disk import OnDisk
 from coexdbscan.storage.location import Location
+from coexdbscan.store.digest import digest
+from coexdbscan.store.groups import INDEX_BITS
 
-Process = Callable[[Recipe, Window, TileFiles, Destination], Stages[Outcome]]
 _Part = Callable[[Recipe, Window, Location], None]
 _POINTS = 100
 _NOTE = "Compiling kernels, which happens once for each kind of job."
@@ -50,24 +51,18 @@ _NOTE = "Compiling kernels, which happens once for each kind of job."
 class Warmer:
     """Has the kernels compiled before the first window that needs them."""
 
-    def __init__(self, recipe: Recipe, job: Job, process: Process, progress: Progress) -> None:
-        self._recipe, self._derivation = recipe, Derivation.of(job, {})
-        self._process, self._progress = process, progress
-        self._is_warm: dict[bool, bool] = {}  # for windows with and without tiles, once begun
+    def __init__(self, recipe: Recipe, job: Job, progress: Progress) -> None:
+        self._recipe, self._derivation, self._progress = recipe, Derivation.of(job, {}), progress
+        self._warm: dict[bool, Future[None]] = {}  # for windows with and without tiles, once begun
         self._has_compiled = False
 
-    def begin(self, tiled: bool = False) -> Iterator[Work[None]]:
-        """Work for `Workers.run`, unless it was given before."""
-        if tiled not in self._is_warm:
-            self._is_warm[tiled] = False
-            yield Work("the kernels", self._warm_up(tiled), is_shown=False)
-
-    def before(self, size: int) -> Iterator[Work[None] | None]:
-        """Work that lasts until a window of this size can start."""
+    def ready(self, size: int) -> Stages[None]:
+        """Wait until a window of this size can start."""
         for tiled in (False, not self._recipe.is_one_tile(size)):
-            yield from self.begin(tiled)
-            while not self._is_warm[tiled]:
-                yield None
+            if tiled not in self._warm:
+                work = Work("the kernels", self._warm_up(tiled), is_shown=False)
+                self._warm[tiled] = yield from start(work)
+            yield from wait_for([self._warm[tiled]])
 
     def _warm_up(self, tiled: bool) -> Stages[None]:
         size, exact = 180.0 if tiled else None, self._recipe.tiles.exact
@@ -75,7 +70,6 @@ class Warmer:
         tiny = replace(self._recipe, tiles=tiles, task_memory=None)
         if not (yield from once("compile", partial(_recall, tiny, self._derivation))):
             yield from self._compile(tiny)
-        self._is_warm[tiled] = True
 
     def _compile(self, tiny: Recipe) -> Stages[None]:
         """Process a tiny window: first, two parts of that side by side."""
@@ -84,7 +78,7 @@ class Warmer:
             self._progress.note(_NOTE)
             parts = _rehearse_the_method, _rehearse_the_rest
             yield from each("compile", [partial(_rehearse, part, tiny) for part in parts])
-        whole = partial(_rehearse_all, self._process, self._derivation)
+        whole = partial(_rehearse_all, self._derivation)
         are_kept = yield from once("compile", partial(_record, whole, tiny, self._derivation))
         if is_first and not are_kept:
             cache.warn_of_loss(always=True)
@@ -133,9 +127,7 @@ def _rehearse_the_rest(recipe: Recipe, window: Window, folder: Location) -> None
     table.rows([table.part(observations, np.zeros(len(observations), np.int32))], 1)
 
 
-def _rehearse_all(
-    process: Process, derivation: Derivation, recipe: Recipe, window: Window, folder: Location
-) -> None:
+def _rehearse_all(derivation: Derivation, recipe: Recipe, window: Window, folder: Location) -> None:
     if derivation.features:
         # What they make of made-up values is no concern of the method's.
         local = window._replace(derivation=derivation)

@@ -18,7 +18,7 @@ from coexdbscan.storage.clients import STALL_SECONDS, client_for, upload_seconds
 from coexdbscan.storage.location import Location, Put
 
 if TYPE_CHECKING:
-    from obstore import Bytes, PutMode, WritableFile
+    from obstore import Bytes, ObjectMeta, PutMode, WritableFile
     from obstore.store import ObjectStore
 
 T = TypeVar("T")
@@ -190,12 +190,16 @@ class InBucket(Location):
         return [path.rpartition("/")[2] for path in paths if path != self.key]
 
     def file_paths(self) -> Iterator[str]:
-        found = self.ask(lambda client: client.list(self.key or None, chunk_size=1000).collect())
-        return (each["path"].removeprefix(self.key).lstrip("/") for each in found)
+        return (each["path"].removeprefix(self.key).lstrip("/") for each in self._objects())
+
+    def total_bytes(self) -> int:
+        return sum(each["size"] for each in self._objects())
+
+    def _objects(self) -> Sequence["ObjectMeta"]:
+        return self.ask(lambda client: client.list(self.key or None, chunk_size=1000).collect())
 
     def move_to(self, target: Self, durable: bool = False) -> None:
-        if target.key != self.key:
-            raise OSError(errno.EXDEV, "a folder in a bucket cannot be moved", str(self))
+        raise OSError(errno.EXDEV, "a folder in a bucket cannot be moved", str(self))
 
     def make_folder(self, parents: bool = False) -> None:
         pass

@@ -1,6 +1,7 @@
 """Storage on a file system, local or shared."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from coexdbscan.storage.location import Location, Put, put_now
 
 _SYNC_THREADS = 4
+UNFINISHED = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.part")  # a file while it is being written
 
 
 def _sync(path: Path) -> None:
@@ -141,6 +143,13 @@ class OnDisk(Location):
                     yield from (f"{entry.name}/{path}" for path in OnDisk(entry.path).file_paths())
                 else:
                     yield entry.name
+
+    def total_bytes(self) -> int:
+        total = 0
+        for path in self.file_paths():
+            with suppress(FileNotFoundError):  # an unfinished file may have been renamed
+                total += os.lstat(f"{self._text}/{path}").st_size
+        return total
 
     def move_to(self, target: "OnDisk", durable: bool = False) -> None:
         self.path.rename(target.path)

@@ -82,6 +82,10 @@ class Location(ABC):
         """The path from a folder to each file in it, at any depth. This opens none of them."""
 
     @abstractmethod
+    def total_bytes(self) -> int:
+        """The bytes of all the files in a folder."""
+
+    @abstractmethod
     def move_to(self, target: Self, durable: bool = False) -> None:
         """Move a folder to a place in the same storage where there is nothing yet, if it can."""
 

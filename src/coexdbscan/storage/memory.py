@@ -69,4 +69,5 @@ class InMemory(Location):
         raise NotADirectoryError(self.name)
 
     remove = unlink
-    __truediv__ = writing = names = file_paths = move_to = make_folder = _is_no_folder
+    __truediv__ = writing = names = file_paths = _is_no_folder
+    total_bytes = move_to = make_folder = _is_no_folder

@@ -15,13 +15,13 @@ from numcodecs import Blosc, GZip, Zstd
 from numpy.typing import NDArray
 
 from coexdbscan.storage.location import Location
-from coexdbscan.store.groups import FIXED, TABLE
+from coexdbscan.store.groups import FIXED
 from coexdbscan.store.metadata import (
     METADATA,
     DamagedError,
-    read_attributes,
     read_metadata,
 )
+from coexdbscan.store.migrate import stored_columns
 
 Bytes = NDArray[np.uint8]
 _BLOSC = Blosc()
@@ -131,16 +131,6 @@ def open_array(folder: Location) -> StoredArray:
         )
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedError(folder / METADATA, str(error)) from None
-
-
-def stored_columns(group: Location) -> list[str]:
-    """The variables and features that a window was written with."""
-    columns = read_attributes(group).get("columns")
-    if columns is None:  # format 1, whose table has a mean for each
-        statistics = read_attributes(group / TABLE)["statistics"]
-        means = [name.removesuffix("_mean") for name in statistics if name.endswith("_mean")]
-        return [name for name in means if f"{name}_std" in statistics]
-    return columns
 
 
 def open_column(group: Location, name: str) -> StoredArray | None:

@@ -6,7 +6,7 @@ that the catalogue has on record:
 
 | Reason | The row leaves because |
 |---|---|
-| forgotten | The user named its granule |
+| forgotten | The user named its granule, or a date before which its window lies |
 | corrected | Another version of its granule has taken that granule's place |
 | duplicate | Another granule's row of the same time and place stands for it |
 | where | Its sample has arrived or changed, and it fails `input.where` |
@@ -16,100 +16,85 @@ Without one the commit is refused, and the result stays as it was.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from coexdbscan.errors import ResultError
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
-from coexdbscan.store.catalog import (
+from coexdbscan.store.catalog import Catalog
+from coexdbscan.store.format import (
     CHANGED_INPUT,
     CORRECTED,
+    DUPLICATE,
+    FILTERED,
     FORGOTTEN,
-    Catalog,
     GranuleRecord,
-    is_older_digest,
+    Manifest,
 )
 from coexdbscan.store.holdings import Holding, holdings, stored_rows
-from coexdbscan.store.manifest import Manifest, WindowRecord
 from coexdbscan.store.metadata import DamagedError
+from coexdbscan.store.migrate import is_comparable
 from coexdbscan.text import counted
-
-DUPLICATE, FILTERED = "duplicate", "where"
 
 
 class LossError(ResultError):
     """A commit would have lost observations for no accepted reason."""
 
 
-class State(NamedTuple):
-    """The groups of observations that a result has at one moment, by the start of their window."""
-
-    root: Location
-    windows: Mapping[int, WindowRecord]
-    held: Mapping[int, WindowRecord]
-
-    @classmethod
-    def of(cls, root: Location, manifest: Manifest) -> "State":
-        return cls(root, dict(manifest.windows), dict(manifest.held))
-
-    def groups(self, start: int) -> list[str]:
-        return [records[start].group for records in (self.windows, self.held) if start in records]
-
-    def rows(self, starts: Iterable[int]) -> Counter[str]:
-        """By granule, the rows in these windows. A damaged group has none."""
-        groups = (self.root / group for start in starts for group in self.groups(start))
-        found = Counter[str]()
-        for rows in ahead(self.root, _rows_if_sound, groups):
-            found.update(rows)
-        return found
-
-
-def _rows_if_sound(group: Location) -> dict[str, int]:
-    with suppress(DamagedError):
-        return stored_rows(group)
-    return {}
-
-
 @dataclass(frozen=True)
 class Audit:
-    """`catalog` is the one that is being committed."""
+    """Compares manifests of the result at `root`. `catalog` is the one that is being committed."""
 
+    root: Location
     catalog: Catalog
     filters_on_samples: bool  # whether `input.where` uses a sampled feature
 
-    def removals(self, before: State, after: State) -> Counter[str]:
-        """How many observations leave the result's windows, by reason. Raises LossError."""
+    def removals(self, before: Manifest, after: Manifest) -> Counter[str]:
+        """Count the observations that leave the result's windows, by reason. Raises LossError."""
 
         def of_window(start: int) -> Counter[str]:
-            leaving = set(before.groups(start)).difference(after.groups(start))
-            remaining, removed = after.rows([start]), Counter[str]()
-            for group in sorted(leaving):
-                found = self._of_group(before.root / group, start, remaining)
-                if start in before.windows and before.windows[start].group == group:
+            window, removed = before.windows.get(start), Counter[str]()
+            if after.forgotten_before is not None and start < after.forgotten_before:
+                return Counter({FORGOTTEN: window.observations}) if window else removed
+            remaining = self._rows(after.groups_at(start))
+            for group in sorted(set(before.groups_at(start)) - staying):
+                found = self._of_group(group, start, remaining)
+                if window and window.group == group:
                     removed = found  # held rows are guarded too, but no reader ever saw them
             return removed
 
-        starts = sorted({*before.windows, *before.held})
-        changed = [each for each in starts if not {*before.groups(each)} <= {*after.groups(each)}]
-        return sum(ahead(before.root, of_window, changed), Counter[str]())
+        staying = set(after.groups())
+        changed = sorted({each.start for each in before.records() if each.group not in staying})
+        return sum(ahead(self.root, of_window, changed), Counter[str]())
 
-    def removals_in_all(self, before: State, after: State) -> Counter[str]:
+    def removals_in_all(self, before: Manifest, after: Manifest) -> Counter[str]:
         """The same for a job that reads in another way, so that rows may change their window."""
-        remaining, removed = after.rows(after.windows), Counter[str]()
-        for key, rows in before._replace(held={}).rows(before.windows).items():
+        remaining, removed = self._rows(each.group for each in after.records()), Counter[str]()
+        for key, rows in self._rows(each.group for each in before.windows.values()).items():
             record = self.catalog.by_key(key)
             if rows > remaining[key]:
                 reason = record and (record.removal if record.is_pruned else CHANGED_INPUT)
                 removed[_required(reason, record, key, rows)] += rows - remaining[key]
         return removed
 
-    def _of_group(self, group: Location, start: int, remaining: Counter[str]) -> Counter[str]:
+    def _rows(self, groups: Iterable[str]) -> Counter[str]:
+        """Count the rows in some groups, by granule. A damaged group has none."""
+        found = Counter[str]()
+        for rows in ahead(self.root, self._rows_if_sound, groups):
+            found.update(rows)
+        return found
+
+    def _rows_if_sound(self, group: str) -> dict[str, int]:
+        with suppress(DamagedError):
+            return stored_rows(self.root, group, holdings(self.root / group))
+        return {}
+
+    def _of_group(self, group: str, start: int, remaining: Counter[str]) -> Counter[str]:
         removed = Counter[str]()
-        for key, rows in _rows_if_sound(group).items():
-            record, holding = self.catalog.by_key(key), holdings(group)[key]
+        for key, rows in self._rows_if_sound(group).items():
+            record, holding = self.catalog.by_key(key), holdings(self.root / group)[key]
             missing = rows - remaining[key]
             if record and _is_corrected(record, holding, start):
                 removed[CORRECTED] += rows
@@ -130,8 +115,8 @@ class Audit:
             return CORRECTED
         if self.filters_on_samples:
             return FILTERED
-        # Earlier formats have no stamp, which alone shows some replacements.
-        return CORRECTED if is_older_digest(holding.digest) else ""
+        # Such a window also lacks the stamp, which alone shows some replacements.
+        return "" if is_comparable(holding.digest) else CORRECTED
 
 
 def removal_from(record: GranuleRecord, start: int) -> str:

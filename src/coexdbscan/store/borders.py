@@ -8,9 +8,9 @@ from coexdbscan.core.border_table import Borders
 from coexdbscan.errors import ResultError
 from coexdbscan.storage.location import Location
 from coexdbscan.store.arrays import open_array
+from coexdbscan.store.format import Manifest
 from coexdbscan.store.groups import BORDERS
 from coexdbscan.store.kept import Kept
-from coexdbscan.store.manifest import Manifest
 
 REGIONS = "regions"  # the key of a job's identity that says how its regions are found
 

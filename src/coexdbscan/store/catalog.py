@@ -8,138 +8,30 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any
 
 import numpy as np
 
 from coexdbscan.core.collector import without_collecting
 from coexdbscan.storage.location import Location
+from coexdbscan.store import migrate
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import read_bytes
+from coexdbscan.store.format import GranuleRecord, Manifest, SpanRecord
 from coexdbscan.store.groups import Column, declare_array, write_chunk, write_group
-from coexdbscan.store.manifest import Manifest
-from coexdbscan.store.metadata import METADATA, DamagedError, read_attributes
+from coexdbscan.store.metadata import METADATA, DamagedError
 
 _PART_ROWS = 2**14
 _PARTS_AHEAD = 32
 TEXT = "json"
 # The columns in which most rows are the same.
-_SHARED = ("units", "folder", "integers", "read_by", "corrections")
-_UNDIGESTED = "file "
-DIGEST_PREFIX = "3:"  # the digests of format 2 covered features too, and cannot be compared
+_SHARED = ("units", "folder", "integers", "read_by", "corrections", "unasked")
 _EARLIER_VERSION = re.compile(r"@(\d{6})(?=$|#)")
-
-# Why stored observations may leave a result, besides being found to be duplicates.
-FORGOTTEN, CORRECTED, CHANGED_INPUT = "forgotten", "corrected", "changed input"
-
-
-class Sampling(TypedDict):
-    """The times at which a granule sought gridded values in one window, in ns since 1970."""
-
-    window: int
-    first: int
-    last: int
-    sources: str  # a digest of what the gridded files had for those times
-    files: NotRequired[list[str]]  # a digest of the version of each of those files
-    values: NotRequired[str]  # a digest of the samples
-
-
-class Lost(TypedDict):
-    """Observations that a committed window left out, as duplicates of another granule's."""
-
-    window: int
-    to: str  # the other granule's key. Format 1 did not record it.
-    count: int
-
-
-class GranuleRecord(NamedTuple):
-    """What reading one version of a granule gave."""
-
-    name: str
-    fingerprint: str
-    windows: list[int]  # the starts, in ns since 1970, of those in which it has observations
-    digests: list[str]  # of what was read for each of them, without samples or arithmetic
-    kept: int  # duplicates included, as only a window knows of those
-    dropped: dict[str, int]
-    units: dict[str, str]
-    stamp: str = ""  # its change time when it was last seen
-    folder: str = ""  # where it lay, less its name
-    alias: str = ""  # its key, if that is not its name
-    checksum: str = ""  # of its bytes, where only those can tell a copy
-    sampled: Sequence[Sampling] = ()
-    lost: Sequence[Lost] = ()
-    integers: Mapping[str, int] = {}  # the `Traits` of the variables that hold whole numbers
-    words: Sequence[str] = ()  # the variables with text that spells no number
-    store_length: int = 0  # the observations of the whole Zarr store, if it is part of one
-    removal: str = ""  # in a pruned record, why its observations may leave the result
-    read_by: str = ""  # the version that read it. Releases up to 0.2.0 did not say.
-    corrections: Sequence[str] = ()  # why its values differ from what those releases would store
-    outside_coverage: int = 0  # its kept times that lie outside the span which it states
-
-    @property
-    def key(self) -> str:
-        """How windows refer to it. They are never modified, so this outlasts a change of name."""
-        return self.alias or self.name
-
-    def with_key(self, key: str) -> "GranuleRecord":
-        return self._replace(alias="" if key == self.name else key)
-
-    def pruned(self, removal: str) -> "GranuleRecord":
-        """The row that a removed granule keeps until no committed window mentions it."""
-        empty = GranuleRecord(self.name, "", [], [], 0, {}, {})
-        return empty._replace(alias=self.alias, lost=self.lost, removal=removal)
-
-    def without_windows(self, starts: Container[int]) -> "GranuleRecord":
-        """The record less these windows. Its counts are left as they are."""
-        digests = zip(self.windows, self.digests, strict=True)
-        left = {start: digest for start, digest in digests if start not in starts}
-        sampled = [each for each in self.sampled if each["window"] not in starts]
-        return self._replace(windows=list(left), digests=list(left.values()), sampled=sampled or ())
-
-    @property
-    def is_pruned(self) -> bool:
-        return not self.fingerprint
-
-    @property
-    def is_older(self) -> bool:
-        """Whether its stored values are those of release 0.2.0 or earlier."""
-        return not (self.read_by or self.is_pruned)
-
-    @property
-    def is_from_format_1(self) -> bool:
-        """That format rewrote units, sometimes wrongly."""
-        return any(map(is_undigested, self.digests))
-
-    @property
-    def duplicates(self) -> int:
-        return sum(each["count"] for each in self.lost if each["window"] in self.windows)
-
-    def lost_in(self, start: int) -> list[Lost]:
-        return [each for each in self.lost if each["window"] == start]
-
-    def digest_in(self, start: int) -> str:
-        return self.digests[self.windows.index(start)]
-
-    def sampling_in(self, start: int) -> Sampling | None:
-        return next((each for each in self.sampled if each["window"] == start), None)
-
-
-def undigested(fingerprint: str) -> str:
-    """What stands for the digest of observations that format 1 stored, as it took none."""
-    return _UNDIGESTED + fingerprint
-
-
-def is_undigested(digest: str) -> bool:
-    return digest.startswith(_UNDIGESTED)
-
-
-def is_older_digest(digest: str) -> bool:
-    """Whether an earlier format made it, so that the same rows would now get another."""
-    return not digest.startswith(DIGEST_PREFIX)
 
 
 def version_name(name: str, number: int) -> str:
@@ -162,31 +54,26 @@ def ranked(names: Iterable[str]) -> list[str]:
     return sorted(found, key=lambda name: os.fsencode(_EARLIER_VERSION.sub("\0\\1", name) + "\1"))
 
 
-class SpanRecord(NamedTuple):
-    """The first and last window that one version of a granule may touch."""
-
-    name: str
-    version: str
-    first: int
-    last: int
-
-
-def _write_part(root: Location, group: str, content: object) -> None:
-    text = np.frombuffer(json.dumps(content, separators=(",", ":")).encode(), np.uint8)
+def write_part(root: Location, group: str, text: bytes) -> None:
+    """Write a group that holds only some JSON text, compressed."""
     folder, column = root / group, Column("uint8", 0, {})
     with folder.writing() as put:
         write_group(folder, {}, put)
         declare_array(folder / TEXT, column, {"byte": len(text)}, len(text), put)
-        write_chunk(folder / TEXT, 0, len(text), text, put)
+        write_chunk(folder / TEXT, 0, len(text), np.frombuffer(text, np.uint8), put)
 
 
-def _read_part(root: Location, group: str) -> bytes:
+def read_part(root: Location, group: str) -> bytes:
     return read_bytes(root / group / TEXT)
+
+
+def _encoded(content: object) -> bytes:
+    return json.dumps(content, separators=(",", ":")).encode()
 
 
 def _read_if_sound(root: Location, group: str) -> bytes:
     with suppress(DamagedError):
-        return _read_part(root, group)
+        return read_part(root, group)
     return b""
 
 
@@ -221,18 +108,6 @@ def _from_columns(columns: Mapping[str, Any]) -> Iterator[GranuleRecord]:
     return map(GranuleRecord._make, rows)
 
 
-def _read_format_1(root: Location, manifest: Manifest) -> Iterator[GranuleRecord]:
-    lost = defaultdict(list)
-    for start, counts in manifest.older_duplicates.items():
-        for name, count in counts.items():
-            lost[name].append(Lost(window=start, to="", count=count))
-    for row in read_attributes(root / manifest.catalog[0])["granules"]:
-        name, fingerprint, windows = row["name"], row["fingerprint"], row["windows"]
-        digests = [undigested(fingerprint)] * len(windows)
-        found = row["kept"], row["dropped"], row["units"]
-        yield GranuleRecord(name, fingerprint, windows, digests, *found, lost=lost.get(name, ()))
-
-
 class Catalog:
     """A result's granules by name, with the changes that are not saved yet.
 
@@ -240,67 +115,113 @@ class Catalog:
     """
 
     def __init__(self, root: Location | None = None, manifest: Manifest | None = None) -> None:
-        self.records: dict[str, GranuleRecord] = {}
+        self._records: dict[str, GranuleRecord] = {}
         self._parts: dict[str, list[str]] = {}  # the names that each stored one adds or removes
         self._edited: set[str] = set()
         self._aliases: dict[str, str] = {}  # the name behind each key that is not a name
-        if root and manifest:
-            texts = ahead(root, partial(_read_part, root), manifest.catalog, _part_share)
+        self._names: dict[int, list[str]] | None = None  # by window, once somebody has asked
+        if root and manifest and manifest.catalog:
             with without_collecting():
-                for group in manifest.catalog:
-                    try:
-                        if manifest.format == 1:
-                            for record in _read_format_1(root, manifest):
-                                self.put(record)
-                        else:
-                            self._load(group, next(texts))
-                    except (KeyError, TypeError, ValueError) as error:
-                        raise DamagedError(root / group / METADATA, str(error)) from None
-            if manifest.format < 3:  # which recorded no reason
-                for record in [each for each in self.records.values() if each.is_pruned]:
-                    self.put(record._replace(removal=FORGOTTEN))
-            self._aliases = {each.alias: each.name for each in self.records.values() if each.alias}
+                self._read(root, manifest)
+
+    def _read(self, root: Location, manifest: Manifest) -> None:
+        group = manifest.catalog[0]
+        try:
+            older = migrate.catalog_of_format_1(root, manifest)
+            groups = manifest.catalog if older is None else []
+            texts = ahead(root, partial(read_part, root), groups, _part_share)
+            for group in groups:
+                self._load(group, next(texts))
+        except (KeyError, TypeError, ValueError) as error:
+            raise DamagedError(root / group / METADATA, str(error)) from None
+        for record in older or ():
+            self.put(record)
+        for record in migrate.with_reasons(manifest, self._records.values()):
+            self.put(record)
+        self._aliases = {each.alias: each.name for each in self._records.values() if each.alias}
 
     def _load(self, group: str, text: bytes) -> None:
         part = json.loads(text)
         names = part["granules"].get("name", [])
-        self.records.update(zip(names, _from_columns(part["granules"]), strict=True))
+        self._records.update(zip(names, _from_columns(part["granules"]), strict=True))
         for name in part["removed"]:
-            self.records.pop(name, None)
+            self._records.pop(name, None)
         self._parts[group] = names + part["removed"]
+
+    @property
+    def records(self) -> Mapping[str, GranuleRecord]:
+        """A view that follows every change."""
+        return self._records
 
     @property
     def is_saved(self) -> bool:
         return not self._edited
 
+    def edits(self) -> dict[str, GranuleRecord | None]:
+        """Return the changes that are not saved, with None for a record that was dropped."""
+        return {name: self._records.get(name) for name in self._edited}
+
+    def copy(self) -> "Catalog":
+        """Return a catalogue that can change without changing this one, and has no edits yet."""
+        other = copy(self)
+        other._records, other._aliases = dict(self._records), dict(self._aliases)
+        other._names = defaultdict(list, {k: [*each] for k, each in self._by_window().items()})
+        other._edited = set()
+        return other
+
+    def _by_window(self) -> dict[int, list[str]]:
+        if self._names is None:
+            self._names = defaultdict(list)
+            for record in self._records.values():
+                for start in record.windows:
+                    self._names[start].append(record.name)
+        return self._names
+
+    def starts(self) -> Collection[int]:
+        """Return the windows in which some granule has, or lately had, observations."""
+        return self._by_window().keys()
+
+    def members(self, start: int) -> list[GranuleRecord]:
+        """Return a window's granules, in order of rank."""
+        return [self._records[name] for name in ranked(self._by_window().get(start, ()))]
+
     def put(self, record: GranuleRecord) -> None:
-        if self.records.get(record.name) != record:
-            self.records[record.name] = record
-            self._edited.add(record.name)
+        if self._records.get(record.name) != record:
+            self._note_edit(record.name, record.windows)
+            self._records[record.name] = record
             if record.alias:
                 self._aliases[record.alias] = record.name
 
     def drop(self, name: str) -> None:
-        del self.records[name]
+        self._note_edit(name, [])
+        del self._records[name]
+
+    def _note_edit(self, name: str, windows: list[int]) -> None:
         self._edited.add(name)
+        if self._names is not None:
+            before = set(self._records[name].windows if name in self._records else ())
+            for start in before.difference(windows):
+                self._names[start].remove(name)
+            for start in set(windows) - before:
+                self._names[start].append(name)
 
     def rename(self, old: str, new: str) -> None:
         """Give a granule another name. Its key stays, as windows refer to it."""
-        record = self.records[old]
+        record = self._records[old]
         self.drop(old)
         self.put(record._replace(name=new).with_key(record.key))
 
     def by_key(self, key: str) -> GranuleRecord | None:
         for name in (self._aliases.get(key, key), key):
-            if name in self.records and self.records[name].key == key:
-                return self.records[name]
+            if name in self._records and self._records[name].key == key:
+                return self._records[name]
         return None
 
     def save(self, root: Location, new_group: Callable[[str], str]) -> list[str]:
         """Write the changes, and return the groups of the whole. `new_group` names one."""
         parts, names = dict(self._parts), set(self._edited)
-        if sum(map(len, parts.values())) > 2 * len(self.records) + _PART_ROWS:
-            parts, names = {}, set(self.records)  # most of the stored rows are overridden
+        if names and sum(map(len, parts.values())) > 2 * len(self._records) + _PART_ROWS:
+            parts, names = {}, set(self._records)  # most of the stored rows are overridden
         while names and parts:
             last = len(next(reversed(parts.values())))
             if last > min(2 * len(names), _PART_ROWS - len(names)):
@@ -309,9 +230,10 @@ class Catalog:
         ordered = ranked(names)
         for start in range(0, len(ordered), _PART_ROWS):
             some, group = ordered[start : start + _PART_ROWS], new_group("granules")
-            records = [self.records[name] for name in some if name in self.records]
-            removed = [name for name in some if name not in self.records]
-            _write_part(root, group, {"granules": _as_columns(records), "removed": removed})
+            records = [self._records[name] for name in some if name in self._records]
+            removed = [name for name in some if name not in self._records]
+            content = {"granules": _as_columns(records), "removed": removed}
+            write_part(root, group, _encoded(content))
             parts[group] = some
         self._parts, self._edited = parts, set()
         return list(parts)
@@ -324,7 +246,8 @@ def read_catalog(root: Location, manifest: Manifest) -> dict[str, GranuleRecord]
 
 
 def write_spans(root: Location, group: str, spans: Iterable[SpanRecord]) -> None:
-    _write_part(root, group, dict(zip(SpanRecord._fields, zip(*spans, strict=True), strict=True)))
+    columns = dict(zip(SpanRecord._fields, zip(*spans, strict=True), strict=True))
+    write_part(root, group, _encoded(columns))
 
 
 def read_spans(root: Location, manifest: Manifest) -> dict[str, SpanRecord]:

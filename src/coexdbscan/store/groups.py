@@ -20,6 +20,8 @@ from coexdbscan.store.metadata import encode_group, encode_metadata, write_metad
 SET_ASIDE = -3  # the label of an observation that was not to be clustered
 CHUNK_ROWS = 2**20
 TABLE_CHUNK_ROWS = 2**14  # few enough that summing them up takes little memory
+INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
+RUNS = "runs"
 TABLE_GROUP = "clusters"
 TABLE = f"{TABLE_GROUP}/table"
 BORDERS = f"{TABLE_GROUP}/borders"  # here, where no variable's name can clash with it
@@ -59,6 +61,11 @@ def columns_of(
             traits.dtype.name, FILLS[traits.dtype.kind], described[name] | marked
         )
     return columns
+
+
+def ranks_of(granule: NDArray, index: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the ranks of stored rows, from their columns `granule` and `index`."""
+    return granule.astype(np.int64) << INDEX_BITS | index
 
 
 def chunk_rows(count: int, most: int) -> int:

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from coexdbscan.storage.location import Location
-from coexdbscan.store.catalog import undigested
 from coexdbscan.store.chunk import chunks_of
-from coexdbscan.store.metadata import read_attributes
+from coexdbscan.store.migrate import granule_attributes
 
 
 class Holding(NamedTuple):
-    """A granule in a stored window. Formats 1 and 2 recorded neither `stamp` nor `rows`."""
+    """A granule in a stored window. `stamp` and `rows` are None if they were not recorded."""
 
     number: int  # in the window's column `granule`
     digest: str
@@ -30,21 +28,19 @@ class Holding(NamedTuple):
 @lru_cache(maxsize=4)
 def holdings(group: Location) -> Mapping[str, Holding]:
     """A window's granules by key, in order of rank. Raises DamagedError."""
-    attributes = read_attributes(group)
-    keys, fingerprints = attributes["granules"], attributes["fingerprints"]
-    digests = attributes.get("digests") or map(undigested, fingerprints)
-    stamps, rows = (attributes.get(name, repeat(None)) for name in ("stamps", "rows"))
-    found = map(Holding, range(len(keys)), digests, fingerprints, stamps, rows)
+    attributes = granule_attributes(group)
+    keys = attributes["granules"]
+    columns = (attributes[name] for name in ("digests", "fingerprints", "stamps", "rows"))
+    found = map(Holding, range(len(keys)), *columns)
     return dict(zip(keys, found, strict=True))
 
 
-def stored_rows(group: Location) -> dict[str, int]:
-    """How many rows a window has of each granule, by key. Raises DamagedError."""
-    found = holdings(group)
+def stored_rows(root: Location, group: str, found: Mapping[str, Holding]) -> dict[str, int]:
+    """Count a window's rows of each granule, by key, given its `holdings`. Raises DamagedError."""
     recorded = {key: each.rows for key, each in found.items() if each.rows is not None}
     if len(recorded) == len(found):
         return recorded
     counts = np.zeros(len(found), np.int64)
-    for chunk in chunks_of(group, 0):
+    for chunk in chunks_of(root / group, 0):
         counts += np.bincount(chunk.read("granule"), minlength=len(found))
     return dict(zip(found, counts.tolist(), strict=True))

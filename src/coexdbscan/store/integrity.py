@@ -1,17 +1,18 @@
 """Whether a result still holds what was written: a quick look, and a reading of every byte."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
-from coexdbscan.store.arrays import open_array, stored_columns
+from coexdbscan.store.arrays import open_array
 from coexdbscan.store.catalog import TEXT, Catalog
-from coexdbscan.store.groups import BORDERS, FIXED, GROUP_FILE, TABLE, TABLE_GROUP
-from coexdbscan.store.manifest import Manifest, WindowRecord, read_manifest
+from coexdbscan.store.format import Manifest, WindowRecord
+from coexdbscan.store.groups import BORDERS, FIXED, GROUP_FILE, RUNS, TABLE, TABLE_GROUP
+from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import CHECKSUM, METADATA, DamagedError, read_attributes
-from coexdbscan.store.runs import RUNS
+from coexdbscan.store.migrate import has_checksums, stored_columns
 from coexdbscan.text import counted
 
 _MOST_LISTED = 1900  # in a bucket, where a request lists 1,000
@@ -48,6 +49,16 @@ def lost_windows(
     return [each.start for each in doubtful if any(_damage(root / each.group, read_chunks=False))]
 
 
+def measured(root: Location, records: Iterable[WindowRecord]) -> list[WindowRecord]:
+    """Return the records of the sound windows that lack a size, with their files and bytes."""
+
+    def measure(record: WindowRecord) -> WindowRecord:
+        group = root / record.group
+        return record._replace(files=record.files or count_files(group), size=group.total_bytes())
+
+    return root.map(measure, [each for each in records if each.inputs and not each.size])
+
+
 def _damage(group: Location, read_chunks: bool) -> Iterator[DamagedError]:
     """What is missing or damaged in a window's group."""
     columns, tables = [], [TABLE]
@@ -82,8 +93,8 @@ def _check_part(group: Location) -> None:
 
 
 def _dispensable_damage(root: Location, manifest: Manifest) -> Iterator[DamagedError]:
-    """What is wrong with the time spans and the record of runs, which readers pass over."""
-    for name in manifest.spans:
+    """What is wrong with the time spans, earlier manifests and the record of runs."""
+    for name in [*manifest.spans, *(state.group for state in manifest.history)]:
         try:
             _check_part(root / name)
         except DamagedError as error:
@@ -101,7 +112,7 @@ class Verification:
 
     path: Location
     windows: int = 0
-    unchecked: int = 0  # windows of format 1, which have no checksums
+    unchecked: int = 0  # windows that were stored without checksums
     damage: list[DamagedError] = field(default_factory=list)
     remedy: str = ""
 
@@ -130,8 +141,7 @@ def verify(path: Location) -> Verification:
         return damage, not damage and CHECKSUM not in read_attributes(path / record.group)
 
     report.windows = len(manifest.windows)
-    records = *manifest.windows.values(), *manifest.held.values()
-    for damage, is_unchecked in ahead(path, check, records, lambda _: 1 / 16):
+    for damage, is_unchecked in ahead(path, check, manifest.records(), lambda _: 1 / 16):
         report.damage += damage
         report.unchecked += is_unchecked
     what = "the folders of the damaged windows" if path.is_remote else "the damaged files"
@@ -141,13 +151,13 @@ def verify(path: Location) -> Verification:
     )
     if not report.damage:
         report.remedy = (
-            "No observation is lost. The next run starts a new record of runs, and time spans are "
-            "dropped once every granule has been read."
+            "No observation is lost. The next run starts a new record of runs, time spans are "
+            "dropped once every granule has been read, and --forget-history drops earlier states."
         )
     report.damage += _dispensable_damage(path, manifest)
     for name in manifest.catalog:
         try:
-            if manifest.format != 1:
+            if has_checksums(manifest.format):
                 _check_part(path / name)
             Catalog(path, replace(manifest, catalog=[name]))
         except DamagedError as error:

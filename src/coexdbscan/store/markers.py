@@ -1,8 +1,10 @@
 """How a result and its work folder are known, so that neither is read as input."""
 
 import json
+import re
 
 LOCK = "coexdbscan.lock"
+WORKER_MARKER = re.compile(r"\.marker-[0-9a-f-]+")  # by which workers show that they see a folder
 
 
 def is_manifest(metadata: bytes) -> bool:

@@ -12,10 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from coexdbscan.store import groups
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import open_column
-from coexdbscan.store.catalog import GranuleRecord
 from coexdbscan.store.chunk import Chunk, integer_columns
+from coexdbscan.store.format import GranuleRecord, Manifest
 from coexdbscan.store.integers import Traits
-from coexdbscan.store.manifest import Manifest
 
 
 def _common_dtype(chunks: Sequence[Chunk], name: str) -> DTypeLike:

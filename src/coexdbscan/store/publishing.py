@@ -9,9 +9,10 @@ from coexdbscan.errors import JobError
 from coexdbscan.job.paths import is_url
 from coexdbscan.storage.location import Location
 from coexdbscan.store.catalog import Catalog
+from coexdbscan.store.format import FORMAT, Absence, Manifest
 from coexdbscan.store.groups import GROUP_FILE
 from coexdbscan.store.integrity import lost_windows
-from coexdbscan.store.manifest import FORMAT, Absence, Manifest, read_manifest
+from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import METADATA, DamagedError
 
 _UNUSABLE = "it could not be used"
@@ -41,7 +42,7 @@ def without_folders(job: Mapping[str, Any], in_urls_too: bool = False) -> dict[s
 def publish(result: Location, copy: Location) -> None:
     """Copy a result's windows to a new place, and write its manifest last.
 
-    The copy has no record of runs, no granule's folder, and no message of a failure.
+    The copy has no record of runs, earlier state, granule's folder or message of a failure.
     """
     manifest = read_manifest(result)
     if result.is_read_only:
@@ -57,7 +58,7 @@ def publish(result: Location, copy: Location) -> None:
     for granule in Catalog(result, manifest).records.values():
         catalog.put(granule._replace(folder=""))
     groups = catalog.save(copy, lambda stem: f"{stem}-{secrets.token_hex(4)}")
-    public = replace(_without_messages(manifest), catalog=groups)
+    public = replace(_without_messages(manifest), catalog=groups, history=[], retired={})
     public.job, public.format = without_folders(manifest.job, in_urls_too=True), FORMAT
     (copy / METADATA).put(public.encode(), durable=True)
 
@@ -68,7 +69,7 @@ def _without_messages(manifest: Manifest) -> Manifest:
         for name, each in manifest.missing.items()
     }
     skipped = {name: f"{name}: {_UNUSABLE}" for name in manifest.skipped}
-    return replace(manifest, missing=missing, skipped=skipped, held={}, spans=[], retired={})
+    return replace(manifest, missing=missing, skipped=skipped, held={}, spans=[])
 
 
 def _copy_group(source: Location, target: Location) -> None:

@@ -21,13 +21,14 @@ from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import StoredArray, open_array
-from coexdbscan.store.catalog import GranuleRecord, read_catalog
+from coexdbscan.store.catalog import read_catalog
 from coexdbscan.store.chunk import Chunk, chunks_of
+from coexdbscan.store.format import GranuleRecord, Manifest, WindowRecord
 from coexdbscan.store.groups import TABLE
 from coexdbscan.store.kept import Kept
-from coexdbscan.store.manifest import Manifest, WindowRecord, read_manifest
+from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import DamagedError, read_attributes
-from coexdbscan.store.older_fits import with_fits
+from coexdbscan.store.migrate import has_true_units, table_attributes
 from coexdbscan.store.units import units_of
 from coexdbscan.text import counted, start_text
 
@@ -129,7 +130,7 @@ class StoredResult:
         pending = set(self.manifest.pending)  # a clash of units may be what they wait for
 
         def trust(record: GranuleRecord) -> tuple[bool, bool]:
-            return pending.isdisjoint(record.windows), not record.is_from_format_1
+            return pending.isdisjoint(record.windows), has_true_units(record)
 
         records = sorted(self.catalog.values(), key=trust)
         known = {name: units for each in records for name, units in each.units.items() if units}
@@ -262,7 +263,7 @@ class StoredResult:
         table = pd.DataFrame(self.records, columns=WindowRecord._fields)
         table["partial"] = table["start"].isin(self.manifest.partial_windows())
         table.index = pd.DatetimeIndex(table.pop("start").astype("datetime64[ns]"), name="window")
-        return table.drop(columns=["inputs", "duplicates", "files"])
+        return table.drop(columns=["inputs", "duplicates", "files", "size"])
 
     def tiles(self) -> "pd.DataFrame":
         """One row per tile: its window, its rectangle and its halo, in degrees."""
@@ -298,10 +299,11 @@ class StoredResult:
         return cluster_frames(self._tables(self.records), self.selection)
 
     def _tables(self, records: Sequence[WindowRecord]) -> dict[int, StoredArray]:
-        clustering = self.manifest.job["clustering"]
         tables = ahead(self.root, open_array, (self.root / each.group / TABLE for each in records))
         return {
-            record.start: with_fits(table, clustering)
+            record.start: table._replace(
+                attributes=table_attributes(table.attributes, self.manifest)
+            )
             for record, table in zip(records, tables, strict=True)
         }
 

@@ -15,12 +15,11 @@ from coexdbscan import __version__
 from coexdbscan.errors import CoExDBSCANError, ResultError
 from coexdbscan.redaction import redact
 from coexdbscan.storage.location import Location
-from coexdbscan.store.groups import write_group
+from coexdbscan.store.groups import RUNS, write_group
 from coexdbscan.store.metadata import CHECKSUM, read_attributes
 from coexdbscan.store.work import WorkPlace
 from coexdbscan.text import now
 
-RUNS = "runs"
 _MOST_RUNS = 50
 _MOST_ERROR_CHARACTERS = 2000
 _EXIT_CODES = {"complete": 0, "partial": 0, "incomplete": 3}
@@ -72,7 +71,7 @@ class Recorder:
         kept, complete = runs[-_MOST_RUNS:], last_complete(runs)
         if complete and complete not in kept:
             kept[0] = complete
-        if self._has_place and self._is_ours and self._work.is_held():
+        if self._has_place and self._is_ours and self._work.lock.is_held():
             with suppress(OSError), result.writing() as put:
                 write_group(result / RUNS, {RUNS: [run._asdict() for run in kept]}, put)
 

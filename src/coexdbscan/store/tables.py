@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.arrays import StoredArray
 from coexdbscan.store.kept import Kept
-from coexdbscan.store.older_fits import column_names, derived_columns
+from coexdbscan.store.migrate import derived_columns
 
 _VALUES_AHEAD = 2**23
 
@@ -36,7 +36,7 @@ class _Rows(NamedTuple):
 
 def _statistics(tables: Iterable[StoredArray]) -> list[str]:
     """The columns that any of the tables has."""
-    lists = dict.fromkeys(map(column_names, tables))
+    lists = dict.fromkeys(table.attributes["names"] for table in tables)
     fullest_first = sorted(lists, key=len, reverse=True)
     return list(dict.fromkeys(name for each in fullest_first for name in each))
 
@@ -71,9 +71,8 @@ def _read(names: list[str], piece: _Piece) -> _Rows:
     if own != names:
         values = np.full((stop - start, len(names)), np.nan)
         values[:, [names.index(name) for name in own]] = stored
-        fits = table.attributes.get("older_fits", ())
         by_name = dict(zip(own, stored.T, strict=True))
-        for name, column in derived_columns(fits, by_name).items():
+        for name, column in derived_columns(table.attributes["fits"], by_name).items():
             values[:, names.index(name)] = column
     return _Rows(window, np.arange(start, stop)[rows], values[rows])
 

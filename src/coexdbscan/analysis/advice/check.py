@@ -1,6 +1,5 @@
 """`coexdbscan check`: read a few granules, and foresee what a run would keep and need."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -36,8 +35,8 @@ from coexdbscan.pipeline.recipe import IDLE_WORKER_BYTES, Recipe
 from coexdbscan.pipeline.windows.derivation import Derivation
 from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.storage.locate import locate
-from coexdbscan.store.commits import differences
-from coexdbscan.store.places import work_place
+from coexdbscan.store.identity import changes_from
+from coexdbscan.store.work import WorkPlace
 
 _MOST_GRANULES = 32
 _MOST_OBSERVATIONS = 2_000_000
@@ -219,8 +218,8 @@ def _fills(job: Job, sample: _Sample) -> dict[str, Mapping[str, object]]:
 
 
 def _changes(job: Job) -> list[str]:
-    old = work_place(locate(job.output)).existing_manifest()
-    return list(differences(old.identity, json.loads(json.dumps(job.identity())))) if old else []
+    old = WorkPlace(locate(job.output)).existing_manifest()
+    return changes_from(old, job) if old else []
 
 
 def check(job: Job, workers: int | None = None) -> Report:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from coexdbscan.execution.stages import TASKS_PER_SLOT
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.stream.room import BATCH_BYTES, BATCH_GRANULES, BATCHES_PER_SLOT
+from coexdbscan.pipeline.sources.reader import BATCH_BYTES, BATCH_GRANULES, BATCHES_PER_SLOT
 from coexdbscan.pipeline.windows.spill import bytes_per_observation, spill_bytes, tile_bytes
 from coexdbscan.store.groups import CHUNK_ROWS, FIXED
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.aggregates.members import Groups, Members
 from coexdbscan.core.circular import Directions, sines_and_cosines
-from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.store.groups import INDEX_BITS
 from coexdbscan.store.integers import FILLS, Traits
 
 POSITION = "lon", "lat", "time"

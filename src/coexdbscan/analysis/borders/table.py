@@ -14,7 +14,7 @@ from coexdbscan.core.border_table import Borders
 from coexdbscan.store.ahead import ahead
 from coexdbscan.store.borders import read_borders, require_borders
 from coexdbscan.store.chunk import chunks_of, together
-from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.store.format import WindowRecord
 from coexdbscan.store.result import StoredResult
 
 if TYPE_CHECKING:

@@ -42,8 +42,8 @@ from coexdbscan.job.quantities import distance_km
 from coexdbscan.partitioning.cells import GLOBE
 from coexdbscan.pipeline.methods.coexdbscan import CoExDBSCANMethod
 from coexdbscan.pipeline.recipe import Recipe
-from coexdbscan.pipeline.reread import read_together, stored_observations
 from coexdbscan.pipeline.session import Session, temporary_session
+from coexdbscan.pipeline.sources.results import read_together, stored_observations
 from coexdbscan.pipeline.temporary import read_once
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.result import StoredResult

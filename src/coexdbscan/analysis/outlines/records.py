@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from coexdbscan.core.ordering import run_starts
 from coexdbscan.job.quantities import SECOND
-from coexdbscan.pipeline.windows.observations import INDEX_BITS
 from coexdbscan.store.chunk import Chunk
+from coexdbscan.store.groups import INDEX_BITS
 
 ORIGIN, LABEL, LON, LAT = range(4)
 _SECONDS_BEFORE_1970 = 2**34  # more than any time has, even an unknown one

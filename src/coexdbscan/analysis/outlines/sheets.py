@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from coexdbscan.analysis.outlines.pixels import Pixel, estimate_pixel, near_clusters
 from coexdbscan.core.compile.jit import kernel, step
-from coexdbscan.pipeline.windows.observations import INDEX_BITS
+from coexdbscan.store.groups import INDEX_BITS
 
 _SHORTEST_PAUSE = 60  # seconds between overpasses. Scan lines follow each other sooner.
 _FEWEST_IN_VIEW = 4  # smaller views are pooled, as they have no spacing to speak of

@@ -28,8 +28,8 @@ from coexdbscan.analysis.outlines.tracing import trace
 from coexdbscan.errors import JobError
 from coexdbscan.execution.stages import Stages, Work
 from coexdbscan.job.quantities import distance_km
-from coexdbscan.pipeline.reread import ResultSource
 from coexdbscan.pipeline.session import Where
+from coexdbscan.pipeline.sources.results import ResultSource
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.result import StoredResult
 

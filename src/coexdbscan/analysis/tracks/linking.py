@@ -13,8 +13,8 @@ from coexdbscan.analysis.tracks.matching import Rules
 from coexdbscan.analysis.tracks.overlaps import Clusters, Overlaps, overlaps_of
 from coexdbscan.core.dbscan.settings import Settings
 from coexdbscan.execution.stages import Stages, Work
-from coexdbscan.pipeline.reread import ResultSource, stored_members
 from coexdbscan.pipeline.session import Session
+from coexdbscan.pipeline.sources.results import ResultSource, stored_members
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.store.chunk import Chunk
 from coexdbscan.store.result import StoredResult

@@ -16,7 +16,7 @@ from coexdbscan.execution.stages import Stages, each, once
 from coexdbscan.partitioning.cells import GLOBE, Rectangle, cover
 from coexdbscan.partitioning.halos import halo_for, owners
 from coexdbscan.partitioning.tiles import Plan, plan_tiles
-from coexdbscan.pipeline.reread import load_members, paired
+from coexdbscan.pipeline.sources.results import load_members, paired
 from coexdbscan.pipeline.windows.window import Window
 
 TILE_POINTS = 1_000_000

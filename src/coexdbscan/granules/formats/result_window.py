@@ -19,12 +19,11 @@ from coexdbscan.granules.results import StoredWindow
 from coexdbscan.storage.bucket import InBucket
 from coexdbscan.storage.locate import locate
 from coexdbscan.storage.location import Location
-from coexdbscan.store.arrays import StoredArray, open_array, stored_columns
-from coexdbscan.store.groups import FIXED
+from coexdbscan.store.arrays import StoredArray, open_array
+from coexdbscan.store.groups import FIXED, ranks_of
 from coexdbscan.store.metadata import DamagedError
+from coexdbscan.store.migrate import stored_columns
 from coexdbscan.store.units import units_of
-
-_INDEX_BITS = 40
 
 
 class _Array:
@@ -58,8 +57,7 @@ class WindowFile(GranuleFile):
         granule, index = self._stored["granule"], self._stored["index"]
 
         def ranks(start: int, stop: int) -> NDArray[np.int64]:
-            numbers = granule.read(start, stop).astype(np.int64)
-            return numbers << _INDEX_BITS | index.read(start, stop)
+            return ranks_of(granule.read(start, stop), index.read(start, stop))
 
         return SortedRows(self._temporary, index.ranges(), ranks)
 

@@ -17,7 +17,8 @@ from coexdbscan.granules.slab import window_starts
 from coexdbscan.job.input import Windowing
 from coexdbscan.storage.location import Location
 from coexdbscan.store.chunk import Chunk, chunks_of
-from coexdbscan.store.manifest import Manifest, read_manifest
+from coexdbscan.store.format import Manifest
+from coexdbscan.store.manifest import read_manifest
 
 
 @dataclass(frozen=True)

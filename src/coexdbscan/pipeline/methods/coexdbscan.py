@@ -37,7 +37,7 @@ from coexdbscan.pipeline.methods.joining import Growing, GrowingIslands, Linking
 from coexdbscan.pipeline.methods.method import Method, Tiling
 from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.store.borders import REGIONS
-from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.store.format import WindowRecord
 from coexdbscan.text import counted
 
 _MOST_TILES_ACROSS_EPS = 100

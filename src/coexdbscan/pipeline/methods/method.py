@@ -16,7 +16,7 @@ from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.pipeline.windows.tiles import Span, Tiled
 from coexdbscan.pipeline.windows.window import Tile
 from coexdbscan.storage.arrays import ArrayWriter
-from coexdbscan.store.manifest import WindowRecord
+from coexdbscan.store.format import WindowRecord
 
 _SHARED_KEYS = {"min_cluster_size", "where"}
 

@@ -17,15 +17,15 @@ from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages.merge import Merged
 from coexdbscan.pipeline.stages.writer import Labelled, WindowWriter
 from coexdbscan.pipeline.windows.duplicates import Loss
-from coexdbscan.pipeline.windows.observations import INDEX_BITS, Observations
+from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.pipeline.windows.spill import check_count
 from coexdbscan.pipeline.windows.tiles import Tiled, TileFiles, column
 from coexdbscan.pipeline.windows.window import Window
 from coexdbscan.storage.arrays import save_arrays
 from coexdbscan.storage.location import Location
 from coexdbscan.store.ahead import ahead
-from coexdbscan.store.catalog import GranuleRecord
-from coexdbscan.store.groups import SET_ASIDE
+from coexdbscan.store.format import GranuleRecord
+from coexdbscan.store.groups import INDEX_BITS, SET_ASIDE
 from coexdbscan.text import start_text
 
 
@@ -59,6 +59,7 @@ class Outcome(NamedTuple):
     duplicates: list[Loss]  # a pair of granules may have several
     set_aside: int
     files: int
+    size: int  # in bytes
 
 
 def cluster_and_write(recipe: Recipe, window: Window, destination: Destination) -> Stages[Outcome]:
@@ -97,7 +98,8 @@ def _cluster_and_write(recipe: Recipe, window: Window, destination: Destination)
         table = range(len(writer.table_chunks()))
         in_clusters = sum(writer.write_table(chunk, parts, put) for chunk in table)
     noise = len(labels) - len(aside) - in_clusters
-    return Outcome(len(labels), writer.clusters, noise, 1, 0, duplicates, len(aside), writer.files)
+    counts = len(labels), writer.clusters, noise, 1, 0
+    return Outcome(*counts, duplicates, len(aside), writer.files, group.total_bytes())
 
 
 def write(
@@ -126,7 +128,7 @@ def write(
     )
     tabulate = [partial(_tabulate, files, writer, k) for k in range(len(writer.table_chunks()))]
     clustered = yield from each("write", tabulate)
-    yield from once("write", describe)
+    size = yield from once("write", describe)
 
     notes, aside = tiled.all_notes.values(), count - sum(tiled.loads)
     duplicates = [loss for note in notes for loss in note.duplicates]
@@ -134,7 +136,7 @@ def write(
     check_count(f"clustering {window.title}", window.size, count + lost)
     check_count(f"writing {window.title}", count, sum(noise) + sum(clustered) + aside)
     counts = count, merged.clusters, sum(noise), len(notes), merged.joins
-    return Outcome(*counts, duplicates, aside, writer.files)
+    return Outcome(*counts, duplicates, aside, writer.files, size)
 
 
 class _Rows(NamedTuple):
@@ -177,12 +179,14 @@ def _describe(
     tiles: list[int],
     attributes: dict[str, Any],
     rows: Counter[int],
-) -> None:
+) -> int:
+    """Finish the group, and return its size in bytes."""
     with writer.folder.writing() as put:
         writer.describe(attributes, files.planned[1].boxes[tiles].tolist(), rows, put)
         if writer.borders:
             with files.open("borders", "labelled") as file:
                 writer.write_borders(file.load(Borders), put)
+    return writer.folder.total_bytes()
 
 
 def _rows_by_granule(observations: Observations) -> Counter[int]:

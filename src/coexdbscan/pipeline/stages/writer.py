@@ -13,12 +13,13 @@ from coexdbscan.core.moments import Moments
 from coexdbscan.pipeline.recipe import Recipe
 from coexdbscan.pipeline.stages.table import Table
 from coexdbscan.pipeline.windows.integers import NO_INTEGERS, Integers
-from coexdbscan.pipeline.windows.observations import INDEX_BITS, INDEX_MASK, Observations
+from coexdbscan.pipeline.windows.observations import INDEX_MASK, Observations
 from coexdbscan.storage.location import Location, Put
 from coexdbscan.store import groups
 from coexdbscan.store.groups import (
     BORDERS,
     CHUNK_ROWS,
+    INDEX_BITS,
     TABLE,
     TABLE_CHUNK_ROWS,
     TABLE_GROUP,

@@ -29,10 +29,10 @@ from coexdbscan.job.features import Feature, Local, expression_of, written
 from coexdbscan.job.model import Job
 from coexdbscan.partitioning.cells import Rectangle
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, may_be_near, zones
-from coexdbscan.pipeline.digest import digest
 from coexdbscan.pipeline.windows.observations import Observations
 from coexdbscan.storage.arrays import ArrayFile
 from coexdbscan.storage.location import Location
+from coexdbscan.store.digest import digest
 
 _KINDS = {"median": QUANTILE, "quantile": QUANTILE, "mean": MEAN, "std": STD, "gradient": GRADIENT}
 

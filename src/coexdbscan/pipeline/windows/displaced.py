@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.errors import GranuleError
 from coexdbscan.job.quantities import NO_TIME, SECOND
-from coexdbscan.pipeline.windows.observations import INDEX_BITS, Observations
+from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.store.groups import INDEX_BITS
 
 _CELLS_PER_DEGREE = 100
 _CELL_OFFSET = 0.382  # keeps the round positions of a grid away from the cells' edges

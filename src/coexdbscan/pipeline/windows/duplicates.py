@@ -13,13 +13,13 @@ from coexdbscan.job.quantities import NO_TIME
 from coexdbscan.pipeline.windows.displaced import refuse_displaced_copies
 from coexdbscan.pipeline.windows.observations import (
     FIXED_COLUMNS,
-    INDEX_BITS,
     LAT,
     LON,
     RANK,
     TIME,
     Observations,
 )
+from coexdbscan.store.groups import INDEX_BITS
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 

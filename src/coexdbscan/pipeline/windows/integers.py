@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coexdbscan.granules.slab import Slab
-from coexdbscan.pipeline.windows.observations import INDEX_BITS, Observations
-from coexdbscan.store.catalog import GranuleRecord
+from coexdbscan.pipeline.windows.observations import Observations
+from coexdbscan.store.format import GranuleRecord
+from coexdbscan.store.groups import INDEX_BITS
 from coexdbscan.store.integers import FILLS, FLOAT, Traits, converted, joined, traits_of
 
 
@@ -101,6 +102,8 @@ def _as_spilled(
     record: GranuleRecord, name: str, restored: Mapping[str, Traits] | None
 ) -> tuple[Traits, np.dtype]:
     traits = Traits(record.integers.get(name, Traits.FLOATS))
+    if name in record.unasked:
+        traits = Traits(record.integers.get(name, 0)) | Traits.GAPS
     if restored is None:
         return traits, traits.working_dtype
     if name in restored:

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from coexdbscan.core.compile.jit import kernel
 from coexdbscan.core.ordering import ascending
 from coexdbscan.job.quantities import NO_TIME, SECOND
+from coexdbscan.store.groups import INDEX_BITS
 from coexdbscan.store.integers import converted
 
 FIXED_COLUMNS = ("rank", "time", "lon", "lat")
 RANK, TIME, LON, LAT = range(4)
-INDEX_BITS = 40  # a rank is its granule's number in the window, followed by its index
 INDEX_MASK = (1 << INDEX_BITS) - 1
 
 

@@ -22,7 +22,6 @@ from coexdbscan.partitioning.cells import Rectangle, cell_keys, cover
 from coexdbscan.partitioning.halos import OUTSIDE, Halo, zones
 from coexdbscan.pipeline.windows.observations import (
     FIXED_COLUMNS,
-    INDEX_BITS,
     INDEX_MASK,
     LAT,
     LON,
@@ -32,6 +31,7 @@ from coexdbscan.pipeline.windows.observations import (
 from coexdbscan.pipeline.windows.records import field, floats, pack, unpack
 from coexdbscan.storage.arrays import ArrayFile, ArrayWriter, joined, writing_arrays
 from coexdbscan.storage.location import Location
+from coexdbscan.store.groups import INDEX_BITS
 
 SEGMENT_ROWS = 1_000_000
 _Answer = TypeVar("_Answer")

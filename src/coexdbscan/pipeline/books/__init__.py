@@ -1,1 +1,0 @@
-"""What a result knows of its granules, and so what is out of date."""

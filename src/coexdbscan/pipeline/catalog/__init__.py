@@ -1,0 +1,1 @@
+"""What a result knows of its granules, and how they compare with those in the input."""

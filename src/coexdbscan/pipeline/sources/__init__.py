@@ -1,0 +1,1 @@
+"""From granules, or from the rows that a result has stored, to a window's observations."""

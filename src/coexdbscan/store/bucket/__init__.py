@@ -1,1 +1,0 @@
-"""Writing a result in an object store, which has neither locks nor renaming."""
