@@ -149,6 +149,8 @@ class Nights(Site):
         kept = sum(not state["undone"] for state in status(self.output)["states"])
         assert 1 <= kept <= len(self.snapshots)
         del self.snapshots[:-kept]
+        if draft := status(self.output)["draft"]:
+            shutil.rmtree(draft["path"])
         later = []
         for snapshot in self.snapshots[::-1][: self.random.randint(1, 3)]:
             later.append(self.visible())
@@ -231,7 +233,10 @@ class Nights(Site):
         except JobError as error:
             if isinstance(error, NothingKeptError) and "since" in options:
                 return False
-            if isinstance(error, NothingKeptError) or "would drop every window" in str(error):
+            if "would drop every window" in str(error):
+                assert self.visible().window.max().day <= self.first_day
+                raise NothingLeft from None
+            if isinstance(error, NothingKeptError):
                 self.check_nothing_is_left()
             assert str(forecast) == str(error)
             return self.mend_refusal(str(error))

@@ -34,7 +34,7 @@ class Scene:
     """An up-to-date result of some granules, each given with its days, and the same as input."""
 
     def __init__(self, **days):
-        self.catalog, self.manifest = Catalog(), Manifest({}, {}, [], {})
+        self.catalog, self.manifest = Catalog(), Manifest({}, {"window": "1d"}, [], {})
         self.granules, self.spans, self.holdings = {}, {}, {}
         for name, own in days.items():
             starts, digests = [day * DAY for day in own], [f"3:{name}{day}" for day in own]
@@ -190,4 +190,11 @@ def test_old_granules_keep_a_record_only_while_they_are_in_the_input(scene):
 
 def test_forgetting_every_window_is_refused(scene):
     with pytest.raises(JobError, match="would drop every window"):
-        scene.plan(forget_before="2070-01-01")
+        scene.arrive("e", 9).plan(forget_before="1970-01-05")
+
+
+def test_a_stray_window_in_the_future_does_not_age_the_others():
+    scene = Scene(a=[0], b=[1], c=[95], stray=[9000])
+    assert scene.plan(forget_before="10d").too_old == [0, DAY]
+    with pytest.raises(JobError, match="would drop every window up to the one of 1970-04-06"):
+        scene.plan(now=900 * DAY, forget_before="10d")

@@ -115,6 +115,50 @@ def test_a_rollback_says_what_only_the_undone_state_has_and_shows_the_hole(archi
     pd.testing.assert_frame_equal(ranked(open_result(archive.output)), rows)
 
 
+def test_a_delivery_that_a_feed_has_moved_past_is_named_and_leaves_a_hole(archive):
+    archive.job["input"]["replaced"] = "extends"
+    for day in range(3):
+        archive.put("latest", day)
+        if day < 2:
+            archive.run()
+    assert rollback(archive.output).gone == ["latest.nc@undone"]
+    assert archive.run().windows.partial.tolist() == [False, True, False]
+
+
+def test_a_redo_after_later_runs_shows_what_it_takes_out(archive):
+    archive.run()
+    archive.put("bad", 0)
+    archive.run()
+    archive.path("bad").unlink()
+    rollback(archive.output)
+    archive.put("later", 2)
+    archive.run()
+    archive.path("later").unlink()
+    assert rollback(archive.output, redo=True).gone == ["later.nc"]
+    assert open_result(archive.output).windows.partial.tolist() == [False, False, True]
+
+
+def test_a_stopped_overwrite_is_not_mistaken_for_the_last_run(archive):
+    archive.run()
+    archive.put("i", 3)
+    before = content(archive.run().path)
+    archive.run(overwrite=True, until="2020-01-02")
+    with pytest.raises(JobError, match=r"overwrite .* is unfinished"):
+        rollback(archive.output)
+    assert_same(content(archive.output), before)
+    shutil.rmtree(status(archive.output)["draft"]["path"])
+    assert rollback(archive.output).windows == (4, 3)
+
+
+def test_a_state_that_had_lost_a_window_comes_back_without_it(archive):
+    shutil.rmtree(archive.output / archive.run().records[2].group)
+    archive.run()
+    assert rollback(archive.output).damaged == ["2020-01-03T00:00:00"]
+    with pytest.warns(UserWarning, match="incomplete"):
+        assert len(ranked(open_result(archive.output))) == 600
+    archive.assert_fresh(archive.run())
+
+
 def test_a_rollback_needs_the_lock(archive):
     archive.run()
     archive.run(overwrite=True)
@@ -173,7 +217,10 @@ def test_an_option_frees_the_states_at_once(archive, overwrite):
     alone = size_of(archive.run().path)
     archive.run(overwrite=True)
     archive.put("h", 2)
-    archive.assert_fresh(archive.run(forget_history=True, overwrite=overwrite))
+    assert "Would free 1 earlier state" in str(dry_run(archive.job, forget_history=True))
+    result = archive.run(forget_history=True, overwrite=overwrite)
+    assert "Freed 1 earlier state" in str(result.summary)
+    archive.assert_fresh(result)
     assert status(archive.output)["states"] == []
     assert size_of(archive.output) < 1.1 * alone
 
@@ -200,6 +247,21 @@ def test_old_windows_go_for_good_though_their_granules_remain(archive):
     assert (days(result), result.windows.partial.any()) == ([1, 2], False)
     with pytest.raises(JobError, match="must have windows"):
         archive.run({"window": None}, overwrite=True, prune=True)
+
+
+def test_a_longer_window_brings_nothing_back(archive):
+    archive.run(forget_before="2020-01-02")
+    with pytest.raises(JobError, match=r"no 2d window starts .* --forget-before 2020-01-03"):
+        archive.run({"window": "2d"}, overwrite=True)
+    assert days(archive.run({"window": "2d"}, overwrite=True, forget_before="2020-01-03")) == [2]
+
+
+def test_an_old_granule_that_goes_bad_leaves_no_hole(archive):
+    archive.run(forget_before="2020-01-02")
+    archive.path("b").write_text("cut short by a purge")
+    assert list(archive.run(skip_unreadable=True).summary.skipped) == ["b.nc"]
+    archive.path("b").unlink()
+    assert archive.run().summary.complete
 
 
 def test_retention_is_taken_back(archive):

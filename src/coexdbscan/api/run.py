@@ -115,6 +115,7 @@ def dry_run(
     prune: bool = False,
     forget: str | Sequence[str] = (),
     forget_before: str | date | timedelta | None = None,
+    forget_history: bool = False,
     since: str | date | None = None,
     until: str | date | None = None,
     **where: Unpack[Where],
@@ -128,6 +129,7 @@ def dry_run(
         prune=prune,
         forget=forget,
         forget_before=forget_before,
+        forget_history=forget_history,
         since=since,
         until=until,
     )

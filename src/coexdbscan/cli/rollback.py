@@ -14,8 +14,8 @@ def rollback(result: str, redo: bool) -> None:
     \b
     Exit codes:
       0  the result is in the earlier state
-      1  the result or that state is missing or damaged
-      2  there is no earlier state
+      1  the result is missing, or its manifest or that state's is damaged
+      2  there is no earlier state, or an overwrite is unfinished
       4  a run holds the lock
     """
     from coexdbscan.api.run import rollback

@@ -60,7 +60,7 @@ def run(job: Path, dry_run: bool, as_json: bool, **choices: Any) -> None:
 
     try:
         if dry_run:
-            del choices["skip_unreadable"], choices["scratch_limit"], choices["forget_history"]
+            del choices["skip_unreadable"], choices["scratch_limit"]
             forecast = api.dry_run(job, **choices)
             return click.echo(json.dumps(asdict(forecast), indent=2) if as_json else forecast)
         summary = api.run(job, **choices).summary

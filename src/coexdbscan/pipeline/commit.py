@@ -197,6 +197,7 @@ class Committer:
         summary.forgotten, summary.never_stored = list(plan.forgotten), list(plan.never_stored)
         summary.forgot_none = bool(request.forget) and not plan.forgotten
         summary.granules_read, summary.windows_in_result = len(ledger.read), len(ledger.windows)
+        summary.states_freed = self._store.states_freed
         if not summary.postponed:
             summary.old_values = old_values_text(ledger.records.values())
             summary.windows_forgotten = len(plan.too_old)

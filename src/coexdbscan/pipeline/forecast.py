@@ -48,6 +48,8 @@ class Forecast:
         forgotten. Any that prove to be duplicates of new ones cannot be foreseen.
     passed_over : dict
         Why some files of a readable kind would not be read, by name.
+    states_freed : int
+        How many earlier states `forget_history` would free.
     """
 
     read: list[str] = field(default_factory=list)
@@ -60,6 +62,7 @@ class Forecast:
     removed: dict[str, int] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
     why: dict[str, str] = field(default_factory=dict)
+    states_freed: int = 0
 
     def __str__(self) -> str:
         computed = [f"{start}: {self.why[start]}" for start in self.recompute]
@@ -81,6 +84,8 @@ class Forecast:
                 lines += [f"  {item}" for item in items[:_MOST_LISTED]]
             if len(items) > _MOST_LISTED:
                 lines.append(f"  ... and {len(items) - _MOST_LISTED:,} more, to {items[-1]}")
+        if self.states_freed:
+            lines.append(f"Would free {counted(self.states_freed, 'earlier state')}.")
         return "\n".join(lines) or "A run would have nothing to do."
 
 
@@ -114,6 +119,7 @@ def forecast(job: Job, where: Where, request: Request) -> Forecast:
     changing = [k for k, window in plan.windows.items() if window.action != Action.HOLD]
     starts = overwritten.windows if overwritten else [*changing, *plan.too_old]
     found.removed = _removals(job, ledger, result, request, starts)
+    found.states_freed = len(old.history) if old and request.forget_history else 0
     found.passed_over = dict(inventory.listing.passed_over)
     return found
 

@@ -31,7 +31,7 @@ from coexdbscan.pipeline.request import ALWAYS, Request
 from coexdbscan.store.catalog import ranked
 from coexdbscan.store.commit import State
 from coexdbscan.store.format import CORRECTED
-from coexdbscan.text import start_text, window_title
+from coexdbscan.text import window_title
 
 RESAMPLED = "has other gridded files to sample"
 
@@ -108,11 +108,6 @@ def plan_run(job: Job, listing: Listing, result: StoredRows, request: Request) -
     reads = _reads(unread.values(), ledger, request)
     expected = expected_windows(unread.values(), ledger)
     pending = sorted({*outdated, *expected})
-    if too_old and not reads and not any(record.windows for record in ledger.live()):
-        raise JobError(
-            f"--forget-before would drop every window, as the last starts at "
-            f"{start_text(too_old[-1])}. Nothing was changed."
-        )
 
     # What each window needs
     at_hand = unread.keys() | ledger.outgoing()

@@ -65,16 +65,36 @@ class Request(NamedTuple):
         """Return the request as it applies to a job and its result, or raise JobError."""
         if not job.window:
             self._refuse_what_needs_windows(old)
-        limits = [self.forget_before, old.forgotten_before if old else None]
-        if self.forget_age and old and old.windows:
-            limits.append(min(max(old.windows), now) - self.forget_age)
-        limit = max((each for each in limits if each is not None), default=None)
-        if limit is not None and job.window:
-            limit -= limit % job.window.length_ns  # the window that holds the date stays whole
+        limit = self._first_window(job, old, now)
         # A result that has only held observations, and no window yet, may change its job freely.
         is_free = old is not None and not old.windows and bool(changes_from(old, job))
         overwrite = old is not None and (self.overwrite or is_free)
         return self._replace(overwrite=overwrite, forget_before=limit, forget_age=None)
+
+    def _first_window(self, job: Job, old: Manifest | None, now: int) -> int | None:
+        """Return the start of the first window to keep, if there is a limit."""
+        known = old.forgotten_before if old else None
+        starts = list(old.windows) if old and old.identity.get("window") else []
+        by_age = min(max(starts), now) - self.forget_age if self.forget_age and starts else None
+        limits = [each for each in (self.forget_before, by_age, known) if each is not None]
+        if not (limits and job.window):
+            return None
+        length = job.window.length_ns
+        first = max(limits) - max(limits) % length  # the window that holds the date stays whole
+        if known is not None and first < known:
+            raise JobError(
+                f"window: the result has forgotten all before {start_text(known)}, and no "
+                f"{job.window} window starts there. "
+                f"Add --forget-before {start_text(first + length)}"
+            )
+        # A window in the future is from a stray time, and must not hide that all others would go.
+        last = max([start for start in starts if start <= now] or starts, default=None)
+        if first != known and last is not None and last < first:
+            raise JobError(
+                f"--forget-before would drop every window up to the one of {start_text(last)}, "
+                "which is the latest so far. Nothing was changed."
+            )
+        return first
 
     def _refuse_what_needs_windows(self, old: Manifest | None) -> None:
         if self.chosen != ALWAYS:

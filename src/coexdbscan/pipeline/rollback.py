@@ -18,7 +18,7 @@ from coexdbscan.store.identity import differences
 from coexdbscan.store.manifest import read_manifest
 from coexdbscan.store.metadata import DamagedError
 from coexdbscan.store.work import WorkPlace
-from coexdbscan.text import counted
+from coexdbscan.text import counted, start_text
 
 
 @dataclass
@@ -35,8 +35,8 @@ class Rollback:
         How the result's job differs from the one that it had before.
     gone : list of str
         The granules that the result no longer has, and that have left the input too.
-    pending : int
-        How many of its windows are absent or out of date.
+    damaged : list of str
+        The starts of the windows that are left out, as the state had lost some of their files.
     is_redo : bool
         Whether it undid a rollback.
     """
@@ -47,7 +47,7 @@ class Rollback:
     observations: tuple[int, int]
     changes: list[str]
     gone: list[str]
-    pending: int
+    damaged: list[str]
     is_redo: bool
 
     def __str__(self) -> str:
@@ -55,13 +55,17 @@ class Rollback:
             f"{self.result} is as it was at {self.updated}.",
             "windows       {1:,} (from {0:,})".format(*self.windows),
             "observations  {1:,} (from {0:,})".format(*self.observations),
-            *([f"pending       {self.pending:,}"] if self.pending else []),
             *(f"job           {change}" for change in self.changes),
         ]
         if self.gone:
             lines.append(
                 f"The result no longer has {counted(len(self.gone), 'granule')} that left the "
                 f"input, such as {self.gone[0]}."
+            )
+        if self.damaged:
+            lines.append(
+                f"Left out {counted(len(self.damaged), 'window')} with files missing, such as "
+                f"{self.damaged[0]}. The next run needs those granules."
             )
         command = "rollback" if self.is_redo else "rollback --redo"
         return "\n".join([*lines, f"`coexdbscan {command}` takes this back."])
@@ -74,26 +78,36 @@ def roll_back(output: Location, redo: bool) -> Rollback:
     with Interruptions(), work.writing():
         current = read_manifest(output)
         earlier = _chosen_state(output, current, redo)
-        work.clear_up(current)
+        if work.clear_up(current):
+            raise JobError(
+                f"An overwrite of {output} is unfinished, and has not changed it. To go back to "
+                f"before the last run that did, first delete {work.draft}"
+            )
         state = load_state(output, read_state(output, earlier), is_thorough=True)
         manifest = state.manifest
-        damaged = (start for start, window in manifest.windows.items() if not window.inputs)
+        damaged = [start for start, window in manifest.windows.items() if not window.inputs]
+        for start in damaged:  # so that the others can be read
+            del manifest.windows[start]
         manifest.pending = sorted({*manifest.pending, *damaged})
         gone = _gone(output, current, state)
-        for name, record in gone.items() if not redo else ():
+        for name, record in gone.items():
             if not state.catalog.by_key(record.key):  # so that the hole stays visible
                 manifest.missing.setdefault(name, Absence(record.windows))
         return_to(work, current, earlier, state)
     return Rollback(
         result=str(output),
         updated=earlier.updated,
-        windows=(len(current.windows), earlier.windows),
-        observations=(sum(w.observations for w in current.windows.values()), earlier.observations),
+        windows=(len(current.windows), len(manifest.windows)),
+        observations=(_observations(current), _observations(manifest)),
         changes=list(differences(current.identity, manifest.identity)),
         gone=ranked(gone),
-        pending=len(manifest.pending),
+        damaged=[start_text(start) for start in damaged],
         is_redo=redo,
     )
+
+
+def _observations(manifest: Manifest) -> int:
+    return sum(window.observations for window in manifest.windows.values())
 
 
 def _chosen_state(output: Location, manifest: Manifest, redo: bool) -> EarlierState:
@@ -108,12 +122,20 @@ def _chosen_state(output: Location, manifest: Manifest, redo: bool) -> EarlierSt
 
 def _gone(output: Location, current: Manifest, state: State) -> dict[str, GranuleRecord]:
     """Return the granules that only the current state has, and that no run could read again."""
-    records, present = [], set()
+    records: list[GranuleRecord] = []
     with suppress(DamagedError):  # which may be the reason for the rollback
         records = [each for each in Catalog(output, current).records.values() if each.kept]
     known = {(each.key, each.fingerprint) for each in state.catalog.records.values()}
     only_now = [record for record in records if (record.key, record.fingerprint) not in known]
-    with suppress(CoExDBSCANError):  # a run mends the holes of any granule that it does find
-        granules = take_stock(load_reading_job(current.job)).granules if only_now else []
-        present = {whole_name(granule.name) for granule in granules}
-    return {record.name: record for record in only_now if whole_name(record.name) not in present}
+    job, present = load_reading_job(current.job) if only_now else None, {}
+    with suppress(CoExDBSCANError):  # a run mends the hole of any granule that it does find
+        granules = take_stock(job).granules if job else []
+        present = {whole_name(granule.name): granule.fingerprint for granule in granules}
+    gone = {}
+    for record in only_now:
+        fingerprint = present.get(whole_name(record.name))
+        if fingerprint is None:
+            gone[record.name] = record
+        elif fingerprint != record.fingerprint and job and job.input.replaced == "extends":
+            gone[f"{record.name}@undone"] = record  # the feed's next delivery does not mend this
+    return gone

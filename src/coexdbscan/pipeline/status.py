@@ -318,7 +318,7 @@ def _states_text(states: list[Earlier]) -> list[str]:
     lines = [
         f"{'redo' if state['undone'] else 'rollback':10}to {state['updated']}: "
         f"{counted(state['windows'], 'window')}, {counted(state['observations'], 'observation')}; "
-        f"{state['bytes'] / 1e6:,.1f} MB, kept until {state['kept_until'][:10]}"
+        f"{state['bytes'] / 1e6:,.1f} MB, until {state['kept_until'][:10]} at most"
         for state in states
     ]
     more = len(lines) - _MOST_STATES_SHOWN

@@ -27,6 +27,7 @@ class RunSummary:
     windows_removed: int = 0
     windows_forgotten: int = 0  # by --forget-before
     forgotten_before: str | None = None  # the start of the first window that the result may have
+    states_freed: int = 0  # earlier ones, to which the result can no longer be rolled back
     windows_in_result: int = 0
     not_chosen: int = 0  # windows that are out of date, outside --from and --until
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable granules, and why
@@ -71,6 +72,7 @@ class RunSummary:
             "windows_not_chosen": self.not_chosen,
             "windows_in_result": self.windows_in_result,
             **{name: self.total(name) for name in totals},
+            "states_freed": self.states_freed,
             "seconds": round(self.seconds, 3),
         }
 
@@ -103,6 +105,8 @@ class RunSummary:
         if self.windows_forgotten:
             windows = counted(self.windows_forgotten, "window")
             lines.append(f"Forgot {windows} before {self.forgotten_before}.")
+        if self.states_freed:
+            lines.append(f"Freed {counted(self.states_freed, 'earlier state')}.")
         notes = [
             ("Forgot {}, such as {}.", self.forgotten),
             ("The result keeps {} that left the input, such as {}.", self.vanished),

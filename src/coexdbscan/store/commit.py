@@ -80,6 +80,7 @@ class Store:
         self._manifest, self._catalog = state
         self._is_draft = overwrite and old is not None
         self._on_creation = None if old else on_creation
+        self._states_found = set(old.history if old else ())
         if old and old.history and not keeps_states:
             self._forget_history(old)
         for record in measured(work.output, self._manifest.windows.values()):
@@ -102,6 +103,12 @@ class Store:
     @property
     def is_empty(self) -> bool:
         return not self._manifest.records()
+
+    @property
+    def states_freed(self) -> int:
+        """How many of the earlier states that the run found are gone."""
+        manifest = self._old if self._is_draft and self._old else self._manifest
+        return len(self._states_found.difference(manifest.history))
 
     def next_revision(self, start: int) -> int:
         earlier = (each.windows.get(start) for each in (self._manifest, self._old) if each)

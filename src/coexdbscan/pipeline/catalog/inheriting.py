@@ -13,7 +13,7 @@ from coexdbscan.job import expressions
 from coexdbscan.job.features import expression_of
 from coexdbscan.job.loading import load_reading_job
 from coexdbscan.job.model import Job
-from coexdbscan.pipeline.catalog.removing import is_too_old
+from coexdbscan.pipeline.catalog.removing import has_only_old_windows
 from coexdbscan.pipeline.catalog.renaming import Renaming
 from coexdbscan.pipeline.request import Request
 from coexdbscan.storage.location import Location
@@ -87,7 +87,8 @@ def inherit(
         elif name in renaming.left_out:
             give_up(record, CHANGED_INPUT)
         elif obstacle or name in renaming.strangers:
-            is_old = stored_job.window and is_too_old(record, request, stored_job.window.length_ns)
+            window = stored_job.window
+            is_old = window and has_only_old_windows(record, request, window.length_ns)
             has_rows = record.kept + sum(record.dropped.values())
             if has_rows and not (is_old or _is_named(record, stock, request)):
                 lost[name] = obstacle or "input.granules has no granule in common with the result"

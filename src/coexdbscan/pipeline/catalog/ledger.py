@@ -11,6 +11,7 @@ from typing import NamedTuple
 from coexdbscan.errors import GranuleError, NothingKeptError
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import whole_name
+from coexdbscan.granules.slab import OUTSIDE_PERIOD
 from coexdbscan.granules.spans import Span
 from coexdbscan.granules.suffixes import uncompressed
 from coexdbscan.job.input import DATASET
@@ -347,7 +348,9 @@ class Ledger:
             self.hold(span, why)
         source = self.source(name)
         keeps_earlier_version = source == name and self.windows_before(name)
-        if not keeps_earlier_version:
+        known = self._records.get(name)
+        is_too_old = known and not known.windows and OUTSIDE_PERIOD in known.dropped
+        if not (keeps_earlier_version or (is_too_old and span.first > span.last)):
             self.holes.note_problem(name, self._present[name].folder, self.windows_in(span), why)
         if not skip or source == name:
             return

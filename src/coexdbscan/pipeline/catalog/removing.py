@@ -44,7 +44,7 @@ def forget_old_windows(ledger: Ledger, result: StoredRows, request: Request) -> 
     return sorted(filter(request.is_too_old, stored))
 
 
-def is_too_old(record: GranuleRecord, request: Request, window_ns: int) -> bool:
+def has_only_old_windows(record: GranuleRecord, request: Request, window_ns: int) -> bool:
     """Whether all of a granule's windows, which have this length, are too old to keep."""
     if request.forget_before is None or not (record.windows or OUTSIDE_PERIOD in record.dropped):
         return False
