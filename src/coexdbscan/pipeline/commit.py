@@ -56,8 +56,6 @@ class Committer:
         self._waiting: list[Future[None]] = []  # one for each window that awaits its commit
         self._is_changing = False  # it stays true if a change breaks off
         self._due = 0.0
-        for start in plan.too_old:
-            store.drop_window(start)
 
     def begin(self, progress: Progress) -> None:
         self._progress, self._due = progress, time.monotonic() + _SECONDS_BETWEEN_COMMITS
@@ -131,7 +129,7 @@ class Committer:
             self._summary.windows.append(record)
             self._summary.restored.update(assembled.left_out)
             if not why_outdated(start, ledger):
-                ledger.settle(start)
+                ledger.pending.settle(start)
 
     def _note_duplicates(self, assembled: Assembled, outcome: Outcome) -> int:
         """Record to whom each granule lost rows. A restored one had lost some before."""
@@ -149,7 +147,9 @@ class Committer:
     def conclude(self, request: Request, inventory: Inventory, has_errors: bool) -> None:
         """Drop the windows that have no input left, record what is still missing, and sum up."""
         ledger, store, summary = self._ledger, self._store, self._summary
-        held = {start: why for start, why in ledger.held().items() if request.chooses(start)}
+        held = {
+            start: why for start, why in ledger.pending.held().items() if request.chooses(start)
+        }
         summary.held = {window_title(k, bool(self._job.window)): why for k, why in held.items()}
         if store.is_empty and has_errors:
             return
@@ -180,15 +180,15 @@ class Committer:
         """Drop the chosen windows that have no granule, and return those that are still pending."""
         ledger = self._ledger
         expected = expected_windows(map(self._plan.unread.__getitem__, ledger.unread), ledger)
-        for start in ledger.gaps().pending:
-            if start in expected or ledger.why_held(start):
+        for start in ledger.pending.starts():
+            if start in expected or ledger.pending.why_held(start):
                 continue
             if request.chooses(start) and not ledger.members(start):
                 self._summary.windows_removed += start in ledger.windows
                 self._store.drop_window(start)
             if not why_outdated(start, ledger):
-                ledger.settle(start)
-        return ledger.gaps().pending
+                ledger.pending.settle(start)
+        return ledger.pending.starts()
 
     def _sum_up(self, request: Request) -> None:
         ledger, plan, summary = self._ledger, self._plan, self._summary

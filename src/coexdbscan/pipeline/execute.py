@@ -18,7 +18,7 @@ from coexdbscan.errors import GranuleError, ResultError, ScratchError, TaskKille
 from coexdbscan.execution.stages import Stages, Work, once, wait_for
 from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import whole_name
-from coexdbscan.granules.spans import Span, named_span
+from coexdbscan.granules.spans import named_span
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline import one_task
 from coexdbscan.pipeline.catalog.contents import inputs
@@ -148,7 +148,7 @@ class _Execution:
 
     def run(self) -> list[Window]:
         self._add(self._reads)
-        self._add(filter(self._request.chooses, self._ledger.gaps().pending))
+        self._add(filter(self._request.chooses, self._ledger.pending.starts()))
         self._reader.adopt_left_over()
         self._workers.progress.foresee("read", min(self._to_read, len(self._ledger.unread)))
         try:
@@ -170,7 +170,7 @@ class _Execution:
 
     def _notice(self) -> None:
         """Open the windows whose granules have changed."""
-        self._add(filter(self._request.chooses, self._ledger.take_touched()))
+        self._add(filter(self._request.chooses, self._ledger.pending.take_touched()))
 
     def _windows_per_task(self) -> int:
         tasks = _LEAST_TASKS_PER_SLOT * self._slots
@@ -213,7 +213,7 @@ class _Execution:
                 yield from self._reader.read(granules, start, among=len(granules))
             elif not plan.supply.members:
                 if plan.action == Action.KEEP:
-                    self._ledger.settle(start)
+                    self._ledger.pending.settle(start)
                 break
             elif self._committer:
                 yield from self._make(start, plan)
@@ -246,7 +246,9 @@ class _Execution:
         assert self._committer
         yield from self._warmer.ready(0)
         ledger, members, made = self._ledger, self._ledger.members(start), None
-        if ledger.why_held(start) or any(each.name not in self._scratch for each in members):
+        if ledger.pending.why_held(start) or any(
+            each.name not in self._scratch for each in members
+        ):
             return None
         by_key = {ledger.free_key(each.name, each.fingerprint): each for each in own}
         sources = by_key, members, self._scratch.spills(start)
@@ -267,7 +269,7 @@ class _Execution:
         ledger = self._ledger
         while reads := self._reader.in_flight(each.name for each in ledger.members(start)):
             yield from wait_for(reads)
-        if not ledger.why_held(start):
+        if not ledger.pending.why_held(start):
             yield from self._comparer.compare(start)
         plan = plan_window(start, ledger, self._result, at_hand)
         if plan.action == Action.COMPUTE:
@@ -275,11 +277,11 @@ class _Execution:
                 ledger.note_unusable(name, why, skip=False)
                 self._faults.note_window(start, why)
             if doubt := self._comparer.doubt(start):
-                ledger.hold(Span(start, start), doubt)
-            if ledger.why_held(start):
+                ledger.pending.hold(start, doubt)
+            if ledger.pending.why_held(start):
                 return plan_window(start, ledger, self._result, at_hand)
         elif plan.action == Action.HOLD:
-            ledger.hold(Span(start, start), plan.why)
+            ledger.pending.hold(start, plan.why)
         return plan
 
     def _make(self, start: int, plan: WindowPlan) -> Stages[None]:

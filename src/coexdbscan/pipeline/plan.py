@@ -176,7 +176,7 @@ def plan_window(
 
     `expected` is a reason for which the window may change, such as an unread granule.
     """
-    members, obstacle = ledger.members(start), ledger.why_held(start)
+    members, obstacle = ledger.members(start), ledger.pending.why_held(start)
     if not obstacle:
         why = expected or why_outdated(start, ledger)
         if not why:

@@ -82,8 +82,11 @@ def _update(
         ledger = inventory.ledger(job, plan.changes)
 
         # Execute the plan, and commit each window when it is written.
-        keeps_states = not request.forget_history
-        store = Store(job, work, old, state, request.overwrite, keeps_states, recorder.created)
+        store = Store(job, work, old, state, request.overwrite, recorder.created)
+        if request.forget_history:
+            store.forget_history()
+        for start in plan.too_old:
+            store.drop_window(start)
         committer = Committer(job, store, ledger, plan, probed.spans, summary)
         task = Assignment(request.reading_job(job), request, inventory, plan, ledger, probed.units)
         errors = execute(task, session(), committer).errors if plan.needs_workers else []

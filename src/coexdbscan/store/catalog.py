@@ -153,10 +153,6 @@ class Catalog:
         """A view that follows every change."""
         return self._records
 
-    @property
-    def is_saved(self) -> bool:
-        return not self._edited
-
     def edits(self) -> dict[str, GranuleRecord | None]:
         """Return the changes that are not saved, with None for a record that was dropped."""
         return {name: self._records.get(name) for name in self._edited}

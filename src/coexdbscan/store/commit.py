@@ -57,8 +57,7 @@ class Store:
     """Commits a run's changes to `state`. The caller holds the lock, and has cleared up.
 
     `old` is the result's manifest as it was read, if there is one. To `overwrite` that result,
-    `state` is a draft. If not `keeps_states`, the result is left with no earlier state.
-    `on_creation` is given a new result once it has a manifest.
+    `state` is a draft. `on_creation` is given a new result once it has a manifest.
 
     Attributes
     ----------
@@ -73,7 +72,6 @@ class Store:
         old: Manifest | None,
         state: State,
         overwrite: bool = False,
-        keeps_states: bool = True,
         on_creation: Callable[[Location], None] | None = None,
     ) -> None:
         self._job, self._work, self._old = job, work, old
@@ -81,24 +79,26 @@ class Store:
         self._is_draft = overwrite and old is not None
         self._on_creation = None if old else on_creation
         self._states_found = set(old.history if old else ())
-        if old and old.history and not keeps_states:
-            self._forget_history(old)
         for record in measured(work.output, self._manifest.windows.values()):
             self._manifest.windows[record.start] = record
         self._committed = old if old and not self._is_draft else self._manifest.copy()
-        self._history = History(work.output, old or self._committed, work.new_name, keeps_states)
+        self._history = History(work.output, old or self._committed, work.new_name)
         self._audit = Audit(work.output, self._catalog, bool(job.conditions.on_samples))
         self._staged: list[str] = []
         self.removed = Counter[str]()
 
-    def _forget_history(self, old: Manifest) -> None:
-        """Free the room of the earlier states before the run needs any."""
-        groups = [*old.retired, *(state.group for state in old.history)]
-        old.history, old.retired = [], dict.fromkeys(groups, 0.0)
-        _write_manifest(self._work, self._work.output, old)
-        self._work.remove_groups(groups)
-        if not self._is_draft:
-            self._manifest.stored, self._manifest.updated = old.stored, old.updated
+    def forget_history(self) -> None:
+        """Free the room of the earlier states now, and keep none for this run."""
+        old, work = self._old, self._work
+        if old and old.history:
+            groups = [*old.retired, *(state.group for state in old.history)]
+            old.history, old.retired = [], dict.fromkeys(groups, 0.0)
+            _write_manifest(work, work.output, old)
+            work.remove_groups(groups)
+            if not self._is_draft:
+                self._manifest.stored, self._manifest.updated = old.stored, old.updated
+        if old:
+            self._history = History(work.output, old, work.new_name, keeps_states=False)
 
     @property
     def is_empty(self) -> bool:

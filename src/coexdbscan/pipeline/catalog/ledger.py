@@ -13,12 +13,13 @@ from coexdbscan.granules.granule import Granule
 from coexdbscan.granules.parts import whole_name
 from coexdbscan.granules.slab import OUTSIDE_PERIOD
 from coexdbscan.granules.spans import Span
-from coexdbscan.granules.suffixes import uncompressed
 from coexdbscan.job.input import DATASET
 from coexdbscan.job.model import Job
 from coexdbscan.pipeline.catalog.contents import Amendment
 from coexdbscan.pipeline.catalog.holes import Holes
 from coexdbscan.pipeline.catalog.mixing import MixingGuard
+from coexdbscan.pipeline.catalog.moves import Moves
+from coexdbscan.pipeline.catalog.pending import PendingWindows
 from coexdbscan.pipeline.catalog.sampling import GriddedFiles
 from coexdbscan.pipeline.request import ALWAYS
 from coexdbscan.store import migrate
@@ -72,19 +73,16 @@ class Ledger:
         self._is_in_memory = job.input.granules == (DATASET,)
         self.gridded = listing.gridded
         self.holes = Holes(state.manifest.missing, listing.granules, self._arriving)
+        self.pending = PendingWindows()
         earlier = overwritten.catalog.records if overwritten else None
         self._mixing = MixingGuard(self._records, earlier, self.gridded)
         self._unread: set[str] = set()
         self._replaces: dict[str, list[str]] = defaultdict(list)
         self._orphans: dict[str, list[str]] = defaultdict(list)  # of skipped parts, by source
-        self._departed: dict[int, dict[str, list[str]]] = {}  # see `_former_name`
+        self._moves = Moves(state.catalog, self._has_left)
         self._read: dict[str, list[str]] = {}  # the digests of each granule that was read
         self._skipped: dict[str, str] = {}
         self._faults: dict[str, str] = {}
-        self._held: dict[int, str] = {}
-        self._held_spans: list[tuple[Span, str]] = []
-        self._pending: set[int] = set()
-        self._touched: set[int] = set()
 
     # The input
 
@@ -101,6 +99,9 @@ class Ledger:
 
     def is_arriving(self, name: str) -> bool:
         return bool(self._arriving) and self.source(name) in self._arriving
+
+    def _has_left(self, name: str) -> bool:
+        return name not in self._present and not self.is_arriving(name)
 
     def is_readable(self, name: str) -> bool:
         return name in self._present and name not in self._skipped
@@ -139,6 +140,7 @@ class Ledger:
 
     @property
     def windows(self) -> Mapping[int, WindowRecord]:
+        """The stored windows, with those that the run has written so far."""
         return self._windows
 
     def members(self, start: int) -> list[GranuleRecord]:
@@ -201,7 +203,7 @@ class Ledger:
     def put(self, record: GranuleRecord) -> None:
         old = self._records.get(record.name)
         if record != old:
-            self._touch([*record.windows, *(old.windows if old else ())])
+            self.pending.touch([*record.windows, *(old.windows if old else ())])
             self._catalog.put(record)
 
     def remove(self, name: str, reason: str) -> None:
@@ -240,7 +242,7 @@ class Ledger:
         self.holes.adopt(changes.missing)
         self._replaces.update({name: list(older) for name, older in changes.replaces.items()})
         self.set_aside(changes.superseded)
-        self._unread, self._pending = set(changes.unread), set(changes.pending)
+        self._unread, self.pending = set(changes.unread), PendingWindows(changes.pending)
 
     # What a run finds
 
@@ -268,8 +270,10 @@ class Ledger:
         """Take what a granule gave, in place of what it or an older version gave before."""
         record = self._mixing.admit(record)
         name, old = record.name, self._records.get(record.name)
-        if not self.is_live(name) and (former := self._former_name(record)):
-            self.replace_when_read(name, former)
+        for former in self._moves.former_names(record) if not self.is_live(name) else ():
+            if former not in self.outgoing():
+                self.replace_when_read(name, former)
+                break
         self.holes.note_present(name)
         self._read[name] = record.digests
         self._unread.discard(name)
@@ -292,31 +296,6 @@ class Ledger:
         is_corrected = migrate.has_old_values(old) and new.corrections
         has_same_counts = (old.kept, old.windows) == (new.kept, new.windows)
         return has_same_counts and self.is_current(old) and not is_corrected
-
-    def _former_name(self, record: GranuleRecord) -> str | None:
-        """Return the name under which the result knows a new granule, if that has only moved.
-
-        Equal observations are not enough, as without times two days may have them. The file must
-        also have kept its own name, or its size and modification time.
-        """
-        if not record.windows:
-            return None
-        start = record.windows[0]
-        if start not in self._departed:
-            self._departed[start] = defaultdict(list)
-            for member in self.members(start):
-                if member.name not in self._present and not self.is_arriving(member.name):
-                    for mark in _marks(member):
-                        self._departed[start][mark].append(member.name)
-        for name in (n for mark in _marks(record) for n in self._departed[start].get(mark, ())):
-            known = self._records.get(name)
-            if known and known.windows == record.windows and name not in self.outgoing():
-                if not migrate.is_comparable(known.digests[0]):
-                    if (_marks(known), known.kept) == (_marks(record), record.kept):
-                        return name
-                elif known.digests == record.digests:
-                    return name
-        return None
 
     def free_key(self, name: str, fingerprint: str) -> str:
         """Return a key for a new granule: its name, unless a renamed granule has that key."""
@@ -345,7 +324,7 @@ class Ledger:
         self._unread.discard(name)
         self.note_unusable(name, why, skip)
         if not skip:
-            self.hold(span, why)
+            self.pending.hold_span(span, self.windows_in(span), why)
         source = self.source(name)
         keeps_earlier_version = source == name and self.windows_before(name)
         known = self._records.get(name)
@@ -374,42 +353,5 @@ class Ledger:
         for name in self._orphans.pop(self.source(part), ()) if self._orphans else ():
             self.remove(name, CORRECTED)
 
-    # The windows of a run
-
-    def hold(self, span: Span, why: str) -> None:
-        """Say that the windows in a span cannot be made in this run."""
-        starts = self.windows_in(span)
-        self._held |= {start: why for start in starts if start not in self._held}
-        self._pending.update(starts)
-        if span.first < span.last:
-            self._held_spans.append((span, why))
-
-    def why_held(self, start: int) -> str:
-        spans = (why for span, why in self._held_spans if span.first <= start <= span.last)
-        return self._held.get(start) or next(spans, "")
-
-    def held(self) -> dict[int, str]:
-        return dict(sorted(self._held.items()))
-
-    def _touch(self, starts: Collection[int]) -> None:
-        self._pending.update(starts)
-        self._touched.update(starts)
-
-    def take_touched(self) -> set[int]:
-        """Return the windows whose granules have changed since the last call."""
-        touched, self._touched = self._touched, set()
-        return touched
-
-    def settle(self, start: int) -> None:
-        """Say that a window is up to date."""
-        if start not in self._held:
-            self._pending.discard(start)
-
     def gaps(self) -> Gaps:
-        return Gaps(sorted(self._pending), self._skipped | self._faults, self.holes.entries())
-
-
-def _marks(record: GranuleRecord) -> tuple[str, str]:
-    """Return what a file may keep when it moves: its own name, and its fingerprint."""
-    file_name = version_of(record.name)[0].rpartition("/")[2]
-    return uncompressed(file_name), record.fingerprint
+        return Gaps(self.pending.starts(), self._skipped | self._faults, self.holes.entries())

@@ -2,7 +2,7 @@
 
 from coexdbscan.errors import GranuleError
 from coexdbscan.execution.progress import Progress
-from coexdbscan.granules.spans import NOWHERE, Span
+from coexdbscan.granules.spans import NOWHERE
 from coexdbscan.pipeline.catalog.ledger import Ledger
 from coexdbscan.pipeline.plan import hull
 from coexdbscan.pipeline.sources.granules import Failure
@@ -41,7 +41,7 @@ class Faults:
     def note_window(self, start: int, why: str) -> None:
         """Take a window whose granules contradict each other."""
         self._report(why, is_local=True)
-        self._ledger.hold(Span(start, start), why)
+        self._ledger.pending.hold(start, why)
 
     def _report(self, why: str, is_local: bool) -> None:
         if not (self._has_result or (is_local and self._streams)):
