@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 MOST_ANY = 150
+# The type, and not the English word, which another word follows
+ANY = '\<Any($$|[^ a-z]| [^a-z])'
 
 .PHONY: demo test test-slow lint docs benchmark benchmark-quick lock
 
@@ -22,7 +24,7 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	@count=$$(grep -rwo Any src --include='*.py' | wc -l); test $$count -le $(MOST_ANY) || \
+	@count=$$(grep -rEo $(ANY) src --include='*.py' | wc -l); test $$count -le $(MOST_ANY) || \
 		{ echo "The source has Any $$count times, and may have it $(MOST_ANY) times."; exit 1; }
 
 benchmark: $(VENV)/ready
