@@ -46,7 +46,7 @@ def read_text(tmp_path, content, name="a.csv", **keys):
     ("content", "name"),
     [
         (CSV, "a.txt"),
-        (gzip.compress(CSV.encode()), "a.csv.gz"),
+        (gzip.compress(CSV.encode(), mtime=0), "a.csv.gz"),
         (bz2.compress(CSV.encode()), "a.csv.bz2"),
         *(
             (text, "a.csv")
